@@ -1,0 +1,93 @@
+/* What every file needs: errors, small allocations, checked sizes and the clock.
+ *
+ * A function that can fail returns a negative errno, and leaves a sentence for the user in error_text(). */
+#pragma once
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/types.h>
+
+#define GPUFS_VERSION "0.1.0"
+
+#define KIB (UINT64_C(1) << 10)
+#define MIB (UINT64_C(1) << 20)
+#define GIB (UINT64_C(1) << 30)
+
+#define MICROSECOND UINT64_C(1000)
+#define MILLISECOND UINT64_C(1000000)
+#define SECOND UINT64_C(1000000000)
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+#define CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+/* Returns from the calling function if the call fails. */
+#define TRY(call)                                                                                            \
+    do {                                                                                                     \
+        int try_result = (call);                                                                             \
+        if (try_result < 0)                                                                                  \
+            return try_result;                                                                               \
+    } while (0)
+
+#define ERROR_MAX 1024
+
+/* The calling thread's last message. A new message may quote it. */
+const char *error_text(void);
+void error_set(const char *format, ...) PRINTF(1);
+#define fail(code, ...) (error_set(__VA_ARGS__), -(code))
+
+/* Fails with errno, as "WHAT: strerror". */
+void error_set_errno(const char *format, ...) PRINTF(1);
+#define fail_errno(...) (error_set_errno(__VA_ARGS__), errno > 0 ? -errno : -EIO)
+
+/* For bookkeeping, whose size users do not choose: these abort when the host has no memory left. */
+void *must(void *allocation) __attribute__((returns_nonnull));
+char *format(const char *format, ...) PRINTF(1) __attribute__((returns_nonnull));
+#define NEW(type) ((type *)must(calloc(1, sizeof(type))))
+#define COPY_TEXT(text) ((char *)must(strdup(text)))
+
+/* Makes room for one more item in an array of `count`, which doubles. */
+void *grow_array(void *array, size_t count, size_t item_size);
+#define APPEND(array, count) ((array) = grow_array(array, count, sizeof(*(array))), &(array)[(count)++])
+
+/* Arithmetic on users' numbers sticks at UINT64_MAX, which every limit refuses. */
+static inline uint64_t size_add(uint64_t a, uint64_t b)
+{
+    return __builtin_add_overflow(a, b, &a) ? UINT64_MAX : a;
+}
+
+static inline uint64_t size_mul(uint64_t a, uint64_t b)
+{
+    return __builtin_mul_overflow(a, b, &a) ? UINT64_MAX : a;
+}
+
+static inline uint64_t divide_up(uint64_t a, uint64_t unit)
+{
+    return a / unit + (a % unit != 0);
+}
+
+static inline uint64_t round_up(uint64_t a, uint64_t unit)
+{
+    return size_mul(divide_up(a, unit), unit);
+}
+
+/* Host and device memory share one address space, in which addresses travel as integers. */
+static inline uint64_t address_of(const void *pointer)
+{
+    return (uintptr_t)pointer;
+}
+
+static inline void *pointer_to(uint64_t address)
+{
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Nanoseconds on the monotonic clock. */
+uint64_t clock_now(void);

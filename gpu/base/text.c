@@ -1,0 +1,106 @@
+/* Building, escaping and taking apart text. */
+#include "gpu/base/text.h"
+
+#include <ctype.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <wchar.h>
+#include <wctype.h>
+
+FILE *blob_open(struct blob *blob)
+{
+    return must(open_memstream(&blob->bytes, &blob->size));
+}
+
+void blob_clear(struct blob *blob)
+{
+    free(blob->bytes);
+    *blob = (struct blob){0};
+}
+
+int blob_read(struct blob *blob, int fd, size_t limit)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return fail_errno("fstat");
+    size_t size = (size_t)status.st_size;
+    if (size > limit)
+        return fail(EFBIG, "%zu bytes are over the limit of %zu", size, limit);
+    char *bytes = must(malloc(size + 1));
+    if (pread(fd, bytes, size, 0) != (ssize_t)size) {
+        free(bytes);
+        return fail(EIO, "the file ended early");
+    }
+    bytes[size] = '\0';
+    *blob = (struct blob){bytes, size};
+    return 0;
+}
+
+int write_all(int fd, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(fd, (const char *)bytes + done, size - done);
+        if (written < 0 && errno != EINTR)
+            return fail_errno("write");
+        done += (size_t)MAX(written, 0);
+    }
+    return 0;
+}
+
+void print_escaped(FILE *out, const char *text, size_t length)
+{
+    for (size_t at = 0; at < length;) {
+        mbstate_t state = {0};
+        wchar_t letter;
+        size_t size = mbrtowc(&letter, text + at, length - at, &state);
+        if (size >= 1 && size <= MB_CUR_MAX && (iswprint((wint_t)letter) || letter == L'\t')) {
+            fwrite(text + at, 1, size, out);
+            at += size;
+        } else {
+            fprintf(out, "\\x%02x", (unsigned char)text[at++]);
+        }
+    }
+}
+
+char *trim(char *line)
+{
+    if (after_prefix(line, "\xef\xbb\xbf"))
+        line += 3;
+    while (isspace((unsigned char)*line))
+        line++;
+    for (size_t end = strlen(line); end > 0 && isspace((unsigned char)line[end - 1]);)
+        line[--end] = '\0';
+    return line;
+}
+
+const char *after_prefix(const char *text, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+bool has_extension(const char *name, const char *extension)
+{
+    const char *dot = strrchr(name, '.');
+    return dot && dot != name && strcasecmp(dot + 1, extension) == 0;
+}
+
+bool scan_count(const char **cursor, uint64_t *value)
+{
+    if (!isdigit((unsigned char)**cursor))
+        return false;
+    char *end;
+    errno = 0;
+    *value = strtoull(*cursor, &end, 10);
+    *cursor = end;
+    return errno == 0;
+}
+
+int parse_count(const char *what, const char *text, uint64_t *value)
+{
+    const char *cursor = text;
+    if (!scan_count(&cursor, value) || *cursor)
+        return fail(EINVAL, "bad %s \"%s\": expected a whole number", what, text);
+    return 0;
+}

@@ -1,0 +1,32 @@
+/* Building, escaping and taking apart text. */
+#pragma once
+
+#include "gpu/base/base.h"
+
+/* Bytes that their holder frees. */
+struct blob {
+    char *bytes;
+    size_t size;
+};
+
+/* A stream whose output is in `blob`, with a NUL after it, once it is closed. */
+FILE *blob_open(struct blob *blob);
+void blob_clear(struct blob *blob);
+
+/* Reads all of a file, from its start, and puts a NUL after it. EFBIG past `limit`. */
+int blob_read(struct blob *blob, int fd, size_t limit);
+int write_all(int fd, const void *bytes, size_t size);
+
+/* Writes users' text with whatever a terminal would act on spelled as \xNN. */
+void print_escaped(FILE *out, const char *text, size_t length);
+
+/* Drops a byte-order mark and surrounding blanks, in place. */
+char *trim(char *line);
+
+/* Returns what follows `prefix`, or NULL if `text` starts otherwise. */
+const char *after_prefix(const char *text, const char *prefix);
+bool has_extension(const char *name, const char *extension);
+
+/* Reads decimal digits at the cursor and moves past them. False with none, or too many. */
+bool scan_count(const char **cursor, uint64_t *value);
+int parse_count(const char *what, const char *text, uint64_t *value);

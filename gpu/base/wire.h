@@ -1,0 +1,12 @@
+/* Messages between gpufs's processes: packets on a Unix socket, each with at most one descriptor. */
+#pragma once
+
+#include "gpu/base/base.h"
+
+/* `fd` is -1 for none, and stays the caller's. `flags` are send()'s. */
+int wire_send(int socket, const void *message, size_t size, int fd, int flags);
+
+/* Returns the message's size, and in `fd` a descriptor that the caller closes, or -1. EPIPE at the end. */
+ssize_t wire_receive(int socket, void *message, size_t room, int *fd, int flags);
+
+void close_if_open(int fd);

@@ -1,0 +1,193 @@
+/* Finding devices, and counting what they hold. */
+#include "gpu/device.h"
+
+#include "gpu/base/lock.h"
+
+#include <utlist.h>
+
+#define GPU_SHARE 90
+#define HOST_SHARE 50
+
+struct device *devices[DEVICES_MAX];
+size_t device_count;
+struct device *host_device;
+
+static uint64_t amount_of(struct amount amount, uint64_t memory, double usual_percent)
+{
+    if (amount.bytes)
+        return amount.bytes;
+    return (uint64_t)((double)memory * (amount.percent > 0 ? amount.percent : usual_percent) / 100);
+}
+
+static int open_device(const struct backend *backend, int index, const struct device_options *options,
+                       struct device **opened)
+{
+    struct device_facts facts = {0};
+    TRY(backend->open(index, &facts));
+    struct device *device = *opened = NEW(struct device);
+    *device = (struct device){.backend = backend, .index = index, .facts = facts, .options = options};
+    if (backend == &cpu_backend)
+        snprintf(device->id, sizeof device->id, "cpu");
+    else
+        snprintf(device->id, sizeof device->id, "%d", index);
+    uint64_t size = amount_of(options->size, facts.memory, backend == &cpu_backend ? HOST_SHARE : GPU_SHARE);
+    device->limit = MIN(size, facts.memory) / GRANULE * GRANULE;
+    device->user_limit = amount_of(options->user_size, facts.memory, 100);
+    return 0;
+}
+
+static int count_gpus(void)
+{
+    if (!gpu_backend)
+        return fail(ENODEV, "this gpufs was built with no CUDA Toolkit: install one and build again to use a GPU");
+    int count = gpu_backend->count();
+    return MIN(count, DEVICES_MAX - 1);
+}
+
+static int open_all(const struct device_options *options)
+{
+    int count = count_gpus();
+    if (count < 0)
+        fprintf(stderr, "gpufs: serving cpu alone, because %s\n", error_text());
+    for (int index = 0; index < count; index++)
+        if (open_device(gpu_backend, index, options, &devices[device_count]) == 0)
+            device_count++;
+        else
+            fprintf(stderr, "gpufs: leaving out device %d: %s\n", index, error_text());
+    devices[device_count++] = host_device;
+    return 0;
+}
+
+static int open_listed(const struct device_options *options)
+{
+    bool listed[DEVICES_MAX] = {false};
+    const char *cursor = options->devices;
+    do {
+        uint64_t index = DEVICES_MAX - 1;
+        if (after_prefix(cursor, "cpu")) {
+            cursor += strlen("cpu");
+        } else if (scan_count(&cursor, &index)) {
+            int count = count_gpus();
+            if (count < 0)
+                return fail(ENODEV, "device %" PRIu64 " is missing, because %s", index, error_text());
+            if (index >= (uint64_t)count)
+                return fail(ENODEV, "device %" PRIu64 " is missing: `gpufs devices` lists those there are", index);
+        } else {
+            cursor = "?";
+        }
+        if (*cursor && *cursor != ':')
+            return fail(EINVAL, "bad devices \"%s\": expected a list such as 0:2:cpu", options->devices);
+        listed[index] = true;
+    } while (*cursor++);
+
+    for (int index = 0; index < DEVICES_MAX - 1; index++)
+        if (listed[index])
+            TRY(open_device(gpu_backend, index, options, &devices[device_count++]));
+    if (listed[DEVICES_MAX - 1])
+        devices[device_count++] = host_device;
+    return 0;
+}
+
+int devices_open(const struct device_options *options)
+{
+    TRY(open_device(&cpu_backend, 0, options, &host_device));
+    return options->devices && strcmp(options->devices, "all") != 0 ? open_listed(options) : open_all(options);
+}
+
+uint64_t device_free_bytes(struct device *device)
+{
+    lock_drop();
+    uint64_t physical = device->backend->free_bytes(device->index);
+    lock_take();
+    return MIN(physical, device->limit - device->used);
+}
+
+void devices_print(FILE *out)
+{
+    const char *row = "%-4s %-13s %-13s %-13s %-4s %-12s %s\n";
+    fprintf(out, row, "ID", "MEMORY", "USED", "FREE", "CC", "PCI", "NAME");
+    for (size_t i = 0; i < device_count; i++) {
+        const struct device_facts *facts = &devices[i]->facts;
+        char memory[24], used[24], spare[24], capability[24] = "-";
+        snprintf(spare, sizeof spare, "%" PRIu64, device_free_bytes(devices[i]));
+        snprintf(memory, sizeof memory, "%" PRIu64, facts->memory);
+        snprintf(used, sizeof used, "%" PRIu64, devices[i]->used);
+        if (facts->major)
+            snprintf(capability, sizeof capability, "%d.%d", facts->major, facts->minor);
+        fprintf(out, row, devices[i]->id, memory, used, spare, capability, *facts->pci ? facts->pci : "-",
+                facts->name);
+    }
+}
+
+struct account *device_account(struct device *device, uid_t uid)
+{
+    struct account *account;
+    LL_SEARCH_SCALAR(device->accounts, account, uid, uid);
+    if (!account) {
+        account = NEW(struct account);
+        *account = (struct account){.device = device, .uid = uid};
+        LL_PREPEND(device->accounts, account);
+    }
+    return account;
+}
+
+int account_check(const struct account *account, uint64_t bytes)
+{
+    const struct device *device = account->device;
+    if (bytes > device->limit - device->used)
+        return fail(ENOSPC, "no room on device %s: %" PRIu64 " bytes are needed, and %" PRIu64 " are free",
+                    device->id, bytes, device->limit - device->used);
+    if (account->used + bytes > device->user_limit)
+        return fail(ENOSPC, "no room on device %s: %" PRIu64 " more bytes would pass the user_size of %" PRIu64,
+                    device->id, bytes, device->user_limit);
+    return 0;
+}
+
+int account_charge(struct account *account, uint64_t bytes)
+{
+    while (account_check(account, bytes) < 0 && account->device->freeing > 0)
+        lock_wait_firmly();
+    TRY(account_check(account, bytes));
+    account->used += bytes;
+    account->device->used += bytes;
+    return 0;
+}
+
+void account_refund(struct account *account, uint64_t bytes)
+{
+    account->used -= bytes;
+    account->device->used -= bytes;
+}
+
+static int check_array(const struct device *device, const struct form *form)
+{
+    const struct scalar_facts *scalar = &scalars[form->type.scalar];
+    if (form->type.channels == 3 || scalar->size > 4 || form->type.scalar == BF16 || form->type.scalar >= BOOL)
+        return fail(EINVAL, "CUDA has no array of %s: it has 1, 2 or 4 channels of u8 i8 u16 i16 u32 i32 f16 or f32",
+                    type_name(form->type).text);
+    if (form->pinned)
+        return fail(EINVAL, "an array lives in device memory, and cannot be pinned");
+    uint32_t axes = form->shape.axes;
+    if (axes < 1 || axes > 3)
+        return fail(EINVAL, "an array has 1, 2 or 3 axes, not %u", axes);
+    for (uint32_t axis = 0; axis < axes; axis++) {
+        int most = device->facts.max_array[axes - 1][axis];
+        if (form->shape.size[axis] < 1 || form->shape.size[axis] > (uint64_t)most)
+            return fail(EINVAL, "an array's %s is 1 to %d on device %s, not %" PRIu64,
+                        (const char *[]){"width", "height", "depth"}[axis], most, device->id,
+                        form->shape.size[axis]);
+    }
+    return 0;
+}
+
+int device_check_form(const struct device *device, const struct form *form)
+{
+    /* An empty axis must not hide the overflow of the others. */
+    struct form filled = *form;
+    for (unsigned axis = 0; axis < AXES_MAX; axis++)
+        filled.room.size[axis] = MAX(filled.room.size[axis], 1);
+    if (form_span(&filled) > BYTES_MAX)
+        return fail(ENOSPC, "%s of %s is larger than any device", shape_name(&form->room).text,
+                    type_name(form->type).text);
+    return form->layout == ARRAY ? check_array(device, form) : 0;
+}

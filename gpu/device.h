@@ -1,0 +1,67 @@
+/* The devices that a mount serves, and the count of what each holds. They live as long as the server. */
+#pragma once
+
+#include "gpu/backend.h"
+#include "gpu/form.h"
+
+#define DEVICES_MAX 65
+
+/* Bytes, or a share of a device's memory. All zero means the default. */
+struct amount {
+    uint64_t bytes;
+    double percent;
+};
+
+struct device_options {
+    char *devices; /* such as "0:2:cpu"; NULL for all */
+    struct amount size, user_size;
+    double kernel_timeout, compile_timeout, worker_idle; /* seconds */
+};
+
+struct device {
+    char id[12];
+    const struct backend *backend;
+    int index;
+    struct device_facts facts;
+    const struct device_options *options;
+    uint64_t limit, user_limit;
+
+    /* Under the server's lock. */
+    uint64_t used;
+    struct account *accounts;
+    unsigned freeing; /* regions that are counted as used, and on their way out */
+    uint64_t bytes_in, bytes_out, bytes_copied, launches, faults;
+
+    struct lane *idle_lanes; /* under the lock in lane.c */
+};
+
+/* What one user holds on one device. */
+struct account {
+    struct device *device;
+    uid_t uid;
+    uint64_t used;
+    struct slab *open_slabs[16]; /* by size class */
+    struct account *next;
+};
+
+extern struct device *devices[DEVICES_MAX];
+extern size_t device_count;
+
+/* Holds pinned buffers, and so exists even where the mount does not list it. */
+extern struct device *host_device;
+
+/* Unlocked. With no GPU, the default list is `cpu`, and standard error hears why. */
+int devices_open(const struct device_options *options);
+
+/* Waits. */
+void devices_print(FILE *out);
+uint64_t device_free_bytes(struct device *device);
+
+struct account *device_account(struct device *device, uid_t uid);
+int account_check(const struct account *account, uint64_t bytes);
+/* Waits, when memory that would make room is being freed. */
+int account_charge(struct account *account, uint64_t bytes);
+void account_refund(struct account *account, uint64_t bytes);
+
+/* Whether the device can have a buffer of this form, space aside. */
+int device_check_form(const struct device *device, const struct form *form);

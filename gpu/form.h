@@ -1,0 +1,61 @@
+/* A buffer's description: type, shape and layout. It is plain data, with no handle in it. */
+#pragma once
+
+#include "gpu/type.h"
+
+#define AXES_MAX 8
+#define PITCH_ALIGNMENT 512
+#define BYTES_MAX (UINT64_C(1) << 48)
+
+/* size[0] is the width, the fastest axis. Sizes past `axes` are 1. */
+struct shape {
+    uint32_t axes;
+    uint64_t size[AXES_MAX];
+};
+
+enum layout { LINEAR, PITCHED, ARRAY };
+
+struct form {
+    struct type type;
+    uint8_t layout;
+    bool plain;  /* a growing file of bytes */
+    bool pinned; /* in page-locked host memory */
+    struct shape shape;
+    struct shape room; /* the largest shape that the memory is laid out for */
+};
+
+/* Any form as rows and slices; axes past the third fold into the depth. Strides are in bytes. */
+struct grid {
+    uint64_t width, height, depth, pitch, slice;
+};
+
+struct shape_name {
+    char text[AXES_MAX * 21 + 1];
+};
+
+struct shape shape_of(uint32_t axes, const uint64_t *width_first);
+/* `extent`, if given, learns whether the text was a CUDA extent of two or three axes. */
+int shape_parse(const char *text, struct shape *shape, bool *extent);
+struct shape_name shape_numpy(const struct shape *shape);
+/* The CUDA extent where there is one, and otherwise the NumPy shape. */
+struct shape_name shape_name(const struct shape *shape);
+uint64_t shape_count(const struct shape *shape);
+bool shape_equal(const struct shape *a, const struct shape *b);
+bool shape_within(const struct shape *inner, const struct shape *outer);
+
+extern const char *const layout_names[3];
+int layout_parse(const char *text, uint8_t *layout);
+
+struct form form_plain(uint64_t bytes);
+/* A form with no spare room. */
+struct form form_make(struct type type, const struct shape *shape, enum layout layout);
+/* Sets the room, with whatever more the pitch gives for nothing. */
+void form_set_room(struct form *form, const struct shape *room);
+
+/* The bytes of the file, and the bytes of memory that hold them. */
+uint64_t form_bytes(const struct form *form);
+uint64_t form_span(const struct form *form);
+
+void form_strides(const struct form *form, uint64_t strides[AXES_MAX]);
+struct grid form_grid(const struct form *form);
+bool form_is_dense(const struct form *form);

@@ -1,0 +1,102 @@
+/* Blocks, and the slabs that small ones are packed in. */
+#include "gpu/memory/block.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/memory/lane.h"
+
+#include <utlist.h>
+
+#define SMALLEST UINT64_C(256)
+
+/* One granule, cut into places of one power of two. A slab with a free place is on its account's list. */
+struct slab {
+    struct region *region;
+    unsigned size_class, places, taken;
+    uint64_t taken_bits[GRANULE / SMALLEST / 64];
+    struct slab *prev, *next;
+};
+
+static struct slab **open_list(const struct slab *slab)
+{
+    return &slab->region->account->open_slabs[slab->size_class];
+}
+
+static int add_slab(struct account *account, unsigned size_class)
+{
+    struct region *region;
+    TRY(region_create(account, NULL, GRANULE, &region));
+    struct slab *slab = NEW(struct slab);
+    slab->region = region;
+    slab->size_class = size_class;
+    slab->places = (unsigned)(GRANULE / (SMALLEST << size_class));
+    DL_PREPEND(*open_list(slab), slab);
+    return 0;
+}
+
+static struct block take_place(struct slab *slab)
+{
+    unsigned word = 0;
+    while (slab->taken_bits[word] == UINT64_MAX)
+        word++;
+    unsigned bit = (unsigned)__builtin_ctzll(~slab->taken_bits[word]);
+    slab->taken_bits[word] |= UINT64_C(1) << bit;
+    if (++slab->taken == slab->places)
+        DL_DELETE(*open_list(slab), slab);
+    uint64_t size = SMALLEST << slab->size_class;
+    return (struct block){slab->region, slab, (word * 64 + bit) * size, size};
+}
+
+static void give_place_back(const struct block *block)
+{
+    struct slab *slab = block->slab;
+    uint64_t place = block->offset / block->size;
+    slab->taken_bits[place / 64] &= ~(UINT64_C(1) << place % 64);
+    if (slab->taken-- == slab->places)
+        DL_APPEND(*open_list(slab), slab);
+    if (slab->taken == 0) {
+        DL_DELETE(*open_list(slab), slab);
+        region_destroy(slab->region);
+        free(slab);
+    }
+}
+
+static int allocate_small(struct account *account, uint64_t size, struct block *block)
+{
+    unsigned size_class = 0;
+    while (SMALLEST << size_class < size)
+        size_class++;
+    bool fresh = !account->open_slabs[size_class];
+    if (fresh)
+        TRY(add_slab(account, size_class));
+    *block = take_place(account->open_slabs[size_class]);
+    if (fresh)
+        return 0;
+    lock_drop();
+    int result = device_zero(account->device, block_address(block), block->size);
+    lock_take();
+    if (result < 0)
+        block_free(block);
+    return result;
+}
+
+int block_allocate(struct account *account, struct device *pinned_for, uint64_t size, bool alone,
+                   struct block *block)
+{
+    *block = (struct block){0};
+    if (size == 0)
+        return 0;
+    if (size <= SLAB_BLOCK_MAX && !alone && !pinned_for)
+        return allocate_small(account, size, block);
+    TRY(region_create(account, pinned_for, round_up(size, GRANULE), &block->region));
+    block->size = block->region->size;
+    return 0;
+}
+
+void block_free(struct block *block)
+{
+    if (block->slab)
+        give_place_back(block);
+    else if (block->region)
+        region_destroy(block->region);
+    *block = (struct block){0};
+}

@@ -1,0 +1,28 @@
+/* Lanes: the queues on which the server copies and clears. All of this is called unlocked. */
+#pragma once
+
+#include "gpu/device.h"
+
+struct lane {
+    struct device *device;
+    void *handle;
+    struct lane *next;
+};
+
+/* Lanes are borrowed from their device, and never destroyed. */
+int lane_borrow(struct device *device, struct lane **lane);
+void lane_return(struct lane *lane);
+
+int lane_copy(struct lane *lane, const struct copy *copy);
+int lane_copy_bytes(struct lane *lane, uint64_t to, uint64_t from, uint64_t size);
+int lane_clear(struct lane *lane, uint64_t address, uint64_t size, uint8_t byte);
+int lane_wait(struct lane *lane);
+
+/* Waits for the lane and returns it. `result` is that of queueing its work; the first failure wins. */
+int lane_finish(struct lane *lane, int result);
+
+/* Clears memory, and waits. */
+int device_zero(struct device *device, uint64_t address, uint64_t size);
+
+/* The device whose lane can copy between these two. */
+struct device *device_between(struct device *a, struct device *b);

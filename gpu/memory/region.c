@@ -1,0 +1,172 @@
+/* Regions: contiguous addresses over chunks of descriptor-backed memory. */
+#include "gpu/memory/region.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/memory/lane.h"
+
+#include <stdatomic.h>
+#include <unistd.h>
+
+/* A region that grows once will grow again, and addresses are free. */
+#define ADDRESS_HEADROOM 32
+/* Work on more than this is long enough to hand the thread's other duties over. */
+#define LARGE (512 * MIB)
+#define WORKER_UNMAPS_WITHIN (500 * MILLISECOND)
+
+bool (*region_retired)(uint64_t id);
+
+static uint64_t last_id;
+static _Atomic uint64_t workers_done_unmapping;
+
+static void renew_id(struct region *region)
+{
+    if (region->id && region_retired && region_retired(region->id))
+        workers_done_unmapping = clock_now() + WORKER_UNMAPS_WITHIN;
+    region->id = ++last_id;
+}
+
+static void drop_lock_for(const struct device *device, uint64_t bytes)
+{
+    if (bytes >= (device->backend->host ? LARGE / 64 : LARGE))
+        lock_drop_for_long();
+    else
+        lock_drop();
+}
+
+static void unmap_range(const struct device *device, const struct chunk *chunks, size_t count,
+                        uint64_t address, uint64_t reserved)
+{
+    uint64_t at = address;
+    for (size_t i = 0; i < count; at += chunks[i++].size)
+        device->backend->unmap(device->index, at, chunks[i].size);
+    if (reserved)
+        device->backend->range_free(device->index, address, reserved);
+}
+
+static int move_to_larger_range(struct region *region, uint64_t size)
+{
+    const struct device *device = region->account->device;
+    uint64_t reserved = region->size ? MIN(size * ADDRESS_HEADROOM, device->limit) : size, address;
+    TRY(device->backend->range_reserve(device->index, reserved, &address));
+    uint64_t at = address;
+    for (size_t i = 0; i < region->chunk_count; at += region->chunks[i++].size) {
+        int result = device->backend->map(device->index, at, region->chunks[i].size, region->chunks[i].handle);
+        if (result < 0) {
+            unmap_range(device, region->chunks, i, address, reserved);
+            return result;
+        }
+    }
+    unmap_range(device, region->chunks, region->chunk_count, region->address, region->reserved);
+    region->address = address;
+    region->reserved = reserved;
+    return 0;
+}
+
+static int map_at_end(struct region *region, struct chunk chunk)
+{
+    struct device *device = region->account->device, *gpu = region->pinned_for;
+    if (region->size + chunk.size > region->reserved)
+        TRY(move_to_larger_range(region, region->size + chunk.size));
+    uint64_t address = region->address + region->size, unused;
+    TRY(device->backend->map(device->index, address, chunk.size, chunk.handle));
+    int result = device->backend->host ? 0 : device_zero(device, address, chunk.size);
+    if (result == 0 && gpu)
+        result = gpu->backend->pin(gpu->index, pointer_to(address), chunk.size, &unused);
+    if (result < 0)
+        device->backend->unmap(device->index, address, chunk.size);
+    return result;
+}
+
+static int add_chunk(struct region *region, struct chunk *chunk)
+{
+    const struct device *device = region->account->device;
+    int result;
+    while ((result = device->backend->chunk_create(device->index, chunk->size, &chunk->handle)) == -ENOSPC &&
+           clock_now() < workers_done_unmapping)
+        usleep(5000);
+    TRY(result);
+    result = map_at_end(region, *chunk);
+    if (result < 0)
+        device->backend->chunk_destroy(device->index, chunk->handle);
+    return result;
+}
+
+int region_grow(struct region *region, uint64_t more)
+{
+    TRY(account_charge(region->account, more));
+    renew_id(region);
+    struct chunk chunk = {.size = more};
+    drop_lock_for(region->account->device, more);
+    int result = add_chunk(region, &chunk);
+    lock_take();
+    if (result < 0) {
+        account_refund(region->account, more);
+        return result;
+    }
+    *APPEND(region->chunks, region->chunk_count) = chunk;
+    region->size += more;
+    return 0;
+}
+
+int region_create(struct account *account, struct device *pinned_for, uint64_t size, struct region **region)
+{
+    struct region *made = NEW(struct region);
+    *made = (struct region){.account = account, .pinned_for = pinned_for};
+    int result = region_grow(made, size);
+    if (result < 0)
+        region_destroy(made);
+    else
+        *region = made;
+    return result;
+}
+
+static void free_last_chunk(struct region *region)
+{
+    struct device *device = region->account->device, *gpu = region->pinned_for;
+    struct chunk chunk = region->chunks[--region->chunk_count];
+    region->size -= chunk.size;
+    uint64_t address = region->address + region->size;
+    drop_lock_for(device, chunk.size);
+    if (gpu)
+        gpu->backend->unpin(gpu->index, pointer_to(address));
+    device->backend->unmap(device->index, address, chunk.size);
+    device->backend->chunk_destroy(device->index, chunk.handle);
+    lock_take();
+    account_refund(region->account, chunk.size);
+}
+
+void region_trim(struct region *region, uint64_t size)
+{
+    while (region->chunk_count > 0 && region->size - region->chunks[region->chunk_count - 1].size >= size) {
+        renew_id(region);
+        free_last_chunk(region);
+    }
+}
+
+static void finish_destroying(void *argument)
+{
+    struct region *region = argument;
+    struct device *device = region->account->device;
+    lock_take();
+    while (region->chunk_count > 0)
+        free_last_chunk(region);
+    device->freeing--;
+    lock_wake();
+    lock_drop();
+    unmap_range(device, NULL, 0, region->address, region->reserved);
+    free(region->chunks);
+    free(region);
+}
+
+void region_destroy(struct region *region)
+{
+    renew_id(region);
+    region->account->device->freeing++;
+    lock_defer(finish_destroying, region);
+}
+
+int region_export(const struct region *region, size_t chunk)
+{
+    const struct device *device = region->account->device;
+    return device->backend->chunk_export(device->index, region->chunks[chunk].handle);
+}

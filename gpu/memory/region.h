@@ -1,0 +1,32 @@
+/* A region: contiguous addresses over one or more chunks. It is the unit that other processes map. */
+#pragma once
+
+#include "gpu/device.h"
+
+struct chunk {
+    uint64_t handle, size;
+};
+
+struct region {
+    uint64_t id; /* changes whenever the chunks do */
+    struct account *account;
+    struct device *pinned_for; /* the device for which host memory is page-locked, or NULL */
+    uint64_t address, size, reserved;
+    struct chunk *chunks;
+    size_t chunk_count;
+    bool lent; /* a process of someone other than the owner has mapped it */
+};
+
+/* Waits. `size` is a multiple of GRANULE, and new memory is zero. */
+int region_create(struct account *account, struct device *pinned_for, uint64_t size, struct region **region);
+void region_destroy(struct region *region);
+
+/* Both wait, and need the region to themselves. Growth copies nothing, but may change the address. */
+int region_grow(struct region *region, uint64_t more);
+void region_trim(struct region *region, uint64_t size);
+
+/* Unlocked. Returns a new descriptor for a chunk. */
+int region_export(const struct region *region, size_t chunk);
+
+/* Set by whoever lends regions out, to hear that an id is no longer good. True if it was lent. */
+extern bool (*region_retired)(uint64_t id);

@@ -1,0 +1,169 @@
+/* Storage: a buffer's memory as it grows, shrinks and changes hands. */
+#include "gpu/memory/storage.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/memory/lane.h"
+
+/* Each step adds a chunk, so steps grow with the buffer; the cap bounds what is taken and never used. */
+#define GROWTH_SHARE 4
+#define GROWTH_MAX (256 * MIB)
+
+void storage_restamp(struct storage *storage)
+{
+    static uint64_t last_stamp;
+    storage->stamp = ++last_stamp;
+}
+
+struct storage *storage_new(struct device *device, uid_t owner)
+{
+    struct storage *storage = NEW(struct storage);
+    storage->refs = 1;
+    storage->account = device_account(device, owner);
+    storage_restamp(storage);
+    return storage;
+}
+
+struct storage *storage_ref(struct storage *storage)
+{
+    storage->refs++;
+    return storage;
+}
+
+void storage_unref(struct storage *storage)
+{
+    if (storage && --storage->refs == 0) {
+        block_free(&storage->block);
+        fault_unref(storage->spoiled);
+        free(storage);
+    }
+}
+
+int content_create(struct device *device, uid_t owner, const struct form *form, struct content *content)
+{
+    TRY(device_check_form(device, form));
+    struct content made = {*form, storage_new(form->pinned ? host_device : device, owner)};
+    struct storage *storage = made.storage;
+    storage->pinned_for = form->pinned && device != host_device ? device : NULL;
+    int result = block_allocate(storage->account, storage->pinned_for, form_span(form), false, &storage->block);
+    if (result < 0)
+        content_clear(&made);
+    else
+        *content = made;
+    return result;
+}
+
+struct content content_ref(const struct content *content)
+{
+    storage_ref(content->storage);
+    return *content;
+}
+
+void content_clear(struct content *content)
+{
+    storage_unref(content->storage);
+    content->storage = NULL;
+}
+
+static int copy_block(struct device *device, const struct block *to, const struct block *from)
+{
+    uint64_t size = MIN(to->size, from->size);
+    if (size == 0)
+        return 0;
+    if (size > GRANULE)
+        lock_drop_for_long();
+    else
+        lock_drop();
+    struct lane *lane;
+    int result = lane_borrow(device, &lane);
+    if (result == 0)
+        result = lane_finish(lane, lane_copy_bytes(lane, block_address(to), block_address(from), size));
+    lock_take();
+    return result;
+}
+
+int storage_move(struct storage *storage, uid_t owner, uint64_t size)
+{
+    struct account *account = device_account(storage_device(storage), owner);
+    struct block block;
+    TRY(block_allocate(account, storage->pinned_for, size, storage->alone, &block));
+    int result = copy_block(account->device, &block, &storage->block);
+    if (result < 0) {
+        block_free(&block);
+        return result;
+    }
+    block_free(&storage->block);
+    storage->block = block;
+    storage->account = account;
+    return 0;
+}
+
+int storage_grow(struct storage *storage, uint64_t size, uint64_t most)
+{
+    struct block *block = &storage->block;
+    if (size <= block->size)
+        return 0;
+    if (!block->region || block->slab)
+        return storage_move(storage, storage->account->uid, size);
+    uint64_t needed = round_up(size, GRANULE) - block->size;
+    uint64_t step = MIN(MIN(block->size / GROWTH_SHARE, GROWTH_MAX), MAX(most, size) - block->size);
+    step = round_up(step, GRANULE);
+    int result = step > needed ? region_grow(block->region, step) : -ENOSPC;
+    if (result == -ENOSPC)
+        result = region_grow(block->region, needed);
+    block->size = block->region->size;
+    return result;
+}
+
+void storage_trim(struct storage *storage, uint64_t size)
+{
+    struct block *block = &storage->block;
+    if (size == 0) {
+        block_free(block);
+    } else if (block->region && !block->slab) {
+        region_trim(block->region, size);
+        block->size = block->region->size;
+        /* With no room for the move, the buffer just keeps its one large chunk. */
+        if (block->size > 2 * size + GRANULE)
+            storage_move(storage, storage->account->uid, size);
+    }
+}
+
+struct fault *fault_new(const char *cause)
+{
+    struct fault *fault = NEW(struct fault);
+    *fault = (struct fault){.refs = 1, .cause = COPY_TEXT(cause)};
+    return fault;
+}
+
+void fault_unref(struct fault *fault)
+{
+    if (fault && --fault->refs == 0) {
+        free(fault->cause);
+        free(fault);
+    }
+}
+
+void storage_spoil(struct storage *storage, struct fault *fault)
+{
+    if (fault)
+        fault->refs++;
+    fault_unref(storage->spoiled);
+    storage->spoiled = fault;
+    storage->mended = 0;
+}
+
+int storage_check_readable(const struct storage *storage)
+{
+    if (storage->spoiled && !storage->spoiled->cleared)
+        return fail(EIO, "the work that was to write the buffer failed: reset its stream, or overwrite it");
+    return 0;
+}
+
+void storage_mend(struct storage *storage, uint64_t offset, uint64_t size, uint64_t total)
+{
+    if (!storage->spoiled || offset > storage->mended)
+        return;
+    storage->mended = MAX(storage->mended, offset + size);
+    if (storage->mended >= total)
+        storage_spoil(storage, NULL);
+}

@@ -1,0 +1,97 @@
+/* A bounded log of lines. */
+#include "gpu/order/log.h"
+
+#include "gpu/base/text.h"
+
+#include <stdarg.h>
+#include <utlist.h>
+
+/* Before escaping, which may make it four times as long. */
+#define LINE_BYTES 2000
+#define QUOTED_REQUEST 600
+
+struct log_line {
+    uint64_t number, origin;
+    struct blob text;
+    struct log_line *prev, *next;
+};
+
+static void drop_oldest(struct log *log)
+{
+    struct log_line *line = log->lines;
+    DL_DELETE(log->lines, line);
+    log->bytes -= line->text.size + sizeof *line;
+    free(line->text.bytes);
+    free(line);
+}
+
+static void add(struct log *log, uint64_t origin, const char *text, size_t size)
+{
+    struct log_line *line = NEW(struct log_line);
+    line->number = ++log->last_number;
+    line->origin = origin;
+    FILE *out = blob_open(&line->text);
+    print_escaped(out, text, MIN(size, LINE_BYTES));
+    fputs(size > LINE_BYTES ? "…\n" : "\n", out);
+    fclose(out);
+    DL_APPEND(log->lines, line);
+    log->bytes += line->text.size + sizeof *line;
+    while (log->bytes > LOG_BYTES)
+        drop_oldest(log);
+}
+
+void log_line(struct log *log, uint64_t origin, const char *format, ...)
+{
+    char text[LINE_BYTES + 2];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    add(log, origin, text, strlen(text));
+}
+
+void log_output(struct log *log, uint64_t origin, const char *text, size_t size)
+{
+    for (const char *end = text + size; text < end;) {
+        const char *newline = memchr(text, '\n', (size_t)(end - text));
+        add(log, origin, text, (size_t)((newline ? newline : end) - text));
+        text = newline ? newline + 1 : end;
+    }
+}
+
+void log_error(struct log *log, uint64_t origin, const char *request, const char *cause)
+{
+    log_line(log, origin, "error: %.*s%s: %s", QUOTED_REQUEST, request,
+             strlen(request) > QUOTED_REQUEST ? "…" : "", cause);
+}
+
+void log_print(const struct log *log, FILE *out)
+{
+    const struct log_line *line;
+    DL_FOREACH (log->lines, line)
+        fputs(line->text.bytes, out);
+}
+
+size_t log_collect(const struct log *log, uint64_t origin, uint64_t *seen, char *out, size_t room)
+{
+    size_t size = 0;
+    const struct log_line *line = log->lines ? log->lines->prev : NULL;
+    while (line && line != log->lines && line->number > *seen)
+        line = line->prev;
+    for (; line; line = line->next) {
+        if (line->number > *seen && line->origin == origin) {
+            if (line->text.size > room - size)
+                break;
+            memcpy(out + size, line->text.bytes, line->text.size);
+            size += line->text.size;
+        }
+        *seen = MAX(*seen, line->number);
+    }
+    return size;
+}
+
+void log_clear(struct log *log)
+{
+    while (log->lines)
+        drop_oldest(log);
+}

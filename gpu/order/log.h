@@ -1,0 +1,24 @@
+/* A bounded log of lines, oldest first. Each line remembers which writer of commands it answers. */
+#pragma once
+
+#include "gpu/base/base.h"
+
+#define LOG_BYTES (256 * KIB)
+
+struct log {
+    struct log_line *lines;
+    size_t bytes;
+    uint64_t last_number;
+};
+
+/* Adds users' text as one line, with control characters spelled out. */
+void log_line(struct log *log, uint64_t origin, const char *format, ...) PRINTF(3);
+/* Adds a compiler's or a kernel's output, line by line. */
+void log_output(struct log *log, uint64_t origin, const char *text, size_t size);
+/* The line for a failure: what was asked, and why it failed. */
+void log_error(struct log *log, uint64_t origin, const char *request, const char *cause);
+
+void log_print(const struct log *log, FILE *out);
+/* Copies whole lines of one origin that are newer than `*seen`, and moves that on. Returns their size. */
+size_t log_collect(const struct log *log, uint64_t origin, uint64_t *seen, char *out, size_t room);
+void log_clear(struct log *log);

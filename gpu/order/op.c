@@ -1,0 +1,257 @@
+/* The scheduler: when each op runs, on which thread, and what its failure does. */
+#include "gpu/order/op.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/base/threads.h"
+#include "gpu/order/stream.h"
+
+#include <semaphore.h>
+#include <utlist.h>
+
+#define SENT_MAX 64
+#define THREADS_MAX 32
+
+static struct op *first_ready, *last_ready;
+static unsigned threads, idle_threads;
+static sem_t work_arrived;
+static uint64_t last_number;
+
+struct mark *mark_new(void)
+{
+    return mark_ref(NEW(struct mark));
+}
+
+struct mark *mark_ref(struct mark *mark)
+{
+    mark->refs++;
+    return mark;
+}
+
+void mark_unref(struct mark *mark)
+{
+    if (mark && --mark->refs == 0)
+        free(mark);
+}
+
+size_t op_use(struct op *op, struct storage *storage, enum access access)
+{
+    size_t place = 0;
+    while (place < op->use_count && op->uses[place].storage != storage)
+        place++;
+    if (place == op->use_count)
+        *APPEND(op->uses, op->use_count) = (struct use){storage_ref(storage), access, 0, ALL_BYTES, op, NULL, NULL};
+    /* Whether the old bytes matter is settled by the first step that touches them. */
+    op->uses[place].access |= access & WRITE;
+    return place;
+}
+
+void op_discard(struct op *op)
+{
+    for (size_t i = 0; i < op->use_count; i++)
+        storage_unref(op->uses[i].storage);
+    free(op->uses);
+    free(op->text);
+    mark_unref(op->mark);
+    mark_unref(op->gate);
+    op->kind->destroy(op);
+}
+
+bool op_may_follow(const struct op *later, const struct op *earlier)
+{
+    return later && earlier && later->remote && earlier->state == OP_SENT && later->stream == earlier->stream;
+}
+
+static bool may_run(const struct op *op)
+{
+    const struct stream *stream = op->stream;
+    if (op->state != OP_QUEUED || (op->gate && !op->gate->passed))
+        return false;
+    if (op != stream->ops && (!op_may_follow(op, op->prev) || stream->sent >= SENT_MAX))
+        return false;
+    for (size_t i = 0; i < op->use_count; i++)
+        if (!use_may_go(&op->uses[i]))
+            return false;
+    return true;
+}
+
+static void spoil_outputs(const struct op *op, struct fault *fault)
+{
+    for (size_t i = 0; i < op->use_count; i++)
+        if (op->uses[i].access & WRITE)
+            storage_spoil(op->uses[i].storage, fault);
+}
+
+static void reconsider_stream(const struct stream *stream)
+{
+    struct op *op = stream->ops;
+    while (op && op->state == OP_SENT)
+        op = op->next;
+    if (op)
+        op_reconsider(op);
+}
+
+static void retire(struct op *op)
+{
+    struct stream *stream = op->stream;
+    DL_DELETE(stream->ops, op);
+    stream->pending--;
+    stream->sent -= op->state == OP_SENT;
+    for (size_t i = 0; i < op->use_count; i++)
+        use_end(&op->uses[i]);
+    if (op->mark) {
+        op->mark->passed = true;
+        for (struct stream *other = busy_streams; other; other = other->next)
+            reconsider_stream(other);
+    }
+    reconsider_stream(stream);
+    op_discard(op);
+    if (!stream->ops)
+        stream_went_idle(stream);
+    lock_wake();
+}
+
+/* From the newest, so that no op becomes ready by the going of the one before it. */
+static void drop_queued(struct stream *stream)
+{
+    for (struct op *op = stream->ops ? stream->ops->prev : NULL, *earlier; op; op = earlier) {
+        earlier = op == stream->ops ? NULL : op->prev;
+        op->dropped = !op->vital;
+        if (op->dropped && op->state == OP_QUEUED) {
+            if (stream->fault)
+                spoil_outputs(op, stream->fault);
+            retire(op);
+        }
+    }
+}
+
+void ops_drop(struct stream *stream)
+{
+    drop_queued(stream);
+    if (stream->ops && stream->ops->state == OP_SENT)
+        stream->ops->kind->stop(stream->ops);
+}
+
+void op_finish(struct op *op, const char *cause)
+{
+    struct stream *stream = op->stream;
+    if (cause && !op->dropped && !stream->fault) {
+        stream_fail(stream, op, cause);
+        drop_queued(stream);
+    }
+    if (cause && stream->fault)
+        spoil_outputs(op, stream->fault);
+    retire(op);
+}
+
+void op_sent(struct op *op)
+{
+    op->state = OP_SENT;
+    op->stream->sent++;
+    if (op->next)
+        op_reconsider(op->next);
+}
+
+/* Bad data fails an op that reads it, but a vital op carries it along. */
+static int check_inputs(const struct op *op)
+{
+    struct fault *carried = NULL;
+    for (size_t i = 0; i < op->use_count; i++) {
+        struct storage *storage = op->uses[i].storage;
+        if (!(op->uses[i].access & READ) || storage_check_readable(storage) == 0)
+            continue;
+        if (!op->vital)
+            return -EIO;
+        carried = storage->spoiled;
+    }
+    spoil_outputs(op, carried);
+    return 0;
+}
+
+static void run(struct op *op)
+{
+    for (size_t i = 0; i < op->use_count; i++)
+        slots_land(op->uses[i].storage, 0, ALL_BYTES, op->uses[i].access & WRITE);
+    int result = op->dropped ? fail(ECANCELED, "dropped") : check_inputs(op);
+    for (size_t i = 0; result == 0 && !op->remote && i < op->use_count; i++)
+        use_start(&op->uses[i]);
+    if (result == 0)
+        result = op->kind->run(op);
+    if (op->outcome && result < 0) {
+        *op->outcome = result;
+        retire(op);
+    } else if (result < 0 || !op->remote) {
+        op_finish(op, result < 0 ? error_text() : NULL);
+    }
+}
+
+static void *run_ready_ops(void *unused)
+{
+    lock_take();
+    for (;;) {
+        while (first_ready) {
+            struct op *op = first_ready;
+            first_ready = op->next_ready;
+            lock_work_for(NULL);
+            run(op);
+        }
+        idle_threads++;
+        lock_drop();
+        while (sem_wait(&work_arrived) < 0)
+            continue;
+        lock_take();
+    }
+    return unused;
+}
+
+void op_reconsider(struct op *op)
+{
+    if (!may_run(op))
+        return;
+    op->state = OP_RUNNING;
+    if (first_ready)
+        last_ready->next_ready = op;
+    else
+        first_ready = op;
+    last_ready = op;
+
+    if (threads == 0)
+        sem_init(&work_arrived, 0, 0);
+    if (idle_threads > 0) {
+        idle_threads--;
+        sem_post(&work_arrived);
+    } else if (threads < THREADS_MAX && thread_start(run_ready_ops, NULL) == 0) {
+        threads++;
+    }
+}
+
+static void enqueue(struct op *op, struct stream *stream)
+{
+    op->stream = stream;
+    op->number = stream->last_number = ++last_number;
+    if (!stream->ops)
+        stream_got_busy(stream);
+    DL_APPEND(stream->ops, op);
+    stream->pending++;
+    for (size_t i = 0; i < op->use_count; i++)
+        use_join(&op->uses[i]);
+}
+
+void op_queue(struct op *op, struct stream *stream)
+{
+    enqueue(op, stream);
+    op_reconsider(op);
+}
+
+int op_submit(struct op *op, struct stream *stream)
+{
+    enqueue(op, stream);
+    if (!op->quick || !may_run(op)) {
+        op_reconsider(op);
+        return 0;
+    }
+    int outcome = 0;
+    op->outcome = op->vital ? &outcome : NULL;
+    op->state = OP_RUNNING;
+    run(op);
+    return outcome;
+}

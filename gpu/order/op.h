@@ -1,0 +1,69 @@
+/* Ops: the work that a stream queues. An op runs when those before it on its stream are done, and its uses
+ * may go. One that runs in a worker may also follow others that its stream has sent there. */
+#pragma once
+
+#include "gpu/order/use.h"
+
+struct stream;
+
+/* A point of a stream, which `record` makes and `wait` waits for. */
+struct mark {
+    int refs;
+    bool passed;
+    uint64_t time; /* 0 if the stream dropped it instead of reaching it */
+};
+
+struct op_kind {
+    /* Waits. Does the work; or for a remote op, calls op_sent() and returns, to call op_finish() later. */
+    int (*run)(struct op *);
+    /* Frees what the op holds besides its uses, and the op. */
+    void (*destroy)(struct op *);
+    /* For a remote op: stops it, soon. */
+    void (*stop)(struct op *);
+};
+
+enum op_state { OP_QUEUED, OP_RUNNING, OP_SENT };
+
+struct op {
+    const struct op_kind *kind;
+    struct use *uses; /* one for each storage, with a reference to it */
+    size_t use_count;
+    bool remote;
+    bool quick;          /* worth running on the submitter's thread */
+    bool vital;          /* carries a buffer's data through a change, so no failure or reset drops it */
+    struct mark *mark;   /* passed when the op ends */
+    struct mark *gate;   /* holds the op until it is passed */
+    char *text;          /* the command, for the log */
+    uint64_t origin;
+
+    struct stream *stream;
+    uint64_t number;
+    enum op_state state;
+    bool dropped;
+    int *outcome;
+    struct op *prev, *next, *next_ready;
+};
+
+/* Adds to the op's read and write sets, and returns the storage's place among its uses. */
+size_t op_use(struct op *op, struct storage *storage, enum access access);
+
+/* Waits. Queues the op, which the stream now owns. Fails only if a vital op ran at once, and failed. */
+int op_submit(struct op *op, struct stream *stream);
+/* Queues the op without waiting, so that several can be queued as one. */
+void op_queue(struct op *op, struct stream *stream);
+/* For an op that was never submitted. */
+void op_discard(struct op *op);
+
+void op_sent(struct op *op);
+/* `cause` is NULL for success. */
+void op_finish(struct op *op, const char *cause);
+
+/* Drops the stream's work that is not vital, and stops what it has sent. */
+void ops_drop(struct stream *stream);
+
+bool op_may_follow(const struct op *later, const struct op *earlier);
+void op_reconsider(struct op *op);
+
+struct mark *mark_new(void);
+struct mark *mark_ref(struct mark *mark);
+void mark_unref(struct mark *mark);

@@ -1,0 +1,111 @@
+/* The pool of pinned slots, and transfers in flight. */
+#include "gpu/order/slot.h"
+
+#include "gpu/base/lock.h"
+
+#include <sys/mman.h>
+#include <utlist.h>
+
+#define SLOT_SIZE (SLOT_PAYLOAD + 2 * SLOT_MARGIN)
+#define POOLED_MAX 112
+
+static struct slot *idle;
+static unsigned char *arena;
+static unsigned pooled;
+
+/* Huge pages make the kernel's copies, and the device's, a little cheaper. */
+static unsigned char *next_in_arena(void)
+{
+    if (!arena) {
+        arena = must(aligned_alloc(GRANULE, round_up(POOLED_MAX * SLOT_SIZE, GRANULE)));
+        madvise(arena, POOLED_MAX * SLOT_SIZE, MADV_HUGEPAGE);
+    }
+    return arena + pooled++ * SLOT_SIZE;
+}
+
+struct slot *slot_take(void)
+{
+    struct slot *slot = idle;
+    if (slot) {
+        LL_DELETE(idle, slot);
+        return slot;
+    }
+    slot = NEW(struct slot);
+    slot->pooled = pooled < POOLED_MAX;
+    unsigned char *memory = slot->pooled ? next_in_arena() : must(aligned_alloc(SLOT_MARGIN, SLOT_SIZE));
+    slot->payload = memory + SLOT_MARGIN;
+    if (slot->pooled) {
+        uint64_t unused;
+        lock_drop();
+        /* Memory that cannot be pinned still works. */
+        devices[0]->backend->pin(devices[0]->index, memory, SLOT_SIZE, &unused);
+        lock_take();
+    }
+    return slot;
+}
+
+void slot_give_back(struct slot *slot)
+{
+    if (!slot)
+        return;
+    slot_land(slot);
+    if (slot->pooled) {
+        LL_PREPEND(idle, slot);
+        return;
+    }
+    while (slot->landers > 0)
+        lock_wait_firmly();
+    free(slot->payload - SLOT_MARGIN);
+    free(slot);
+}
+
+void slot_fly(struct slot *slot, struct flight flight)
+{
+    slot->flight = flight;
+    slot->flights_begun++;
+    slot->failed = false;
+    DL_APPEND(storage_ref(flight.storage)->flights, slot);
+}
+
+void slot_land(struct slot *slot)
+{
+    struct flight flight = slot->flight;
+    if (!flight.storage)
+        return;
+    uint64_t begun = slot->flights_begun;
+    slot->landers++;
+    lock_drop();
+    int result = lane_wait(flight.lane);
+    lock_take();
+    if (--slot->landers == 0 && !slot->pooled)
+        lock_wake();
+    if (slot->flights_begun != begun || !slot->flight.storage)
+        return;
+    slot->failed = result < 0;
+    if (result < 0 && flight.upload)
+        flight.storage->lost_upload = -result;
+    slot->flight.storage = NULL;
+    DL_DELETE(flight.storage->flights, slot);
+    storage_unref(flight.storage);
+    lane_return(flight.lane);
+}
+
+void slots_land(struct storage *storage, uint64_t begin, uint64_t end, bool write)
+{
+    for (struct slot *slot = storage->flights; slot;) {
+        const struct flight *flight = &slot->flight;
+        if (flight->begin < end && begin < flight->end && (write || flight->upload)) {
+            slot_land(slot);
+            slot = storage->flights;
+        } else {
+            slot = slot->next;
+        }
+    }
+}
+
+int storage_report_lost_upload(struct storage *storage)
+{
+    int code = storage->lost_upload;
+    storage->lost_upload = 0;
+    return code ? fail(EIO, "an earlier write did not reach the device: %s", strerror(code)) : 0;
+}

@@ -1,0 +1,42 @@
+/* Slots: the pinned host memory that transfers pass through. A slot has one holder. While a transfer that
+ * nobody waits for is in flight, the slot is also on its storage's list, and anyone may land it. */
+#pragma once
+
+#include "gpu/memory/lane.h"
+#include "gpu/memory/storage.h"
+
+#define SLOT_PAYLOAD MIB
+/* A page before and after the payload holds the header of a request. */
+#define SLOT_MARGIN (4 * KIB)
+
+struct flight {
+    struct storage *storage; /* NULL when nothing is in flight */
+    struct lane *lane;
+    uint64_t begin, end;
+    bool upload;
+};
+
+struct slot {
+    unsigned char *payload;
+    bool pooled, failed;
+    struct flight flight;
+    uint64_t flights_begun;
+    unsigned landers;
+    struct slot *prev, *next;
+};
+
+/* Both wait. When the pinned pool is used up, a slot is ordinary memory, and merely slower. */
+struct slot *slot_take(void);
+void slot_give_back(struct slot *slot);
+
+/* Hands over a lane on which the slot's transfer is queued. Needs a use of those bytes. */
+void slot_fly(struct slot *slot, struct flight flight);
+
+/* Waits for the slot's transfer, if any. A failure sets `failed`, and an upload's `lost_upload`. */
+void slot_land(struct slot *slot);
+
+/* Waits for the uploads to these bytes of a storage and, before a write, for the downloads too. */
+void slots_land(struct storage *storage, uint64_t begin, uint64_t end, bool write);
+
+/* Fails, once, for an upload that was lost after its write had returned. */
+int storage_report_lost_upload(struct storage *storage);

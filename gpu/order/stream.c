@@ -1,0 +1,154 @@
+/* Streams: their lifetime, waiting for them, and their failure. */
+#include "gpu/order/stream.h"
+
+#include "gpu/base/lock.h"
+
+#include <utlist.h>
+
+struct stream *busy_streams;
+static struct stream *failed_streams;
+
+struct stream *stream_new(struct device *device, struct user *user)
+{
+    struct stream *stream = NEW(struct stream);
+    stream->device = device;
+    stream->user = user ? user_ref(user) : NULL;
+    return stream_ref(stream);
+}
+
+struct stream *stream_ref(struct stream *stream)
+{
+    stream->refs++;
+    return stream;
+}
+
+static void forget_fault(struct stream *stream)
+{
+    if (!stream->fault)
+        return;
+    DL_DELETE2(failed_streams, stream, prev_failed, next_failed);
+    fault_unref(stream->fault);
+    stream->fault = NULL;
+}
+
+void stream_unref(struct stream *stream)
+{
+    if (stream && --stream->refs == 0) {
+        forget_fault(stream);
+        log_clear(&stream->log);
+        user_unref(stream->user);
+        free(stream);
+    }
+}
+
+void stream_got_busy(struct stream *stream)
+{
+    stream_ref(stream);
+    DL_APPEND(busy_streams, stream);
+}
+
+void stream_went_idle(struct stream *stream)
+{
+    DL_DELETE(busy_streams, stream);
+    stream_unref(stream);
+}
+
+void stream_fail(struct stream *stream, const struct op *op, const char *cause)
+{
+    stream->fault = fault_new(cause);
+    stream->losses++;
+    stream->device->faults++;
+    DL_APPEND2(failed_streams, stream, prev_failed, next_failed);
+    log_error(&stream->log, op->origin, op->text ? op->text : "queued work", cause);
+}
+
+int stream_check(const struct stream *stream)
+{
+    if (stream->fault)
+        return fail(EIO, "the stream has failed, and needs a reset: %s", stream->fault->cause);
+    return 0;
+}
+
+int stream_admit(struct stream *stream)
+{
+    while (stream->pending >= STREAM_DEPTH)
+        TRY(lock_wait());
+    return stream_check(stream);
+}
+
+static int wait_until(const struct stream *stream, uint64_t number)
+{
+    while (stream->ops && stream->ops->number <= number)
+        TRY(lock_wait());
+    return 0;
+}
+
+/* What a stream had queued, and had lost, when a wait for it began. */
+struct progress {
+    struct stream *stream;
+    uint64_t number, losses;
+};
+
+static int wait_for(struct progress progress)
+{
+    TRY(wait_until(progress.stream, progress.number));
+    TRY(stream_check(progress.stream));
+    return progress.stream->losses == progress.losses ? 0 : fail(EIO, "a reset dropped the work");
+}
+
+int stream_sync(struct stream *stream)
+{
+    return wait_for((struct progress){stream, stream->last_number, stream->losses});
+}
+
+static bool belongs(const struct stream *stream, const struct device *device, uid_t uid)
+{
+    return stream->device == device && stream->user && stream->user->uid == uid;
+}
+
+int streams_sync(const struct device *device, uid_t uid)
+{
+    struct progress *awaited = NULL;
+    size_t count = 0;
+    struct stream *stream;
+    DL_FOREACH (busy_streams, stream)
+        if (belongs(stream, device, uid))
+            *APPEND(awaited, count) = (struct progress){stream_ref(stream), stream->last_number, stream->losses};
+    int result = 0;
+    for (size_t i = 0; i < count && result == 0; i++)
+        result = wait_until(awaited[i].stream, awaited[i].number);
+    for (size_t i = 0; i < count; i++) {
+        result = result < 0 ? result : wait_for(awaited[i]);
+        stream_unref(awaited[i].stream);
+    }
+    free(awaited);
+    DL_FOREACH2 (failed_streams, stream, next_failed)
+        if (result == 0 && belongs(stream, device, uid))
+            result = fail(EIO, "a stream on the device has failed, and needs a reset: %s", stream->fault->cause);
+    return result;
+}
+
+static bool has_dropped_work(const struct stream *stream)
+{
+    const struct op *op;
+    DL_FOREACH (stream->ops, op)
+        if (op->dropped)
+            return true;
+    return false;
+}
+
+int stream_reset(struct stream *stream)
+{
+    int ended = 0;
+    const struct op *op;
+    DL_FOREACH (stream->ops, op)
+        ended += !op->vital && !op->dropped;
+    stream->losses += ended > 0;
+    ops_drop(stream);
+    while (has_dropped_work(stream))
+        TRY(lock_wait());
+    if (stream->fault)
+        stream->fault->cleared = true;
+    forget_fault(stream);
+    return ended;
+}

@@ -1,0 +1,33 @@
+/* Ordering. Whatever touches a storage first joins its queue of uses, and goes ahead when no earlier use
+ * conflicts with it. Work joins all of its queues at once, so every wait is for something older, and there
+ * can be no cycle. */
+#pragma once
+
+#include "gpu/memory/storage.h"
+
+/* WRITE alone replaces all that it covers; with READ, it needs the old bytes to be good. */
+enum access { READ = 1, WRITE = 2, UPDATE = READ | WRITE };
+
+#define ALL_BYTES UINT64_MAX
+
+struct use {
+    struct storage *storage;
+    enum access access;
+    uint64_t begin, end; /* offsets in the file */
+    struct op *op;       /* NULL for a thread that does the work itself */
+    struct use *prev, *next;
+};
+
+/* Joins the queue, which holds a reference to the storage until use_end(). */
+void use_join(struct use *use);
+bool use_may_go(const struct use *use);
+/* Waits. Called once the use may go: lands transfers that are in its way. */
+void use_start(struct use *use);
+void use_end(struct use *use);
+
+/* Waits. Joins with each use, waits for their turn, and starts them. On failure they have ended. */
+int uses_begin(struct use *uses, size_t count);
+int use_begin(struct use *use, struct storage *storage, enum access access, uint64_t begin, uint64_t end);
+
+/* Waits. Moves a storage out of its slab, for good, so that it can be lent without its neighbours. */
+int storage_isolate(struct storage *storage);
