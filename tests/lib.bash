@@ -80,5 +80,5 @@ fails_with() {
     grep -qiE -- "$1" <<<"$said" || { printf '%s\nsaid: %s\nexpected: %s\n' "${*:2}" "$said" "$1" >&2 && return 1; }
 }
 
-# Runs the Python on standard input with the names of tests/python/harness.py in scope.
-py() { PYTHONPATH=$TESTS/python "$PYTHON" -c 'import harness; harness.run_stdin()' "$@" 3>&-; }
+# Runs the Python on standard input with the names of tests/support/harness.py in scope.
+py() { PYTHONPATH=$TESTS/support "$PYTHON" -c 'import harness; harness.run_stdin()' "$@" 3>&-; }
