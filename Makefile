@@ -1,0 +1,201 @@
+# Builds, mounts, tests and packages gpufs. `make help` lists the targets.
+
+comma := ,
+SANITIZE ?=
+BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+PREFIX ?= /usr/local
+CUDA_HOME ?= $(patsubst %/bin/nvcc,%,$(firstword $(realpath $(shell command -v nvcc)) /usr/local/cuda/bin/nvcc))
+CFLAGS ?= -O2 -g
+FUZZ_SECONDS ?= 600
+
+MAKEFLAGS += --no-print-directory --no-builtin-rules
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+# Set-up comes before a second make, which then sees what was installed.
+remake = $(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+find = $(sort $(shell find $(wildcard $(1)) /dev/null -name '$(2)' -not -path 'tools/python/build/*'))
+objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(2))
+programs = $(patsubst $(2)/%.c,$(BUILD)/$(1)-%,$(wildcard $(2)/*.c))
+
+toolkit := $(wildcard $(CUDA_HOME)/include/cuda.h)
+cuda_flags := -DGPUFS_CUDA -DGPUFS_CUDA_HOME='"$(CUDA_HOME)"' -isystem $(CUDA_HOME)/include
+includes := -D_GNU_SOURCE -I. $(if $(toolkit),$(cuda_flags)) \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags fuse3 2>/dev/null)) $(CPPFLAGS)
+warnings := -Wall -Wextra $(if $(WERROR),-Werror)
+code_flags := $(CFLAGS) -pthread \
+	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+compile = $(includes) $(warnings) $(code_flags) -MMD -MP -c $< -o $@
+link = $(code_flags) $(LDFLAGS) -o $@ -Wl,--as-needed
+libraries := $(shell pkg-config --libs fuse3 2>/dev/null) -llodepng -lz -ljansson -lstdc++ -lm -ldl
+fuzz_flags := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+
+unbuilt := $(if $(toolkit),,gpu/cuda/%)
+core := $(filter-out $(unbuilt) tools/cli/main.c,$(call find,fs gpu tools/cli,*.c) $(call find,fs,*.cpp))
+client := $(wildcard tools/client/*.c) gpu/base/base.c gpu/base/wire.c
+faulty := $(filter-out gpu/gpu_backend.c,$(core)) $(wildcard tests/faulty/*.c)
+benchmarks := $(call programs,bench,tools/bench)
+test_programs := $(call programs,test,tests/programs) $(BUILD)/gpufs-faulty
+fuzzers := $(call programs,fuzz,tests/fuzz)
+manual := $(addprefix $(BUILD)/man/,gpufs.1 gpufs.7 gpufs-mount.conf.5)
+
+.PHONY: all mount umount test bench fuzz install uninstall deb lint format clean help \
+	everything fuzzers manual tidy
+
+all: $(BUILD)/gpufs $(BUILD)/libgpufs.so ## build the command and the client library
+	$(if $(toolkit),,@echo 'No CUDA Toolkit is in $(CUDA_HOME), so this build serves cpu alone.')
+
+mount: ## install missing packages, build, mount and show the devices [DIR=/gpu]
+	@tools/setup/packages build
+	@$(remake) all
+	@tools/setup/mount $(BUILD)/gpufs $(DIR)
+
+umount: $(BUILD)/gpufs ## undo `make mount` [DIR=/gpu]
+	@$< umount -o config=mount.conf $(DIR)
+
+test: ## install missing packages, build and test [TESTS=FILE.bats] [SANITIZE=address,undefined|thread]
+	@tools/setup/packages build test manual
+	@$(remake) everything
+	BUILD=$(abspath $(BUILD)) SANITIZE=$(SANITIZE) tests/run $(TESTS)
+
+bench: ## measure speed beside tmpfs, the bus and PyTorch [ARGS=...]
+	@tools/setup/packages build
+	@$(remake) all $(benchmarks)
+	BUILD=$(abspath $(BUILD)) tools/bench/run $(ARGS)
+
+fuzz: ## fuzz each parser [FUZZ_SECONDS=600]
+	@tools/setup/packages build fuzz
+	@$(remake) fuzzers
+	BUILD=$(abspath $(BUILD)) tests/fuzz/run $(FUZZ_SECONDS)
+
+install: ## install [PREFIX=/usr/local] [DESTDIR=]
+	@tools/setup/packages build manual
+	@$(remake) all manual
+	@tools/packaging/files install $(BUILD) '$(PREFIX)' '$(DESTDIR)'
+
+uninstall: ## remove what `make install` made [PREFIX=/usr/local] [DESTDIR=]
+	@tools/packaging/files uninstall $(BUILD) '$(PREFIX)' '$(DESTDIR)'
+
+deb: ## make a Debian package in the build folder
+	@tools/setup/packages build manual deb
+	@$(remake) all manual
+	@tools/packaging/deb $(BUILD)
+
+c_files = $(foreach kind,c h cpp cu,$(call find,fs gpu tools tests docs,*.$(kind)))
+scripts = $(shell grep -rlIE '^\#!/usr/bin/env (bash|bats)|^\# shellcheck shell=' .ci tools tests docs)
+python_files = $(shell grep -rlI '^\#!/usr/bin/env python' tools tests) $(call find,tools tests,*.py)
+venv := $(BUILD)/venv
+
+lint: ## check formatting, warnings, clang-tidy, shellcheck, ruff and mypy
+	@tools/setup/packages build lint
+	@$(remake) $(venv)/ready
+	@echo clang-format; clang-format --dry-run --Werror $(c_files)
+	@echo shellcheck; shellcheck -x -P SCRIPTDIR $(sort $(scripts) $(call find,tests,*.bats))
+	@echo ruff; $(venv)/bin/ruff check -q $(sort $(python_files))
+	@$(venv)/bin/ruff format -q --diff $(sort $(python_files))
+	@echo mypy; $(venv)/bin/mypy $(filter tools/%,$(sort $(python_files)))
+	@echo layers; ! grep -rnE '#\s*include [<"](cuda|nvrtc|cublas|gpu/cuda/)' fs
+	@! grep -rnE '#\s*include [<"](fuse|fs/)' gpu
+	@$(remake) -k BUILD=$(BUILD)/lint WERROR=1 tidy
+
+format: ## format the C and Python sources
+	@tools/setup/packages lint
+	@$(remake) $(venv)/ready
+	@clang-format -i $(c_files)
+	@$(venv)/bin/ruff format -q $(sort $(python_files))
+
+clean: ## remove the build folder [BUILD=build]
+	rm -rf $(BUILD)
+
+help: ## list these targets
+	@awk -F':.*## ' '/^[a-z]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+everything: all $(benchmarks) $(test_programs)
+fuzzers: $(fuzzers)
+manual: $(if $(shell command -v lowdown),$(manual))
+tidy: $(patsubst %,$(BUILD)/objects/%.tidy,$(filter-out $(unbuilt),$(call find,fs gpu tools tests,*.c)))
+
+# Objects depend on this file, which changes only when the flags do.
+flags := $(CC) $(CXX) $(includes) $(warnings) $(code_flags) $(LDFLAGS)
+ifneq ($(flags),$(file <$(BUILD)/flags))
+.PHONY: $(BUILD)/flags
+endif
+$(BUILD)/flags:
+	$(shell mkdir -p $(@D))$(file >$@,$(flags))
+
+define step
+@echo '$(1) $@'
+@mkdir -p $(@D)
+endef
+
+$(BUILD)/objects/%.c.o: %.c $(BUILD)/flags
+	$(call step,CC)
+	@$(CC) -std=c11 $(compile)
+
+$(BUILD)/objects/%.cpp.o: %.cpp $(BUILD)/flags
+	$(call step,CXX)
+	@$(CXX) $(compile)
+
+$(BUILD)/shared/%.c.o: %.c $(BUILD)/flags
+	$(call step,CC)
+	@$(CC) -std=c11 -fPIC $(compile)
+
+$(BUILD)/fuzzed/%.o: % $(BUILD)/flags
+	$(call step,CLANG)
+	@clang $(if $(filter %.c,$<),-std=c11) $(fuzz_flags) $(compile)
+
+$(BUILD)/objects/%.tidy: $(BUILD)/objects/%.o .clang-tidy
+	$(call step,TIDY)
+	@clang-tidy --quiet $* -- -std=c11 $(includes) -fno-caret-diagnostics
+	@touch $@
+
+# The assembler includes these, so the compiler's list of dependencies misses them.
+$(foreach kind,objects fuzzed,$(call objects,$(kind),gpu/kernels/embedded.c)): $(call find,gpu/kernels,*.*)
+
+$(BUILD)/objects/core.a: $(call objects,objects,$(core))
+$(BUILD)/fuzzed/core.a: $(call objects,fuzzed,$(core))
+$(BUILD)/objects/core.a $(BUILD)/fuzzed/core.a:
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+$(BUILD)/gpufs: $(call objects,objects,tools/cli/main.c $(core))
+$(BUILD)/gpufs-faulty: $(call objects,objects,tools/cli/main.c $(faulty))
+$(BUILD)/gpufs $(BUILD)/gpufs-faulty:
+	$(call step,LINK)
+	@$(CC) $(link) $^ $(libraries)
+
+$(BUILD)/libgpufs.so.0: $(call objects,shared,$(client)) tools/packaging/libgpufs.map
+	$(call step,LINK)
+	@$(CC) -shared $(link) -Wl,-soname,$(@F),--version-script=$(filter %.map,$^) $(filter %.o,$^) -ldl
+
+$(BUILD)/libgpufs.so: $(BUILD)/libgpufs.so.0
+	@ln -sf $(<F) $@
+
+define link_program
+$(call step,LINK)
+@$(CC) $(link) -Wl,-rpath,'$$ORIGIN' $^ $(libraries)
+endef
+
+$(BUILD)/bench-%: $(BUILD)/objects/tools/bench/%.c.o $(BUILD)/libgpufs.so $(BUILD)/objects/core.a
+	$(link_program)
+
+$(BUILD)/test-%: $(BUILD)/objects/tests/programs/%.c.o $(BUILD)/libgpufs.so $(BUILD)/objects/core.a
+	$(link_program)
+
+$(BUILD)/fuzz-%: $(BUILD)/fuzzed/tests/fuzz/%.c.o $(BUILD)/fuzzed/core.a
+	$(call step,LINK)
+	@clang -fsanitize=fuzzer,address,undefined $(link) $^ $(libraries)
+
+$(BUILD)/man/gpufs.1: docs/command.md
+$(BUILD)/man/gpufs.7: docs/tree.md docs/commands.md docs/views.md
+$(BUILD)/man/gpufs-mount.conf.5: docs/options.md
+$(manual): tools/packaging/man-page
+	$(call step,MAN)
+	@$< $(@F) $(filter %.md,$^) >$@
+
+$(venv)/ready: tools/setup/lint-requirements.txt
+	python3 -m venv $(venv)
+	$(venv)/bin/pip install -q --disable-pip-version-check -r $<
+	@touch $@
+
+-include $(call find,$(addprefix $(BUILD)/,objects shared fuzzed),*.d)

@@ -1,0 +1,25 @@
+/* How the subcommands word errors and sizes. */
+#include "tools/cli/cli.h"
+
+int complain(void)
+{
+    fflush(stdout);
+    fputs("gpufs: ", stderr);
+    print_escaped(stderr, error_text(), strlen(error_text()));
+    fputc('\n', stderr);
+    return EXIT_FAILURE;
+}
+
+struct size_name size_name(uint64_t bytes)
+{
+    struct size_name name;
+    const char *unit = "KMGTPE";
+    double amount = (double)bytes / KIB;
+    for (; amount >= KIB; unit++)
+        amount /= KIB;
+    if (bytes < KIB)
+        snprintf(name.text, sizeof name.text, "%" PRIu64 " B", bytes);
+    else
+        snprintf(name.text, sizeof name.text, "%.1f %ciB", amount, *unit);
+    return name;
+}

@@ -1,0 +1,278 @@
+/* Reading and printing mount options. */
+#include "tools/cli/config.h"
+
+#include "gpu/base/text.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <math.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define SYSTEM_FILE "/etc/gpufs/mount.conf"
+#define LONGEST_LINE 8192
+#define MOST_SECONDS 1e9
+
+/* Reads a plain decimal, and moves past it and any blanks. */
+static bool scan_decimal(const char **cursor, double *value)
+{
+    char *end;
+    *value = strtod(*cursor, &end);
+    if (end == *cursor || end != *cursor + strspn(*cursor, "0123456789."))
+        return false;
+    *cursor = end + strspn(end, " \t");
+    return true;
+}
+
+static bool is_among(const char *word, const char *pattern)
+{
+    return fnmatch(pattern, word, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+static bool parse_text(const char *text, void *field)
+{
+    char **kept = field;
+    free(*kept);
+    *kept = COPY_TEXT(text);
+    return *text;
+}
+
+static bool parse_switch(const char *text, void *field)
+{
+    *(bool *)field = is_among(text, "@(on|yes|true|1)");
+    return *(bool *)field || is_among(text, "@(off|no|false|0)");
+}
+
+static bool parse_seconds(const char *text, void *field)
+{
+    return scan_decimal(&text, field) && is_among(text, "?(s)") && *(double *)field <= MOST_SECONDS;
+}
+
+static bool parse_amount(const char *text, void *field)
+{
+    static const char units[] = "BKMGT";
+    struct amount *amount = field;
+    double number;
+    if (!scan_decimal(&text, &number))
+        return false;
+    if (strcmp(text, "%") == 0) {
+        *amount = (struct amount){.percent = number};
+        return number > 0 && number <= 100;
+    }
+    if (!is_among(text, "?(B|[KMGT]?(B|iB))"))
+        return false;
+    if (*text)
+        number = ldexp(number, 10 * (int)(strchr(units, toupper((unsigned char)*text)) - units));
+    if (number < 1 || number > (double)INT64_MAX)
+        return false;
+    *amount = (struct amount){.bytes = (uint64_t)number};
+    return true;
+}
+
+static char *show_text(const void *field)
+{
+    return COPY_TEXT(*(char *const *)field);
+}
+
+static char *show_switch(const void *field)
+{
+    return COPY_TEXT(*(const bool *)field ? "on" : "off");
+}
+
+static char *show_seconds(const void *field)
+{
+    return format("%.10g", *(const double *)field);
+}
+
+static char *show_amount(const void *field)
+{
+    const struct amount *amount = field;
+    if (amount->bytes)
+        return format("%" PRIu64, amount->bytes);
+    return amount->percent > 0 ? format("%g%%", amount->percent) : NULL;
+}
+
+#define FIELD(member) offsetof(struct mount_options, member)
+#define AMOUNT parse_amount, show_amount, "a size such as 8G, or a share such as 25%"
+#define SECONDS parse_seconds, show_seconds, "a number of seconds"
+
+static const struct key {
+    const char *name;
+    size_t offset;
+    bool (*parse)(const char *text, void *field);
+    char *(*show)(const void *field); /* NULL if the value depends on the device */
+    const char *expected;
+} keys[] = {
+    {"mountpoint", FIELD(mountpoint), parse_text, show_text, "a directory"},
+    {"devices", FIELD(device.devices), parse_text, show_text, "all, or a list such as 0:2:cpu"},
+    {"size", FIELD(device.size), AMOUNT},
+    {"user_size", FIELD(device.user_size), AMOUNT},
+    {"allow_other", FIELD(allow_other), parse_switch, show_switch, "on or off"},
+    {"kernel_timeout", FIELD(device.kernel_timeout), SECONDS},
+    {"compile_timeout", FIELD(device.compile_timeout), SECONDS},
+    {"worker_idle", FIELD(device.worker_idle), SECONDS},
+};
+
+static const char for_kernel[] = "@(ro|rw|?(no)@(exec|suid|dev)|noatime|sync|async|dirsync)";
+/* What mount(8) and systemd have already acted on, and choices of access time that FUSE does not have. */
+static const char for_others[] = "@(defaults|nofail|?(no)@(auto|user|diratime|relatime|lazytime)|users|owner|"
+                                 "group|_netdev|?(strict)atime|@(user|comment)=*|x-*)";
+
+static int set_flag(struct mount_options *options, const char *flag)
+{
+    char *earlier = options->kernel_options;
+    options->kernel_options = earlier ? format("%s,%s", earlier, flag) : COPY_TEXT(flag);
+    free(earlier);
+    return 0;
+}
+
+static char *unquote(char *value)
+{
+    size_t length = strlen(value);
+    if (length < 2 || !strchr("'\"", *value) || value[length - 1] != *value)
+        return value;
+    value[length - 1] = '\0';
+    return value + 1;
+}
+
+/* Takes `key = value`, or a bare word. */
+static int set_option(struct mount_options *options, char *setting)
+{
+    setting = trim(setting);
+    if (!*setting || is_among(setting, for_others))
+        return 0;
+    if (is_among(setting, for_kernel))
+        return set_flag(options, setting);
+    const char *name = trim(strsep(&setting, "="));
+    for (const struct key *key = keys; key < keys + COUNT(keys); key++) {
+        if (strcasecmp(name, key->name) != 0)
+            continue;
+        const char *value = setting ? unquote(trim(setting)) : key->parse == parse_switch ? "on" : "";
+        if (!key->parse(value, (char *)options + key->offset))
+            return fail(EINVAL, "bad %s \"%s\": expected %s", key->name, value, key->expected);
+        return 0;
+    }
+    return fail(EINVAL, "unknown option \"%s\": write `key = value`, with a key that `gpufs config` lists",
+                name);
+}
+
+static char *drop_comment(char *line)
+{
+    for (char *mark = line; (mark = strchr(mark, '#')); mark++)
+        if (mark == line || isspace((unsigned char)mark[-1])) {
+            *mark = '\0';
+            break;
+        }
+    return line;
+}
+
+/* Returns 1 for a line, and 0 at the end. */
+static int read_line(FILE *file, char line[LONGEST_LINE])
+{
+    size_t length = 0;
+    for (int letter; (letter = getc(file)) != EOF && letter != '\n'; line[length++] = (char)letter) {
+        if (letter == '\0')
+            return fail(EINVAL, "this is not plain text: save the file as UTF-8");
+        if (length == LONGEST_LINE - 1)
+            return fail(EINVAL, "a line is at most %d bytes", LONGEST_LINE - 1);
+    }
+    line[length] = '\0';
+    if (ferror(file))
+        return fail_errno("cannot read");
+    if (strchr(trim(line), '\r'))
+        return fail(EINVAL, "a carriage return is inside the line: end lines with LF or CRLF");
+    return length > 0 || !feof(file);
+}
+
+int config_parse(struct mount_options *options, FILE *file, const char *source)
+{
+    char line[LONGEST_LINE];
+    for (unsigned number = 1;; number++) {
+        int result = read_line(file, line);
+        if (result == 0)
+            return 0;
+        if (result > 0)
+            result = set_option(options, drop_comment(trim(line)));
+        if (result < 0)
+            return fail(-result, "%s:%u: %s", source, number, error_text());
+    }
+}
+
+static int read_file(struct mount_options *options, const char *path, bool needed)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return !needed && access(path, F_OK) < 0 ? 0 : fail_errno("%s", path);
+    int result = config_parse(options, file, path);
+    fclose(file);
+    return result;
+}
+
+static int read_users_file(struct mount_options *options)
+{
+    const char *home = getenv("HOME");
+    if (!home)
+        return 0;
+    char *path = format("%s/.config/gpufs/mount.conf", home);
+    int result = read_file(options, path, false);
+    free(path);
+    return result;
+}
+
+/* Applies either the files that the list names, or the rest of it. */
+static int apply_list(struct mount_options *options, const char *list, bool files)
+{
+    char *copy = COPY_TEXT(list);
+    int result = 0;
+    for (char *rest = copy, *setting; result == 0 && (setting = strsep(&rest, ","));) {
+        const char *path = after_prefix(setting, "config=");
+        if (path && files)
+            result = read_file(options, path, true);
+        else if (!path && !files)
+            result = set_option(options, setting);
+    }
+    free(copy);
+    return result;
+}
+
+void config_defaults(struct mount_options *options)
+{
+    *options = (struct mount_options){
+        .mountpoint = COPY_TEXT("/gpu"),
+        .allow_other = geteuid() == 0,
+        .device = {.devices = COPY_TEXT("all"), .compile_timeout = 60, .worker_idle = 60},
+    };
+}
+
+void config_free(struct mount_options *options)
+{
+    free(options->mountpoint);
+    free(options->kernel_options);
+    free(options->device.devices);
+}
+
+int config_load(struct mount_options *options, const char *list)
+{
+    config_defaults(options);
+    TRY(read_file(options, SYSTEM_FILE, false));
+    TRY(read_users_file(options));
+    TRY(apply_list(options, list, true));
+    return apply_list(options, list, false);
+}
+
+void config_print(const struct mount_options *options, FILE *out)
+{
+    for (const struct key *key = keys; key < keys + COUNT(keys); key++) {
+        char *value = key->show((const char *)options + key->offset);
+        if (value)
+            fprintf(out, "%s = %s\n", key->name, value);
+        else
+            fprintf(out, "# %s has its default\n", key->name);
+        free(value);
+    }
+    if (!options->kernel_options)
+        return;
+    for (const char *letter = options->kernel_options; *letter; letter++)
+        fputc(*letter == ',' ? '\n' : *letter, out);
+    fputc('\n', out);
+}

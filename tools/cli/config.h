@@ -1,0 +1,17 @@
+/* Mount options, from mount.conf and from -o. The options own their strings. */
+#pragma once
+
+#include "fs/server.h"
+
+void config_defaults(struct mount_options *options);
+void config_free(struct mount_options *options);
+
+/* Applies a mount.conf, whose `source` is named in errors. */
+int config_parse(struct mount_options *options, FILE *file, const char *source);
+
+/* Sets the defaults, then applies the system's file, the user's, any that `list` names, and `list` itself,
+ * which is what -o takes. */
+int config_load(struct mount_options *options, const char *list);
+
+/* As a mount.conf. */
+void config_print(const struct mount_options *options, FILE *out);

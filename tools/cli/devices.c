@@ -1,0 +1,18 @@
+/* `gpufs devices`: the table of devices, with no mount. */
+#include "gpu/base/lock.h"
+#include "tools/cli/cli.h"
+#include "tools/cli/config.h"
+
+int cli_devices(int count, char **words)
+{
+    static struct mount_options options;
+    (void)words;
+    if (count > 1)
+        return EXIT_USAGE;
+    TRY(config_load(&options, "devices=all"));
+    TRY(devices_open(&options.device));
+    lock_take();
+    devices_print(stdout);
+    lock_drop();
+    return 0;
+}

@@ -1,0 +1,91 @@
+/* The `gpufs` command: a table of subcommands, which also yields --help. */
+#include "gpu/worker/main.h"
+#include "tools/cli/cli.h"
+
+#include <locale.h>
+#include <unistd.h>
+
+static const struct subcommand {
+    const char *name, *arguments, *purpose;
+    int (*run)(int count, char **words);
+} subcommands[] = {
+    {"mount", " [DIR] [-o OPTION,...] [-f]", "serve the devices at DIR; -f stays in the foreground",
+     cli_mount},
+    {"umount", " [DIR] [-o OPTION,...]", "unmount, and wait for the server to exit", cli_umount},
+    {"config", " [-o OPTION,...]", "print the options that a mount would have", cli_config},
+    {"devices", "", "list the devices, with no mount", cli_devices},
+    {"ctl", " DIR [WORD...]", "send a command, or standard input, to DIR/.ctl", cli_ctl},
+    {"ls", " [DIR]", "list buffers with their type, shape, layout and size", cli_ls},
+    {"show", " BUFFER", "draw a buffer in the terminal", cli_show},
+    {"put", " [-r] FILE... DEST", "copy files into the mount at the speed of the bus", cli_put},
+    {"get", " [-r] BUFFER... DEST", "copy buffers or views out of the mount", cli_get},
+    {"pipe", " IN OUT COMMAND...", "run the commands on each frame of standard input", cli_pipe},
+    {"doctor", "", "say what this machine lacks, and how to mend it", cli_doctor},
+};
+
+static void print_help(FILE *out)
+{
+    fputs("usage: gpufs COMMAND [ARGUMENT...]\n\nGPU memory as a filesystem.\n\n", out);
+    for (const struct subcommand *row = subcommands; row < subcommands + COUNT(subcommands); row++)
+        fprintf(out, "  gpufs %s%-*s %s\n", row->name, 33 - (int)strlen(row->name), row->arguments,
+                row->purpose);
+    fputs("  gpufs --help\n  gpufs --version\n\nThe file `help` in a mount lists what .ctl takes.\n", out);
+}
+
+static void print_usage(FILE *out, const struct subcommand *row)
+{
+    fprintf(out, "usage: gpufs %s%s\n%s\n", row->name, row->arguments, row->purpose);
+}
+
+static bool asks_for_help(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+static int run(const struct subcommand *row, int count, char **words)
+{
+    if (count > 1 && asks_for_help(words[1])) {
+        print_usage(stdout, row);
+        return 0;
+    }
+    int result = row->run(count, words);
+    if (result == EXIT_USAGE)
+        print_usage(stderr, row);
+    return result;
+}
+
+static int dispatch(int count, char **words)
+{
+    if (asks_for_help(words[0]) || strcmp(words[0], "help") == 0) {
+        print_help(stdout);
+        return 0;
+    }
+    if (strcmp(words[0], "--version") == 0) {
+        puts("gpufs " GPUFS_VERSION);
+        return 0;
+    }
+    for (size_t i = 0; i < COUNT(subcommands); i++)
+        if (strcmp(words[0], subcommands[i].name) == 0)
+            return run(&subcommands[i], count, words);
+    error_set("unknown command \"%s\": `gpufs --help` lists the commands", words[0]);
+    complain();
+    return EXIT_USAGE;
+}
+
+int main(int count, char **words)
+{
+    /* Whatever the user's locale, text is UTF-8 and numbers have a decimal point. */
+    setlocale(LC_CTYPE, "C.UTF-8");
+    if (count > 1 && strcmp(words[1], "worker") == 0)
+        return worker_main(count - 2, words + 2);
+    if (strcmp(program_invocation_short_name, "mount.gpufs") == 0)
+        return mount_helper(count, words);
+    if (count < 2) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    int result = dispatch(count - 1, words + 1);
+    if (result == 0 && (fflush(stdout) != 0 || ferror(stdout)))
+        result = fail_errno("standard output");
+    return result < 0 ? complain() : result;
+}

@@ -1,0 +1,94 @@
+/* The directory that a mount covers. */
+#include "tools/cli/mountpoint.h"
+
+#include "fs/protocol.h"
+
+#include <fcntl.h>
+#include <mntent.h>
+#include <spawn.h>
+#include <sys/mount.h>
+#include <sys/statfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+int mountpoint_resolve(char **path)
+{
+    /* A trailing slash would make realpath() ask the server, which may be dead. */
+    for (size_t end = strlen(*path); end > 1 && (*path)[end - 1] == '/';)
+        (*path)[--end] = '\0';
+    char *resolved = realpath(*path, NULL);
+    if (!resolved)
+        return fail_errno("%s", *path);
+    free(*path);
+    *path = resolved;
+    return 0;
+}
+
+static bool gpufs_is_on_top(const char *path)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return false;
+    bool found = false;
+    for (const struct mntent *entry; (entry = getmntent(table));)
+        if (strcmp(entry->mnt_dir, path) == 0)
+            found = strcmp(entry->mnt_type, "fuse.gpufs") == 0;
+    endmntent(table);
+    return found;
+}
+
+enum mount_state mountpoint_state(const char *path)
+{
+    struct statfs facts;
+    if (!gpufs_is_on_top(path))
+        return UNMOUNTED;
+    return statfs(path, &facts) < 0 && (errno == ENOTCONN || errno == ECONNABORTED) ? STALE : SERVING;
+}
+
+static int unmount_as_user(const char *path, bool lazily)
+{
+    char *words[] = {"fusermount3", lazily ? "-uz" : "-u", "--", (char *)path, NULL};
+    pid_t child;
+    int status, code = posix_spawnp(&child, words[0], NULL, NULL, words, environ);
+    if (code)
+        return fail(code, "cannot run fusermount3 (%s): install the fuse3 package", strerror(code));
+    if (waitpid(child, &status, 0) < 0 || status != 0)
+        return fail(EIO, "cannot unmount %s", path);
+    return 0;
+}
+
+int mountpoint_unmount(const char *path, bool lazily)
+{
+    if (geteuid() != 0)
+        return unmount_as_user(path, lazily);
+    if (umount2(path, lazily ? MNT_DETACH : 0) == 0)
+        return 0;
+    if (errno == EBUSY)
+        return fail(EBUSY, "%s is busy: leave it and close its files (`fuser -vm` lists who has not)", path);
+    return fail_errno("cannot unmount %s", path);
+}
+
+pid_t mountpoint_server(const char *path)
+{
+    struct gpufs_server server = {0};
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno("%s", path);
+    int result = ioctl(fd, GPUFS_IOC_SERVER, &server);
+    close(fd);
+    return result < 0 ? fail(ENOTTY, "%s is not in a gpufs mount", path) : server.pid;
+}
+
+int fuse_device_check(void)
+{
+    int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    if (fd >= 0)
+        return close(fd);
+    if (errno == ENOENT || errno == ENODEV)
+        return fail(ENODEV, "/dev/fuse is missing: run `modprobe fuse` as root, or start this container with "
+                            "--device /dev/fuse --cap-add SYS_ADMIN");
+    return fail(EACCES,
+                "cannot open /dev/fuse (%s): run `chmod 666 /dev/fuse` as root, or start this container "
+                "with --device /dev/fuse",
+                strerror(errno));
+}
