@@ -82,7 +82,7 @@ deb: ## make a Debian package in the build folder
 	@tools/packaging/deb $(BUILD)
 
 c_files = $(foreach kind,c h cpp cu,$(call find,fs gpu tools tests docs,*.$(kind)))
-scripts = $(shell grep -rlIE '^\#!/usr/bin/env (bash|bats)|^\# shellcheck shell=' .ci tools tests docs)
+scripts = $(shell grep -rlIE '^\#!.*\b(bash|sh|bats)$$' .ci tools tests docs)
 python_files = $(shell grep -rlI '^\#!/usr/bin/env python' tools tests) $(call find,tools tests,*.py)
 venv := $(BUILD)/venv
 
@@ -90,7 +90,7 @@ lint: ## check formatting, warnings, clang-tidy, shellcheck, ruff and mypy
 	@tools/setup/packages build lint
 	@$(remake) $(venv)/ready
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)
-	@echo shellcheck; shellcheck -x -P SCRIPTDIR $(sort $(scripts) $(call find,tests,*.bats))
+	@echo shellcheck; shellcheck -s bash -x -P SCRIPTDIR $(sort $(scripts) $(call find,tests,*.bats) $(call find,tests tools,*.bash))
 	@echo ruff; $(venv)/bin/ruff check -q $(sort $(python_files))
 	@$(venv)/bin/ruff format -q --diff $(sort $(python_files))
 	@echo mypy; $(venv)/bin/mypy $(filter tools/%,$(sort $(python_files)))

@@ -8,8 +8,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#define ERROR_MARK "error:"
-
 int control_open(const char *directory)
 {
     TRY(mountpoint_server(directory));
@@ -40,7 +38,7 @@ static bool print_replies(int control, FILE *out)
     fetch_replies(control, &text);
     for (char *rest = text.bytes; rest && *rest; fflush(out)) {
         const char *line = strsep(&rest, "\n");
-        bool error = after_prefix(line, ERROR_MARK);
+        bool error = after_prefix(line, "error:");
         fprintf(error ? stderr : out, "%s\n", line);
         any_error |= error;
     }
@@ -56,25 +54,6 @@ int control_send(int control, const char *text, size_t size, FILE *out)
     if (result < 0)
         return explained ? EXIT_FAILURE : fail(-result, "the command failed: %s", strerror(-result));
     return 0;
-}
-
-int control_explain(const char *directory, const char *path)
-{
-    int result = fail_errno("%s", path);
-    char *log_path = format("%s/.log", directory), *line = NULL, *last = NULL;
-    FILE *log = fopen(log_path, "re");
-    for (size_t room = 0; log && getline(&line, &room, log) > 0;) {
-        free(last);
-        last = COPY_TEXT(line);
-    }
-    if (last && after_prefix(last, ERROR_MARK))
-        error_set("%s; the log ends with %s", error_text(), trim(last));
-    if (log)
-        fclose(log);
-    free(last);
-    free(line);
-    free(log_path);
-    return result;
 }
 
 static int send_words(int control, char **words)

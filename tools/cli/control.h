@@ -9,6 +9,3 @@ int control_open(const char *directory);
 /* Writes the text, and prints what answers it: replies on `out`, and errors on standard error. Returns 0, a
  * negative errno, or EXIT_FAILURE if the server's own words have explained the failure. */
 int control_send(int control, const char *text, size_t size, FILE *out);
-
-/* For a read or write in `directory` that failed with errno: fails with the cause that its log gives. */
-int control_explain(const char *directory, const char *path);

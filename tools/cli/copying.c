@@ -1,0 +1,124 @@
+/* Turning `[-r] SOURCE... DEST` into pairs of files. */
+#include "tools/cli/copying.h"
+
+#include "tools/cli/cli.h"
+
+#include <fts.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct copying {
+    copy_function *copy;
+    bool recursive;
+    const char *root; /* the target of the source that is being walked */
+};
+
+static bool is_directory(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+static bool is_same(const struct stat *source, const char *path)
+{
+    struct stat target;
+    return stat(path, &target) == 0 && target.st_dev == source->st_dev && target.st_ino == source->st_ino;
+}
+
+static int copy_directory(const struct copying *copying, const FTSENT *entry, const char *target)
+{
+    if (!copying->recursive)
+        return fail(EISDIR, "%s is a directory: add -r to copy it", entry->fts_path);
+    if (is_same(entry->fts_statp, copying->root))
+        return fail(EINVAL, "cannot copy a directory into itself, %s", copying->root);
+    if (!is_directory(target) && mkdir(target, (entry->fts_statp->st_mode & ACCESSPERMS) | S_IRWXU) < 0)
+        return fail_errno("%s", target);
+    return 0;
+}
+
+static int copy_link(const char *source, const char *target)
+{
+    char text[PATH_MAX] = "";
+    if (readlink(source, text, sizeof text - 1) < 0)
+        return fail_errno("%s", source);
+    if ((unlink(target) < 0 && errno != ENOENT) || symlink(text, target) < 0)
+        return fail_errno("%s", target);
+    return 0;
+}
+
+static int copy_entry(const struct copying *copying, const FTSENT *entry, const char *target)
+{
+    const char *source = entry->fts_path;
+    switch (entry->fts_info) {
+    case FTS_DP:
+        return 0;
+    case FTS_D:
+        return copy_directory(copying, entry, target);
+    case FTS_SL:
+        return copy_link(source, target);
+    case FTS_F:
+        if (is_same(entry->fts_statp, target))
+            return fail(EINVAL, "%s and %s are the same file", source, target);
+        return copying->copy(source, target);
+    case FTS_SLNONE:
+        return fail(ENOENT, "%s is a symlink to nothing", source);
+    case FTS_DEFAULT:
+    case FTS_DC:
+        return fail(EINVAL, "%s is not a regular file: copy it with cat", source);
+    default:
+        return fail(entry->fts_errno, "%s: %s", source, strerror(entry->fts_errno));
+    }
+}
+
+/* Returns an exit status. */
+static int copy_tree(const struct copying *copying, char *source)
+{
+    FTS *walk = fts_open((char *[]){source, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+    if (!walk) {
+        error_set_errno("\"%s\"", source);
+        return complain();
+    }
+    int status = 0;
+    for (FTSENT *entry; (entry = fts_read(walk));) {
+        const char *below = entry->fts_path + strlen(source);
+        char *target = format("%s%s%s", copying->root, *below && *below != '/' ? "/" : "", below);
+        if (copy_entry(copying, entry, target) < 0) {
+            status = complain();
+            fts_set(walk, entry, FTS_SKIP);
+        }
+        free(target);
+    }
+    fts_close(walk);
+    return status;
+}
+
+static char *target_inside(const char *directory, char *source)
+{
+    for (size_t end = strlen(source); end > 1 && source[end - 1] == '/';)
+        source[--end] = '\0';
+    const char *name = basename(source);
+    return format("%s/%s", directory, strcmp(name, "..") == 0 ? "." : name);
+}
+
+int copy_like_cp(int count, char **words, copy_function *copy)
+{
+    struct copying copying = {.copy = copy};
+    for (int letter; (letter = getopt(count, words, "rR")) != -1; copying.recursive = true)
+        if (letter == '?')
+            return EXIT_USAGE;
+    if (count - optind < 2)
+        return EXIT_USAGE;
+    const char *destination = words[count - 1];
+    bool inside = is_directory(destination);
+    if (!inside && count - optind > 2)
+        return fail(ENOTDIR, "%s is not a directory, and so cannot take several files", destination);
+    int status = 0;
+    for (int i = optind; i < count - 1; i++) {
+        char *root = inside ? target_inside(destination, words[i]) : COPY_TEXT(destination);
+        copying.root = root;
+        status |= copy_tree(&copying, words[i]);
+        free(root);
+    }
+    return status;
+}

@@ -1,0 +1,109 @@
+/* `gpufs get`: reads a buffer with several threads, or a view from its start to its end. */
+#include "gpu/base/threads.h"
+#include "tools/cli/cli.h"
+#include "tools/cli/copying.h"
+#include "tools/cli/place.h"
+#include "tools/cli/progress.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PIECE (16 * MIB)
+#define MOST_READERS 8
+
+struct download {
+    struct place place;
+    const char *target;
+    int from, to;
+    bool parallel; /* each piece goes to its own offset; otherwise one thread writes them in order */
+    _Atomic uint64_t next, done;
+    struct progress progress;
+};
+
+/* Returns the size read, which is short only at the end. */
+static ssize_t read_piece(struct download *download, char *piece, uint64_t offset)
+{
+    size_t size = 0;
+    for (ssize_t more = 1; more > 0 && size < PIECE; size += (size_t)more) {
+        more = pread(download->from, piece + size, PIECE - size, (off_t)(offset + size));
+        if (more < 0)
+            return place_fail(&download->place);
+    }
+    return (ssize_t)size;
+}
+
+static int write_piece(struct download *download, const char *piece, size_t size, uint64_t offset)
+{
+    for (size_t at = 0; at < size;) {
+        ssize_t written = download->parallel
+                              ? pwrite(download->to, piece + at, size - at, (off_t)(offset + at))
+                              : write(download->to, piece + at, size - at);
+        if (written < 0)
+            return fail_errno("%s", download->target);
+        at += (size_t)written;
+    }
+    progress_show(&download->progress, download->done += size);
+    return 0;
+}
+
+static int move_pieces(struct download *download, char *piece)
+{
+    for (ssize_t size = PIECE; size == PIECE;) {
+        uint64_t offset = download->next++ * PIECE;
+        size = read_piece(download, piece, offset);
+        TRY((int)size);
+        TRY(write_piece(download, piece, (size_t)size, offset));
+    }
+    return 0;
+}
+
+static int run_reader(void *download, uint64_t index)
+{
+    (void)index;
+    char *piece = direct_memory(PIECE);
+    int result = piece ? move_pieces(download, piece) : -ENOMEM;
+    free(piece);
+    return result;
+}
+
+static int download_to_target(struct download *download)
+{
+    /* A buffer that cannot be read must not cost the target its old bytes. */
+    struct stat source, target;
+    if (fstat(download->from, &source) < 0 || pread(download->from, &(char){0}, 1, 0) < 0)
+        return place_fail(&download->place);
+    download->to =
+        open(download->target, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, source.st_mode & ACCESSPERMS);
+    if (download->to < 0)
+        return fail_errno("%s", download->target);
+    download->parallel =
+        !download->place.view && fstat(download->to, &target) == 0 && S_ISREG(target.st_mode);
+    uint64_t size = (uint64_t)source.st_size;
+    unsigned readers = download->parallel ? MIN(size / PIECE + 1, MIN(core_count(), MOST_READERS)) : 1;
+    download->progress = progress_begin(download->place.name, size);
+    int result = parallel_for(readers, readers, run_reader, download);
+    progress_end(&download->progress, download->done);
+    if (close(download->to) < 0 && result == 0)
+        return fail_errno("%s", download->target);
+    return result;
+}
+
+static int get_file(const char *source, const char *target)
+{
+    struct download download = {.target = target};
+    struct place inside;
+    TRY(place_of(source, &download.place));
+    if (place_of(target, &inside) == 0)
+        return put_file(source, target);
+    download.from = place_open(&download.place, O_RDONLY);
+    TRY(download.from);
+    int result = download_to_target(&download);
+    close(download.from);
+    return result;
+}
+
+int cli_get(int count, char **words)
+{
+    return copy_like_cp(count, words, get_file);
+}

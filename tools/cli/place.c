@@ -1,0 +1,81 @@
+/* Finding and opening the files of a mount. */
+#include "tools/cli/place.h"
+
+#include "gpu/base/text.h"
+#include "tools/cli/mountpoint.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#define HUGE_PAGE (2 * MIB)
+
+int place_of(const char *path, struct place *place)
+{
+    const char *name = basename(path);
+    if (strlen(name) > NAME_MAX)
+        return fail(ENAMETOOLONG, "%s: the name is too long", path);
+    snprintf(place->name, sizeof place->name, "%s", name);
+    char *parent = format("%.*s.", (int)(name - path), path);
+    int result = realpath(parent, place->directory) ? 0 : fail_errno("%s", path);
+    free(parent);
+    TRY(result);
+    place->view = strcmp(basename(place->directory), ".as") == 0;
+    if (place->view)
+        *strrchr(place->directory, '/') = '\0';
+    TRY(mountpoint_server(place->directory));
+    return 0;
+}
+
+static char *path_of(const struct place *place)
+{
+    return format("%s/%s%s", place->directory, place->view ? ".as/" : "", place->name);
+}
+
+int place_open(const struct place *place, int flags)
+{
+    char *path = path_of(place);
+    int fd = open(path, flags | O_CLOEXEC | (place->view ? 0 : O_DIRECT));
+    if (fd < 0)
+        fd = place_fail(place);
+    free(path);
+    return fd;
+}
+
+/* Adds the log's last line to the message, if that line is an error. */
+static void quote_log(FILE *log)
+{
+    char *line = NULL, *last = NULL;
+    for (size_t room = 0; getline(&line, &room, log) > 0;) {
+        free(last);
+        last = COPY_TEXT(line);
+    }
+    if (last && after_prefix(last, "error:"))
+        error_set("%s; .log ends with \"%s\"", error_text(), trim(last));
+    free(last);
+    free(line);
+}
+
+int place_fail(const struct place *place)
+{
+    char *path = path_of(place), *log_path = format("%s/.log", place->directory);
+    int result = fail_errno("%s", path);
+    FILE *log = result == -ENOENT || result == -EACCES || result == -EISDIR ? NULL : fopen(log_path, "re");
+    if (log) {
+        quote_log(log);
+        fclose(log);
+    }
+    free(log_path);
+    free(path);
+    return result;
+}
+
+char *direct_memory(size_t size)
+{
+    size = round_up(MAX(size, 1), HUGE_PAGE);
+    char *memory = aligned_alloc(HUGE_PAGE, size);
+    if (memory)
+        madvise(memory, size, MADV_HUGEPAGE); /* the kernel pins huge pages faster */
+    else
+        error_set("no host memory for %zu bytes", size);
+    return memory;
+}

@@ -1,0 +1,44 @@
+/* The progress bar of `put` and `get`. */
+#include "tools/cli/progress.h"
+
+#include "tools/cli/cli.h"
+
+#include <unistd.h>
+
+#define INTERVAL (100 * MILLISECOND)
+#define BAR "####################"
+#define NAME_ROOM 24
+
+struct progress progress_begin(const char *name, uint64_t total)
+{
+    return (struct progress){name, total, clock_now(), 0, isatty(STDERR_FILENO)};
+}
+
+static void draw(struct progress *progress, uint64_t done)
+{
+    progress->drawn = clock_now();
+    double share = done < progress->total ? (double)done / (double)progress->total : 1;
+    double rate = (double)done * SECOND / (double)(progress->drawn - progress->began + 1);
+    int width = (int)strlen(BAR);
+    fprintf(stderr, "\r[%-*.*s] %3d%% %10s %10s/s  ", width, (int)(share * width), BAR, (int)(share * 100),
+            size_name(done).text, size_name((uint64_t)rate).text);
+    print_escaped(stderr, progress->name, strnlen(progress->name, NAME_ROOM));
+}
+
+void progress_show(struct progress *progress, uint64_t done)
+{
+    if (!progress->visible)
+        return;
+    flockfile(stderr);
+    if (clock_now() - progress->drawn >= INTERVAL)
+        draw(progress, done);
+    funlockfile(stderr);
+}
+
+void progress_end(struct progress *progress, uint64_t done)
+{
+    if (!progress->visible)
+        return;
+    draw(progress, done);
+    fputc('\n', stderr);
+}

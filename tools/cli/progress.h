@@ -1,0 +1,16 @@
+/* A progress bar on standard error, drawn only if that is a terminal. */
+#pragma once
+
+#include "gpu/base/base.h"
+
+struct progress {
+    const char *name;
+    uint64_t total; /* 0 if unknown */
+    uint64_t began, drawn;
+    bool visible;
+};
+
+struct progress progress_begin(const char *name, uint64_t total);
+/* Any thread may call this. */
+void progress_show(struct progress *progress, uint64_t done);
+void progress_end(struct progress *progress, uint64_t done);

@@ -1,0 +1,88 @@
+/* `gpufs put`: opens a file with the user's rights, and hands it to the server, which reads it in parallel.
+ */
+#include "fs/protocol.h"
+#include "gpu/base/wire.h"
+#include "tools/cli/cli.h"
+#include "tools/cli/control.h"
+#include "tools/cli/copying.h"
+#include "tools/cli/place.h"
+#include "tools/cli/progress.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+static int connect_to(int server, const struct gpufs_ticket *ticket)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = strnlen(ticket->socket, sizeof ticket->socket);
+    memcpy(address.sun_path + 1, ticket->socket, length);
+    if (connect(server, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length) < 0)
+        return fail_errno("cannot reach the server, whose network namespace put needs (cp does not)");
+    return 0;
+}
+
+static int follow(int server, const char *name, uint64_t total)
+{
+    struct progress progress = progress_begin(name, total);
+    struct gpufs_reply reply = {0};
+    int result = 0;
+    while (result == 0 && !reply.last) {
+        progress_show(&progress, reply.done);
+        int unwanted;
+        ssize_t size = wire_receive(server, &reply, sizeof reply, &unwanted, 0);
+        close_if_open(unwanted);
+        if (size < 0)
+            result = (int)size;
+        else if (reply.error)
+            result = fail(reply.error, "%.*s", (int)sizeof reply.text, reply.text);
+    }
+    progress_end(&progress, result == 0 ? total : reply.done);
+    return result;
+}
+
+static int hand_over(int server, int control, int file, const struct place *place)
+{
+    struct stat status;
+    struct gpufs_ticket ticket = {0};
+    if (fstat(file, &status) < 0 || ioctl(control, GPUFS_IOC_TICKET, &ticket) < 0)
+        return fail_errno("cannot begin");
+    TRY(connect_to(server, &ticket));
+    struct gpufs_request request = {.verb = GPUFS_PUT};
+    memcpy(request.token, ticket.token, sizeof request.token);
+    snprintf(request.name, sizeof request.name, "%s%s", place->view ? ".as/" : "", place->name);
+    TRY(wire_send(server, &request, sizeof request, file, 0));
+    return follow(server, place->name, (uint64_t)status.st_size);
+}
+
+static int put_open_file(int file, const char *target)
+{
+    struct place place;
+    TRY(place_of(target, &place));
+    if (!*place.name)
+        return fail(ENOTDIR, "there is no such directory");
+    int control = control_open(place.directory);
+    TRY(control);
+    int server = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    int result = server < 0 ? fail_errno("socket") : hand_over(server, control, file, &place);
+    close_if_open(server);
+    close(control);
+    return result;
+}
+
+int put_file(const char *source, const char *target)
+{
+    int file = open(source, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return fail_errno("%s", source);
+    int result = put_open_file(file, target);
+    close(file);
+    return result < 0 ? fail(-result, "cannot put %s at %s: %s", source, target, error_text()) : 0;
+}
+
+int cli_put(int count, char **words)
+{
+    return copy_like_cp(count, words, put_file);
+}
