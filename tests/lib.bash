@@ -58,8 +58,8 @@ unmount_gpufs() {
 }
 
 fresh_dir() {
-    local directory=$DEV/t$BASHPID-$RANDOM
-    mkdir "$directory" && cd "$directory" || return
+    export TEST_DIR=$DEV/t$BASHPID-$RANDOM
+    mkdir "$TEST_DIR" && cd "$TEST_DIR" || return
 }
 
 ctl() { "$GPUFS" ctl . "$@"; }

@@ -1,0 +1,103 @@
+#!/usr/bin/env bats
+# map against NumPy: names, coordinates, neighbours and results.
+load lib
+load support/mounted
+
+@test "map is right in every mix of layouts, and a missing OUT takes after the first buffer" {
+    py <<'PY'
+for number, (first, second) in enumerate((("layout=linear", "layout=linear"), ("layout=pitched", "layout=array"),
+                                          ("layout=array", "layout=linear"), ("layout=pitched", "layout=pitched memory=pinned"))):
+    os.mkdir(f"{number}")
+    a, b = put(f"{number}/a", noise("f32", (3, 37, 131)), first), put(f"{number}/b", noise("f32", (3, 37, 131)), second)
+    ctl("map o = a*2.5 + b", where=f"{number}")
+    close(get(f"{number}/o"), a * 2.5 + b)
+    assert all(info(f"{number}/o")[key] == info(f"{number}/a")[key] for key in ("type", "shape", "layout"))
+PY
+}
+
+@test "map covers every length, scalars, empty buffers and many axes" {
+    py <<'PY'
+for shape in [(size,) for size in (0, 1, 3, 15, 16, 17, 255, 1025, 1000003)] + [(), (2, 3, 2, 5, 3)]:
+    data = put("a", noise("u8", shape))
+    ctl("map o = 255 - a")
+    equal(get("o"), 255 - data, shape)
+    os.unlink("a")
+    os.unlink("o")
+PY
+}
+
+@test "coordinates are signed, and give the channel, the index and the extent" {
+    py <<'PY'
+ctl("alloc o i32x2 7x5x3", "map o = (@x - 3) + 10*@y + 100*@z + 1000*@c + 10000*(@x - 1 < 0)", "alloc p i64 7x5x3", "map p = @i*1000 + @w*100 + @h*10 + @d")
+z, y, x, c = np.indices((3, 5, 7, 2))
+equal(get("o"), x - 3 + 10 * y + 100 * z + 1000 * c + 10000 * (x == 0))
+equal(get("p"), np.arange(105).reshape(3, 5, 7) * 1000 + 753)
+PY
+}
+
+@test "one channel serves for all, and img(X,Y,C) picks one" {
+    py <<'PY'
+img, mask = put("img", noise("u8", (9, 14, 3)), "layout=pitched", True), put("mask", noise("bool", (9, 14)))
+ctl("map cut = img * mask", "map bgr = img(@x,@y,2-@c)", "alloc green u8 14x9", "map green = img(@x,@y,1)")
+equal(get("cut"), img * mask[..., None])
+equal(get("bgr"), img[..., ::-1])
+equal(get("green"), img[..., 1])
+PY
+}
+
+@test "reads elsewhere are clamped, in a buffer of any shape" {
+    py <<'PY'
+photo = put("photo", noise("u8", (20, 31, 3)), "layout=pitched", True).astype(int)
+volume = put("vol", noise("f32", (4, 5, 6)), "layout=pitched")
+ctl("map edges = 4 * abs(photo(@x+1,@y) - photo)", "alloc o f32 12x9", "map o = vol(@x-3, @y-2, 99) + vol(0, 0, @x-5)")
+equal(get("edges"), np.minimum(255, 4 * abs(photo[:, np.minimum(np.arange(31) + 1, 30)] - photo)))
+y, x = np.indices((9, 12))
+equal(get("o"), volume[3, np.clip(y - 2, 0, 4), np.clip(x - 3, 0, 5)] + volume[np.clip(x - 5, 0, 3), 0, 0])
+PY
+}
+
+@test "sample interpolates between whole coordinates" {
+    py <<'PY'
+img = put("img", noise("u8", (6, 8)), "layout=pitched").astype("f8")
+ctl("alloc o f32 36x14", "map o = sample(img, @x/4.0 - 0.5, @y/2.0)")
+across = np.array([np.interp(np.arange(36) / 4 - 0.5, np.arange(8), row) for row in img])
+close(get("o"), np.array([np.interp(np.arange(14) / 2, np.arange(6), column) for column in across.T]).T)
+PY
+}
+
+@test "an expression that reads OUT sees the old values" {
+    py <<'PY'
+data = put("a", noise("i32", (300, 700)) // 4, "layout=pitched")
+ctl("map a = a(@w-1-@x, @h-1-@y) + a", "map a = a - 1")
+equal(get("a"), data[::-1, ::-1] + data - 1)
+os.link("a", "same")
+ctl("map a = same(@x-1, @y)")
+equal(get("a"), (data[::-1, ::-1] + data - 1)[:, np.maximum(np.arange(700) - 1, 0)])
+PY
+}
+
+@test "a buffer wins over a function of its name, and a symlink gives any buffer a name" {
+    py <<'PY'
+os.mkdir("other")
+gamma, far = put("gamma", noise("f32", 9)), put("other/far-away.bin", noise("f32", 9))
+low, e5 = put("min", noise("f32", 9)), put("e5", noise("f32", 9))
+os.symlink("other/far-away.bin", "near")
+ctl("map o = gamma + min * near + e5 * 1e5")
+close(get("o"), gamma + low * far + e5 * 1e5)
+PY
+}
+
+@test "a bad map is refused with its cause, and makes nothing" {
+    py <<'PY'
+ctl("alloc a f32 4x3", "alloc b f32 5x3", "alloc rgb f32x3 4x3", "alloc waves c64 4")
+for line, cause in (("map o = a + b", "shape|5x3"), ("map b = a", "shape|5x3"), ("map a = rgb", "channel"), ("map a:u8 = 1", "f32"),
+                    ("map o:u9 = a", "u9"), ("map o", "="), ("map o =", "."), ("map o = a + @q", "@q"), ("map o = (a", "."),
+                    ("map o = waves", "c64"), ("map o = a +* 2", ".")):
+    refused(line, EINVAL, cause)
+for line in ("map o = 1", "map o = a + nothing"):
+    with raises(EINVAL, ENOENT):
+        ctl(line)
+assert "nothing" in "".join(log()).replace("error: map o = a + nothing", "")
+assert not os.path.exists("o") and status()["state"] == "idle"
+PY
+}

@@ -1,0 +1,56 @@
+#!/usr/bin/env bats
+# .as/NAME.stats against NumPy.
+load lib
+load support/mounted
+
+@test "stats agree with NumPy in every type and layout" {
+    py <<'PY'
+cases = [(name, "pitched", (37, 1001)) for name in "u8 i8 u16 i16 u32 i32 u64 i64 f16 f32 f64 bool".split()]
+for name, layout, shape in cases + [("f32", "linear", (3000017,)), ("f32", "array", (5, 7, 9)), ("f32", "linear", ())]:
+    data = put("a", noise(name, shape), f"layout={layout}").astype("f8")
+    got, scale = stats("a"), abs(data).max()
+    assert list(got) == "count min max mean std sum nan inf".split()
+    assert (got["count"], got["nan"], got["inf"]) == (data.size, 0, 0), (name, got)
+    close(np.array([got["min"], got["max"]]) / scale, np.array([data.min(), data.max()]) / scale, 1e-3 if name == "f16" else 1e-6, name)
+    close(np.array([got["mean"], got["std"], got["sum"] / data.size]) / scale, np.array([data.mean(), data.std(), data.mean()]) / scale, 1e-6, name)
+    os.unlink("a")
+PY
+}
+
+@test "stats cover every channel, and bf16" {
+    py <<'PY'
+data = put("rgb", noise("u8", (33, 127, 3)), "layout=pitched", channels=True)
+assert (stats("rgb")["count"], stats("rgb")["sum"]) == (data.size, data.sum())
+values = from_bf16(put("brain", to_bf16(noise("f32", 5000)), type_name="bf16")).astype("f8")
+close([stats("brain")["mean"], stats("brain")["std"]], [values.mean(), values.std()])
+PY
+}
+
+@test "stats count NaN and infinity, and leave them out of the rest" {
+    py <<'PY'
+put("a", np.array([np.nan, 1, np.inf, 3, -np.inf, np.nan, np.nan], "f4"))
+got = stats("a")
+assert [got[key] for key in "count min max mean std sum nan inf".split()] == [2, 1, 3, 2, 1, 4, 3, 2], got
+ctl("fill a nan", "alloc empty f32 0")
+assert [pairs(".as/a.stats")[key] for key in ("count", "nan")] == ["0", "7"]
+assert pairs(".as/empty.stats")["count"] == "0"
+PY
+}
+
+@test "stats stay accurate far from zero" {
+    py <<'PY'
+for type_name, offset in (("f32", 1e6), ("f64", 1e12), ("i32", 2e9)):
+    data = put(type_name, (rng.standard_normal(2000003) * 3 + offset).astype(DTYPES[type_name]))
+    centred = data.astype("f8") - offset
+    close([stats(type_name)["std"], stats(type_name)["mean"] - offset], [centred.std(), centred.mean()], 1e-3, type_name)
+PY
+}
+
+@test "stats are computed on the device, after the work that they depend on" {
+    py <<'PY'
+ctl("alloc a f32 4000000", "fill a 2.5")
+before = int(status()["bytes_out"])
+assert stats("a")["sum"] == 1e7
+assert int(status()["bytes_out"]) - before < MIB
+PY
+}

@@ -1,0 +1,23 @@
+#!/usr/bin/env bats
+# A mount made by an ordinary user, with the usual small memlock limit.
+load lib
+
+@test "an ordinary user with a 64 KiB memlock limit mounts, copies, computes and unmounts" {
+    home=$(mktemp -d)
+    cp "$GPUFS" "$TESTS/support/user_session.sh" "$TESTS/kernels/basic.cu" "$home"
+    if ((EUID != 0)); then
+        bash "$home/user_session.sh" 3>&-
+        return
+    fi
+    need setpriv
+    unshare -m true || skip "needs a private mount namespace"
+    chown -R 60001:60001 "$home"
+    # /dev/fuse may be root's alone, so the user gets a node of its own, which only this namespace sees.
+    unshare -m bash -es "$home" 3>&- <<'SH'
+mkdir "$1/dev"
+mount -t tmpfs none "$1/dev"
+mknod -m 666 "$1/dev/fuse" c 10 229
+mount --bind "$1/dev/fuse" /dev/fuse
+setpriv --reuid 60001 --regid 60001 --clear-groups bash "$1/user_session.sh"
+SH
+}
