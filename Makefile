@@ -90,7 +90,7 @@ lint: ## check formatting, warnings, clang-tidy, shellcheck, ruff and mypy
 	@tools/setup/packages build lint
 	@$(remake) $(venv)/ready
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)
-	@echo shellcheck; shellcheck -s bash -x -P SCRIPTDIR $(sort $(scripts) $(call find,tests,*.bats) $(call find,tests tools,*.bash))
+	@echo shellcheck; shellcheck $(sort $(scripts) $(call find,tests,*.bats) $(call find,tests tools,*.bash))
 	@echo ruff; $(venv)/bin/ruff check -q $(sort $(python_files))
 	@$(venv)/bin/ruff format -q --diff $(sort $(python_files))
 	@echo mypy; $(venv)/bin/mypy $(filter tools/%,$(sort $(python_files)))

@@ -75,6 +75,18 @@ static int check_gpus(void)
     return 0;
 }
 
+static int check_nvrtc(void)
+{
+    if (!gpu_backend)
+        return fail(ENODEV, "kernels run on cpu alone, until gpufs is built with the CUDA Toolkit");
+    struct blob version;
+    FILE *out = blob_open(&version);
+    int result = gpu_backend->toolchain->identify(out);
+    fclose(out);
+    blob_clear(&version);
+    return MIN(result, 0);
+}
+
 static const struct check {
     const char *subject;
     int (*run)(void);
@@ -84,6 +96,7 @@ static const struct check {
     {"fusermount3", check_fusermount, false}, {"mountpoint", check_mountpoint, false},
     {"mount helper", check_helper, false},    {"Linux", check_linux, false},
     {"cpu compiler", check_compiler, false},  {"GPU", check_gpus, false},
+    {"GPU compiler", check_nvrtc, false},
 };
 
 int cli_doctor(int count, char **words)
