@@ -6,6 +6,7 @@
 #include "tools/cli/progress.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -43,7 +44,7 @@ static int write_piece(struct download *download, const char *piece, size_t size
             return fail_errno("%s", download->target);
         at += (size_t)written;
     }
-    progress_show(&download->progress, download->done += size);
+    progress_show(&download->progress, atomic_fetch_add(&download->done, size) + size);
     return 0;
 }
 
