@@ -1,0 +1,129 @@
+"""put, attach and pipe, each timed as a whole command."""
+
+import importlib
+import json
+import shutil
+import statistics
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from suite.bench import GIB, ROUNDS, Bench, Case, Rows, call, control, median_time, size_name, verify
+from suite.compute import wait_for_torch
+from suite.rows import PINNED, Row, Target
+
+PACKAGE = Path(__file__).resolve().parents[2] / "python"
+TENSORS = 300
+FRAME = 1920 * 1080 * 3
+
+
+def remove(path: Path) -> None:
+    """Leaves time for the memory to be given back, which goes on in the background."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+    time.sleep(0.15)
+
+
+def put(bench: Bench) -> Rows:
+    size, source = bench.scaled(16 * GIB), bench.tmpfs / "big"
+    bench.run("bench-data", "map", source, 0, size)
+    seconds = median_time(lambda: bench.run("gpufs", "put", source, "."), lambda: remove(Path("big")))
+    bench.run("bench-data", "check", "big", 0, size)
+    beside = {PINNED: bench.raw["write"]} if bench.raw else {}
+    targets = [Target(0.7, PINNED), Target(0.8, PINNED)]
+    yield Row(f"put of a cached {size_name(size)} file", size / seconds / 1e9, "GB/s", beside, targets)
+
+
+def write_weights(bench: Bench, path: Path) -> int:
+    """Writes a safetensors file of random bf16 matrices, and gives the bytes of its data."""
+    rows = round(bench.scaled(8 * GIB) / TENSORS / 8192)
+    each = rows * 8192
+    tensors = {
+        f"layers.{i}.weight": {
+            "dtype": "BF16",
+            "shape": [rows, 4096],
+            "data_offsets": [i * each, (i + 1) * each],
+        }
+        for i in range(TENSORS)
+    }
+    header = json.dumps(tensors).encode()
+    header += b" " * (-len(header) % 8)
+    path.write_bytes(struct.pack("<Q", len(header)) + header)
+    bench.run("bench-data", "map", path, 8 + len(header), TENSORS * each)
+    return TENSORS * each
+
+
+def import_package() -> Any:
+    """Builds this checkout's Python package, so that no installed version is measured in its place."""
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-compile"]
+    with tempfile.TemporaryDirectory() as site:
+        call(sys.executable, "-m", "pip", "install", "--quiet", *offline, "--target", site, PACKAGE)
+        sys.path.insert(0, site)
+        return importlib.import_module("gpufs")
+
+
+def weights(bench: Bench) -> Rows:
+    import torch
+    from safetensors.torch import load_file
+
+    source = bench.tmpfs / "model.safetensors"
+    size = write_weights(bench, source)
+    ours = median_time(lambda: bench.run("gpufs", "put", source, ".as/"), lambda: remove(Path("model")))
+
+    torch.ones(1).to(bench.torch_device)
+    start = time.perf_counter()
+    loaded = load_file(source, device=bench.torch_device)
+    wait_for_torch(bench)
+    beside = {"load_file": (time.perf_counter() - start) * 1e3}
+    expected = {name: tensor.view(torch.int16) for name, tensor in loaded.items()}
+    for name in list(expected)[:: TENSORS // 10]:
+        verify(Path("model", name).read_bytes() == expected[name].cpu().numpy().tobytes(), f"{name} differs")
+    yield Row(f"put of {size_name(size)} of safetensors", ours * 1e3, "ms", beside, [Target(8, "load_file")])
+
+    gpufs, seconds = import_package(), []
+    for _ in range(ROUNDS):
+        start = time.perf_counter()
+        attached = {name: torch.from_dlpack(buffer) for name, buffer in gpufs.attach("model").items()}
+        seconds.append(time.perf_counter() - start)
+        for name, tensor in expected.items():
+            verify(torch.equal(attached.pop(name).view(torch.int16), tensor), f"the attached {name} differs")
+    milliseconds = statistics.median(seconds) * 1e3
+    yield Row(f"attach them, as {TENSORS} tensors", milliseconds, "ms", beside, [Target(20, "load_file")])
+
+
+def pipe(bench: Bench) -> Rows:
+    import numpy as np
+
+    frames, source = bench.scaled(160), bench.tmpfs / "video"
+    bench.run("bench-data", "map", source, 0, frames * FRAME)
+    control("alloc frame u8x3 1920x1080", "alloc result u8x3 1920x1080")
+    command = [str(bench.build / "gpufs"), "pipe", "frame", "result", "map result = 255 - frame"]
+
+    with (
+        source.open("rb") as video,
+        subprocess.Popen(command, stdin=video, stdout=subprocess.PIPE) as process,
+    ):
+        assert process.stdout
+        for frame in np.memmap(source, np.uint8, "r", shape=(frames, FRAME)):
+            verify(process.stdout.read(FRAME) == (255 - frame).tobytes(), "a frame differs")
+
+    def rate(*middle: str) -> float:
+        script = 'set -o pipefail; cat "$0" | "$@" | cat >/dev/null'
+        return frames / median_time(lambda: call("bash", "-c", script, source, *middle))
+
+    yield Row(
+        "pipe of 1080p RGB through a map",
+        rate(*command),
+        "frames/s",
+        {"cat": rate("cat")},
+        [Target(0.8, "cat")],
+    )
+
+
+CASES = [Case("put", put, 45), Case("weights", weights, 45), Case("pipe", pipe)]

@@ -1,0 +1,167 @@
+"""Reads and writes through the filesystem, beside tmpfs, the raw pinned copy and any further columns."""
+
+import os
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Generator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from suite.bench import (
+    GIB,
+    KIB,
+    MIB,
+    ROUNDS,
+    Bench,
+    Case,
+    Rows,
+    call,
+    control,
+    median_time,
+    read_keys,
+    size_name,
+    timed,
+    verify,
+)
+from suite.rows import PINNED, Gap, Row, Target
+
+Seconds = dict[str, float]  # by step
+
+SPIN = """
+__global__ void spin(unsigned *out, unsigned long long steps)
+{
+    unsigned i = blockIdx.x * blockDim.x + threadIdx.x, x = i;
+    while (steps--)
+        x = (x ^ (x >> 7)) * 747796405u + 1;
+    out[i] = x;
+}
+"""
+
+
+@dataclass
+class Load:
+    size: int  # for each client
+    block: int
+    direct: bool = False
+    clients: int = 1
+
+    def run(self, bench: Bench, path: str | Path, steps: list[str]) -> Seconds:
+        """Gives the median time of each kind of step."""
+        mode = "direct" if self.direct else "plain"
+        seconds = defaultdict(list)
+        for line in bench.run(
+            "bench-io", path, self.clients, self.size, self.block, mode, *steps
+        ).splitlines():
+            seconds[line.split()[0]].append(float(line.split()[1]))
+        return {step: statistics.median(times) for step, times in seconds.items()}
+
+    def rate(self, seconds: float) -> float:
+        return self.clients * self.size / seconds / 1e9
+
+
+def run_columns(
+    bench: Bench, load: Load, first: list[str], repeated: list[str]
+) -> Generator[Gap, None, tuple[Seconds, dict[str, Seconds]]]:
+    """Gives gpufs's times, and each column's. Further columns tend to be slow, and get a single round."""
+    ours, columns = load.run(bench, "data", first + repeated * ROUNDS), {}
+    for name, folder in ({"tmpfs": bench.tmpfs} | bench.others).items():
+        try:
+            with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
+                rounds = 1 if name in bench.others else ROUNDS
+                columns[name] = load.run(bench, Path(scratch, "data"), first + repeated * rounds)
+        except OSError as error:
+            yield Gap(f"the column {name}", str(error), failed=False)
+    return ours, columns
+
+
+def against_vramfs(bench: Bench) -> list[Target]:
+    return [Target(3, name) for name in bench.others if "vramfs" in name]
+
+
+def sequential(work: str, full: Load, targets: list[Target], bench: Bench, creating: bool = False) -> Rows:
+    load = Load(bench.scaled(full.size), full.block, full.direct, full.clients)
+    first, repeated = ([], ["create", "write", "read"]) if creating else (["create"], ["write", "read"])
+    ours, columns = yield from run_columns(bench, load, first, repeated)
+
+    def rates(step: str) -> dict[str, float]:
+        return {name: load.rate(seconds[step]) for name, seconds in columns.items()}
+
+    for step in ("write", "read"):
+        beside = rates(step) | ({PINNED: bench.raw[step]} if step in bench.raw else {})
+        yield Row(f"{step}, {work}", load.rate(ours[step]), "GB/s", beside, targets + against_vramfs(bench))
+    if creating:
+        beside = {"overwriting": load.rate(ours["write"])} | rates("create")
+        targets = [Target(0.9, "overwriting"), *against_vramfs(bench)]
+        yield Row(f"write a new file, {work}", load.rate(ours["create"]), "GB/s", beside, targets)
+
+
+def random_reads(bench: Bench) -> Rows:
+    ours, columns = yield from run_columns(bench, Load(bench.scaled(GIB), MIB), ["create"], ["random"])
+    beside = {name: seconds["random"] * 1e6 for name, seconds in columns.items()}
+    targets = [Target(30), Target(20), *against_vramfs(bench)]
+    yield Row("random 4 KiB read", ours["random"] * 1e6, "µs", beside, targets)
+
+
+def pitched(bench: Bench) -> Rows:
+    height = bench.scaled(1 << 19)
+    load, seconds = Load(1001 * height, MIB), {}
+    for layout in ("linear", "pitched"):
+        control(f"alloc {layout}.0 u8 1001x{height} layout={layout}")
+        seconds[layout] = load.run(bench, layout, ["write", "read"] * ROUNDS)
+    for step in ("write", "read"):
+        ours, beside = load.rate(seconds["pitched"][step]), {"linear": load.rate(seconds["linear"][step])}
+        yield Row(f"{step}, pitched u8, 1001 wide", ours, "GB/s", beside, [Target(0.8, "linear")])
+
+
+def copy_inside(bench: Bench) -> Rows:
+    size = bench.scaled(8 * GIB)
+    bench.run("bench-data", "write", "source", 0, size)
+
+    def remove() -> None:
+        Path("copy").unlink(missing_ok=True)
+        time.sleep(0.1)
+
+    def copy() -> None:
+        call("cp", "source", "copy")
+        with open("copy", "rb") as file:
+            os.fsync(file.fileno())
+
+    seconds = median_time(copy, remove)
+    bench.run("bench-data", "check", "copy", 0, size)
+    yield Row(f"cp of {size_name(size)} inside the device", seconds * 1e3, "ms", {}, [Target(50)])
+
+
+def beside_a_kernel(bench: Bench) -> Rows:
+    load, threads, steps = Load(bench.scaled(GIB), MIB), 1 << 18 if bench.on_gpu else 1, 1 << 20
+    Path("spin.cu").write_text(SPIN)
+    launch = f"run spin.cu:spin grid={-(-threads // 256)} block={min(threads, 256)} out"
+    control(f"alloc out u32 {threads}", f"{launch} 1", "sync")
+    step_seconds = timed(lambda: control(f"{launch} {steps}", "sync")) / steps
+    idle = load.run(bench, "data", ["create"] + ["read"] * ROUNDS)
+    control(f"{launch} {int(20 / step_seconds)}")
+    busy = load.run(bench, "data", ["read"] * ROUNDS)
+    verify(read_keys(".info")["state"] == "busy", "the kernel ended before the reads did")
+    control("reset")
+    beside = {"idle": load.rate(idle["read"])}
+    yield Row(
+        "read, 1 MiB, beside a busy kernel", load.rate(busy["read"]), "GB/s", beside, [Target(0.8, "idle")]
+    )
+
+
+ONE_MIB = [Target(0.9, "tmpfs"), Target(1.2, "tmpfs")]
+DIRECT = [Target(3, "tmpfs"), Target(0.5, PINNED)]
+EIGHT = Load(256 * MIB, 16 * MIB, direct=True, clients=8)
+
+CASES = [
+    Case("1m", partial(sequential, "1 MiB blocks", Load(GIB, MIB), ONE_MIB, creating=True)),
+    Case("128k", partial(sequential, "128 KiB blocks", Load(GIB, 128 * KIB), [Target(0.8, "tmpfs")])),
+    Case("direct", partial(sequential, "16 MiB O_DIRECT", Load(GIB, 16 * MIB, direct=True), DIRECT)),
+    Case("eight", partial(sequential, "eight clients, 16 MiB O_DIRECT", EIGHT, [Target(0.6, PINNED)])),
+    Case("random", random_reads),
+    Case("pitched", pitched),
+    Case("cp", copy_inside),
+    Case("busy", beside_a_kernel),
+]

@@ -1,0 +1,204 @@
+/* Mapping memory through libcuda. Its few prototypes are declared here, so that building needs no toolkit. */
+#include "tools/client/driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define GPUS_MAX 64
+
+/* The driver's own constants. */
+enum {
+    ERROR_OUT_OF_MEMORY = 2,
+    HANDLE_IS_DESCRIPTOR = 1,
+    LOCATION_IS_DEVICE = 1,
+    ACCESS_READ_WRITE = 3,
+    REGISTER_PORTABLE_AND_MAPPED = 3,
+};
+
+struct access {
+    int location_type, device, flags;
+};
+
+#define DRIVER_FUNCTIONS(X)                                                                                  \
+    X(cuInit, unsigned flags)                                                                                \
+    X(cuGetErrorString, int code, const char **text)                                                         \
+    X(cuDeviceGetCount, int *count)                                                                          \
+    X(cuDeviceGet, int *handle, int index)                                                                   \
+    X(cuDeviceGetUuid_v2, uint8_t *uuid, int handle)                                                         \
+    X(cuDevicePrimaryCtxRetain, void **context, int handle)                                                  \
+    X(cuCtxPushCurrent_v2, void *context)                                                                    \
+    X(cuCtxPopCurrent_v2, void **context)                                                                    \
+    X(cuCtxSynchronize, void)                                                                                \
+    X(cuMemAddressReserve, uint64_t *address, size_t size, size_t alignment, uint64_t wish, uint64_t flags)  \
+    X(cuMemAddressFree, uint64_t address, size_t size)                                                       \
+    X(cuMemImportFromShareableHandle, uint64_t *memory, void *descriptor, int type)                          \
+    X(cuMemRelease, uint64_t memory)                                                                         \
+    X(cuMemMap, uint64_t address, size_t size, size_t offset, uint64_t memory, uint64_t flags)               \
+    X(cuMemUnmap, uint64_t address, size_t size)                                                             \
+    X(cuMemSetAccess, uint64_t address, size_t size, const struct access *access, size_t count)              \
+    X(cuMemHostRegister_v2, void *memory, size_t size, unsigned flags)                                       \
+    X(cuMemHostUnregister, void *memory)
+
+#define DECLARE(name, ...) int (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */
+static struct {
+    DRIVER_FUNCTIONS(DECLARE)
+} cuda;
+
+#define CALL(name, ...) check(#name, cuda.name(__VA_ARGS__))
+
+/* Written once, by start(). A context is filled in when its GPU is first used. */
+static struct gpu {
+    int handle;
+    uint8_t uuid[16];
+    _Atomic(void *) context;
+} gpus[GPUS_MAX];
+static int gpu_count, start_result;
+static char start_cause[ERROR_MAX];
+
+static int check(const char *call, int code)
+{
+    if (code == 0)
+        return 0;
+    const char *text = NULL;
+    cuda.cuGetErrorString(code, &text);
+    return fail(code == ERROR_OUT_OF_MEMORY ? ENOMEM : EIO, "%s: %s", call, text ? text : "unknown error");
+}
+
+static int load(void)
+{
+#define ENTRY(name, ...) {#name, &cuda.name},
+    static const struct {
+        const char *name;
+        void *slot;
+    } entries[] = {DRIVER_FUNCTIONS(ENTRY)};
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!library)
+        return fail(ENODEV, "the buffer is on a GPU, and the NVIDIA driver cannot be opened: %s", dlerror());
+    for (size_t i = 0; i < COUNT(entries); i++) {
+        void *function = dlsym(library, entries[i].name);
+        if (!function)
+            return fail(ENODEV, "the NVIDIA driver is too old: it lacks %s", entries[i].name);
+        memcpy(entries[i].slot, &function, sizeof function);
+    }
+    return 0;
+}
+
+static int list_gpus(void)
+{
+    TRY(load());
+    if (CALL(cuInit, 0) < 0)
+        return fail(ENODEV, "the buffer is on a GPU, and CUDA cannot start in this process: %s",
+                    error_text());
+    TRY(CALL(cuDeviceGetCount, &gpu_count));
+    gpu_count = MIN(gpu_count, GPUS_MAX);
+    for (int i = 0; i < gpu_count; i++) {
+        TRY(CALL(cuDeviceGet, &gpus[i].handle, i));
+        TRY(CALL(cuDeviceGetUuid_v2, gpus[i].uuid, gpus[i].handle));
+    }
+    return 0;
+}
+
+static void start(void)
+{
+    start_result = list_gpus();
+    snprintf(start_cause, sizeof start_cause, "%s", error_text());
+}
+
+int driver_find(const uint8_t uuid[16], int *device)
+{
+    static pthread_once_t started = PTHREAD_ONCE_INIT;
+    pthread_once(&started, start);
+    if (start_result < 0)
+        return fail(-start_result, "%s", start_cause);
+    int index = 0;
+    while (index < gpu_count && memcmp(gpus[index].uuid, uuid, sizeof gpus[index].uuid) != 0)
+        index++;
+    if (index == gpu_count)
+        return fail(ENODEV, "this process cannot see the buffer's GPU: check CUDA_VISIBLE_DEVICES");
+    /* Threads that race here each retain the one context, which does no harm. */
+    if (!gpus[index].context) {
+        void *context;
+        TRY(CALL(cuDevicePrimaryCtxRetain, &context, gpus[index].handle));
+        gpus[index].context = context;
+    }
+    *device = index;
+    return 0;
+}
+
+static int enter(int device)
+{
+    return CALL(cuCtxPushCurrent_v2, gpus[device].context);
+}
+
+static int leave(int result)
+{
+    void *context;
+    int left = CALL(cuCtxPopCurrent_v2, &context);
+    return result < 0 ? result : left;
+}
+
+static int map_chunk(uint64_t address, struct chunk_file chunk)
+{
+    uint64_t memory;
+    TRY(CALL(cuMemImportFromShareableHandle, &memory, pointer_to((uint64_t)chunk.fd), HANDLE_IS_DESCRIPTOR));
+    int result = CALL(cuMemMap, address, chunk.size, 0, memory, 0);
+    /* The mapping keeps the memory. */
+    CALL(cuMemRelease, memory);
+    return result;
+}
+
+static void unmap_range(uint64_t address, uint64_t mapped, uint64_t reserved)
+{
+    if (mapped)
+        CALL(cuMemUnmap, address, mapped);
+    CALL(cuMemAddressFree, address, reserved);
+}
+
+static int map_range(int device, const struct chunks *chunks, uint64_t size, void **data)
+{
+    uint64_t address, mapped = 0;
+    TRY(CALL(cuMemAddressReserve, &address, size, 0, 0, 0));
+    int result = 0;
+    for (size_t i = 0; i < chunks->count && (result = map_chunk(address + mapped, chunks->files[i])) == 0;
+         i++)
+        mapped += chunks->files[i].size;
+    struct access access = {LOCATION_IS_DEVICE, gpus[device].handle, ACCESS_READ_WRITE};
+    if (result == 0)
+        result = CALL(cuMemSetAccess, address, size, &access, 1);
+    if (result < 0)
+        unmap_range(address, mapped, size);
+    else
+        *data = pointer_to(address);
+    return result;
+}
+
+int driver_map(int device, const struct chunks *chunks, uint64_t size, void **data)
+{
+    TRY(enter(device));
+    return leave(map_range(device, chunks, size, data));
+}
+
+int driver_pin(int device, void *data, uint64_t size)
+{
+    TRY(enter(device));
+    return leave(CALL(cuMemHostRegister_v2, data, size, REGISTER_PORTABLE_AND_MAPPED));
+}
+
+/* Entering fails once the driver has shut down, as the process exits, and then nothing is left to free. */
+void driver_unmap(int device, void *data, uint64_t size)
+{
+    if (enter(device) < 0)
+        return;
+    check("cuCtxSynchronize", cuda.cuCtxSynchronize());
+    unmap_range(address_of(data), size, size);
+    leave(0);
+}
+
+void driver_unpin(int device, void *data)
+{
+    if (enter(device) < 0)
+        return;
+    check("cuCtxSynchronize", cuda.cuCtxSynchronize());
+    leave(CALL(cuMemHostUnregister, data));
+}

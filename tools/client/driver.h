@@ -1,0 +1,16 @@
+/* The client's use of the CUDA driver, which is opened at first need. Each call works in the primary context
+ * of `device`, and leaves the thread's current context as it was. */
+#pragma once
+
+#include "tools/client/connection.h"
+
+/* Finds this process's index for a GPU, and keeps its primary context for as long as the process lives. */
+int driver_find(const uint8_t uuid[16], int *device);
+
+/* Maps the chunks end to end. They add up to `size`. */
+int driver_map(int device, const struct chunks *chunks, uint64_t size, void **data);
+int driver_pin(int device, void *data, uint64_t size);
+
+/* Like cudaFree, these wait for the process's kernels, which may still be using the memory. */
+void driver_unmap(int device, void *data, uint64_t size);
+void driver_unpin(int device, void *data);

@@ -1,0 +1,7 @@
+"""Use gpufs buffers from PyTorch, CuPy and NumPy, with no copy."""
+
+from gpufs._attach import attach, attach_buffer, attach_directory
+from gpufs._buffer import Buffer
+from gpufs._publish import publish
+
+__all__ = ["Buffer", "attach", "attach_buffer", "attach_directory", "publish"]
