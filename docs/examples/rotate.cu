@@ -1,6 +1,7 @@
 // Turns a picture about its centre. The texture unit interpolates, and clamps at the edges.
 
-__global__ void rotate(cudaTextureObject_t in, uchar4 *out, size_t pitch, int width, int height, float degrees)
+__global__ void rotate(cudaTextureObject_t in, uchar4 *out, size_t pitch, int width, int height,
+                       float degrees)
 {
     int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
     if (x >= width || y >= height)

@@ -9,7 +9,8 @@ __global__ void fetch1(cudaTextureObject_t in, float *out, int width)
         out[X] = tex1D<float>(in, X + 0.5f);
 }
 
-template <typename T> __global__ void fetch2(cudaTextureObject_t in, T *out, int width, int height, float shift)
+template <typename T>
+__global__ void fetch2(cudaTextureObject_t in, T *out, int width, int height, float shift)
 {
     if (X < width && Y < height)
         out[Y * width + X] = tex2D<T>(in, X + 0.5f + shift, Y + 0.5f);

@@ -41,8 +41,8 @@ __global__ void geometry(unsigned *out)
     }
 }
 
-__global__ void numbers(double *out, signed char a, unsigned char b, short c, unsigned short d, int e, unsigned f,
-                        long long g, unsigned long long h, float i, double j, bool k)
+__global__ void numbers(double *out, signed char a, unsigned char b, short c, unsigned short d, int e,
+                        unsigned f, long long g, unsigned long long h, float i, double j, bool k)
 {
     out[0] = a, out[1] = b, out[2] = c, out[3] = d, out[4] = e, out[5] = f;
     out[6] = (double)g, out[7] = (double)h, out[8] = i, out[9] = j, out[10] = k;
@@ -76,7 +76,8 @@ __global__ void greet(int number, float fraction)
     printf("thread %d has %d and %.2f and %s\n", (int)threadIdx.x, number, fraction, "text");
 }
 
-namespace inner {
+namespace inner
+{
 __global__ void seven(int *out)
 {
     *out = 7;

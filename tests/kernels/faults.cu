@@ -1,7 +1,4 @@
 // Kernels that take their time, or fail. None runs for longer than it is told.
-#ifndef __CUDA_ARCH__
-#include <time.h>
-#endif
 
 __device__ unsigned long long nanoseconds()
 {
@@ -10,10 +7,8 @@ __device__ unsigned long long nanoseconds()
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
     return now;
 #else
-    struct timespec now, nap = {0, 200000};
-    nanosleep(&nap, 0);
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ull + now.tv_nsec;
+    __nanosleep(200000);
+    return clock64(); // nanoseconds, on cpu
 #endif
 }
 

@@ -43,7 +43,17 @@ def step(folder, kind, name, other, offset, data):
 
 
 def main(host):
-    kinds = ["write"] * 4 + ["read", "append", "replace", "truncate", "truncate", "unlink", "rename", "map", "copy"]
+    kinds = ["write"] * 4 + [
+        "read",
+        "append",
+        "replace",
+        "truncate",
+        "truncate",
+        "unlink",
+        "rename",
+        "map",
+        "copy",
+    ]
     for number in range(800):
         name, other = rng.choice(NAMES, 2, replace=False)
         arguments = rng.choice(kinds), name, other, size(), rng.bytes(size() + 1)

@@ -154,7 +154,10 @@ def put(name, array, options="", channels=False, type_name=None):
     array = np.asarray(array)
     suffix, shape = (f"x{array.shape[-1]}", array.shape[:-1]) if channels else ("", array.shape)
     folder, base = os.path.split(name)
-    ctl(f"alloc {base} {type_name or TYPES[array.dtype]}{suffix} {spell(shape)} {options}", where=folder or ".")
+    ctl(
+        f"alloc {base} {type_name or TYPES[array.dtype]}{suffix} {spell(shape)} {options}",
+        where=folder or ".",
+    )
     write(name, array.tobytes())
     return array
 

@@ -41,7 +41,9 @@ def scanlines(samples, depth):
     for y, row in enumerate(rows):
         above = rows[y - 1] if y else bytes(len(row))
         yield y % 5
-        yield from ((row[i] - predict(y % 5, *neighbours(row, above, i, step))) % 256 for i in range(len(row)))
+        yield from (
+            (row[i] - predict(y % 5, *neighbours(row, above, i, step))) % 256 for i in range(len(row))
+        )
 
 
 def encode(samples, depth, colour, interlace=0, chunks=b""):

@@ -19,10 +19,14 @@ models = np.frombuffer(mmap.mmap(-1, BUFFERS * COUNT * 4), "u4").reshape(BUFFERS
 def command(random, source, target):
     """Applies a random command to the model, and returns its line."""
     a, b, value = f"b{source}", f"b{target}", int(random.integers(1 << 32))
-    kind = random.choice(["mix", "mix", "mix", "hold", "fill", "copy", "box", "transpose", "map", "move", "graph"])
+    kind = random.choice(
+        ["mix", "mix", "mix", "hold", "fill", "copy", "box", "transpose", "map", "move", "graph"]
+    )
     if kind in ("mix", "graph"):
         for _ in range(1 + (kind == "graph")):
-            models[target] = models[target] * np.uint32(31) + models[source] + np.uint32(value * (kind == "mix"))
+            models[target] = (
+                models[target] * np.uint32(31) + models[source] + np.uint32(value * (kind == "mix"))
+            )
         if kind == "graph":
             return f"replay g{source}{target} 2"
         return f"run ../mix.cu:mix threads={COUNT} {a} {b} {value} {COUNT}"
@@ -79,7 +83,9 @@ def main():
         for index in range(BUFFERS):
             os.symlink(f"../b{index}", f"s{stream}/b{index}")
     for source, target in np.argwhere(~np.eye(BUFFERS, dtype=bool)):
-        ctl(f"begin g{source}{target}", f"run mix.cu:mix threads={COUNT} b{source} b{target} 0 {COUNT}", "end")
+        ctl(
+            f"begin g{source}{target}", f"run mix.cu:mix threads={COUNT} b{source} b{target} 0 {COUNT}", "end"
+        )
     join(*[fork(client, seed) for seed in rng.integers(1 << 32, size=PROCESSES)])
     for index in range(BUFFERS):
         equal(get(f"b{index}").reshape(-1), models[index], f"b{index}")

@@ -15,7 +15,20 @@ import numpy as np
 from harness import MIB, ctl, equal, get, opened, put, read, resized, rng, server, spell, write
 
 CLIENTS = 32
-STEPS = ["write", "write", "read", "resize", "kernel", "map", "npy", "png", "import", "rename", "remove", "file"]
+STEPS = [
+    "write",
+    "write",
+    "read",
+    "resize",
+    "kernel",
+    "map",
+    "npy",
+    "png",
+    "import",
+    "rename",
+    "remove",
+    "file",
+]
 checked = np.frombuffer(mmap.mmap(-1, 8 * CLIENTS), "i8")
 kills = np.frombuffer(mmap.mmap(-1, 8), "i8")
 
@@ -137,7 +150,9 @@ def main(seconds):
     killed = soak(seconds)
     harness.eventually(lambda: harness.used() <= held and harness.descriptors(server()) <= open_files + 8)
     growth = harness.proc_bytes(server(), "RssAnon") - heap
-    print(f"{checked.sum()} steps, {killed} clients and {kills[0]} workers killed, heap grew {growth // MIB} MiB")
+    print(
+        f"{checked.sum()} steps, {killed} clients and {kills[0]} workers killed, heap grew {growth // MIB} MiB"
+    )
     assert checked.all() and kills[0] > 0
     assert harness.sanitized() or growth < 256 * MIB
 
