@@ -184,6 +184,8 @@ in_private_namespace() {
     fails_with 'bad:1: bad allow_other "maybe": expected on or off' mount_here -o config=bad
     printf 's\0i\0z\0e\0' >bad
     fails_with "bad:1: .*UTF-8" mount_here -o config=bad
+    printf 'mountpoint = \xc2\xa0/gpu\n' >bad
+    fails_with "bad:1: .*no-break space" mount_here -o config=bad
     head -c 100000 /dev/zero | tr '\0' x >bad
     fails_with "bad:1: a line is at most" mount_here -o config=bad
     fails_with "absent: No such file" mount_here -o config=absent

@@ -166,7 +166,7 @@ static char *drop_comment(char *line)
     return line;
 }
 
-/* Returns 1 for a line, and 0 at the end. */
+/* Reads a line, less its comment. Returns 1 for a line, and 0 at the end. */
 static int read_line(FILE *file, char line[LONGEST_LINE])
 {
     size_t length = 0;
@@ -181,6 +181,8 @@ static int read_line(FILE *file, char line[LONGEST_LINE])
         return fail_errno("cannot read");
     if (strchr(trim(line), '\r'))
         return fail(EINVAL, "a carriage return is inside the line: end lines with LF or CRLF");
+    if (strstr(drop_comment(trim(line)), "\u00a0"))
+        return fail(EINVAL, "the line has a no-break space: type a plain one");
     return length > 0 || !feof(file);
 }
 
@@ -192,7 +194,7 @@ int config_parse(struct mount_options *options, FILE *file, const char *source)
         if (result == 0)
             return 0;
         if (result > 0)
-            result = set_option(options, drop_comment(trim(line)));
+            result = set_option(options, line);
         if (result < 0)
             return fail(-result, "%s:%u: %s", source, number, error_text());
     }
