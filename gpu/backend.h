@@ -61,8 +61,9 @@ struct engine {
     int (*multiply)(void *queue, const struct product *, const uint64_t matrices[3]);
 
     int (*event_record)(void *queue, bool timed, void **event);
-    /* 1 if reached, 0 if not yet, or the failure of any work on the device. */
-    int (*event_poll)(void *event);
+    /* 1 if reached, 0 if not yet, or the failure of any work on the device. With `prints`, what the work
+     * printed has gone to standard output by then. */
+    int (*event_poll)(void *event, bool prints);
     /* When a timed event was reached, on the scale of clock_now(). */
     int (*event_time)(void *event, uint64_t *time);
     void (*event_free)(void *event);
@@ -75,7 +76,7 @@ struct engine {
     /* NULL where there are no graphs. Work queued between node_begin and node_end becomes a node, which
      * follows the earlier nodes whose bits are set in `after`. */
     int (*graph_create)(void **graph);
-    int (*node_begin)(void *queue);
+    int (*node_begin)(void *queue, bool multiplies);
     int (*node_end)(void *queue, void *graph, const uint64_t *after);
     int (*graph_launch)(void *queue, void *graph);
     void (*graph_destroy)(void *graph);

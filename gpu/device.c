@@ -39,7 +39,8 @@ static int open_device(const struct backend *backend, int index, const struct de
 static int count_gpus(void)
 {
     if (!gpu_backend)
-        return fail(ENODEV, "this gpufs was built with no CUDA Toolkit: install one and build again to use a GPU");
+        return fail(ENODEV,
+                    "this gpufs was built with no CUDA Toolkit: install one and build again to use a GPU");
     int count = gpu_backend->count();
     return MIN(count, DEVICES_MAX - 1);
 }
@@ -71,7 +72,8 @@ static int open_listed(const struct device_options *options)
             if (count < 0)
                 return fail(ENODEV, "device %" PRIu64 " is missing, because %s", index, error_text());
             if (index >= (uint64_t)count)
-                return fail(ENODEV, "device %" PRIu64 " is missing: `gpufs devices` lists those there are", index);
+                return fail(ENODEV, "device %" PRIu64 " is missing: `gpufs devices` lists those there are",
+                            index);
         } else {
             cursor = "?";
         }
@@ -91,7 +93,8 @@ static int open_listed(const struct device_options *options)
 int devices_open(const struct device_options *options)
 {
     TRY(open_device(&cpu_backend, 0, options, &host_device));
-    return options->devices && strcmp(options->devices, "all") != 0 ? open_listed(options) : open_all(options);
+    return options->devices && strcmp(options->devices, "all") != 0 ? open_listed(options)
+                                                                    : open_all(options);
 }
 
 uint64_t device_free_bytes(struct device *device)
@@ -138,7 +141,8 @@ int account_check(const struct account *account, uint64_t bytes)
         return fail(ENOSPC, "no room on device %s: %" PRIu64 " bytes are needed, and %" PRIu64 " are free",
                     device->id, bytes, device->limit - device->used);
     if (account->used + bytes > device->user_limit)
-        return fail(ENOSPC, "no room on device %s: %" PRIu64 " more bytes would pass the user_size of %" PRIu64,
+        return fail(ENOSPC,
+                    "no room on device %s: %" PRIu64 " more bytes would pass the user_size of %" PRIu64,
                     device->id, bytes, device->user_limit);
     return 0;
 }
@@ -162,8 +166,10 @@ void account_refund(struct account *account, uint64_t bytes)
 static int check_array(const struct device *device, const struct form *form)
 {
     const struct scalar_facts *scalar = &scalars[form->type.scalar];
-    if (form->type.channels == 3 || scalar->size > 4 || form->type.scalar == BF16 || form->type.scalar >= BOOL)
-        return fail(EINVAL, "CUDA has no array of %s: it has 1, 2 or 4 channels of u8 i8 u16 i16 u32 i32 f16 or f32",
+    if (form->type.channels == 3 || scalar->size > 4 || form->type.scalar == BF16 ||
+        form->type.scalar >= BOOL)
+        return fail(EINVAL,
+                    "CUDA has no array of %s: it has 1, 2 or 4 channels of u8 i8 u16 i16 u32 i32 f16 or f32",
                     type_name(form->type).text);
     if (form->pinned)
         return fail(EINVAL, "an array lives in device memory, and cannot be pinned");

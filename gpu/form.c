@@ -53,7 +53,10 @@ static struct shape_name join_sizes(const struct shape *shape, bool numpy)
     size_t length = 0;
     for (uint32_t i = 0; i < shape->axes; i++)
         length += (size_t)snprintf(name.text + length, sizeof name.text - length, "%s%" PRIu64,
-                                   i == 0 ? "" : numpy ? "," : "x", shape->size[numpy ? shape->axes - 1 - i : i]);
+                                   i == 0  ? ""
+                                   : numpy ? ","
+                                           : "x",
+                                   shape->size[numpy ? shape->axes - 1 - i : i]);
     return name;
 }
 

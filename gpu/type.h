@@ -3,7 +3,26 @@
 
 #include "gpu/base/base.h"
 
-enum scalar { U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64, BOOL, C64, C128, F8E4M3, F8E5M2, SCALARS };
+enum scalar {
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F16,
+    BF16,
+    F32,
+    F64,
+    BOOL,
+    C64,
+    C128,
+    F8E4M3,
+    F8E5M2,
+    SCALARS
+};
 
 /* The letters are NumPy's. */
 enum family { UNSIGNED = 'u', SIGNED = 'i', FLOATING = 'f', BOOLEAN = 'b', COMPLEX = 'c' };

@@ -45,9 +45,10 @@ static int emit_copies(const struct merged *box, uint64_t to, uint64_t from,
 {
     if (box->count <= 2) {
         struct axis none = {1, 0, 0};
-        struct axis rows = box->count > 0 ? box->axes[0] : none, slices = box->count > 1 ? box->axes[1] : none;
-        return emit(context, &(struct copy){box->width, rows.count, slices.count, to, rows.to, slices.to, from,
-                                            rows.from, slices.from});
+        struct axis rows = box->count > 0 ? box->axes[0] : none,
+                    slices = box->count > 1 ? box->axes[1] : none;
+        return emit(context, &(struct copy){box->width, rows.count, slices.count, to, rows.to, slices.to,
+                                            from, rows.from, slices.from});
     }
     unsigned shortest = 0;
     for (unsigned i = 1; i < box->count; i++)
@@ -81,7 +82,8 @@ int box_copy(struct lane *lane, const struct shape *box, const struct window *to
     return box_split(box, to, from, emit_on_lane, lane);
 }
 
-static int fill_row(struct lane *lane, uint64_t address, uint64_t width, const uint8_t *element, uint64_t size)
+static int fill_row(struct lane *lane, uint64_t address, uint64_t width, const uint8_t *element,
+                    uint64_t size)
 {
     if (memcmp(element, element + 1, size - 1) == 0)
         return lane_clear(lane, address, width, element[0]);
@@ -120,7 +122,8 @@ int box_fill(struct lane *lane, const struct shape *box, const struct window *to
 /* Takes the largest regular piece off the front of a run, as a copy into it from dense memory. */
 static struct copy next_piece(struct run *run, uint64_t *dense)
 {
-    struct copy piece = {.width = run->size, .height = 1, .depth = 1, .to = run->base + run->offset, .from = *dense};
+    struct copy piece = {
+        .width = run->size, .height = 1, .depth = 1, .to = run->base + run->offset, .from = *dense};
     if (!form_is_dense(run->form)) {
         struct grid grid = form_grid(run->form);
         uint64_t row = grid.width * type_size(run->form->type), slice = row * grid.height;
@@ -156,8 +159,8 @@ int run_load(struct lane *lane, struct run run, uint64_t dense)
 {
     while (run.size > 0) {
         struct copy in = next_piece(&run, &dense);
-        TRY(lane_copy(lane, &(struct copy){in.width, in.height, in.depth, in.from, in.from_pitch, in.from_slice,
-                                           in.to, in.to_pitch, in.to_slice}));
+        TRY(lane_copy(lane, &(struct copy){in.width, in.height, in.depth, in.from, in.from_pitch,
+                                           in.from_slice, in.to, in.to_pitch, in.to_slice}));
     }
     return 0;
 }
@@ -169,7 +172,8 @@ int run_zero(struct lane *lane, struct run run)
     while (run.size > 0) {
         struct copy piece = next_piece(&run, &unused);
         first = first ? first : piece.to;
-        end = piece.to + (piece.depth - 1) * piece.to_slice + (piece.height - 1) * piece.to_pitch + piece.width;
+        end =
+            piece.to + (piece.depth - 1) * piece.to_slice + (piece.height - 1) * piece.to_pitch + piece.width;
     }
     return lane_clear(lane, first, end - first, 0);
 }

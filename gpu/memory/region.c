@@ -50,7 +50,8 @@ static int move_to_larger_range(struct region *region, uint64_t size)
     TRY(device->backend->range_reserve(device->index, reserved, &address));
     uint64_t at = address;
     for (size_t i = 0; i < region->chunk_count; at += region->chunks[i++].size) {
-        int result = device->backend->map(device->index, at, region->chunks[i].size, region->chunks[i].handle);
+        int result =
+            device->backend->map(device->index, at, region->chunks[i].size, region->chunks[i].handle);
         if (result < 0) {
             unmap_range(device, region->chunks, i, address, reserved);
             return result;

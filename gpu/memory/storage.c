@@ -44,7 +44,8 @@ int content_create(struct device *device, uid_t owner, const struct form *form, 
     struct content made = {*form, storage_new(form->pinned ? host_device : device, owner)};
     struct storage *storage = made.storage;
     storage->pinned_for = form->pinned && device != host_device ? device : NULL;
-    int result = block_allocate(storage->account, storage->pinned_for, form_span(form), false, &storage->block);
+    int result =
+        block_allocate(storage->account, storage->pinned_for, form_span(form), false, &storage->block);
     if (result < 0)
         content_clear(&made);
     else
@@ -112,6 +113,17 @@ int storage_grow(struct storage *storage, uint64_t size, uint64_t most)
         result = region_grow(block->region, needed);
     block->size = block->region->size;
     return result;
+}
+
+uint64_t storage_size_after_trim(const struct storage *storage, uint64_t size)
+{
+    const struct block *block = &storage->block;
+    if (size == 0 || block->slab)
+        return size ? block->size : 0;
+    uint64_t kept = 0;
+    for (size_t i = 0; kept < size; i++)
+        kept += block->region->chunks[i].size;
+    return kept;
 }
 
 void storage_trim(struct storage *storage, uint64_t size)

@@ -22,6 +22,8 @@ struct storage {
     uint64_t stamp;       /* unique to this storage's present bytes */
     struct use *uses;     /* see order/use.h */
     struct slot *flights; /* see order/slot.h */
+    unsigned storing;     /* writes that have returned, and whose upload is not yet in flight */
+    unsigned flushers;    /* threads that wait for those */
     int lost_upload;      /* the errno of an upload that failed after its write returned */
 
     struct fault *spoiled;
@@ -62,6 +64,8 @@ void storage_restamp(struct storage *storage);
 int storage_grow(struct storage *storage, uint64_t size, uint64_t most);
 /* Gives back memory past `size`, where that is cheap. */
 void storage_trim(struct storage *storage, uint64_t size);
+/* The most that storage_trim() would leave. Does not wait, and needs no lock. */
+uint64_t storage_size_after_trim(const struct storage *storage, uint64_t size);
 /* Moves to a new block of `size` bytes, charged to `owner`. */
 int storage_move(struct storage *storage, uid_t owner, uint64_t size);
 

@@ -39,7 +39,8 @@ size_t op_use(struct op *op, struct storage *storage, enum access access)
     while (place < op->use_count && op->uses[place].storage != storage)
         place++;
     if (place == op->use_count)
-        *APPEND(op->uses, op->use_count) = (struct use){storage_ref(storage), access, 0, ALL_BYTES, op, NULL, NULL};
+        *APPEND(op->uses, op->use_count) =
+            (struct use){storage_ref(storage), access, 0, ALL_BYTES, op, NULL, NULL};
     /* Whether the old bytes matter is settled by the first step that touches them. */
     op->uses[place].access |= access & WRITE;
     return place;

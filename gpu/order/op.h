@@ -29,11 +29,11 @@ struct op {
     struct use *uses; /* one for each storage, with a reference to it */
     size_t use_count;
     bool remote;
-    bool quick;          /* worth running on the submitter's thread */
-    bool vital;          /* carries a buffer's data through a change, so no failure or reset drops it */
-    struct mark *mark;   /* passed when the op ends */
-    struct mark *gate;   /* holds the op until it is passed */
-    char *text;          /* the command, for the log */
+    bool quick;        /* worth running on the submitter's thread */
+    bool vital;        /* carries a buffer's data through a change, so no failure or reset drops it */
+    struct mark *mark; /* passed when the op ends */
+    struct mark *gate; /* holds the op until it is passed */
+    char *text;        /* the command, for the log */
     uint64_t origin;
 
     struct stream *stream;

@@ -113,7 +113,8 @@ int streams_sync(const struct device *device, uid_t uid)
     struct stream *stream;
     DL_FOREACH (busy_streams, stream)
         if (belongs(stream, device, uid))
-            *APPEND(awaited, count) = (struct progress){stream_ref(stream), stream->last_number, stream->losses};
+            *APPEND(awaited, count) =
+                (struct progress){stream_ref(stream), stream->last_number, stream->losses};
     int result = 0;
     for (size_t i = 0; i < count && result == 0; i++)
         result = wait_until(awaited[i].stream, awaited[i].number);
@@ -124,7 +125,8 @@ int streams_sync(const struct device *device, uid_t uid)
     free(awaited);
     DL_FOREACH2 (failed_streams, stream, next_failed)
         if (result == 0 && belongs(stream, device, uid))
-            result = fail(EIO, "a stream on the device has failed, and needs a reset: %s", stream->fault->cause);
+            result =
+                fail(EIO, "a stream on the device has failed, and needs a reset: %s", stream->fault->cause);
     return result;
 }
 

@@ -1,0 +1,132 @@
+/* `gpufs put`. The client opens the file, and the server's threads read it straight into pinned memory: a
+ * client that did so itself would spend longer starting CUDA than moving the data. */
+#include "fs/attach/attach.h"
+
+#include "fs/views/import.h"
+#include "gpu/base/lock.h"
+#include "gpu/base/threads.h"
+#include "gpu/base/wire.h"
+
+#include <linux/magic.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#define THREADS_MAX 16
+#define PROGRESS_EVERY (64 * MIB)
+
+struct put {
+    const struct client *client;
+    struct import *import;
+    int fd;
+    uint64_t start, blocks, stretches;
+    _Atomic uint64_t done;
+    atomic_bool failed;
+};
+
+static int read_block(const struct put *put, uint64_t offset, uint64_t size, unsigned char *to)
+{
+    for (ssize_t got = 0; size > 0; offset += (uint64_t)got, size -= (uint64_t)got, to += got) {
+        got = pread(put->fd, to, size, (off_t)offset);
+        if (got <= 0)
+            return got < 0 ? fail_errno("cannot read the file")
+                           : fail(EIO, "the file shrank while it was being read");
+    }
+    return 0;
+}
+
+/* This is also how the server learns that the client has gone. */
+static int send_progress(const struct put *put, uint64_t done)
+{
+    int result = wire_send(put->client->socket, &(struct gpufs_reply){.done = done},
+                           sizeof(struct gpufs_reply), -1, MSG_DONTWAIT);
+    return result == -EAGAIN ? 0 : result;
+}
+
+/* Unlocked. */
+static int move_block(struct put *put, uint64_t offset, struct slot *slot, bool in_order)
+{
+    uint64_t size = MIN(SLOT_PAYLOAD, put->import->size - offset);
+    TRY(read_block(put, offset, size, slot->payload));
+    lock_take();
+    int result = (in_order ? import_write : import_place)(put->import, offset, (char *)slot->payload, size);
+    lock_drop();
+    TRY(result);
+    uint64_t done = put->done += size;
+    return done / PROGRESS_EVERY != (done - size) / PROGRESS_EVERY ? send_progress(put, done) : 0;
+}
+
+/* Threads start far apart, so that they allocate different tensors at once, and each reads in order. */
+static int move_stretch(void *argument, uint64_t stretch)
+{
+    struct put *put = argument;
+    lock_take();
+    struct slot *slot = slot_take();
+    lock_drop();
+    int result = 0;
+    uint64_t end = put->blocks * (stretch + 1) / put->stretches;
+    for (uint64_t block = put->blocks * stretch / put->stretches; block < end && result == 0 && !put->failed;
+         block++)
+        result = move_block(put, put->start + block * SLOT_PAYLOAD, slot, false);
+    if (result < 0)
+        put->failed = true;
+    lock_take();
+    slot_give_back(slot);
+    lock_drop();
+    return result;
+}
+
+static int move_file(struct put *put)
+{
+    struct slot *slot = slot_take();
+    lock_drop();
+    int result = 0;
+    for (; result == 0 && !put->import->parsed && put->start < put->import->size; put->start += SLOT_PAYLOAD)
+        result = move_block(put, put->start, slot, true);
+    put->blocks =
+        put->start < put->import->size ? divide_up(put->import->size - put->start, SLOT_PAYLOAD) : 0;
+    unsigned threads = MIN(core_count(), THREADS_MAX);
+    put->stretches = MIN(divide_up(put->blocks, 4), threads * 8);
+    result = result < 0 ? result : parallel_for(put->stretches, threads, move_stretch, put);
+    result = result < 0 ? result : send_progress(put, put->done);
+    lock_take();
+    slot_give_back(slot);
+    return result;
+}
+
+/* Unlocked. Files in /proc and /sys answer by who reads them, which here would be the server. */
+static int size_of_file(int fd, uint64_t *size)
+{
+    struct stat status;
+    struct statfs filesystem;
+    if (fstat(fd, &status) < 0 || fstatfs(fd, &filesystem) < 0)
+        return fail_errno("cannot read the file");
+    if (!S_ISREG(status.st_mode) || filesystem.f_type == PROC_SUPER_MAGIC || filesystem.f_type == SYSFS_MAGIC)
+        return fail(EINVAL, "put takes a regular file: use cat for anything else");
+    *size = (uint64_t)status.st_size;
+    return 0;
+}
+
+int put_serve(const struct client *client, struct node *directory, struct user *user, const char *name,
+              int fd, uint64_t *size)
+{
+    const char *view = after_prefix(name, ".as/");
+    char stem[NAME_MAX + 1];
+    const struct view_format *format = view ? view_format_of(view, stem) : NULL;
+    if (view && (!format || !format->import))
+        return fail(EINVAL, "only a .png, .npy or .safetensors file can be imported");
+    if (!view && (strchr(name, '/') || strlen(name) > NAME_MAX))
+        return fail(EINVAL, "a file's name has 1 to %d bytes, and no \"/\"", NAME_MAX);
+    lock_drop();
+    int result = size_of_file(fd, size);
+    lock_take();
+    TRY(result);
+    struct put put = {.client = client, .fd = fd};
+    TRY(import_begin(directory, view ? view : name, view ? format->import : IMPORT_BYTES, user, *size,
+                     &put.import));
+    result = move_file(&put);
+    result = result < 0 ? result : import_finish(put.import);
+    import_free(put.import);
+    return result;
+}

@@ -1,0 +1,117 @@
+/* Listening for clients, each of which gets a thread. */
+#include "fs/attach/attach.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/base/threads.h"
+#include "gpu/base/wire.h"
+
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#define CLIENTS_OF_A_USER 256
+
+char attach_address[48];
+static int listener;
+static struct client *clients;
+
+/* Returns 1 if the reply has been sent. */
+static int answer(struct client *client, struct gpufs_request *request, int fd, struct gpufs_reply *reply)
+{
+    if (request->verb == GPUFS_DETACH)
+        return hold_end(client, request->hold);
+    struct node *node;
+    struct user *user;
+    TRY(ticket_redeem(request->token, &node, &user));
+    request->name[sizeof request->name - 1] = '\0';
+    int result = fail(EINVAL, "the request does not go with its ticket");
+    if (request->verb == GPUFS_ATTACH)
+        result = hold_begin(client, node) ?: 1;
+    else if (request->verb == GPUFS_PUT && user)
+        result = put_serve(client, node->parent, user, request->name, fd, &reply->done);
+    user_unref(user);
+    node_unref(node);
+    return result;
+}
+
+static void *serve_client(void *argument)
+{
+    struct client *client = argument;
+    struct gpufs_request request;
+    int fd, result = 0;
+    while (result >= 0 && wire_receive(client->socket, &request, sizeof request, &fd, 0) == sizeof request) {
+        struct gpufs_reply reply = {.last = true};
+        lock_take();
+        result = answer(client, &request, fd, &reply);
+        lock_drop();
+        close_if_open(fd);
+        fd = -1;
+        reply.error = -MIN(result, 0);
+        snprintf(reply.text, sizeof reply.text, "%.*s", (int)sizeof reply.text - 1,
+                 result < 0 ? error_text() : "");
+        result = result > 0 ? 0 : wire_send(client->socket, &reply, sizeof reply, -1, 0);
+    }
+    close_if_open(fd);
+    lock_take();
+    holds_end(client);
+    DL_DELETE(clients, client);
+    lock_drop();
+    close(client->socket);
+    free(client);
+    return NULL;
+}
+
+static bool admit(int socket)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+        return false;
+    unsigned count = 0;
+    for (const struct client *other = clients; other; other = other->next)
+        count += other->uid == peer.uid;
+    struct client *client = NEW(struct client);
+    *client = (struct client){.socket = socket, .uid = peer.uid};
+    if (count >= CLIENTS_OF_A_USER || thread_start(serve_client, client) < 0) {
+        free(client);
+        return false;
+    }
+    DL_APPEND(clients, client);
+    return true;
+}
+
+static void *accept_clients(void *unused)
+{
+    for (;;) {
+        int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+        if (socket < 0) {
+            /* Out of descriptors, most likely, which takes time to mend. */
+            usleep(100000);
+            continue;
+        }
+        lock_take();
+        if (!admit(socket))
+            close(socket);
+        lock_drop();
+    }
+    return unused;
+}
+
+int attach_start(void)
+{
+    uint64_t random[2];
+    if (getrandom(random, sizeof random, 0) != sizeof random)
+        return fail_errno("getrandom");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = (size_t)snprintf(attach_address, sizeof attach_address, "gpufs-%016" PRIx64 "%016" PRIx64,
+                                     random[0], random[1]);
+    memcpy(address.sun_path + 1, attach_address, length);
+    listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, size) < 0 ||
+        listen(listener, SOMAXCONN) < 0)
+        return fail_errno("cannot listen for programs that attach");
+    return thread_start(accept_clients, NULL);
+}

@@ -1,0 +1,225 @@
+/* A kernel's arguments. */
+#include "fs/control/arguments.h"
+
+#include "gpu/data/transfer.h"
+
+struct arguments {
+    struct call *call;
+    const struct param *param; /* the one being passed */
+    /* Pitched buffers that were passed by name, and the pitches that were passed. */
+    const struct operand **pitched;
+    uint64_t *pitches;
+    size_t pitched_count, pitch_count;
+};
+
+static bool is_word_sized(const struct param *param)
+{
+    return param->kind == PARAM_UNTYPED && param->size == sizeof(uint64_t);
+}
+
+static int lend(struct call *call, const char *name, enum access access, struct operand **operand,
+                const struct content **content)
+{
+    TRY(call_operand(call, name, access, operand));
+    return call_lend(call, *operand, content);
+}
+
+/* Bytes, and types that gpufs does not know, may point to anything. So may whatever has an element's size. */
+static int check_pointee(const struct param *param, const struct operand *operand)
+{
+    const struct form *form = &operand->content.form;
+    const struct scalar_facts *wanted = &scalars[param->type.scalar], *held = &scalars[form->type.scalar];
+    if (form->plain || !param->type.channels || type_size(param->type) == 1 || held->family == COMPLEX)
+        return 0;
+    bool floats = wanted->family == FLOATING;
+    bool agrees = floats
+                      ? param->type.scalar == form->type.scalar
+                      : (held->family != FLOATING || held->size < 4) &&
+                            (wanted->size == held->size || type_size(param->type) == type_size(form->type));
+    if (!agrees)
+        return fail(EINVAL, "\"%s\" is %s: to pass it anyway, write ptr:%s", operand->name,
+                    type_name(form->type).text, operand->name);
+    return 0;
+}
+
+static int add_buffer(struct arguments *arguments, enum arg_kind kind, const char *name, bool checked)
+{
+    const struct param *param = arguments->param;
+    enum access access = param->constant ? READ : WRITE;
+    struct operand *operand;
+    const struct content *content;
+    TRY(lend(arguments->call, name, access, &operand, &content));
+    if (checked && content->form.layout == ARRAY)
+        return fail(EINVAL, "\"%s\" is an array: pass tex:%s or surf:%s, or ptr:%s for its dense bytes", name,
+                    name, name, name);
+    TRY(checked ? check_pointee(param, operand) : 0);
+    if (checked && content->form.layout == PITCHED)
+        *APPEND(arguments->pitched, arguments->pitched_count) = operand;
+    job_pointer(arguments->call->job, kind, content->storage, access);
+    return 0;
+}
+
+static int pass_pointer(struct arguments *arguments, const char *name, int unchecked)
+{
+    const struct param *param = arguments->param;
+    if (param->kind != PARAM_POINTER && !is_word_sized(param) && !(unchecked && param->kind == PARAM_LIST))
+        return fail(EINVAL, "it is a buffer");
+    return add_buffer(arguments, ARG_POINTER, name, !unchecked);
+}
+
+static int pass_list(struct arguments *arguments, const char *names, int unused)
+{
+    (void)unused;
+    if (arguments->param->kind != PARAM_LIST && !is_word_sized(arguments->param))
+        return fail(EINVAL, "it is an array of pointers");
+    size_t count = 1;
+    for (const char *comma = names; (comma = strchr(comma, ',')); comma++)
+        count++;
+    if (count >= ARGS_MAX)
+        return fail(E2BIG, "a launch is limited to %d arguments and list items", ARGS_MAX);
+    struct job *job = arguments->call->job;
+    struct form form = form_plain(count * sizeof(uint64_t));
+    struct content list;
+    TRY(job_scratch(job, &form, &list));
+    job_pointer(job, ARG_LIST, list.storage, WRITE);
+    content_clear(&list);
+    char *copy = COPY_TEXT(names), *rest = copy;
+    int result = 0;
+    for (char *name; result == 0 && (name = strsep(&rest, ","));)
+        result = add_buffer(arguments, ARG_ITEM, name, true);
+    free(copy);
+    return result;
+}
+
+static int pass_array(struct arguments *arguments, const char *name, int object)
+{
+    const struct param *param = arguments->param;
+    if (!is_word_sized(param) &&
+        !(param->kind == PARAM_NUMBER && type_equal(param->type, (struct type){U64, 1})))
+        return fail(EINVAL, "it is a %s", object == SURFACE ? "cudaSurfaceObject_t" : "cudaTextureObject_t");
+    struct operand *operand;
+    const struct content *content;
+    TRY(lend(arguments->call, name, object == SURFACE ? WRITE : READ, &operand, &content));
+    if (content->form.layout != ARRAY)
+        return fail(EINVAL, "\"%s\" is not an array: alloc it with layout=array", name);
+    if (object == LINEAR_TEXTURE && (content->form.type.scalar == U32 || content->form.type.scalar == I32))
+        return fail(EINVAL, "CUDA does not interpolate 32-bit integers");
+    job_array(arguments->call->job, content, (enum array_object)object);
+    return 0;
+}
+
+static int pass_value(struct arguments *arguments, struct type type, const char *text)
+{
+    char value[ELEMENT_MAX];
+    if (type_size(type) > sizeof((struct arg *)NULL)->value)
+        return fail(EINVAL, "a value is limited to %zu bytes", sizeof((struct arg *)NULL)->value);
+    TRY(element_parse(type, text, value));
+    job_value(arguments->call->job, value, type_size(type));
+    return 0;
+}
+
+static int pass_typed(struct arguments *arguments, struct type type, const char *text)
+{
+    const struct param *param = arguments->param;
+    if (param->kind == PARAM_NUMBER && !type_equal(param->type, type))
+        return fail(EINVAL, "it is %s: leave the type out to convert it", type_name(type).text);
+    if ((param->kind != PARAM_NUMBER && param->kind != PARAM_UNTYPED) || param->size != type_size(type))
+        return fail(EINVAL, "it is a number of %u bytes", type_size(type));
+    return pass_value(arguments, type, text);
+}
+
+enum measure { PITCH, SLICE_PITCH, WIDTH, HEIGHT, DEPTH, ELEMENTS };
+
+static int pass_measure(struct arguments *arguments, const char *name, int measure)
+{
+    const struct param *param = arguments->param;
+    bool untyped = param->kind == PARAM_UNTYPED && (param->size == 4 || param->size == 8);
+    if (!untyped && (param->kind != PARAM_NUMBER || param->type.channels != 1))
+        return fail(EINVAL, "it is a number");
+    struct operand *operand;
+    TRY(call_operand(arguments->call, name, 0, &operand));
+    struct grid grid = form_grid(&operand->content.form);
+    uint64_t values[] = {grid.pitch,  grid.slice, grid.width,
+                         grid.height, grid.depth, shape_count(&operand->content.form.shape)};
+    if (measure == PITCH)
+        *APPEND(arguments->pitches, arguments->pitch_count) = grid.pitch;
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, values[measure]);
+    return pass_value(arguments, untyped ? (struct type){param->size == 4 ? I32 : U64, 1} : param->type,
+                      text);
+}
+
+static const struct {
+    const char *prefix;
+    int (*pass)(struct arguments *, const char *, int);
+    int detail;
+} forms[] = {
+    {"ptr:", pass_pointer, true},    {"list:", pass_list, 0},
+    {"pitch:", pass_measure, PITCH}, {"slicepitch:", pass_measure, SLICE_PITCH},
+    {"width:", pass_measure, WIDTH}, {"height:", pass_measure, HEIGHT},
+    {"depth:", pass_measure, DEPTH}, {"count:", pass_measure, ELEMENTS},
+    {"tex:", pass_array, TEXTURE},   {"texlinear:", pass_array, LINEAR_TEXTURE},
+    {"surf:", pass_array, SURFACE},
+};
+
+static int pass(struct arguments *arguments, const char *word)
+{
+    const struct param *param = arguments->param;
+    if (param->kind == PARAM_OTHER)
+        return fail(EINVAL, "gpufs passes only pointers, numbers and vectors, so put the value in a buffer");
+    for (size_t i = 0; i < COUNT(forms); i++)
+        if (after_prefix(word, forms[i].prefix))
+            return forms[i].pass(arguments, after_prefix(word, forms[i].prefix), forms[i].detail);
+    char prefix[sizeof(struct type_name)];
+    size_t length = strcspn(word, ":");
+    struct type type;
+    snprintf(prefix, sizeof prefix, "%.*s", (int)length, word);
+    if (word[length] && length < sizeof prefix && type_parse(prefix, &type) == 0)
+        return pass_typed(arguments, type, word + length + 1);
+
+    char unused[ELEMENT_MAX];
+    bool number = element_parse((struct type){F64, 1}, word, unused) == 0,
+         buffer = call_names_buffer(arguments->call, word);
+    if (param->kind == PARAM_NUMBER && (number || !buffer))
+        return pass_value(arguments, param->type, word);
+    if (number && !buffer)
+        return param->kind == PARAM_UNTYPED
+                   ? fail(EINVAL, "a module with no source needs the type, as in f32:%s", word)
+                   : fail(EINVAL, "it is a number");
+    return pass_pointer(arguments, word, false);
+}
+
+static int check_pitches(const struct arguments *arguments)
+{
+    for (size_t i = 0; i < arguments->pitched_count; i++) {
+        const struct operand *operand = arguments->pitched[i];
+        bool passed = false;
+        for (size_t k = 0; k < arguments->pitch_count; k++)
+            passed |= arguments->pitches[k] == form_grid(&operand->content.form).pitch;
+        if (!passed)
+            return fail(EINVAL,
+                        "\"%s\" is pitched, so y*w+x would be wrong: pass pitch:%s too, or write ptr:%s",
+                        operand->name, operand->name, operand->name);
+    }
+    return 0;
+}
+
+int arguments_add(struct call *call, const struct program *program, char **words, size_t count)
+{
+    if (count != program->param_count)
+        return fail(EINVAL, "the kernel takes %zu arguments, not %zu: (%s)", program->param_count, count,
+                    program->signature);
+    struct arguments arguments = {.call = call};
+    int result = 0;
+    for (size_t i = 0; i < count && result == 0; i++) {
+        arguments.param = &program->params[i];
+        result = pass(&arguments, words[i]);
+        if (result < 0)
+            error_set("argument %zu, \"%s\", for a parameter of %s: %s", i + 1, words[i],
+                      arguments.param->text, error_text());
+    }
+    result = result < 0 ? result : check_pitches(&arguments);
+    free(arguments.pitched);
+    free(arguments.pitches);
+    return result;
+}

@@ -1,0 +1,263 @@
+/* A command's operands: finding them, checking the user's rights, lending them, and committing. */
+#include "fs/control/call.h"
+
+#include "fs/tree/file.h"
+
+#include <unistd.h>
+#include <utlist.h>
+
+struct requester call_requester(const struct call *call)
+{
+    return (struct requester){call->stream, call->origin};
+}
+
+static struct operand *find_by_name(const struct call *call, const char *name)
+{
+    struct operand *operand;
+    DL_FOREACH (call->operands, operand)
+        if (strcmp(operand->name, name) == 0)
+            break;
+    return operand;
+}
+
+/* A graph's name follows its buffer through a rename, but not past a removal. */
+static int resolve(const struct call *call, const char *name, struct path *path)
+{
+    for (const struct binding *binding = call->bindings; binding; binding = binding->next)
+        if (binding->node->links > 0 && strcmp(binding->name, name) == 0) {
+            for (const struct node *above = binding->node->parent; above; above = above->parent)
+                if (!node_allows(above, call->user, X_OK))
+                    return fail(EACCES, "no permission to search a directory on the way to \"%s\"", name);
+            *path = (struct path){node_ref(binding->node->parent), node_ref(binding->node), ""};
+            snprintf(path->name, sizeof path->name, "%s", name);
+            return 0;
+        }
+    return path_resolve(call->user, call->directory, name, path);
+}
+
+bool call_names_buffer(const struct call *call, const char *name)
+{
+    struct path path = {0};
+    bool found = find_by_name(call, name) ||
+                 (resolve(call, name, &path) == 0 && path.node && path.node->kind == &buffer_kind);
+    path_clear(&path);
+    return found;
+}
+
+static struct operand *add_operand(struct call *call, const char *name, struct path path)
+{
+    struct operand *operand = NEW(struct operand);
+    operand->name = COPY_TEXT(name);
+    operand->path = path;
+    DL_APPEND(call->operands, operand);
+    return operand;
+}
+
+/* `operand` is NULL if only the last name is missing, and `path` is then the caller's to clear. */
+static int find_operand(struct call *call, const char *name, struct path *path, struct operand **operand)
+{
+    *operand = find_by_name(call, name);
+    if (*operand)
+        return 0;
+    struct path found;
+    TRY(resolve(call, name, &found));
+    struct node *node = found.node;
+    if (!node || node->kind != &buffer_kind) {
+        *path = found;
+        return node ? fail(S_ISDIR(node->mode) ? EISDIR : EINVAL, "\"%s\" is not a buffer", name) : 0;
+    }
+    *operand = add_operand(call, name, found);
+    /* What was stored through a mapping must reach the buffer first. */
+    if (node->cached)
+        tree_notify(node, NULL);
+    (*operand)->content = content_ref(&node->buffer.content);
+    (*operand)->version = node->buffer.version;
+    return 0;
+}
+
+static int check_rights(const struct call *call, struct operand *operand, enum access access)
+{
+    const struct node *node = operand->path.node;
+    if (node && access & READ && !node_allows(node, call->user, R_OK))
+        return fail(EACCES, "no permission to read \"%s\"", operand->name);
+    if (node && access & WRITE && !node_allows(node, call->user, W_OK))
+        return fail(EACCES, "no permission to write \"%s\"", operand->name);
+    operand->written |= (access & WRITE) != 0;
+    return 0;
+}
+
+int call_operand(struct call *call, const char *name, enum access access, struct operand **operand)
+{
+    struct path missing = {0};
+    int result = find_operand(call, name, &missing, operand);
+    path_clear(&missing);
+    TRY(result);
+    return *operand ? check_rights(call, *operand, access) : fail(ENOENT, "no buffer \"%s\"", name);
+}
+
+int call_result(struct call *call, const char *name, const struct form *form, struct operand **operand)
+{
+    struct path missing = {0};
+    int result = find_operand(call, name, &missing, operand);
+    if (result < 0 || *operand || !form) {
+        path_clear(&missing);
+        return result < 0 || !*operand ? result : check_rights(call, *operand, WRITE);
+    }
+    *operand = add_operand(call, name, missing);
+    (*operand)->written = true;
+    TRY(path_check_store(&missing, call->user));
+    return content_create(missing.directory->device, call->user->uid, form, &(*operand)->content);
+}
+
+struct job *call_job(struct call *call)
+{
+    if (!call->job)
+        call->job = job_new(call_requester(call));
+    return call->job;
+}
+
+/* A descriptor gives all rights to all of a slab or a region, so a worker gets only what its user may read
+ * and write. An owner may, since an owner can change the mode. */
+int call_lend(struct call *call, struct operand *operand, const struct content **content)
+{
+    struct storage *storage = operand->content.storage;
+    const struct node *node = operand->path.node;
+    const struct device *device = node ? node->buffer.device : operand->path.directory->device;
+    uid_t uid = call->user->uid;
+    if (device != call->stream->device)
+        return fail(EXDEV, "\"%s\" is on device %s, and this directory on %s: copy it here first",
+                    operand->name, device->id, call->stream->device->id);
+    *content = &operand->content;
+    if (!node || uid == 0 || uid == storage->account->uid)
+        return 0;
+    if (node_allows(node, call->user, R_OK | W_OK))
+        return storage_isolate(storage);
+    if (operand->written)
+        return fail(EACCES, "a kernel can write \"%s\" only with permission to read it too", operand->name);
+    *content = &operand->lent;
+    return operand->lent.storage
+               ? 0
+               : content_create(call->stream->device, uid, &operand->content.form, &operand->lent);
+}
+
+struct op *call_label(const struct call *call, struct op *op)
+{
+    op->text = COPY_TEXT(call->line);
+    op->origin = call->origin;
+    return op;
+}
+
+void call_copy_lent(struct call *call, struct stream *stream)
+{
+    const struct operand *operand;
+    DL_FOREACH (call->operands, operand)
+        if (operand->lent.storage)
+            op_queue(call_label(call, edit_resize(&operand->lent, &operand->content, NULL)), stream);
+}
+
+static int check_unchanged(const struct call *call)
+{
+    TRY(stream_check(call->stream));
+    const struct operand *operand, *other;
+    DL_FOREACH (call->operands, operand) {
+        const struct path *path = &operand->path;
+        if (path->node ? path->node->buffer.version != operand->version
+                       : directory_check_new(path->directory, path->name) < 0)
+            return fail(ERESTART, "\"%s\" changed meanwhile", operand->name);
+        for (other = operand->next; other && !path->node; other = other->next)
+            if (other->path.directory == path->directory && strcmp(other->path.name, path->name) == 0)
+                return fail(EINVAL, "\"%s\" and \"%s\" are one new buffer: spell it one way", operand->name,
+                            other->name);
+    }
+    return 0;
+}
+
+int call_commit(struct call *call, struct op *op)
+{
+    int result = check_unchanged(call);
+    if (result < 0) {
+        if (op)
+            op_discard(op);
+        return result;
+    }
+    const struct user *user = call->user;
+    struct operand *operand;
+    DL_FOREACH (call->operands, operand) {
+        struct path *path = &operand->path;
+        if (path->node)
+            continue;
+        struct content content = content_ref(&operand->content);
+        path->node = node_new_buffer(path->directory, 0666 & ~user->umask, user->uid, user->gid, &content);
+        operand->made = true;
+        directory_add(path->directory, path->name, path->node);
+    }
+    if (op) {
+        call_copy_lent(call, call->stream);
+        op_submit(call_label(call, op), call->stream);
+    }
+    call_announce(call);
+    return 0;
+}
+
+void call_announce(struct call *call)
+{
+    const struct operand *operand;
+    DL_FOREACH (call->operands, operand)
+        if (operand->written) {
+            node_written(operand->path.node, call->user->uid);
+            tree_notify(operand->made ? operand->path.directory : operand->path.node, NULL);
+        }
+}
+
+void call_clear_operands(struct call *call)
+{
+    struct operand *operand, *next;
+    DL_FOREACH_SAFE (call->operands, operand, next) {
+        content_clear(&operand->content);
+        content_clear(&operand->lent);
+        path_clear(&operand->path);
+        free(operand->name);
+        free(operand);
+    }
+    call->operands = NULL;
+    if (call->job)
+        op_discard(&call->job->op);
+    call->job = NULL;
+}
+
+static int find_output(const struct call *call, const char *name, struct path *path)
+{
+    TRY(path_resolve(call->user, call->directory, name, path));
+    TRY(path_check_store(path, call->user));
+    if (path->node && !path->node->buffer.content.form.plain)
+        return fail(EINVAL, "\"%s\" is a shaped buffer, and the output must be a plain file", name);
+    return 0;
+}
+
+int call_check_output(const struct call *call, const char *name)
+{
+    struct path path = {0};
+    int result = find_output(call, name, &path);
+    path_clear(&path);
+    return result;
+}
+
+static int store_output(struct call *call, const char *name, const struct blob *bytes, struct path *path,
+                        struct content *content)
+{
+    struct form form = form_plain(bytes->size);
+    TRY(find_output(call, name, path));
+    TRY(content_create(path_device(path), path_owner(path, call->user), &form, content));
+    TRY(content_write(content, 0, bytes->size, bytes->bytes));
+    return path_store(path, call->user, content);
+}
+
+int call_output(struct call *call, const char *name, const struct blob *bytes)
+{
+    struct path path = {0};
+    struct content content = {0};
+    int result = store_output(call, name, bytes, &path, &content);
+    content_clear(&content);
+    path_clear(&path);
+    return result;
+}

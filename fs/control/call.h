@@ -1,0 +1,99 @@
+/* A call: one command on its way from words to queued work. A command finds its operands, takes what memory
+ * it needs and builds an op, all of which may wait and none of which changes anything. Then it commits. If
+ * an operand changed meanwhile, the commit fails with ERESTART and the command starts again. */
+#pragma once
+
+#include "fs/control/line.h"
+#include "fs/tree/path.h"
+#include "fs/tree/session.h"
+#include "gpu/compute/job.h"
+
+#define OPTIONS_MAX 6
+
+struct operand {
+    char *name;
+    struct path path;       /* its node is NULL for a result that the commit will make */
+    struct content content; /* as it was when it was found */
+    uint64_t version;
+    bool written, made;
+    struct content lent; /* a private copy for the worker, if it may not have the original */
+    struct operand *prev, *next;
+};
+
+/* The buffers that a graph's names stood for when it was recorded. */
+struct binding {
+    char *name;
+    struct node *node;
+    struct binding *next;
+};
+
+struct call {
+    struct node *directory;
+    struct user *user;
+    struct stream *stream;
+    uint64_t origin;
+    const char *line;
+
+    const struct command *command;
+    char **words; /* those after the verb that are not options */
+    size_t word_count;
+    char *options[OPTIONS_MAX];
+    const char *rest; /* for a command that takes the raw end of the line */
+
+    struct operand *operands;
+    struct job *job;
+    const struct binding *bindings;
+};
+
+enum command_flags {
+    IN_GRAPH = 1, /* a graph can record it */
+    WHILE_RECORDING = 2,
+    UNQUEUED = 4, /* needs no room in the queue, nor a stream that is well */
+};
+
+struct command {
+    const char *verb;
+    int (*run)(struct call *);
+    int least, most; /* words. `most` is -1 for no limit. */
+    bool raw;        /* the line after those words is `rest` */
+    enum command_flags flags;
+    const char *options[OPTIONS_MAX];
+    const char *usage, *summary;
+};
+
+/* Waits. Runs one trimmed line. */
+int command_run(struct node *directory, struct user *user, uint64_t origin, const char *line);
+/* Waits. Adds one line of a graph to the call's job. */
+int command_plan(struct call *call, const char *line);
+
+/* NULL if it was not given. */
+const char *call_option(const struct call *call, const char *key);
+struct requester call_requester(const struct call *call);
+
+/* The rest wait. Operands belong to the call. */
+
+/* Whether a name stands for a buffer. */
+bool call_names_buffer(const struct call *call, const char *name);
+/* A buffer that exists, and that the user may read or write as `access` says. */
+int call_operand(struct call *call, const char *name, enum access access, struct operand **operand);
+/* A buffer to write, which gets `form` if it is missing. With no form, `operand` is then NULL. */
+int call_result(struct call *call, const char *name, const struct form *form, struct operand **operand);
+
+/* The call's job, made on first use. */
+struct job *call_job(struct call *call);
+/* Gives the content that a job may use for an operand. Results are to be found before this. */
+int call_lend(struct call *call, struct operand *operand, const struct content **content);
+/* Queues the copies that call_lend() planned. */
+void call_copy_lent(struct call *call, struct stream *stream);
+
+/* Makes the missing results, and submits `op`, which may be NULL and is taken over in any case. */
+int call_commit(struct call *call, struct op *op);
+/* Tells the kernel of the buffers that the call wrote. */
+void call_announce(struct call *call);
+/* Gives an op the command's text, for the log. */
+struct op *call_label(const struct call *call, struct op *op);
+void call_clear_operands(struct call *call);
+
+/* Whether the user may replace a plain buffer by that name; and doing so. */
+int call_check_output(const struct call *call, const char *name);
+int call_output(struct call *call, const char *name, const struct blob *bytes);

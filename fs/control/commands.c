@@ -1,0 +1,198 @@
+/* The table of commands, and checking a line against it. */
+#include "fs/control/commands.h"
+
+#include "fs/control/control.h"
+#include "gpu/base/lock.h"
+
+#define ANY (-1)
+
+/* clang-format off */
+static const struct command commands[] = {
+    {"alloc", command_alloc, 3, 3, false, 0, {"layout", "memory"},
+     "NAME TYPE SHAPE [layout=linear|pitched|array] [memory=device|pinned]", "makes a shaped buffer"},
+    {"reshape", command_reshape, 3, 3, false, 0, {"layout"},
+     "NAME TYPE SHAPE [layout=linear|pitched|array]", "gives the same bytes a new meaning"},
+    {"resize", command_resize, 2, 2, false, 0, {"fill"},
+     "NAME SHAPE [fill=V]", "crops or pads; elements keep their coordinates"},
+    {"reserve", command_reserve, 2, 2, false, 0, {0},
+     "NAME SHAPE", "raises the capacity"},
+    {"shrink", command_shrink, 1, 1, false, 0, {0},
+     "NAME", "gives spare capacity back"},
+    {"fill", command_fill, 2, 2, false, IN_GRAPH, {0},
+     "NAME V[,V...]", "sets every element, with one value or one for each channel"},
+    {"copy", command_copy, 2, 2, false, IN_GRAPH, {"from", "to", "size"},
+     "SRC DST [from=+X+Y+Z] [to=+X+Y+Z] [size=EXTENT]", "copies a buffer or a box, between any layouts and devices"},
+    {"map", command_map, 0, 0, true, IN_GRAPH, {0},
+     "OUT[:TYPE] = EXPR", "computes every element from a CUDA C expression"},
+    {"run", command_run_kernel, 1, ANY, false, IN_GRAPH, {"over", "threads", "grid", "block", "shared"},
+     "FILE:KERNEL over=NAME|threads=N|grid=XxYxZ [block=XxYxZ] [shared=BYTES] ARG...", "launches a kernel"},
+    {"compile", command_compile, 1, 1, false, 0, {0},
+     "FILE", "compiles now, and logs each kernel's signature"},
+    {"matmul", command_matmul, 3, 3, false, IN_GRAPH, {0},
+     "A B OUT", "multiplies matrices"},
+    {"transpose", command_transpose, 2, 2, false, IN_GRAPH, {0},
+     "SRC DST", "swaps the last two axes"},
+    {"png", command_png, 2, 3, false, 0, {"range", "cmap", "depth", "crop", "slice"},
+     "NAME FILE [range=LO:HI|auto] [cmap=gray|viridis] [invert] [depth=8|16] [crop=WxH+X+Y] [slice=Z]",
+     "waits, then replaces FILE with a picture"},
+    {"points", command_points, 3, 3, true, 0, {0},
+     "NAME FILE where EXPR", "waits, then replaces FILE with a line for each element where EXPR holds"},
+    {"sync", command_sync, 0, 1, false, UNQUEUED, {0},
+     "[device]", "waits for your work on this stream, or on the device"},
+    {"record", command_record, 1, 1, false, 0, {0},
+     "EVENT", "marks this point of the stream"},
+    {"wait", command_wait, 1, 1, false, 0, {0},
+     "EVENT", "holds this stream until the latest such mark"},
+    {"elapsed", command_elapsed, 2, 2, false, 0, {0},
+     "A B", "waits, then logs the milliseconds between two marks"},
+    {"note", command_note, 0, 0, true, IN_GRAPH, {0},
+     "TEXT", "logs TEXT when the stream gets there"},
+    {"begin", command_begin, 1, 1, false, 0, {0},
+     "GRAPH", "records the commands that follow, without running them"},
+    {"end", command_end, 0, 0, false, WHILE_RECORDING | UNQUEUED, {0},
+     "", "ends the recording"},
+    {"replay", command_replay, 1, 2, false, 0, {0},
+     "GRAPH [COUNT]", "launches a recording as one graph"},
+    {"reset", command_reset, 0, 0, false, WHILE_RECORDING | UNQUEUED, {0},
+     "", "drops your queued work on this stream, stops its kernel, and clears its failure"},
+};
+/* clang-format on */
+
+void commands_print(FILE *out)
+{
+    for (const struct command *command = commands; command < commands + COUNT(commands); command++)
+        fprintf(out, "%s%s%s\n    %s\n", command->verb, *command->usage ? " " : "", command->usage,
+                command->summary);
+}
+
+static int find_option(const struct command *command, const char *key, size_t length)
+{
+    for (int i = 0; i < OPTIONS_MAX && command->options[i]; i++)
+        if (strlen(command->options[i]) == length && memcmp(command->options[i], key, length) == 0)
+            return i;
+    return -1;
+}
+
+const char *call_option(const struct call *call, const char *key)
+{
+    return call->options[find_option(call->command, key, strlen(key))];
+}
+
+static int misused(const struct command *command, const char *problem, const char *word)
+{
+    return fail(EINVAL, "%s%s%s%s; usage: %s %s", problem, *word ? " \"" : "", word, *word ? "\"" : "",
+                command->verb, command->usage);
+}
+
+/* A word with "=" in it is a name only where one is still needed, or in quotes. */
+static int take_word(struct call *call, struct word word)
+{
+    const struct command *command = call->command;
+    size_t key_length = strcspn(word.text, "=");
+    bool is_option = word.text[key_length] && !word.quoted;
+    int option = is_option ? find_option(command, word.text, key_length) : -1;
+    if (option < 0 || call->options[option]) {
+        *APPEND(call->words, call->word_count) = word.text;
+        if (option >= 0)
+            return misused(command, "repeated option", word.text);
+        if (is_option && call->word_count > (size_t)command->least)
+            return misused(command, "unknown option", word.text);
+        bool extra = command->most != ANY && call->word_count > (size_t)command->most;
+        return extra ? misused(command, "unexpected word", word.text) : 0;
+    }
+    call->options[option] = COPY_TEXT(word.text + key_length + 1);
+    free(word.text);
+    return 0;
+}
+
+static int parse(struct call *call, const char *line)
+{
+    struct word word;
+    TRY(word_next(&line, "", &word));
+    const char *verb = word.text ? word.text : "";
+    for (size_t i = 0; i < COUNT(commands); i++)
+        if (strcmp(commands[i].verb, verb) == 0)
+            call->command = &commands[i];
+    int result = call->command ? 0 : fail(EINVAL, "unknown command \"%s\": read .ctl for the list", verb);
+    free(word.text);
+    TRY(result);
+    const struct command *command = call->command;
+    while (*line && !(command->raw && call->word_count == (size_t)command->most)) {
+        TRY(word_next(&line, "", &word));
+        TRY(take_word(call, word));
+    }
+    call->rest = line;
+    return call->word_count < (size_t)command->least ? misused(command, "too few words", "") : 0;
+}
+
+static void clear_words(struct call *call)
+{
+    while (call->word_count > 0)
+        free(call->words[--call->word_count]);
+    for (size_t i = 0; i < OPTIONS_MAX; i++) {
+        free(call->options[i]);
+        call->options[i] = NULL;
+    }
+    free(call->words);
+    call->words = NULL;
+    call->command = NULL;
+}
+
+int command_plan(struct call *call, const char *line)
+{
+    clear_words(call);
+    TRY(parse(call, line));
+    return call->command->run(call);
+}
+
+/* The old memory of a queued resize is free once that has run. Returns true if there was any. */
+static bool wait_for_room(const struct stream *stream)
+{
+    for (bool waited = false;; waited = true) {
+        const struct op *op = stream->ops;
+        while (op && !op->vital)
+            op = op->next;
+        if (!op || lock_wait() < 0)
+            return waited && !op;
+    }
+}
+
+static int attempt(struct call *call)
+{
+    TRY(parse(call, call->line));
+    enum command_flags flags = call->command->flags;
+    TRY(flags & UNQUEUED ? 0 : stream_admit(call->stream));
+    const struct session *session = session_find(call->directory, call->user->uid);
+    if (session && session->capture && !(flags & WHILE_RECORDING)) {
+        if (!(flags & IN_GRAPH))
+            return fail(EINVAL,
+                        "a graph cannot hold %s: it takes run, map, fill, copy, matmul, transpose and note, "
+                        "until end",
+                        call->command->verb);
+        return graph_record(call);
+    }
+    TRY(call->command->run(call));
+    if (!call->job)
+        return 0;
+    TRY(job_check(call->job));
+    struct op *op = &call->job->op;
+    call->job = NULL;
+    return call_commit(call, op);
+}
+
+int command_run(struct node *directory, struct user *user, uint64_t origin, const char *line)
+{
+    struct stream *stream = stream_ref(session_get(directory, user->uid)->stream);
+    if (!stream->user)
+        stream->user = user_ref(user);
+    int result;
+    do {
+        struct call call = {
+            .directory = directory, .user = user, .stream = stream, .origin = origin, .line = line};
+        result = attempt(&call);
+        clear_words(&call);
+        call_clear_operands(&call);
+    } while (result == -ERESTART || (result == -ENOSPC && wait_for_room(stream)));
+    stream_unref(stream);
+    return result;
+}

@@ -1,0 +1,21 @@
+/* The function behind each row of the command table. One that a graph can record only adds to the call's
+ * job, if there is one; command_run() commits that. */
+#pragma once
+
+#include "fs/control/call.h"
+
+int command_alloc(struct call *), command_reshape(struct call *), command_resize(struct call *);
+int command_reserve(struct call *), command_shrink(struct call *);
+int command_fill(struct call *), command_copy(struct call *);
+
+int command_map(struct call *), command_points(struct call *);
+int command_matmul(struct call *), command_transpose(struct call *);
+int command_run_kernel(struct call *), command_compile(struct call *);
+int command_png(struct call *);
+
+int command_sync(struct call *), command_reset(struct call *), command_note(struct call *);
+int command_record(struct call *), command_wait(struct call *), command_elapsed(struct call *);
+int command_begin(struct call *), command_end(struct call *), command_replay(struct call *);
+
+/* Waits. Checks a line, and adds it to the graph that its stream is recording. */
+int graph_record(struct call *call);

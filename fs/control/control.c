@@ -1,0 +1,116 @@
+/* `.ctl`: gathering writes into lines, and what a failed line does to the rest. */
+#include "fs/control/control.h"
+
+#include "fs/control/call.h"
+
+struct writer {
+    uint64_t origin, seen;
+    char *line; /* what has come of an unfinished line */
+    size_t length;
+    int refusal; /* of a failed line, until the writer closes the file */
+};
+
+static int open_control(struct handle *handle)
+{
+    static uint64_t last_origin;
+    struct writer *writer = handle->state = NEW(struct writer);
+    writer->origin = ++last_origin;
+    if ((handle->flags & O_ACCMODE) != O_WRONLY) {
+        FILE *out = blob_open(&handle->text);
+        commands_print(out);
+        fclose(out);
+    }
+    return 0;
+}
+
+static int refuse(struct handle *handle, const char *line, int result)
+{
+    const struct writer *writer = handle->state;
+    struct stream *stream = session_get(handle->node->parent, handle->user->uid)->stream;
+    if (result != -EINTR)
+        log_error(&stream->log, writer->origin, line, error_text());
+    return result;
+}
+
+/* Runs what is pending together with `more`. Only an interruption leaves it pending. */
+static int run_line(struct handle *handle, const char *more, size_t size, bool complete)
+{
+    struct writer *writer = handle->state;
+    size_t length = writer->length + size, kept = MIN(length, LINE_MAX_BYTES + 1);
+    writer->line = must(realloc(writer->line, kept + 1));
+    memcpy(writer->line + writer->length, more, kept - writer->length);
+    writer->line[kept] = '\0';
+    int result = 0;
+    if (length > LINE_MAX_BYTES)
+        result = refuse(handle, writer->line,
+                        fail(E2BIG, "a line is limited to %" PRIu64 " bytes", LINE_MAX_BYTES));
+    else if (memchr(more, '\0', size))
+        result = refuse(handle, writer->line,
+                        fail(EINVAL, "the line has a NUL byte: save commands as UTF-8 text"));
+    else if (!complete)
+        writer->length = length;
+    if (result == 0 && complete) {
+        char *copy = COPY_TEXT(writer->line), *line = trim(copy);
+        if (*line && *line != '#')
+            result = command_run(handle->node->parent, handle->user, writer->origin, line);
+        if (result < 0)
+            refuse(handle, line, result);
+        free(copy);
+    }
+    if (result != -EINTR && (complete || result < 0))
+        writer->length = 0;
+    return result;
+}
+
+/* Some writers go on after a failed line, and some repeat the whole write, so the rest is refused too. */
+static ssize_t write_control(struct handle *handle, uint64_t offset, const char *bytes, size_t size)
+{
+    (void)offset;
+    struct writer *writer = handle->state;
+    for (size_t done = 0; done < size && !writer->refusal;) {
+        const char *newline = memchr(bytes + done, '\n', size - done);
+        size_t length = newline ? (size_t)(newline - bytes) - done : size - done;
+        int result = run_line(handle, bytes + done, length, newline != NULL);
+        if (result == -EINTR)
+            return done > 0 ? (ssize_t)done : -EINTR;
+        writer->refusal = result;
+        done += length + 1;
+    }
+    return writer->refusal ? writer->refusal : (ssize_t)size;
+}
+
+static int flush_control(struct handle *handle, bool last)
+{
+    struct writer *writer = handle->state;
+    writer->refusal = 0;
+    if (!last || writer->length == 0)
+        return 0;
+    int result = run_line(handle, "", 0, true);
+    writer->length = 0;
+    return result;
+}
+
+static void release_control(struct handle *handle)
+{
+    struct writer *writer = handle->state;
+    flush_control(handle, true);
+    free(writer->line);
+    free(writer);
+}
+
+size_t control_replies(struct handle *handle, struct gpufs_replies *replies)
+{
+    struct writer *writer = handle->state;
+    const struct session *session = session_find(handle->node->parent, handle->user->uid);
+    if (session)
+        replies->size = (uint32_t)log_collect(&session->stream->log, writer->origin, &writer->seen,
+                                              replies->text, sizeof replies->text);
+    return replies->size;
+}
+
+const struct kind control_kind = {.fleeting = true,
+                                  .unstored = true,
+                                  .open = open_control,
+                                  .write = write_control,
+                                  .flush = flush_control,
+                                  .release = release_control};

@@ -1,0 +1,131 @@
+/* Graphs. The server keeps only their lines, and which buffers their names stood for. Each replay plans the
+ * lines again, so it sees today's shapes and sources; the worker knows a graph that has not changed. */
+#include "fs/control/commands.h"
+
+#include "fs/control/names.h"
+
+#include <utlist.h>
+
+#define LINES_MAX 256
+#define REPLAYS_MAX UINT32_MAX
+
+struct graph {
+    int refs;
+    char *name;
+    struct node *directory;
+    char **lines;
+    size_t line_count;
+    struct binding *bindings;
+};
+
+static void graph_unref(struct graph *graph)
+{
+    if (!graph || --graph->refs > 0)
+        return;
+    struct binding *binding, *next;
+    LL_FOREACH_SAFE (graph->bindings, binding, next) {
+        node_unref(binding->node);
+        free(binding->name);
+        free(binding);
+    }
+    while (graph->line_count > 0)
+        free(graph->lines[--graph->line_count]);
+    node_unref(graph->directory);
+    free(graph->lines);
+    free(graph->name);
+    free(graph);
+}
+
+int command_begin(struct call *call)
+{
+    TRY(name_check(call, GRAPH, call->words[0]));
+    struct session *session = session_get(call->directory, call->user->uid);
+    session->capture = NEW(struct graph);
+    *session->capture = (struct graph){.refs = 1, .name = COPY_TEXT(call->words[0])};
+    session->drop_capture = graph_unref;
+    return 0;
+}
+
+static void bind(struct graph *graph, const struct operand *operand)
+{
+    struct binding *binding;
+    LL_FOREACH (graph->bindings, binding)
+        if (strcmp(binding->name, operand->name) == 0)
+            return;
+    binding = NEW(struct binding);
+    *binding = (struct binding){COPY_TEXT(operand->name), node_ref(operand->path.node), NULL};
+    LL_PREPEND(graph->bindings, binding);
+}
+
+/* The line is planned and then thrown away. Only its missing results are made, for later lines to name. */
+static int check_line(struct call *call, const struct graph *graph)
+{
+    if (graph->line_count >= LINES_MAX)
+        return fail(E2BIG, "a graph is limited to %d commands", LINES_MAX);
+    call_job(call)->header.graph = true;
+    call->bindings = graph->bindings;
+    TRY(call->command->run(call));
+    TRY(job_check(call->job));
+    return call_commit(call, NULL);
+}
+
+int graph_record(struct call *call)
+{
+    struct graph *graph = session_find(call->directory, call->user->uid)->capture;
+    graph->refs++;
+    int result = check_line(call, graph);
+    for (const struct operand *operand = call->operands; result == 0 && operand; operand = operand->next)
+        bind(graph, operand);
+    if (result == 0)
+        *APPEND(graph->lines, graph->line_count) = COPY_TEXT(call->line);
+    graph_unref(graph);
+    return result;
+}
+
+int command_end(struct call *call)
+{
+    struct session *session = session_get(call->directory, call->user->uid);
+    struct graph *graph = session->capture;
+    if (!graph)
+        return fail(EINVAL, "no graph is being recorded: begin one first");
+    TRY(name_check(call, GRAPH, graph->name));
+    session->capture = NULL;
+    graph->directory = node_ref(call->directory);
+    graph_unref(name_set(call, GRAPH, graph->name, graph));
+    return 0;
+}
+
+static int plan_lines(struct call *call, const struct graph *graph)
+{
+    for (size_t i = 0; i < graph->line_count; i++) {
+        int result = command_plan(call, graph->lines[i]);
+        if (result < 0)
+            return fail(-result, "in its line \"%.200s\": %s", graph->lines[i], error_text());
+    }
+    return 0;
+}
+
+int command_replay(struct call *call)
+{
+    struct graph *graph = name_find(call, GRAPH, call->words[0]);
+    uint64_t count = 1;
+    if (!graph)
+        return fail(ENOENT, "no graph \"%s\" has been recorded", call->words[0]);
+    TRY(call->word_count > 1 ? parse_count("count", call->words[1], &count) : 0);
+    if (count > REPLAYS_MAX)
+        return fail(EINVAL, "a replay is limited to %u rounds", REPLAYS_MAX);
+    if (count == 0)
+        return 0;
+    struct job *job = call_job(call);
+    job->header.graph = true;
+    job->header.repeat = count;
+    struct node *here = call->directory;
+    graph->refs++;
+    call->directory = graph->directory;
+    call->bindings = graph->bindings;
+    int result = plan_lines(call, graph);
+    call->directory = here;
+    call->bindings = NULL;
+    graph_unref(graph);
+    return result;
+}

@@ -1,0 +1,39 @@
+/* Taking a command line apart. */
+#include "fs/control/line.h"
+
+#define BLANKS " \t\r\v\f"
+
+int word_next(const char **cursor, const char *stops, struct word *word)
+{
+    const char *start = *cursor + strspn(*cursor, BLANKS), *end = start;
+    char quote = '\0';
+    *word = (struct word){0};
+    for (; *end && (quote || !(strchr(BLANKS, *end) || strchr(stops, *end))); end++)
+        if (*end == quote || (!quote && (*end == '\'' || *end == '"')))
+            quote = (char)(quote ? '\0' : *end);
+    if (quote)
+        return fail(EINVAL, "a %c quote is not closed", quote);
+    *cursor = end + strspn(end, BLANKS);
+    if (end == start)
+        return 0;
+    word->quoted = *start == '\'' || *start == '"';
+    char *out = word->text = must(malloc((size_t)(end - start) + 1));
+    for (const char *at = start; at < end; at++)
+        if (*at == quote || (!quote && (*at == '\'' || *at == '"')))
+            quote = (char)(quote ? '\0' : *at);
+        else
+            *out++ = *at;
+    *out = '\0';
+    return 0;
+}
+
+int offsets_parse(const char *text, uint64_t *offsets, unsigned most)
+{
+    const char *cursor = text;
+    unsigned count = 0;
+    while (count < most && *cursor == '+' && (cursor++, scan_count(&cursor, &offsets[count])))
+        count++;
+    if (count == 0 || *cursor || cursor[-1] == '+')
+        return fail(EINVAL, "bad position \"%s\": expected +X, +X+Y or +X+Y+Z", text);
+    return 0;
+}

@@ -1,0 +1,18 @@
+/* Taking a command line apart. */
+#pragma once
+
+#include "gpu/base/text.h"
+
+#define LINE_MAX_BYTES (64 * KIB)
+
+struct word {
+    char *text;
+    bool quoted; /* so never an option */
+};
+
+/* Takes the next word, and moves the cursor past it. `text` is to be freed, and NULL at the end of the line.
+ * A word also ends at any of `stops`, outside quotes. */
+int word_next(const char **cursor, const char *stops, struct word *word);
+
+/* Parses "+X", "+X+Y" and so on. */
+int offsets_parse(const char *text, uint64_t *offsets, unsigned most);

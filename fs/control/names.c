@@ -1,0 +1,83 @@
+/* Events and graphs by name. */
+#include "fs/control/names.h"
+
+#include "fs/control/control.h"
+
+#include <utlist.h>
+
+static const struct {
+    const char *word;
+    unsigned most;
+} kinds[] = {[EVENT] = {"event", 4096}, [GRAPH] = {"graph", 64}};
+
+struct named {
+    char *name;
+    void *value;
+    UT_hash_handle hh;
+};
+
+static struct space {
+    const struct device *device;
+    uid_t uid;
+    struct named *names[COUNT(kinds)];
+    struct space *next;
+} * spaces;
+
+static struct space *space_of(const struct device *device, uid_t uid)
+{
+    struct space *space;
+    LL_FOREACH (spaces, space)
+        if (space->device == device && space->uid == uid)
+            return space;
+    space = NEW(struct space);
+    *space = (struct space){.device = device, .uid = uid};
+    LL_PREPEND(spaces, space);
+    return space;
+}
+
+static struct named **names_of(const struct call *call, enum name_kind kind)
+{
+    return &space_of(call->stream->device, call->user->uid)->names[kind];
+}
+
+void *name_find(const struct call *call, enum name_kind kind, const char *name)
+{
+    struct named *names = *names_of(call, kind), *named;
+    HASH_FIND_STR(names, name, named);
+    return named ? named->value : NULL;
+}
+
+int name_check(const struct call *call, enum name_kind kind, const char *name)
+{
+    if (!*name || strlen(name) > NAME_MAX)
+        return fail(EINVAL, "the name of an event or a graph has 1 to %d bytes", NAME_MAX);
+    const struct named *names = *names_of(call, kind);
+    if (HASH_COUNT(names) >= kinds[kind].most && !name_find(call, kind, name))
+        return fail(ENOSPC, "a user is limited to %u %ss on a device: use an old name again",
+                    kinds[kind].most, kinds[kind].word);
+    return 0;
+}
+
+void *name_set(const struct call *call, enum name_kind kind, const char *name, void *value)
+{
+    struct named **names = names_of(call, kind), *named;
+    HASH_FIND_STR(*names, name, named);
+    if (!named) {
+        named = NEW(struct named);
+        named->name = COPY_TEXT(name);
+        HASH_ADD_STR(*names, name, named);
+    }
+    void *old = named->value;
+    named->value = value;
+    return old;
+}
+
+void names_print(const struct device *device, uid_t uid, FILE *out)
+{
+    for (size_t kind = 0; kind < COUNT(kinds); kind++)
+        for (const struct named *named = space_of(device, uid)->names[kind]; named; named = named->hh.next) {
+            fprintf(out, "%s ", kinds[kind].word);
+            print_escaped(out, named->name, strlen(named->name));
+            fputc('\n', out);
+        }
+}

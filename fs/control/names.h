@@ -1,0 +1,13 @@
+/* Events and graphs by name. The names belong to a device and a user, and last as long as the mount. */
+#pragma once
+
+#include "fs/control/call.h"
+
+enum name_kind { EVENT, GRAPH };
+
+/* NULL if there is none. */
+void *name_find(const struct call *call, enum name_kind kind, const char *name);
+/* Whether the name is good, and there is room for it. */
+int name_check(const struct call *call, enum name_kind kind, const char *name);
+/* Returns what the name stood for before, or NULL. */
+void *name_set(const struct call *call, enum name_kind kind, const char *name, void *value);

@@ -1,0 +1,196 @@
+/* Gathering a source and its headers. The server reads them from its own buffers, since a compiler that
+ * opened them later could see another version. */
+#include "fs/control/source.h"
+
+#include "gpu/base/lock.h"
+
+#include <ctype.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define REMEMBERED_MAX (64 * KIB)
+
+static const char *const extensions[] = {"cu", "cuh", "ptx", "cubin", "fatbin"};
+
+/* Each header gets a flat name, by its place here, and each #include is rewritten to match. */
+struct bundle {
+    struct call *call;
+    struct file {
+        struct path path;
+        char *spelling;
+    } files[HEADERS_MAX + 1];
+    size_t count;
+    uint64_t bytes;
+};
+
+/* Small sources by their stamp, so that launching a kernel does not wait for the device. */
+static struct remembered {
+    uint64_t stamp;
+    struct blob text;
+} remembered[64];
+
+const char *source_name_end(const char *text)
+{
+    for (const char *dot = text; (dot = strchr(dot, '.')); dot++)
+        for (size_t i = 0; i < COUNT(extensions); i++) {
+            size_t length = strlen(extensions[i]);
+            if (strncasecmp(dot + 1, extensions[i], length) == 0 && dot[1 + length] == ':')
+                return dot + 1 + length;
+        }
+    return strchr(text, ':');
+}
+
+static struct blob copy_of(const char *bytes, size_t size)
+{
+    return (struct blob){memcpy(must(malloc(size + 1)), bytes, size + 1), size};
+}
+
+static int read_content(const struct content *content, struct blob *text)
+{
+    uint64_t size = form_bytes(&content->form), stamp = content->storage->stamp;
+    bool settled = !content->storage->uses && !content->storage->attached && !content->storage->spoiled;
+    struct remembered *known = &remembered[stamp % COUNT(remembered)];
+    if (settled && known->stamp == stamp && known->text.size == size) {
+        *text = copy_of(known->text.bytes, size);
+        return 0;
+    }
+    *text = (struct blob){must(calloc(size + 1, 1)), size};
+    TRY(content_read(content, 0, size, text->bytes));
+    if (settled && size <= REMEMBERED_MAX && content->storage->stamp == stamp) {
+        blob_clear(&known->text);
+        *known = (struct remembered){stamp, copy_of(text->bytes, size)};
+    }
+    return 0;
+}
+
+static int read_file(const struct call *call, struct node *node, const char *name, uint64_t room,
+                     uint64_t limit, struct blob *text)
+{
+    if (!node_allows(node, call->user, R_OK))
+        return fail(EACCES, "no permission to read \"%s\"", name);
+    if (node->cached)
+        tree_notify(node, NULL);
+    if (form_bytes(&node->buffer.content.form) > room)
+        return fail(EFBIG, "\"%s\" passes the limit of %" PRIu64 " MiB for a kernel's files", name,
+                    limit / MIB);
+    struct content content = content_ref(&node->buffer.content);
+    int result = read_content(&content, text);
+    content_clear(&content);
+    return result;
+}
+
+/* Returns the header's place, or 0 if it is not in the mount and so is the compiler's to find. */
+static int find_header(struct bundle *bundle, struct node *directory, const char *spelling)
+{
+    struct path path = {0};
+    int result = path_resolve(bundle->call->user, directory, spelling, &path), place = 0;
+    if (result == 0 && path.node && path.node->kind == &buffer_kind) {
+        for (place = 1; (size_t)place < bundle->count && bundle->files[place].path.node != path.node;)
+            place++;
+        if (place > HEADERS_MAX) {
+            place = fail(E2BIG, "a source is limited to %d headers from the mount", HEADERS_MAX);
+        } else if ((size_t)place == bundle->count) {
+            bundle->files[bundle->count++] = (struct file){path, COPY_TEXT(spelling)};
+            return place;
+        }
+    }
+    path_clear(&path);
+    return result == -EACCES ? result : place;
+}
+
+static int print_line(struct bundle *bundle, struct node *directory, const char *line, FILE *out)
+{
+    const char *at = line + strspn(line, " \t");
+    at = *at == '#' ? after_prefix(at + 1 + strspn(at + 1, " \t"), "include") : NULL;
+    at = at ? at + strspn(at, " \t") : "";
+    const char *end = *at == '"' || *at == '<' ? strchr(at + 1, *at == '"' ? '"' : '>') : NULL;
+    int place = 0;
+    if (end) {
+        char *spelling = must(strndup(at + 1, (size_t)(end - at - 1)));
+        place = find_header(bundle, directory, spelling);
+        free(spelling);
+    }
+    if (place > 0)
+        fprintf(out, "#include \"file%d\"%s\n", place, end + 1);
+    else
+        fprintf(out, "%s\n", line);
+    return MIN(place, 0);
+}
+
+static int print_text(struct bundle *bundle, size_t place, struct blob *text, FILE *out)
+{
+    const struct file *file = &bundle->files[place];
+    if (strlen(text->bytes) != text->size)
+        return fail(EINVAL, "\"%s\" has NUL bytes: save it as UTF-8 text", file->spelling);
+    fprintf(out, "file%zu%c#line 1 \"", place, '\0');
+    for (const unsigned char *letter = (const unsigned char *)file->spelling; *letter; letter++)
+        fputc(*letter < ' ' || strchr("\"\\?\x7f", *letter) ? '_' : *letter, out);
+    fputs("\"\n", out);
+    char *rest = text->bytes + (after_prefix(text->bytes, "\xef\xbb\xbf") ? 3 : 0);
+    for (char *line; (line = strsep(&rest, "\n"));)
+        TRY(print_line(bundle, file->path.directory, line, out));
+    fputc('\0', out);
+    return 0;
+}
+
+static int print_bundle(struct bundle *bundle, FILE *out)
+{
+    for (size_t place = 0; place < bundle->count; place++) {
+        const struct file *file = &bundle->files[place];
+        struct blob text = {0};
+        int result = read_file(bundle->call, file->path.node, file->spelling, SOURCE_MAX - bundle->bytes,
+                               SOURCE_MAX, &text);
+        result = result < 0 ? result : print_text(bundle, place, &text, out);
+        bundle->bytes += text.size;
+        blob_clear(&text);
+        TRY(result);
+    }
+    return 0;
+}
+
+static int gather(struct bundle *bundle, enum source_kind kind, struct blob *source)
+{
+    const struct file *first = &bundle->files[0];
+    if (!first->path.node || first->path.node->kind != &buffer_kind)
+        return fail(first->path.node ? EINVAL : ENOENT, "no file \"%s\": copy it into the mount first",
+                    first->spelling);
+    if (kind == SOURCE_MODULE)
+        return read_file(bundle->call, first->path.node, first->spelling, MODULE_MAX, MODULE_MAX, source);
+    FILE *out = blob_open(source);
+    int result = print_bundle(bundle, out);
+    fclose(out);
+    return result;
+}
+
+static int check_kernel_name(const char *kernel)
+{
+    for (const char *at = kernel; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("_:<>,- *&", *at))
+            return fail(EINVAL, "bad kernel name \"%s\": expected a name such as blur or tiled<float,16>",
+                        kernel);
+    return 0;
+}
+
+int source_program(struct call *call, const char *name, const char *kernel, struct program **program)
+{
+    TRY(check_kernel_name(kernel));
+    bool module = has_extension(name, "ptx") || has_extension(name, "cubin") || has_extension(name, "fatbin");
+    enum source_kind kind = module ? SOURCE_MODULE : SOURCE_TEXT;
+    struct path path;
+    TRY(path_resolve(call->user, call->directory, name, &path));
+    struct bundle *bundle = must(malloc(sizeof *bundle));
+    bundle->call = call;
+    bundle->files[0] = (struct file){path, COPY_TEXT(name)};
+    bundle->count = 1;
+    bundle->bytes = 0;
+    struct blob source = {0};
+    int result = gather(bundle, kind, &source);
+    for (size_t i = 0; i < bundle->count; i++) {
+        path_clear(&bundle->files[i].path);
+        free(bundle->files[i].spelling);
+    }
+    free(bundle);
+    result = result < 0 ? result : program_get(call_requester(call), kind, &source, kernel, program);
+    blob_clear(&source);
+    return result;
+}

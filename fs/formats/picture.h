@@ -1,0 +1,18 @@
+/* A buffer as a picture: which of its elements, and what colour each gets. */
+#pragma once
+
+#include "gpu/data/transfer.h"
+
+/* All zeros are the defaults. */
+struct picture_options {
+    bool automatic, viridis, invert, sliced;
+    double low, high;
+    unsigned depth;
+    uint64_t crop_size[2], crop_origin[2], slice;
+};
+
+/* Waits. Makes a PNG file, which the caller clears. */
+int picture_render(const struct content *content, const struct picture_options *options, struct blob *png);
+
+/* Red, green and blue for 256 levels. */
+extern const uint32_t viridis[256];

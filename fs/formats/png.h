@@ -1,0 +1,25 @@
+/* PNG files, through lodepng. Nothing here needs the lock. */
+#pragma once
+
+#include "gpu/base/text.h"
+
+#define PICTURE_PIXELS_MAX (UINT64_C(1) << 29)
+#define PNG_HEADER_SIZE 33
+
+struct raster {
+    unsigned width, height, channels, depth;
+};
+
+/* Checks as much of the start of a file as there is. Returns the most that the whole file may weigh. */
+int64_t png_check_start(const void *bytes, size_t size);
+bool png_is_whole(const void *bytes, size_t size);
+
+/* Gives dense pixels of 8 bits, or of 16 in little-endian order, for the caller to free. */
+int png_decode(const void *bytes, size_t size, struct raster *raster, unsigned char **pixels);
+int png_decode_rgba8(const void *bytes, size_t size, unsigned char **pixels, unsigned *width,
+                     unsigned *height);
+
+/* Encodes strips of rows on many threads. `draw` fills in one strip's pixels, 16-bit ones big-endian. */
+int png_encode(struct raster raster,
+               int (*draw)(void *context, unsigned first, unsigned rows, unsigned char *pixels),
+               void *context, struct blob *png);

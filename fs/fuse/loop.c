@@ -1,0 +1,197 @@
+/* The threads that serve requests. Threads asleep on the FUSE device would take turns and each wake cold,
+ * so one stays on it, polling briefly after each request. Others are called for a backlog, or when it is
+ * about to block. */
+#include "fs/fuse/fuse.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/base/threads.h"
+
+#include <linux/fuse.h>
+#include <poll.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define POLL_ALONE (1000 * MICROSECOND)
+#define POLL_AMONG_OTHERS (250 * MICROSECOND)
+#define ACTIVE_MAX 16
+#define PARKED_MAX 24
+#define WRITE_HEADER (sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in))
+
+#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
+
+static atomic_int active;    /* threads that will soon ask for a request */
+static atomic_int listening; /* those that are asking now */
+static atomic_int parked;
+static sem_t called;
+static int stop_fd;
+
+static _Thread_local struct server {
+    struct patron patron;
+    struct slot *slots[2]; /* the first takes the next request, while the other's upload finishes */
+    fuse_req_t request;
+    bool away, paging;
+} me;
+
+static void *serve(void *unused);
+
+static void call_another(void)
+{
+    active++;
+    for (int count = parked; count > 0;)
+        if (atomic_compare_exchange_weak(&parked, &count, count - 1)) {
+            sem_post(&called);
+            return;
+        }
+    if (thread_start(serve, NULL) < 0)
+        active--;
+}
+
+static void about_to_block(struct patron *patron)
+{
+    (void)patron;
+    if (!me.away && --active == 0)
+        call_another();
+    me.away = true;
+}
+
+/* The kernel says that a caller is interrupted once, for any signal, and never for a background request. */
+static bool caller_gave_up(struct patron *patron)
+{
+    (void)patron;
+    if (!me.request)
+        return false;
+    struct caller caller = caller_of(me.request);
+    uint64_t signals = caller_signals(&caller);
+    if (fuse_req_interrupted(me.request) && !me.paging)
+        return signals &
+               ~(SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGWINCH) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGCONT));
+    uint64_t fatal = SIGNAL_BIT(SIGKILL) | (me.paging ? 0 : SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGTERM));
+    return signals != UINT64_MAX && signals & fatal;
+}
+
+void request_begin(fuse_req_t request)
+{
+    me.request = request;
+    me.paging = false;
+    lock_take();
+}
+
+void request_is_paging(void)
+{
+    me.paging = true;
+}
+
+struct slot *request_slot(void)
+{
+    return me.slots[0];
+}
+
+/* Makes the first slot free for a request. Before a sleep, lands the other too. */
+static void prepare_slots(bool both)
+{
+    lock_take();
+    if (!me.slots[0] || me.slots[0]->flight.storage) {
+        struct slot *other = me.slots[1] ? me.slots[1] : slot_take();
+        me.slots[1] = me.slots[0];
+        me.slots[0] = other;
+        slot_land(other);
+    }
+    if (both && me.slots[1])
+        slot_land(me.slots[1]);
+    lock_drop();
+}
+
+static bool has_request(int timeout)
+{
+    return poll(&(struct pollfd){fuse_session_fd(session), POLLIN, 0}, 1, timeout) > 0;
+}
+
+/* Returns false if the thread should end. */
+static bool rest(void)
+{
+    prepare_slots(true);
+    for (int count = active; count > 1;)
+        if (atomic_compare_exchange_weak(&active, &count, count - 1)) {
+            if (parked >= PARKED_MAX)
+                return false;
+            parked++;
+            while (sem_wait(&called) < 0)
+                continue;
+            return true;
+        }
+    has_request(-1);
+    return true;
+}
+
+/* Returns 0 if no request came soon. */
+static ssize_t listen_briefly(void *memory)
+{
+    ssize_t size;
+    uint64_t start = 0;
+    listening++;
+    while ((size = read(fuse_session_fd(session), memory, SLOT_PAYLOAD + SLOT_MARGIN)) < 0) {
+        if (errno != EAGAIN && errno != EINTR && errno != ENOENT)
+            break;
+        size = 0;
+        uint64_t now = clock_now();
+        start = start ? start : now;
+        if (!polling_pays() || now - start > (active > 1 ? POLL_AMONG_OTHERS : POLL_ALONE))
+            break;
+        poll_pause();
+    }
+    listening--;
+    return size;
+}
+
+static void handle_request(void *memory, size_t size)
+{
+    uint32_t opcode = ((const struct fuse_in_header *)memory)->opcode;
+    int most = (int)MIN(MAX(core_count() * 3 / 4, 2), ACTIVE_MAX);
+    if ((opcode == FUSE_READ || opcode == FUSE_WRITE) && active < most && has_request(0) && listening == 0)
+        call_another();
+    session_see(memory, size);
+    lock_work_for(&me.patron);
+    fuse_session_process_buf(session, &(struct fuse_buf){.size = size, .mem = memory});
+    lock_work_for(NULL);
+    me.request = NULL;
+    active += me.away;
+    me.away = false;
+    if (opcode == FUSE_WRITE)
+        prepare_slots(false);
+}
+
+static void *serve(void *unused)
+{
+    me.patron = (struct patron){about_to_block, caller_gave_up};
+    prepare_slots(false);
+    for (;;) {
+        /* This puts a write's bytes on a page boundary. */
+        void *memory = me.slots[0]->payload - WRITE_HEADER;
+        ssize_t size = listen_briefly(memory);
+        if (size < 0)
+            eventfd_write(stop_fd, 1);
+        if (size > 0)
+            handle_request(memory, (size_t)size);
+        else if (size < 0 || !rest())
+            break;
+    }
+    lock_take();
+    slot_give_back(me.slots[0]);
+    slot_give_back(me.slots[1]);
+    lock_drop();
+    return unused;
+}
+
+int loop_start(int stop)
+{
+    int fd = fuse_session_fd(session);
+    if (fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) < 0)
+        return fail_errno("cannot poll the FUSE device");
+    stop_fd = stop;
+    sem_init(&called, 0, 0);
+    active = 1;
+    return thread_start(serve, NULL);
+}

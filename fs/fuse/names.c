@@ -1,0 +1,300 @@
+/* FUSE requests about names and attributes. */
+#include "fs/fuse/fuse.h"
+
+#include "fs/tree/directory.h"
+#include "fs/tree/session.h"
+#include "gpu/base/lock.h"
+
+#include <sys/statvfs.h>
+
+/* The server tells the kernel of every change that the kernel did not make. */
+#define FOREVER 86400.0
+#define STATFS_BLOCK 4096
+
+struct node *node_of(fuse_ino_t id)
+{
+    return id == FUSE_ROOT_ID ? tree_root : pointer_to(id);
+}
+
+fuse_ino_t id_of(const struct node *node)
+{
+    return node == tree_root ? FUSE_ROOT_ID : address_of(node);
+}
+
+struct caller caller_of(fuse_req_t request)
+{
+    const struct fuse_ctx *context = fuse_req_ctx(request);
+    return (struct caller){context->uid, context->gid, context->pid};
+}
+
+bool request_end(fuse_req_t request, ssize_t result)
+{
+    lock_drop();
+    if (result < 0)
+        fuse_reply_err(request, (int)-result);
+    return result >= 0;
+}
+
+bool request_end_logged(fuse_req_t request, ssize_t result, struct node *node, const char *what)
+{
+    if (result == -EIO || result == -ENOSPC || result == -EFBIG || result == -EBUSY || result == -ENOMEM)
+        session_log_error(node, caller_of(request).uid, what);
+    return request_end(request, result);
+}
+
+static double attribute_timeout(const struct node *node)
+{
+    return node->kind->unstored ? 0 : FOREVER;
+}
+
+void describe_entry(struct node *node, struct fuse_entry_param *entry)
+{
+    /* A temporary file in `.as` turns into a view when it is renamed. */
+    bool lasting = !node->kind->fleeting && !(node->parent && node->parent->kind->adopt);
+    *entry = (struct fuse_entry_param){
+        .ino = id_of(node), .attr_timeout = attribute_timeout(node), .entry_timeout = lasting ? FOREVER : 0};
+    node_stat(node, &entry->attr);
+    if (node->lookups++ > 0)
+        node->refs--;
+}
+
+void forget_node(struct node *node, uint64_t lookups)
+{
+    if (node != tree_root && (node->lookups -= lookups) == 0)
+        node_unref(node);
+}
+
+static void reply_entry(fuse_req_t request, int result, struct node *node)
+{
+    struct fuse_entry_param entry;
+    if (result == 0)
+        describe_entry(node, &entry);
+    if (request_end(request, result) && fuse_reply_entry(request, &entry) < 0) {
+        lock_take();
+        forget_node(node, 1);
+        lock_drop();
+    }
+}
+
+static void reply_done(fuse_req_t request, int result)
+{
+    if (request_end(request, result))
+        fuse_reply_err(request, 0);
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    struct node *directory = node_of(parent), *node = NULL;
+    struct caller caller = caller_of(request);
+    request_begin(request);
+    int result = directory->kind->lookup(directory, name, &caller, &node);
+    reply_entry(request, result, node);
+}
+
+static void on_forget_many(fuse_req_t request, size_t count, struct fuse_forget_data *forgotten)
+{
+    lock_take();
+    for (size_t i = 0; i < count; i++)
+        forget_node(node_of(forgotten[i].ino), forgotten[i].nlookup);
+    lock_drop();
+    fuse_reply_none(request);
+}
+
+static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups)
+{
+    on_forget_many(request, 1, &(struct fuse_forget_data){id, lookups});
+}
+
+static void reply_attributes(fuse_req_t request, struct node *node, int result, const char *what)
+{
+    struct stat status;
+    if (result == 0 && node->kind->measure)
+        result = node->kind->measure(node);
+    node_stat(node, &status);
+    if (request_end_logged(request, result, node, what))
+        fuse_reply_attr(request, &status, attribute_timeout(node));
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    (void)file;
+    request_begin(request);
+    reply_attributes(request, node_of(id), 0, "stat");
+}
+
+static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *to, int set,
+                       struct fuse_file_info *file)
+{
+    (void)file;
+    uint64_t size = (uint64_t)to->st_size;
+    struct timespec now = time_now();
+    struct attributes wanted = {
+        .size = set & FUSE_SET_ATTR_SIZE ? &size : NULL,
+        .mode = set & FUSE_SET_ATTR_MODE ? &to->st_mode : NULL,
+        .uid = set & FUSE_SET_ATTR_UID ? &to->st_uid : NULL,
+        .gid = set & FUSE_SET_ATTR_GID ? &to->st_gid : NULL,
+        .accessed = set & FUSE_SET_ATTR_ATIME_NOW ? &now
+                    : set & FUSE_SET_ATTR_ATIME   ? &to->st_atim
+                                                  : NULL,
+        .modified = set & FUSE_SET_ATTR_MTIME_NOW ? &now
+                    : set & FUSE_SET_ATTR_MTIME   ? &to->st_mtim
+                                                  : NULL,
+    };
+    request_begin(request);
+    reply_attributes(request, node_of(id), node_change(node_of(id), &wanted),
+                     wanted.size ? "truncate" : "change of owner or mode");
+}
+
+static void on_readlink(fuse_req_t request, fuse_ino_t id)
+{
+    fuse_reply_readlink(request, node_of(id)->target);
+}
+
+static void make_node(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, dev_t special,
+                      const char *target)
+{
+    struct node *directory = node_of(parent), *node = NULL;
+    struct caller caller = caller_of(request);
+    request_begin(request);
+    int result = directory->kind->create(directory, name, mode, &caller, &node);
+    if (result == 0 && target)
+        node->target = COPY_TEXT(target);
+    else if (result == 0 && node->kind == &special_kind)
+        node->special = special;
+    reply_entry(request, result, node);
+}
+
+static void on_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, dev_t special)
+{
+    make_node(request, parent, name, mode, special, NULL);
+}
+
+static void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode)
+{
+    make_node(request, parent, name, S_IFDIR | mode, 0, NULL);
+}
+
+static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
+{
+    make_node(request, parent, name, S_IFLNK | 0777, 0, target);
+}
+
+static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const char *name)
+{
+    request_begin(request);
+    int result = directory_link(node_of(parent), name, node_of(id));
+    reply_entry(request, result, result == 0 ? node_ref(node_of(id)) : NULL);
+}
+
+static void on_remove(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    struct caller caller = caller_of(request);
+    request_begin(request);
+    reply_done(request, node_of(parent)->kind->remove(node_of(parent), name, &caller));
+}
+
+static void on_rename(fuse_req_t request, fuse_ino_t from, const char *name, fuse_ino_t to,
+                      const char *new_name, unsigned flags)
+{
+    struct caller caller = caller_of(request);
+    struct user *user = node_of(to)->kind->adopt ? caller_user(&caller) : NULL;
+    request_begin(request);
+    int result = tree_rename(node_of(from), name, node_of(to), new_name, flags, user);
+    user_unref(user);
+    if (request_end_logged(request, result, user ? NULL : node_of(to), "mv"))
+        fuse_reply_err(request, 0);
+}
+
+/* A directory is listed once, into the kernel's own format, and an offset is a place in those bytes. */
+struct snapshot {
+    struct listing listing;
+    fuse_req_t request;
+    FILE *out;
+    size_t size;
+};
+
+static void add_to_snapshot(struct listing *listing, const char *name, uint64_t number, mode_t mode)
+{
+    struct snapshot *snapshot = CONTAINER(listing, struct snapshot, listing);
+    _Alignas(8) char record[2 * NAME_MAX];
+    size_t size = fuse_add_direntry(snapshot->request, NULL, 0, name, NULL, 0);
+    snapshot->size += size;
+    fuse_add_direntry(snapshot->request, record, sizeof record, name,
+                      &(struct stat){.st_ino = number, .st_mode = mode}, (off_t)snapshot->size);
+    fwrite(record, 1, size, snapshot->out);
+}
+
+static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    (void)id;
+    struct blob *records = NEW(struct blob);
+    file->fh = address_of(records);
+    if (fuse_reply_open(request, file) < 0)
+        free(records);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                       struct fuse_file_info *file)
+{
+    struct blob *records = pointer_to(file->fh);
+    struct node *directory = node_of(id);
+    lock_take();
+    if (offset == 0 || !records->bytes) {
+        blob_clear(records);
+        struct snapshot snapshot = {{add_to_snapshot}, request, blob_open(records), 0};
+        add_to_snapshot(&snapshot.listing, ".", directory->number, S_IFDIR);
+        add_to_snapshot(&snapshot.listing, "..", (directory->parent ? directory->parent : directory)->number,
+                        S_IFDIR);
+        directory->kind->list(directory, &snapshot.listing);
+        fclose(snapshot.out);
+    }
+    lock_drop();
+    size_t start = MIN((size_t)offset, records->size);
+    fuse_reply_buf(request, records->bytes + start, MIN(size, records->size - start));
+}
+
+static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    (void)id;
+    lock_take();
+    blob_clear(pointer_to(file->fh));
+    free(pointer_to(file->fh));
+    lock_drop();
+    fuse_reply_err(request, 0);
+}
+
+/* The top of the mount counts every device. */
+static void on_statfs(fuse_req_t request, fuse_ino_t id)
+{
+    struct statvfs space = {.f_bsize = STATFS_BLOCK, .f_frsize = STATFS_BLOCK, .f_namemax = NAME_MAX};
+    lock_take();
+    const struct device *only = node_of(id)->device;
+    for (size_t i = 0; i < device_count; i++)
+        if (!only || only == devices[i]) {
+            space.f_bavail += device_free_bytes(devices[i]) / STATFS_BLOCK;
+            space.f_blocks += devices[i]->limit / STATFS_BLOCK;
+            space.f_bfree += (devices[i]->limit - devices[i]->used) / STATFS_BLOCK;
+        }
+    lock_drop();
+    fuse_reply_statfs(request, &space);
+}
+
+void name_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->lookup = on_lookup;
+    operations->forget = on_forget;
+    operations->forget_multi = on_forget_many;
+    operations->getattr = on_getattr;
+    operations->setattr = on_setattr;
+    operations->readlink = on_readlink;
+    operations->mknod = on_mknod;
+    operations->mkdir = on_mkdir;
+    operations->symlink = on_symlink;
+    operations->link = on_link;
+    operations->unlink = operations->rmdir = on_remove;
+    operations->rename = on_rename;
+    operations->opendir = on_opendir;
+    operations->readdir = on_readdir;
+    operations->releasedir = on_releasedir;
+    operations->statfs = on_statfs;
+}

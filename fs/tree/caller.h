@@ -1,0 +1,21 @@
+/* The process behind a request. Its pid is 0 if it lives in a namespace that the server cannot see. All of
+ * this reads /proc, and is called unlocked. */
+#pragma once
+
+#include "gpu/base/user.h"
+
+#include <fcntl.h>
+
+struct caller {
+    uid_t uid;
+    gid_t gid;
+    pid_t pid; /* of the thread */
+};
+
+/* With the groups and the umask that it has now. */
+struct user *caller_user(const struct caller *caller);
+
+bool same_process(pid_t a, pid_t b);
+
+/* The signals that wait to be delivered to it, as bits from 1 << 0 for SIGHUP. All of them if unknown. */
+uint64_t caller_signals(const struct caller *caller);

@@ -1,0 +1,162 @@
+/* Names in directories. */
+#include "fs/tree/directory.h"
+
+#include "fs/tree/session.h"
+
+struct node *(*directory_reserved)(struct node *directory, const char *name);
+
+bool name_is_reserved(const char *name)
+{
+    static const char *const names[] = {".ctl", ".log", ".info", ".as", ".", ".."};
+    for (size_t i = 0; name[0] == '.' && i < COUNT(names); i++)
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
+static struct entry *find_entry(const struct node *directory, const char *name)
+{
+    struct entry *entry;
+    HASH_FIND_STR(directory->directory.entries, name, entry);
+    return entry;
+}
+
+struct node *directory_find(const struct node *directory, const char *name)
+{
+    const struct entry *entry = find_entry(directory, name);
+    return entry ? entry->node : NULL;
+}
+
+void directory_list(struct node *directory, struct listing *listing)
+{
+    for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next)
+        listing->add(listing, entry->name, entry->node->number, entry->node->mode);
+}
+
+int directory_check_new(const struct node *directory, const char *name)
+{
+    if (!directory->device)
+        return fail(EPERM, "only a device's directory can hold files");
+    if (directory->links == 0)
+        return fail(ENOENT, "the directory was removed");
+    if (strlen(name) > NAME_MAX)
+        return fail(ENAMETOOLONG, "a name is limited to %d bytes", NAME_MAX);
+    if (name_is_reserved(name))
+        return fail(EEXIST, "the name \"%s\" is reserved", name);
+    return find_entry(directory, name) ? fail(EEXIST, "\"%s\" already exists", name) : 0;
+}
+
+void directory_add(struct node *directory, const char *name, struct node *node)
+{
+    size_t length = strlen(name);
+    struct entry *entry = must(calloc(1, sizeof *entry + length + 1));
+    memcpy(entry->name, name, length + 1);
+    entry->node = node_ref(node);
+    HASH_ADD_KEYPTR(hh, directory->directory.entries, entry->name, length, entry);
+    struct node *old_parent = node->parent;
+    node->parent = node_ref(directory);
+    node_unref(old_parent);
+    node->links += S_ISDIR(node->mode) ? 2 : 1;
+    directory->links += S_ISDIR(node->mode);
+    node_touch(directory);
+    node->changed = directory->changed;
+}
+
+/* Lets go of what a directory holds and what holds it, once it has no name. */
+static void dissolve(struct node *directory)
+{
+    struct directory *inside = &directory->directory;
+    while (inside->entries)
+        directory_drop(directory, inside->entries->name);
+    if (inside->views) {
+        inside->views->links = 0;
+        dissolve(inside->views);
+    }
+    node_unref(inside->views);
+    inside->views = NULL;
+    sessions_clear(directory);
+}
+
+void directory_drop(struct node *directory, const char *name)
+{
+    struct entry *entry = find_entry(directory, name);
+    struct node *node = entry->node;
+    HASH_DEL(directory->directory.entries, entry);
+    free(entry);
+    node->links -= S_ISDIR(node->mode) ? 2 : 1;
+    directory->links -= S_ISDIR(node->mode);
+    node_touch(directory);
+    node->changed = directory->changed;
+    if (S_ISDIR(node->mode) && node->links == 0)
+        dissolve(node);
+    node_reap(node);
+    node_unref(node);
+}
+
+int directory_create(struct node *directory, const char *name, mode_t mode, const struct caller *caller,
+                     struct node **made)
+{
+    TRY(directory_check_new(directory, name));
+    if (S_ISREG(mode)) {
+        struct content empty = {form_plain(0), storage_new(directory->device, caller->uid)};
+        *made = node_new_buffer(directory, mode, caller->uid, caller->gid, &empty);
+    } else {
+        const struct kind *kind = S_ISDIR(mode)   ? &directory_kind
+                                  : S_ISLNK(mode) ? &symlink_kind
+                                                  : &special_kind;
+        *made = node_new(kind, directory, mode, caller->uid, caller->gid);
+    }
+    directory_add(directory, name, *made);
+    return 0;
+}
+
+int directory_link(struct node *directory, const char *name, struct node *node)
+{
+    if (directory->kind != &directory_kind || node->kind->unstored || !node->device)
+        return fail(EPERM, "only what is stored can be linked");
+    TRY(directory_check_new(directory, name));
+    if (node->kind == &buffer_kind && node->buffer.device != directory->device)
+        return fail(EXDEV, "a hard link cannot cross devices");
+    if (node->links == 0)
+        return fail(ENOENT, "the file was removed");
+    directory_add(directory, name, node);
+    return 0;
+}
+
+int directory_remove(struct node *directory, const char *name, const struct caller *caller)
+{
+    (void)caller;
+    if (!directory->device || name_is_reserved(name))
+        return fail(EPERM, "\"%s\" is part of the mount", name);
+    const struct node *node = directory_find(directory, name);
+    if (!node)
+        return fail(ENOENT, "no \"%s\"", name);
+    if (S_ISDIR(node->mode) && node->directory.entries)
+        return fail(ENOTEMPTY, "\"%s\" is not empty", name);
+    directory_drop(directory, name);
+    return 0;
+}
+
+static int lookup(struct node *directory, const char *name, const struct caller *caller, struct node **found)
+{
+    (void)caller;
+    struct node *node = directory_find(directory, name);
+    if (node)
+        *found = node_ref(node);
+    else
+        *found = name[0] == '.' && directory->device && directory->links ? directory_reserved(directory, name)
+                                                                         : NULL;
+    return *found ? 0 : strlen(name) > NAME_MAX ? -ENAMETOOLONG : -ENOENT;
+}
+
+static void destroy(struct node *directory)
+{
+    sessions_clear(directory);
+    free(directory->directory.metadata);
+}
+
+const struct kind directory_kind = {.lookup = lookup,
+                                    .create = directory_create,
+                                    .remove = directory_remove,
+                                    .list = directory_list,
+                                    .destroy = destroy};

@@ -1,0 +1,29 @@
+/* Names in directories. The kernel has checked the rights for whatever comes from FUSE. */
+#pragma once
+
+#include "fs/tree/node.h"
+
+/* Set before the mount serves: finds a directory's reserved names. Returns a reference, or NULL. */
+extern struct node *(*directory_reserved)(struct node *directory, const char *name);
+
+bool name_is_reserved(const char *name);
+
+/* Gives no reference. */
+struct node *directory_find(const struct node *directory, const char *name);
+void directory_list(struct node *directory, struct listing *listing);
+
+/* Whether a new name may be made here. */
+int directory_check_new(const struct node *directory, const char *name);
+/* Adds a name that has passed that check. */
+void directory_add(struct node *directory, const char *name, struct node *node);
+void directory_drop(struct node *directory, const char *name);
+
+/* Makes an empty buffer, directory, symlink or special file, as `mode` says. */
+int directory_create(struct node *directory, const char *name, mode_t mode, const struct caller *caller,
+                     struct node **made);
+int directory_link(struct node *directory, const char *name, struct node *node);
+int directory_remove(struct node *directory, const char *name, const struct caller *caller);
+
+/* Waits. `flags` are renameat2()'s, and `user` is needed only where the target directory adopts files. */
+int tree_rename(struct node *from, const char *name, struct node *to, const char *new_name, unsigned flags,
+                struct user *user);

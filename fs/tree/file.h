@@ -1,0 +1,28 @@
+/* Open files, and changes to a node's attributes. All of these may wait. */
+#pragma once
+
+#include "fs/tree/node.h"
+
+/* Takes over `user`, which is NULL for a buffer. */
+int file_open(struct node *node, int flags, struct user *user, pid_t opener, struct handle **opened);
+int file_read(struct handle *handle, uint64_t offset, size_t size, struct sink sink);
+/* For anything but a buffer. */
+ssize_t file_write(struct handle *handle, uint64_t offset, const char *bytes, size_t size);
+int file_flush(struct handle *handle, bool last);
+void file_release(struct handle *handle);
+
+/* Hands over part of some bytes that stay put while it does. */
+void sink_deliver(struct sink sink, const struct blob *bytes, uint64_t offset, size_t size);
+
+/* Each field is NULL to leave it alone. */
+struct attributes {
+    const uint64_t *size;
+    const mode_t *mode;
+    const uid_t *uid;
+    const gid_t *gid;
+    const struct timespec *accessed, *modified;
+};
+int node_change(struct node *node, const struct attributes *wanted);
+
+/* After a write to a buffer by `uid`. */
+void node_written(struct node *node, uid_t uid);

@@ -1,0 +1,178 @@
+/* Nodes: their lifetime, attributes and permissions. */
+#include "fs/tree/node.h"
+
+#include <time.h>
+#include <unistd.h>
+
+struct node *tree_root;
+const char *tree_mountpoint;
+void (*tree_notify)(struct node *node, const char *name);
+
+struct timespec time_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now;
+}
+
+struct node *node_new(const struct kind *kind, struct node *parent, mode_t mode, uid_t uid, gid_t gid)
+{
+    static uint64_t last_number;
+    struct node *node = NEW(struct node);
+    node->kind = kind;
+    node->number = last_number += INODE_STEP;
+    node->mode = mode;
+    node->uid = uid;
+    node->gid = gid;
+    node->accessed = node->modified = node->changed = time_now();
+    if (parent) {
+        node->parent = node_ref(parent);
+        node->device = parent->device;
+    }
+    if (parent && parent->mode & S_ISGID) {
+        node->gid = parent->gid;
+        node->mode |= S_ISDIR(mode) ? S_ISGID : 0;
+    }
+    return node_ref(node);
+}
+
+struct node *node_beside(const struct kind *kind, struct node *parent, const struct node *model,
+                         unsigned slot, mode_t mode)
+{
+    struct node *node = node_new(kind, parent, mode, model->uid, model->gid);
+    node->number = model->number + slot;
+    node->gid = model->gid;
+    node->links = 1;
+    node->accessed = model->accessed;
+    node->modified = model->modified;
+    node->changed = model->changed;
+    return node;
+}
+
+struct node *node_new_buffer(struct node *parent, mode_t mode, uid_t uid, gid_t gid, struct content *content)
+{
+    struct node *node = node_new(&buffer_kind, parent, S_IFREG | mode, uid, gid);
+    node->buffer.device = parent->device;
+    buffer_set(&node->buffer, content);
+    return node;
+}
+
+struct node *node_ref(struct node *node)
+{
+    node->refs++;
+    return node;
+}
+
+void node_unref(struct node *node)
+{
+    while (node && --node->refs == 0) {
+        struct node *parent = node->parent;
+        if (node->kind->destroy)
+            node->kind->destroy(node);
+        free(node);
+        node = parent;
+    }
+}
+
+void node_reap(struct node *node)
+{
+    if (node->kind == &buffer_kind && node->links == 0 && node->opens == 0)
+        buffer_set(&node->buffer,
+                   &(struct content){form_plain(0), storage_new(node->buffer.device, node->uid)});
+}
+
+void node_stat(struct node *node, struct stat *status)
+{
+    *status = (struct stat){.st_ino = node->number,
+                            .st_mode = node->mode,
+                            .st_nlink = node->links,
+                            .st_uid = node->uid,
+                            .st_gid = node->gid,
+                            .st_blksize = SLOT_PAYLOAD,
+                            .st_atim = node->accessed,
+                            .st_mtim = node->modified,
+                            .st_ctim = node->changed};
+    if (node->kind->stat)
+        node->kind->stat(node, status);
+    if (S_ISREG(node->mode))
+        status->st_blocks = (blkcnt_t)divide_up((uint64_t)status->st_size, 512);
+}
+
+void node_touch(struct node *node)
+{
+    node->modified = node->changed = time_now();
+}
+
+bool node_allows(const struct node *node, const struct user *user, int rights)
+{
+    bool in_group = node->gid == user->gid;
+    for (size_t i = 0; i < user->group_count; i++)
+        in_group |= node->gid == user->groups[i];
+    mode_t granted = node->mode >> (node->uid == user->uid ? 6 : in_group ? 3 : 0);
+    return user->uid == 0 || (granted & (mode_t)rights) == (mode_t)rights;
+}
+
+static void stat_buffer(struct node *node, struct stat *status)
+{
+    status->st_size = (off_t)form_bytes(&node->buffer.content.form);
+}
+
+/* The kernel may race an open with the removal that emptied the buffer. */
+static int open_buffer(struct handle *handle)
+{
+    return handle->node->links == 0 && handle->node->opens == 1 ? fail(ESTALE, "the buffer was removed") : 0;
+}
+
+static int read_buffer(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
+{
+    return reader_read(&handle->reader, &handle->node->buffer.content, offset, size, sink.deliver,
+                       sink.context);
+}
+
+static int flush_buffer(struct handle *handle, bool last)
+{
+    (void)last;
+    return buffer_flush(&handle->node->buffer);
+}
+
+static void destroy_buffer(struct node *node)
+{
+    content_clear(&node->buffer.content);
+}
+
+const struct kind buffer_kind = {.stat = stat_buffer,
+                                 .open = open_buffer,
+                                 .read = read_buffer,
+                                 .flush = flush_buffer,
+                                 .destroy = destroy_buffer};
+
+static void stat_symlink(struct node *node, struct stat *status)
+{
+    status->st_size = (off_t)strlen(node->target);
+}
+
+static void destroy_symlink(struct node *node)
+{
+    free(node->target);
+}
+
+const struct kind symlink_kind = {.stat = stat_symlink, .destroy = destroy_symlink};
+
+static void stat_special(struct node *node, struct stat *status)
+{
+    status->st_rdev = node->special;
+}
+
+const struct kind special_kind = {.stat = stat_special};
+
+static int open_text(struct handle *handle)
+{
+    if ((handle->flags & O_ACCMODE) != O_RDONLY)
+        return fail(EACCES, "the file is for reading");
+    FILE *out = blob_open(&handle->text);
+    int result = handle->node->print(handle->node->parent, handle->user->uid, out);
+    fclose(out);
+    return result;
+}
+
+const struct kind text_kind = {.fleeting = true, .unstored = true, .open = open_text};

@@ -1,0 +1,139 @@
+/* The tree: nodes, their kinds, and open files. All of it is under the server's lock (gpu/base/lock.h). */
+#pragma once
+
+#include "fs/protocol.h"
+#include "fs/tree/caller.h"
+#include "gpu/data/buffer.h"
+#include "gpu/data/reader.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+#include <uthash.h>
+
+/* Inode numbers go up by this much, which leaves numbers for each node's reserved files and views. */
+#define INODE_STEP 16
+
+struct entry {
+    struct node *node;
+    UT_hash_handle hh;
+    char name[];
+};
+
+struct directory {
+    struct entry *entries;
+    struct node *views;       /* `.as`, once it has been looked up */
+    struct session *sessions; /* see session.h */
+    char *metadata;           /* JSON, from the import that made it */
+};
+
+struct view {
+    const struct view_format *format;
+    char *name;
+    struct node *subject; /* NULL for an import of something new */
+    uint64_t size;
+    bool sized;
+};
+
+/* A name, the kernel, an open file and a child each hold a reference. */
+struct node {
+    const struct kind *kind;
+    int refs;
+    unsigned opens;
+    uint64_t lookups, number;
+    mode_t mode;
+    uid_t uid;
+    gid_t gid;
+    nlink_t links;
+    struct timespec accessed, modified, changed;
+    struct node *parent;   /* of one of its names, or of the last that it had */
+    struct device *device; /* NULL at the top. A buffer's is in the buffer. */
+    bool cached;           /* the kernel may hold pages of it */
+    bool imported;         /* made by an import of a directory, which may therefore replace it */
+    union {
+        struct buffer buffer;
+        struct directory directory;
+        struct view view;
+        char *target;
+        dev_t special;
+        int (*print)(struct node *directory, uid_t uid, FILE *out);
+    };
+};
+
+struct handle {
+    struct node *node;
+    struct user *user; /* NULL for a buffer, whose rights the kernel checks */
+    pid_t opener;
+    int flags;
+    bool busy; /* calls on anything but a buffer take turns */
+    bool closing;
+    unsigned reads; /* under way */
+    struct reader reader;
+    struct blob text;
+    void *state;
+    struct ticket *ticket;
+};
+
+/* Where a read's bytes go. Called unlocked, and exactly once if the read succeeds. */
+struct sink {
+    void (*deliver)(void *context, const void *bytes, size_t size);
+    void *context;
+};
+
+struct listing {
+    void (*add)(struct listing *, const char *name, uint64_t number, mode_t mode);
+};
+
+/* Any of these may be NULL, and any may wait. */
+struct kind {
+    bool fleeting; /* made anew for each lookup, so that the kernel keeps nothing of it */
+    bool unstored; /* a change of size, mode or times succeeds, and does nothing */
+    /* Learns the size, where that is too slow for every lookup. */
+    int (*measure)(struct node *);
+    void (*stat)(struct node *, struct stat *); /* does not wait */
+    /* Both give a reference. */
+    int (*lookup)(struct node *, const char *name, const struct caller *, struct node **found);
+    int (*create)(struct node *, const char *name, mode_t, const struct caller *, struct node **made);
+    int (*remove)(struct node *, const char *name, const struct caller *);
+    /* Takes a file that is being renamed into this directory. */
+    int (*adopt)(struct node *, const char *name, struct node *file, struct user *);
+    void (*list)(struct node *, struct listing *);
+
+    int (*open)(struct handle *);
+    /* Without this, reads come from the handle's `text`. */
+    int (*read)(struct handle *, uint64_t offset, size_t size, struct sink);
+    ssize_t (*write)(struct handle *, uint64_t offset, const char *bytes, size_t size);
+    /* `last` says that the opener, and not a process that inherited the file, is closing it. */
+    int (*flush)(struct handle *, bool last);
+    void (*release)(struct handle *);
+    void (*destroy)(struct node *);
+};
+
+extern const struct kind buffer_kind, directory_kind, symlink_kind, special_kind, text_kind;
+
+extern struct node *tree_root;
+extern const char *tree_mountpoint;
+
+/* Waits. Set by the FUSE layer: makes the kernel forget what it knows of a node, or of a name in it. */
+extern void (*tree_notify)(struct node *node, const char *name);
+
+/* It has no name yet. Its group is its parent's where that is setgid. */
+struct node *node_new(const struct kind *kind, struct node *parent, mode_t mode, uid_t uid, gid_t gid);
+/* A node that stands for something about `model`, with its owner, its times and a number near its own. */
+struct node *node_beside(const struct kind *kind, struct node *parent, const struct node *model,
+                         unsigned slot, mode_t mode);
+/* Takes over `content`. */
+struct node *node_new_buffer(struct node *parent, mode_t mode, uid_t uid, gid_t gid, struct content *content);
+
+struct node *node_ref(struct node *node);
+void node_unref(struct node *node);
+
+/* Frees the memory of a buffer that has no name and is not open, without waiting for the kernel to forget it.
+ */
+void node_reap(struct node *node);
+
+void node_stat(struct node *node, struct stat *status);
+void node_touch(struct node *node);
+struct timespec time_now(void);
+
+/* `rights` is made of R_OK, W_OK and X_OK. */
+bool node_allows(const struct node *node, const struct user *user, int rights);

@@ -1,0 +1,135 @@
+/* Following a user's path inside the mount. The server opens no path of the host's. */
+#include "fs/tree/path.h"
+
+#include <unistd.h>
+
+#define SYMLINKS_MAX 40
+
+struct walk {
+    const struct user *user;
+    const char *whole;
+    unsigned symlinks;
+};
+
+static int leaves_the_mount(const struct walk *walk)
+{
+    return fail(EINVAL, "\"%s\" leads outside the mount: copy the file into %s first", walk->whole,
+                tree_mountpoint);
+}
+
+/* As Linux's protected_symlinks: in a folder like /tmp, a stranger's link is not followed. */
+static bool may_follow(const struct node *link, const struct node *directory, const struct user *user)
+{
+    bool shared = (directory->mode & (S_ISVTX | S_IWOTH)) == (S_ISVTX | S_IWOTH);
+    return !shared || link->uid == user->uid || link->uid == directory->uid;
+}
+
+/* `path` holds no references here. */
+static int walk_path(struct walk *walk, struct node *base, const char *text, struct path *path)
+{
+    if (*text == '/') {
+        text = after_prefix(text, tree_mountpoint);
+        if (!text || (*text && *text != '/'))
+            return leaves_the_mount(walk);
+        base = tree_root;
+    }
+    *path = (struct path){base, base, "."};
+    for (size_t length; text += strspn(text, "/"), (length = strcspn(text, "/")) > 0; text += length) {
+        struct node *directory = path->node;
+        if (!directory || directory->kind != &directory_kind)
+            return fail(directory ? ENOTDIR : ENOENT, "no directory \"%s\" on the way to \"%s\"", path->name,
+                        walk->whole);
+        if (!node_allows(directory, walk->user, X_OK))
+            return fail(EACCES, "no permission to search a directory on the way to \"%s\"", walk->whole);
+        if (length > NAME_MAX)
+            return fail(ENAMETOOLONG, "a name is limited to %d bytes", NAME_MAX);
+        path->directory = directory;
+        snprintf(path->name, sizeof path->name, "%.*s", (int)length, text);
+        if (strcmp(path->name, "..") == 0 && !directory->parent)
+            return leaves_the_mount(walk);
+        path->node = strcmp(path->name, ".") == 0    ? directory
+                     : strcmp(path->name, "..") == 0 ? directory->parent
+                                                     : directory_find(directory, path->name);
+        if (!path->node || path->node->kind != &symlink_kind)
+            continue;
+        if (++walk->symlinks > SYMLINKS_MAX)
+            return fail(ELOOP, "\"%s\" passes more than %d symlinks", walk->whole, SYMLINKS_MAX);
+        if (!may_follow(path->node, directory, walk->user))
+            return fail(EACCES, "\"%s\" is another user's symlink in a shared directory", path->name);
+        TRY(walk_path(walk, directory, path->node->target, path));
+    }
+    return 0;
+}
+
+int path_resolve(const struct user *user, struct node *base, const char *text, struct path *path)
+{
+    struct walk walk = {user, text, 0};
+    struct path found;
+    if (!*text)
+        return fail(EINVAL, "a name is empty");
+    if (strlen(text) >= PATH_MAX)
+        return fail(ENAMETOOLONG, "a path is limited to %d bytes", PATH_MAX - 1);
+    TRY(walk_path(&walk, base, text, &found));
+    *path = found;
+    node_ref(path->directory);
+    if (path->node)
+        node_ref(path->node);
+    return 0;
+}
+
+void path_clear(struct path *path)
+{
+    node_unref(path->directory);
+    node_unref(path->node);
+    path->directory = path->node = NULL;
+}
+
+int path_check_store(const struct path *path, const struct user *user)
+{
+    if (!path->node) {
+        TRY(directory_check_new(path->directory, path->name));
+        if (!node_allows(path->directory, user, W_OK | X_OK))
+            return fail(EACCES, "no permission to make \"%s\" in that directory", path->name);
+    } else if (path->node->kind != &buffer_kind) {
+        return fail(S_ISDIR(path->node->mode) ? EISDIR : EINVAL, "\"%s\" is not a buffer", path->name);
+    } else if (!node_allows(path->node, user, W_OK)) {
+        return fail(EACCES, "no permission to write \"%s\"", path->name);
+    }
+    return 0;
+}
+
+uid_t path_owner(const struct path *path, const struct user *user)
+{
+    return path->node ? path->node->uid : user->uid;
+}
+
+struct device *path_device(const struct path *path)
+{
+    return path->node && path->node->kind == &buffer_kind ? path->node->buffer.device
+                                                          : path->directory->device;
+}
+
+int path_store(struct path *path, const struct user *user, struct content *content)
+{
+    /* The name may have come or gone while the content was being made. */
+    struct node *now = directory_find(path->directory, path->name);
+    if (now)
+        node_ref(now);
+    node_unref(path->node);
+    path->node = now;
+    TRY(path_check_store(path, user));
+    const struct storage *storage = content->storage;
+    struct device *device = storage->pinned_for ? storage->pinned_for : storage_device(storage);
+    if (storage->account->uid != path_owner(path, user) || device != path_device(path))
+        return fail(EBUSY, "\"%s\" changed its owner or its device meanwhile", path->name);
+    if (now) {
+        buffer_set(&now->buffer, content);
+        now->mode &= ~(mode_t)(S_ISUID | S_ISGID);
+        node_touch(now);
+    } else {
+        path->node = node_new_buffer(path->directory, 0666 & ~user->umask, user->uid, user->gid, content);
+        directory_add(path->directory, path->name, path->node);
+    }
+    tree_notify(now ? now : path->directory, NULL);
+    return 0;
+}

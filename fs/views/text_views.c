@@ -1,0 +1,142 @@
+/* NAME.txt, NAME.info and NAME.stats. Like files in /proc, they have no size until they are read. */
+#include "fs/views/views.h"
+
+#include "fs/tree/file.h"
+#include "gpu/base/lock.h"
+#include "gpu/compute/builtin.h"
+
+#include <unistd.h>
+
+#define VALUES_AT_ONCE UINT64_C(32768)
+
+/* The handle's `text` is the batch that starts at `offset`. */
+struct cursor {
+    struct content content;
+    uint64_t offset, next_value;
+};
+
+static int open_values(struct handle *handle)
+{
+    struct cursor *cursor = handle->state = NEW(struct cursor);
+    cursor->content = content_ref(&handle->node->view.subject->buffer.content);
+    return 0;
+}
+
+static void print_values(const struct form *form, uint64_t first, uint64_t count, const char *values,
+                         FILE *out)
+{
+    uint64_t row = form->shape.size[0] * form->type.channels;
+    for (uint64_t i = 0; i < count; i++) {
+        char text[VALUE_TEXT_MAX + 1];
+        int length = scalar_print(form->type.scalar, values + i * scalars[form->type.scalar].size, text);
+        text[length] = (first + i + 1) % row ? ' ' : '\n';
+        fwrite_unlocked(text, 1, (size_t)length + 1, out);
+    }
+}
+
+/* Returns 0 at the end of the buffer. */
+static int next_batch(struct handle *handle)
+{
+    struct cursor *cursor = handle->state;
+    const struct form *form = &cursor->content.form;
+    uint64_t size = scalars[form->type.scalar].size;
+    uint64_t count = MIN(form_bytes(form) / size - cursor->next_value, VALUES_AT_ONCE);
+    if (count == 0)
+        return 0;
+    char *values = must(malloc(count * size));
+    int result = content_read(&cursor->content, cursor->next_value * size, count * size, values);
+    if (result == 0) {
+        cursor->offset += handle->text.size;
+        lock_drop_for_long();
+        blob_clear(&handle->text);
+        FILE *out = blob_open(&handle->text);
+        print_values(form, cursor->next_value, count, values, out);
+        fclose(out);
+        cursor->next_value += count;
+        result = lock_patron_gave_up() ? fail(EINTR, "interrupted") : 0;
+        lock_take();
+    }
+    free(values);
+    return result < 0 ? result : 1;
+}
+
+/* A short read would look like the end of the file to the page cache, so batches are joined. */
+static int read_values(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
+{
+    struct cursor *cursor = handle->state;
+    if (offset < cursor->offset) {
+        blob_clear(&handle->text);
+        cursor->offset = cursor->next_value = 0;
+    }
+    struct blob joined = {must(malloc(size + 1)), 0};
+    int more = 1;
+    while (joined.size < size && more > 0) {
+        uint64_t start = offset + joined.size - cursor->offset;
+        size_t length = start < handle->text.size ? MIN(size - joined.size, handle->text.size - start) : 0;
+        if (length > 0)
+            memcpy(joined.bytes + joined.size, handle->text.bytes + start, length);
+        else
+            more = next_batch(handle);
+        joined.size += length;
+    }
+    if (more >= 0)
+        sink_deliver(sink, &joined, 0, size);
+    blob_clear(&joined);
+    return MIN(more, 0);
+}
+
+static void close_values(struct handle *handle)
+{
+    content_clear(&((struct cursor *)handle->state)->content);
+    free(handle->state);
+}
+
+const struct view_format text_view = {
+    "txt", "the values, one row a line", false, NO_IMPORT, NULL, open_values, read_values, close_values};
+
+static int open_info(struct handle *handle)
+{
+    const struct content *content = &handle->node->view.subject->buffer.content;
+    const struct form *form = &content->form;
+    bool has_extent = form->shape.axes >= 1 && form->shape.axes <= 3;
+    FILE *out = blob_open(&handle->text);
+    fprintf(out, "type %s\nshape %s\nextent %s\nlayout %s\nmemory %s\n", type_name(form->type).text,
+            shape_numpy(&form->shape).text, has_extent ? shape_name(&form->shape).text : "-",
+            layout_names[form->layout], form->pinned ? "pinned" : "device");
+    fprintf(out, "pitch %" PRIu64 "\ncapacity %" PRIu64 "\nbytes %" PRIu64 "\nreserved %s\n",
+            form_grid(form).pitch, form->plain ? content->storage->block.size : form_span(form),
+            form_bytes(form), shape_name(&form->room).text);
+    fclose(out);
+    return 0;
+}
+
+const struct view_format info_view = {
+    "info", "the type, shape, layout and size", false, NO_IMPORT, NULL, open_info, NULL, NULL};
+
+/* As for a command, the worker gets a private copy of what its user does not own. */
+static int print_stats(struct stream *stream, const struct content *content, struct content *copy, FILE *out)
+{
+    uid_t uid = stream->user->uid;
+    if (uid != 0 && uid != content->storage->account->uid) {
+        TRY(content_create(stream->device, uid, &content->form, copy));
+        op_queue(edit_resize(copy, content, NULL), stream);
+    }
+    return stats_print((struct requester){stream, 0}, copy->storage ? copy : content, out);
+}
+
+static int open_stats(struct handle *handle)
+{
+    const struct buffer *buffer = &handle->node->view.subject->buffer;
+    struct content content = content_ref(&buffer->content), copy = {0};
+    struct stream *stream = stream_new(buffer->device, handle->user);
+    FILE *out = blob_open(&handle->text);
+    int result = print_stats(stream, &content, &copy, out);
+    fclose(out);
+    stream_unref(stream);
+    content_clear(&copy);
+    content_clear(&content);
+    return result;
+}
+
+const struct view_format stats_view = {
+    "stats", "count, min, max, mean, std, sum, nan and inf", false, NO_IMPORT, NULL, open_stats, NULL, NULL};

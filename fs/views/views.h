@@ -1,0 +1,29 @@
+/* `.as`: a directory's buffers in other formats. */
+#pragma once
+
+#include "fs/formats/container.h"
+#include "fs/tree/node.h"
+
+enum import_kind { NO_IMPORT, IMPORT_BYTES, IMPORT_PNG, IMPORT_NPY, IMPORT_SAFETENSORS };
+
+struct view_format {
+    const char *extension, *summary;
+    bool of_directory;
+    enum import_kind import;
+    /* Waits. Gives the true size, for a format that has one. */
+    int (*measure)(struct node *subject, uint64_t *size);
+    /* Waits. Prepares a handle for reading, and sets its node's size. With no `read`, it fills `text`. */
+    int (*open)(struct handle *);
+    int (*read)(struct handle *, uint64_t offset, size_t size, struct sink);
+    void (*close)(struct handle *);
+};
+
+extern const struct view_format png_view, npy_view, safetensors_view, text_view, info_view, stats_view;
+
+/* Returns a reference to the directory's `.as`. `slot` is for node_beside(). */
+struct node *views_of(struct node *directory, unsigned slot);
+
+/* Splits NAME.EXTENSION. Returns NULL if that is no view's name. */
+const struct view_format *view_format_of(const char *name, char stem[NAME_MAX + 1]);
+
+void views_print_help(FILE *out);

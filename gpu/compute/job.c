@@ -1,0 +1,228 @@
+/* Building jobs. */
+#include "gpu/compute/job.h"
+
+#include "gpu/compute/runner.h"
+
+static void destroy_job(struct op *op)
+{
+    struct job *job = CONTAINER(op, struct job, op);
+    for (size_t i = 0; i < job->step_count; i++)
+        free(job->steps[i]);
+    for (size_t i = 0; i < job->program_count; i++)
+        program_unref(job->programs[i]);
+    for (size_t i = 0; i < job->note_count; i++)
+        free(job->notes[i]);
+    free(job->steps);
+    free(job->programs);
+    free(job->notes);
+    free(job->histories);
+    free(job);
+}
+
+static const struct op_kind job_kind = {runner_send, destroy_job, runner_stop};
+
+struct job *job_new(struct requester requester)
+{
+    struct job *job = NEW(struct job);
+    job->op = (struct op){.kind = &job_kind, .remote = true, .quick = true, .origin = requester.origin};
+    job->requester = requester;
+    job->header.repeat = 1;
+    return job;
+}
+
+static struct step *add_step(struct job *job, enum step_kind kind)
+{
+    struct step *step = *APPEND(job->steps, job->step_count) = NEW(struct step);
+    step->type = SAY_STEP;
+    step->kind = kind;
+    return step;
+}
+
+static struct arg *add_arg(struct job *job, enum arg_kind kind, size_t size)
+{
+    struct step **step = &job->steps[job->step_count - 1];
+    if ((*step)->arg_count % 16 == 0)
+        *step = must(realloc(*step, step_size(*step) + 16 * sizeof(struct arg)));
+    struct arg *arg = &(*step)->args[(*step)->arg_count++];
+    memset(arg, 0, sizeof *arg);
+    arg->kind = kind;
+    arg->size = (uint32_t)size;
+    return arg;
+}
+
+int job_check(const struct job *job)
+{
+    if (job->step_count > STEPS_MAX)
+        return fail(E2BIG, "the work has %zu steps, over the limit of %d", job->step_count, STEPS_MAX);
+    for (size_t i = 0; i < job->step_count; i++)
+        if (job->steps[i]->arg_count > ARGS_MAX)
+            return fail(E2BIG, "a launch is limited to %d arguments and list items", ARGS_MAX);
+    return 0;
+}
+
+/* Makes the newest step of a graph follow those that it conflicts with. */
+static void note_dependence(struct job *job, size_t place, enum access access)
+{
+    size_t index = job->step_count - 1;
+    if (!job->header.graph || index >= STEPS_MAX)
+        return;
+    while (job->history_count <= place)
+        (void)APPEND(job->histories, job->history_count);
+    struct history *history = &job->histories[place];
+    for (size_t word = 0; word < STEPS_MAX / 64; word++)
+        job->steps[index]->after[word] |=
+            history->writer[word] | (access & WRITE ? history->readers[word] : 0);
+    if (access & WRITE)
+        *history = (struct history){0};
+    uint64_t bit = UINT64_C(1) << index % 64;
+    (access & WRITE ? history->writer : history->readers)[index / 64] |= bit;
+    job->steps[index]->after[index / 64] &= ~bit;
+}
+
+static struct arg *add_memory(struct job *job, enum arg_kind kind, struct storage *storage,
+                              enum access access)
+{
+    struct arg *arg = add_arg(job, kind, sizeof(uint64_t));
+    arg->region = op_use(&job->op, storage, access);
+    note_dependence(job, arg->region, access);
+    return arg;
+}
+
+void job_kernel(struct job *job, struct program *program, struct launch launch)
+{
+    *APPEND(job->programs, job->program_count) = program;
+    job->header.prints |= program->prints;
+    struct step *step = add_step(job, STEP_KERNEL);
+    step->program = program->id;
+    step->launch = launch;
+}
+
+void job_product(struct job *job, const struct product *product)
+{
+    struct step *step = add_step(job, STEP_PRODUCT);
+    step->product = *product;
+    /* Products share their queue's workspace, so in a graph they keep their order. */
+    for (size_t i = 0; i + 1 < MIN(job->step_count, STEPS_MAX); i++)
+        if (job->steps[i]->kind == STEP_PRODUCT)
+            step->after[i / 64] |= UINT64_C(1) << i % 64;
+}
+
+void job_nothing(struct job *job)
+{
+    add_step(job, STEP_NOTHING);
+}
+
+void job_value(struct job *job, const void *value, size_t size)
+{
+    memcpy(add_arg(job, ARG_VALUE, size)->value, value, size);
+}
+
+void job_number(struct job *job, uint64_t number)
+{
+    job_value(job, &number, sizeof number);
+}
+
+void job_pointer(struct job *job, enum arg_kind kind, struct storage *storage, enum access access)
+{
+    add_memory(job, kind, storage, access);
+}
+
+void job_rows(struct job *job, const struct content *content, enum access access)
+{
+    struct grid grid = form_grid(&content->form);
+    job_pointer(job, ARG_POINTER, content->storage, access);
+    job_number(job, grid.pitch);
+    job_number(job, grid.slice);
+}
+
+void job_array(struct job *job, const struct content *content, enum array_object object)
+{
+    const struct shape *shape = &content->form.shape;
+    struct arg *arg = add_memory(job, ARG_ARRAY, content->storage, object == SURFACE ? WRITE : READ);
+    arg->array.format =
+        (struct array_format){content->form.type,
+                              (uint16_t)shape->axes,
+                              {(uint32_t)shape->size[0], (uint32_t)shape->size[1], (uint32_t)shape->size[2]}};
+    arg->array.object = object;
+    arg->array.written = object == SURFACE;
+}
+
+void job_result(struct job *job, size_t size)
+{
+    add_arg(job, ARG_RESULT, size);
+}
+
+int job_scratch(struct job *job, const struct form *form, struct content *scratch)
+{
+    const struct stream *stream = job->requester.stream;
+    return content_create(stream->device, stream->user->uid, form, scratch);
+}
+
+struct copying {
+    struct job *job;
+    struct storage *to, *from;
+    enum access access;
+};
+
+static int add_copy_step(void *context, const struct copy *copy)
+{
+    const struct copying *copying = context;
+    TRY(copying->job->step_count > STEPS_MAX ? job_check(copying->job) : 0);
+    add_step(copying->job, STEP_COPY)->copy = *copy;
+    job_pointer(copying->job, ARG_POINTER, copying->from, READ);
+    job_pointer(copying->job, ARG_POINTER, copying->to, copying->access);
+    return 0;
+}
+
+static int copy_apart(struct job *job, struct area to, struct area from, const struct shape *box)
+{
+    struct window target = window_at(&to.content->form, 0, to.origin);
+    struct window source = window_at(&from.content->form, 0, from.origin);
+    struct copying copying = {job, to.content->storage, from.content->storage,
+                              shape_within(&to.content->form.shape, box) ? WRITE : UPDATE};
+    return box_split(box, &target, &source, add_copy_step, &copying);
+}
+
+static int copy_to_scratch(struct job *job, struct area from, const struct shape *box, struct content *copy)
+{
+    const struct form *original = &from.content->form;
+    struct form form = form_make(original->type, box, original->layout == PITCHED ? PITCHED : LINEAR);
+    TRY(job_scratch(job, &form, copy));
+    return copy_apart(job, (struct area){copy, {0}}, from, box);
+}
+
+int job_snapshot(struct job *job, const struct content *content, struct content *copy)
+{
+    return copy_to_scratch(job, (struct area){content, {0}}, &content->form.shape, copy);
+}
+
+int job_copy(struct job *job, struct area to, struct area from, const struct shape *box)
+{
+    if (to.content->storage != from.content->storage)
+        return copy_apart(job, to, from, box);
+    struct content between = {0};
+    int result = copy_to_scratch(job, from, box, &between);
+    result = result < 0 ? result : copy_apart(job, to, (struct area){&between, {0}}, box);
+    content_clear(&between);
+    return result;
+}
+
+int job_run(struct job *job, struct stream *stream, struct blob *result)
+{
+    if (stream->fault) {
+        op_discard(&job->op);
+        return fail(EIO, "%s", stream->fault->cause);
+    }
+    job->result = result;
+    op_submit(&job->op, stream);
+    int outcome = stream_sync(stream);
+    /* An interrupted caller is about to forget `result`. */
+    if (stream->ops && stream->ops->prev->remote)
+        CONTAINER(stream->ops->prev, struct job, op)->result = NULL;
+    return outcome == -EIO && stream->fault ? fail(EIO, "%s", stream->fault->cause) : outcome;
+}
+
+struct launch launch_for(uint64_t count)
+{
+    return (struct launch){{(uint32_t)divide_up(count, 256), 1, 1}, {256, 1, 1}, 0};
+}

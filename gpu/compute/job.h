@@ -1,0 +1,62 @@
+/* A job: an op that a worker runs, as a list of steps. It is built here and sent by runner.c. Until then,
+ * an argument's `region` is the place of its storage among the op's uses. */
+#pragma once
+
+#include "gpu/compute/program.h"
+#include "gpu/data/edit.h"
+
+/* The steps of a graph that a later use of one storage must follow. */
+struct history {
+    uint64_t writer[STEPS_MAX / 64], readers[STEPS_MAX / 64];
+};
+
+struct job {
+    struct op op;
+    struct requester requester;
+    struct job_header header;
+    struct step **steps;
+    size_t step_count;
+    struct program **programs;
+    size_t program_count;
+    struct history *histories; /* one for each use, in a graph */
+    size_t history_count;
+    char **notes;
+    size_t note_count;
+
+    struct blob *result; /* see job_run() */
+    struct worker *worker;
+    uint64_t started;
+    struct job *prev, *next;
+};
+
+struct job *job_new(struct requester requester);
+
+/* Each adds a step, and the arguments that follow are that step's. job_kernel takes over the reference. */
+void job_kernel(struct job *job, struct program *program, struct launch launch);
+void job_product(struct job *job, const struct product *product);
+void job_nothing(struct job *job);
+/* Waits. Adds whole steps. The areas may overlap. */
+int job_copy(struct job *job, struct area to, struct area from, const struct shape *box);
+
+void job_value(struct job *job, const void *value, size_t size);
+void job_number(struct job *job, uint64_t number);
+void job_pointer(struct job *job, enum arg_kind kind, struct storage *storage, enum access access);
+/* A pointer, a pitch and a slice pitch. */
+void job_rows(struct job *job, const struct content *content, enum access access);
+void job_array(struct job *job, const struct content *content, enum array_object object);
+void job_result(struct job *job, size_t size);
+
+/* Waits. Makes zeroed memory of the requester's, which lives as long as the caller or the job needs it. */
+int job_scratch(struct job *job, const struct form *form, struct content *scratch);
+/* Waits. Adds steps that copy a content, for a later step that both reads and writes it. */
+int job_snapshot(struct job *job, const struct content *content, struct content *copy);
+
+/* Whether the job stayed within the limits. */
+int job_check(const struct job *job);
+
+/* Waits. Submits the job to a stream that is the caller's own, and waits for it. The bytes of its
+ * ARG_RESULT, if any, go to `result`. */
+int job_run(struct job *job, struct stream *stream, struct blob *result);
+
+/* One thread for each of `count` items, in blocks of 256. */
+struct launch launch_for(uint64_t count);

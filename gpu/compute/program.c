@@ -1,0 +1,220 @@
+/* The cache of programs, and the server's side of a compiler process. */
+#include "gpu/compute/program.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/base/wire.h"
+#include "gpu/compute/runner.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#define CACHED_MAX 512
+#define CACHED_BYTES_MAX (256 * MIB)
+#define SIGNATURE_MAX (64 * KIB)
+
+/* Takes one request at a time. */
+struct compiler {
+    struct worker worker;
+    bool answered;
+    int error, answer;
+    char cause[ERROR_MAX];
+};
+
+static struct program *cache; /* least recently used first */
+static uint64_t cached_bytes, last_id;
+
+static int hear_compiler(struct worker *worker, const struct report *report, size_t bytes, int fd)
+{
+    (void)bytes;
+    struct compiler *compiler = (struct compiler *)worker;
+    /* Only a memfd has seals, and only a memfd is sure not to block its reader. */
+    if (report->type != SAY_COMPILED || !worker->busy || compiler->answered || fcntl(fd, F_GET_SEALS) < 0) {
+        close_if_open(fd);
+        return fail(EPROTO, "the compiler sent a bad message");
+    }
+    compiler->answered = true;
+    compiler->answer = fd;
+    compiler->error =
+        report->error == 0 || report->error == ENOENT || report->error == EIO ? report->error : EINVAL;
+    snprintf(compiler->cause, sizeof compiler->cause, "%s", report->bytes);
+    lock_wake();
+    return 0;
+}
+
+static void compiler_gone(struct worker *worker)
+{
+    (void)worker;
+}
+
+static const struct role compiler_role = {"compile", sizeof(struct compiler), hear_compiler, NULL,
+                                          compiler_gone};
+
+static int claim_compiler(const struct stream *stream, struct worker **worker)
+{
+    for (;;) {
+        TRY(worker_get(&compiler_role, stream->device, stream->user, worker));
+        if (!(*worker)->busy)
+            break;
+        TRY(lock_wait());
+    }
+    (*worker)->busy = 1;
+    (*worker)->refs++;
+    return 0;
+}
+
+static int await_answer(struct compiler *compiler)
+{
+    double limit = compiler->worker.device->options->compile_timeout;
+    for (uint64_t start = clock_now(); !compiler->answered;) {
+        if (compiler->worker.dead)
+            return fail(EIO, "the compiler stopped: %s", compiler->worker.ending);
+        if (limit > 0 && (double)(clock_now() - start) / SECOND > limit)
+            return fail(ETIMEDOUT, "compiling took longer than the compile_timeout of %g s", limit);
+        TRY(lock_wait());
+    }
+    return compiler->error ? fail(compiler->error, "%s", compiler->cause) : 0;
+}
+
+/* Gives the answer's memfd, or -1, even on failure: it holds the compiler's words. */
+static int ask_compiler(const struct stream *stream, const struct compile_request *request, int source,
+                        int *answer)
+{
+    struct worker *worker;
+    int result = claim_compiler(stream, &worker);
+    if (result < 0) {
+        close(source);
+        return result;
+    }
+    struct compiler *compiler = (struct compiler *)worker;
+    worker_send(worker, request, sizeof *request, source);
+    result = await_answer(compiler);
+    if (compiler->answered)
+        *answer = compiler->answer;
+    else
+        worker_end(worker, "its request was abandoned");
+    compiler->answered = false;
+    worker->busy = 0;
+    worker->last_active = clock_now();
+    worker_unref(worker);
+    lock_wake();
+    return result;
+}
+
+int program_parse(const struct blob *answer, struct program *program, const char **words)
+{
+    const char *texts[3], *cursor = answer->bytes, *end = answer->bytes + answer->size;
+    for (size_t i = 0; i < COUNT(texts); i++) {
+        texts[i] = cursor;
+        cursor = memchr(cursor, '\0', (size_t)(end - cursor));
+        if (!cursor++ || (i < 2 && (size_t)(cursor - texts[i]) > SIGNATURE_MAX))
+            return fail(EPROTO, "the compiler sent a bad answer");
+    }
+    FILE *image = blob_open(&program->image);
+    fwrite(texts[0], 1, strlen(texts[0]) + 1, image);
+    fwrite(cursor, 1, (size_t)(end - cursor), image);
+    fclose(image);
+    program->signature = COPY_TEXT(texts[1]);
+    program->params = signature_parse(program->signature, &program->param_count);
+    *words = texts[2];
+    return 0;
+}
+
+static bool mentions(const struct blob *source, const char *word)
+{
+    return memmem(source->bytes, source->size, word, strlen(word)) != NULL;
+}
+
+static int compile(struct requester requester, const struct compile_request *request,
+                   const struct blob *source, struct program *program)
+{
+    lock_drop_for_long();
+    int fd = memfd_of(source->bytes, source->size), answer_fd = -1;
+    program->prints =
+        request->kind == SOURCE_MODULE || mentions(source, "printf") || mentions(source, "assert");
+    lock_take();
+    TRY(fd);
+    int result = ask_compiler(requester.stream, request, fd, &answer_fd);
+    if (answer_fd < 0)
+        return result;
+    struct blob answer = {0};
+    const char *words = "";
+    lock_drop();
+    int parsed = blob_read(&answer, answer_fd, IMAGE_MAX);
+    close(answer_fd);
+    parsed = parsed < 0 ? parsed : program_parse(&answer, program, &words);
+    lock_take();
+    log_output(&requester.stream->log, requester.origin, words, MIN(strlen(words), LOG_BYTES / 4));
+    blob_clear(&answer);
+    return parsed < 0 ? parsed : result;
+}
+
+static void uncache(struct program *program)
+{
+    HASH_DEL(cache, program);
+    cached_bytes -= program->image.size;
+    program_unref(program);
+}
+
+static void put_in_cache(struct program *program)
+{
+    program->refs++;
+    cached_bytes += program->image.size;
+    struct program *older;
+    HASH_FIND(hh, cache, &program->key, sizeof program->key, older);
+    if (older)
+        uncache(older);
+    while (cache && (HASH_COUNT(cache) >= CACHED_MAX || cached_bytes > CACHED_BYTES_MAX))
+        uncache(cache);
+    HASH_ADD(hh, cache, key, sizeof program->key, program);
+}
+
+int program_get(struct requester requester, enum source_kind kind, const struct blob *source,
+                const char *kernel, struct program **program)
+{
+    const struct stream *stream = requester.stream;
+    XXH128_hash_t hash =
+        XXH3_128bits_withSeed(source->bytes, source->size, XXH3_64bits(kernel, strlen(kernel)) + kind);
+    struct program_key key = {{hash.low64, hash.high64}, stream->user->uid, stream->device};
+    struct program *found;
+    HASH_FIND(hh, cache, &key, sizeof key, found);
+    if (found) {
+        found->refs++;
+    } else {
+        struct compile_request request = {.type = SAY_COMPILE, .kind = kind};
+        if (snprintf(request.kernel, sizeof request.kernel, "%s", kernel) >= (int)sizeof request.kernel)
+            return fail(EINVAL, "a kernel's name is limited to %zu bytes", sizeof request.kernel - 1);
+        if (*kernel)
+            runner_warm(stream);
+        found = NEW(struct program);
+        *found = (struct program){.refs = 1, .id = PROGRAM_ID | ++last_id, .key = key};
+        int result = compile(requester, &request, source, found);
+        if (result < 0) {
+            program_unref(found);
+            return result;
+        }
+    }
+    put_in_cache(found);
+    *program = found;
+    return 0;
+}
+
+int program_get_builtin(struct requester requester, const char *header, const char *kernel,
+                        struct program **program)
+{
+    char text[128];
+    int size = snprintf(text, sizeof text, "gpufs%c#include \"%s\"\n", '\0', header);
+    return program_get(requester, SOURCE_TEXT, &(struct blob){text, (size_t)size + 1}, kernel, program);
+}
+
+void program_unref(struct program *program)
+{
+    if (program && --program->refs == 0) {
+        runners_forget(program->id);
+        blob_clear(&program->image);
+        free(program->signature);
+        free(program->params);
+        free(program);
+    }
+}

@@ -1,0 +1,41 @@
+/* Programs: compiled kernels, cached in the server for each user and device so that they outlive a worker. */
+#pragma once
+
+#include "gpu/compute/signature.h"
+#include "gpu/order/stream.h"
+#include "gpu/worker/messages.h"
+
+#include <uthash.h>
+
+struct program {
+    int refs;
+    uint64_t id;
+    struct blob image; /* as SAY_LOAD carries it */
+    bool prints;
+    char *signature; /* the parameters' types; or with no kernel named, a line for each kernel */
+    struct param *params;
+    size_t param_count;
+
+    struct program_key {
+        uint64_t hash[2], uid;
+        const struct device *device;
+    } key;
+    UT_hash_handle hh;
+};
+
+/* Who wants work done, and so where its output is logged. */
+struct requester {
+    struct stream *stream;
+    uint64_t origin;
+};
+
+/* Waits. Compiles if need be, in the user's compiler process, whose words go to the log. */
+int program_get(struct requester requester, enum source_kind kind, const struct blob *source,
+                const char *kernel, struct program **program);
+/* Likewise, for one of gpufs's own headers. */
+int program_get_builtin(struct requester requester, const char *header, const char *kernel,
+                        struct program **program);
+void program_unref(struct program *program);
+
+/* Takes apart a compiler's answer. `words` points into it. */
+int program_parse(const struct blob *answer, struct program *program, const char **words);

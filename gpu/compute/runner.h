@@ -1,0 +1,23 @@
+/* The server's side of the worker that runs one user's jobs on one device. */
+#pragma once
+
+#include "gpu/order/stream.h"
+#include "gpu/worker/link.h"
+
+/* Regions and programs share one space of ids. */
+#define PROGRAM_ID (UINT64_C(1) << 63)
+
+/* The two halves of a job's op_kind. */
+int runner_send(struct op *op);
+void runner_stop(struct op *op);
+
+/* Starts the worker early, so that it is up when a compiler is done. */
+void runner_warm(const struct stream *stream);
+/* 0 if there is none. */
+pid_t runner_pid(const struct device *device, uid_t uid);
+
+/* Tells workers to let go of a region or a program. True if any had it. */
+bool runners_forget(uint64_t id);
+
+/* Takes one message from a worker. */
+extern const struct role runner_role;

@@ -1,0 +1,11 @@
+/* What the parts of the cpu back end share. */
+#pragma once
+
+#include "gpu/backend.h"
+
+#define CPU_ENTRY "gpufs_entry"
+
+void cpu_copy(const struct copy *copy);
+
+extern const struct engine cpu_engine;
+extern const struct toolchain cpu_toolchain;

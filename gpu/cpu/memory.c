@@ -1,0 +1,179 @@
+/* The cpu device's memory: a chunk is a memfd, and a copy is done when its call returns. */
+#include "gpu/cpu/cpu.h"
+
+#include "gpu/base/threads.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static int count(void)
+{
+    return 1;
+}
+
+/* Its limits are a GPU's, so that what runs here runs there. */
+static int open_device(int index, struct device_facts *facts)
+{
+    (void)index;
+    *facts = (struct device_facts){
+        .memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
+        .processors = (int)core_count(),
+        .max_threads = 1024,
+        .max_shared = 227 * 1024,
+        .max_block = {1024, 1024, 64},
+        .max_grid = {INT32_MAX, 65535, 65535},
+        .max_array = {{131072}, {131072, 65536}, {16384, 16384, 16384}},
+    };
+    snprintf(facts->name, sizeof facts->name, "host memory, %u threads", core_count());
+    return 0;
+}
+
+static uint64_t free_bytes(int index)
+{
+    (void)index;
+    return UINT64_MAX;
+}
+
+/* The seals stop a process that is lent the descriptor from cutting the memory from under the server. */
+static int chunk_create(int index, uint64_t size, uint64_t *chunk)
+{
+    (void)index;
+    int fd = memfd_create("gpufs", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0)
+        return fail(ENOSPC, "no room on device cpu: %s", strerror(errno));
+    if (ftruncate(fd, (off_t)size) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0) {
+        int result = fail_errno("cannot size host memory");
+        close(fd);
+        return result;
+    }
+    *chunk = (uint64_t)fd;
+    return 0;
+}
+
+static void chunk_destroy(int index, uint64_t chunk)
+{
+    (void)index;
+    close((int)chunk);
+}
+
+static int chunk_export(int index, uint64_t chunk)
+{
+    (void)index;
+    int fd = fcntl((int)chunk, F_DUPFD_CLOEXEC, 0);
+    return fd < 0 ? fail_errno("cannot share host memory") : fd;
+}
+
+static int chunk_import(int index, int fd, uint64_t *chunk)
+{
+    int copy = chunk_export(index, (uint64_t)fd);
+    *chunk = (uint64_t)copy;
+    return MIN(copy, 0);
+}
+
+static void *map_nothing(uint64_t address, uint64_t size)
+{
+    return mmap(pointer_to(address), size, PROT_NONE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0), -1, 0);
+}
+
+static int range_reserve(int index, uint64_t size, uint64_t *address)
+{
+    (void)index;
+    void *range = map_nothing(0, size);
+    *address = address_of(range);
+    return range == MAP_FAILED ? fail(ENOSPC, "no addresses left for host memory: %s", strerror(errno)) : 0;
+}
+
+static void range_free(int index, uint64_t address, uint64_t size)
+{
+    (void)index;
+    munmap(pointer_to(address), size);
+}
+
+static int map(int index, uint64_t address, uint64_t size, uint64_t chunk)
+{
+    (void)index;
+    if (mmap(pointer_to(address), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, (int)chunk, 0) ==
+        MAP_FAILED)
+        return fail(ENOSPC, "cannot map host memory: %s", strerror(errno));
+    return 0;
+}
+
+static void unmap(int index, uint64_t address, uint64_t size)
+{
+    (void)index;
+    map_nothing(address, size);
+}
+
+static int pin(int index, void *memory, uint64_t size, uint64_t *address)
+{
+    (void)index, (void)size;
+    *address = address_of(memory);
+    return 0;
+}
+
+static void unpin(int index, void *memory)
+{
+    (void)index, (void)memory;
+}
+
+static int lane_create(int index, void **lane)
+{
+    (void)index;
+    *lane = NULL;
+    return 0;
+}
+
+void cpu_copy(const struct copy *copy)
+{
+    for (uint64_t z = 0; z < copy->depth; z++)
+        for (uint64_t y = 0; y < copy->height; y++)
+            memcpy(pointer_to(copy->to + z * copy->to_slice + y * copy->to_pitch),
+                   pointer_to(copy->from + z * copy->from_slice + y * copy->from_pitch), copy->width);
+}
+
+static int copy(int index, void *lane, const struct copy *copy)
+{
+    (void)index, (void)lane;
+    cpu_copy(copy);
+    return 0;
+}
+
+static int clear(int index, void *lane, uint64_t address, uint64_t size, uint8_t byte)
+{
+    (void)index, (void)lane;
+    memset(pointer_to(address), byte, size);
+    return 0;
+}
+
+static int lane_wait(int index, void *lane)
+{
+    (void)index, (void)lane;
+    return 0;
+}
+
+const struct backend cpu_backend = {
+    .name = "cpu",
+    .host = true,
+    .count = count,
+    .open = open_device,
+    .free_bytes = free_bytes,
+    .chunk_create = chunk_create,
+    .chunk_destroy = chunk_destroy,
+    .chunk_export = chunk_export,
+    .chunk_import = chunk_import,
+    .range_reserve = range_reserve,
+    .range_free = range_free,
+    .map = map,
+    .unmap = unmap,
+    .pin = pin,
+    .unpin = unpin,
+    .lane_create = lane_create,
+    .copy = copy,
+    .clear = clear,
+    .lane_wait = lane_wait,
+    .engine = &cpu_engine,
+    .toolchain = &cpu_toolchain,
+};

@@ -1,0 +1,76 @@
+/* CUDA arrays, and their texture and surface objects. */
+#include "gpu/cuda/driver.h"
+
+struct array {
+    CUarray handle;
+    struct array_format format;
+    unsigned long long objects[ARRAY_OBJECTS];
+};
+
+int cuda_array_create(const struct array_format *format, void **created)
+{
+    static const CUarray_format formats[] = {
+        [U8] = CU_AD_FORMAT_UNSIGNED_INT8,   [I8] = CU_AD_FORMAT_SIGNED_INT8,
+        [U16] = CU_AD_FORMAT_UNSIGNED_INT16, [I16] = CU_AD_FORMAT_SIGNED_INT16,
+        [U32] = CU_AD_FORMAT_UNSIGNED_INT32, [I32] = CU_AD_FORMAT_SIGNED_INT32,
+        [F16] = CU_AD_FORMAT_HALF,           [F32] = CU_AD_FORMAT_FLOAT,
+    };
+    CUDA_ARRAY3D_DESCRIPTOR description = {
+        .Width = format->size[0],
+        .Height = format->axes > 1 ? format->size[1] : 0,
+        .Depth = format->axes > 2 ? format->size[2] : 0,
+        .Format = formats[format->type.scalar],
+        .NumChannels = format->type.channels,
+        .Flags = CUDA_ARRAY3D_SURFACE_LDST,
+    };
+    struct array *array = *created = NEW(struct array);
+    array->format = *format;
+    return CU(cuArray3DCreate, &array->handle, &description);
+}
+
+void cuda_array_destroy(void *made)
+{
+    struct array *array = made;
+    for (int kind = TEXTURE; kind < SURFACE; kind++)
+        if (array->objects[kind])
+            CU_OR_LOG(cuTexObjectDestroy, array->objects[kind]);
+    if (array->objects[SURFACE])
+        CU_OR_LOG(cuSurfObjectDestroy, array->objects[SURFACE]);
+    CU_OR_LOG(cuArrayDestroy, array->handle);
+    free(array);
+}
+
+int cuda_array_copy(void *queue, void *made, uint64_t dense, bool into_array)
+{
+    const struct array *array = made;
+    const uint32_t *size = array->format.size;
+    size_t row = (size_t)size[0] * type_size(array->format.type);
+    CUDA_MEMCPY3D box = {.WidthInBytes = row, .Height = size[1], .Depth = size[2]};
+    box.srcMemoryType = into_array ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_ARRAY;
+    box.dstMemoryType = into_array ? CU_MEMORYTYPE_ARRAY : CU_MEMORYTYPE_DEVICE;
+    *(into_array ? &box.dstArray : &box.srcArray) = array->handle;
+    *(into_array ? &box.srcDevice : &box.dstDevice) = dense;
+    *(into_array ? &box.srcPitch : &box.dstPitch) = row;
+    *(into_array ? &box.srcHeight : &box.dstHeight) = size[1];
+    return CU(cuMemcpy3DAsync, &box, ((struct cuda_queue *)queue)->stream);
+}
+
+int cuda_array_object(void *made, enum array_object kind, uint64_t *object)
+{
+    struct array *array = made;
+    CUDA_RESOURCE_DESC resource;
+    memset(&resource, 0, sizeof resource);
+    resource.resType = CU_RESOURCE_TYPE_ARRAY;
+    resource.res.array.hArray = array->handle;
+    bool integers = kind == TEXTURE && scalars[array->format.type.scalar].family != FLOATING;
+    CUDA_TEXTURE_DESC sampling = {
+        .addressMode = {CU_TR_ADDRESS_MODE_CLAMP, CU_TR_ADDRESS_MODE_CLAMP, CU_TR_ADDRESS_MODE_CLAMP},
+        .filterMode = kind == LINEAR_TEXTURE ? CU_TR_FILTER_MODE_LINEAR : CU_TR_FILTER_MODE_POINT,
+        .flags = integers ? CU_TRSF_READ_AS_INTEGER : 0,
+    };
+    if (!array->objects[kind])
+        TRY(kind == SURFACE ? CU(cuSurfObjectCreate, &array->objects[kind], &resource)
+                            : CU(cuTexObjectCreate, &array->objects[kind], &resource, &sampling, NULL));
+    *object = array->objects[kind];
+    return 0;
+}

@@ -1,0 +1,74 @@
+/* The CUDA driver: one table of its functions, and one wrapper that checks them. */
+#pragma once
+
+#include "gpu/backend.h"
+#include "gpu/cuda/library.h"
+
+#include <cuda.h>
+
+#define DRIVER_FUNCTIONS(X)                                                                                  \
+    X(cuInit)                                                                                                \
+    X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName)              \
+        X(cuDeviceGetAttribute) X(cuDeviceGetPCIBusId) X(cuDeviceGetUuid) X(cuDeviceTotalMem)                \
+            X(cuDeviceCanAccessPeer) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)                \
+                X(cuCtxSetCurrent) X(cuMemGetInfo) X(cuMemCreate) X(cuMemRelease)                            \
+                    X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) X(cuMemAddressReserve) \
+                        X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuMemAlloc)        \
+                            X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemHostGetDevicePointer)         \
+                                X(cuMemcpyAsync) X(cuMemcpy3DAsync) X(cuMemsetD8Async) X(cuStreamCreate)     \
+                                    X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) \
+                                        X(cuEventSynchronize) X(cuEventElapsedTime) X(cuEventDestroy)        \
+                                            X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction)   \
+                                                X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuArray3DCreate)   \
+                                                    X(cuArrayDestroy) X(cuTexObjectCreate)                   \
+                                                        X(cuTexObjectDestroy) X(cuSurfObjectCreate)          \
+                                                            X(cuSurfObjectDestroy) X(cuStreamBeginCapture)   \
+                                                                X(cuStreamEndCapture) X(cuGraphCreate)       \
+                                                                    X(cuGraphDestroy)                        \
+                                                                        X(cuGraphAddChildGraphNode)          \
+                                                                            X(cuGraphInstantiateWithFlags)   \
+                                                                                X(cuGraphLaunch)             \
+                                                                                    X(cuGraphExecDestroy)
+
+extern struct driver {
+    DRIVER_FUNCTIONS(DECLARE_FUNCTION)
+} driver;
+extern void *driver_library;
+
+/* Calls the driver, and on failure names the call and the error. */
+#define CU(function, ...) cuda_check(driver.function(__VA_ARGS__), #function)
+int cuda_check(CUresult result, const char *call);
+
+/* For teardown, whose caller can do nothing about a failure: it goes to the system log. */
+#define CU_OR_LOG(function, ...) cuda_log(driver.function(__VA_ARGS__), #function)
+void cuda_log(CUresult result, const char *call);
+
+/* Returns the number of devices. */
+int cuda_start(void);
+/* Makes a device's context, or lets it go. One thread at a time. */
+int cuda_open(int index);
+void cuda_close(int index);
+/* Makes an open device the calling thread's. */
+int cuda_enter(int index);
+bool cuda_is_open(int index);
+
+int cuda_copy(CUstream stream, const struct copy *copy);
+int cuda_load_module(const struct blob *image, CUmodule *module);
+
+/* A queue of the engine. */
+struct cuda_queue {
+    CUstream stream;
+    CUdeviceptr workspace;
+};
+int blas_prepare(struct cuda_queue *queue);
+int blas_multiply(void *queue, const struct product *product, const uint64_t matrices[3]);
+
+int cuda_array_create(const struct array_format *format, void **array);
+void cuda_array_destroy(void *array);
+int cuda_array_copy(void *queue, void *array, uint64_t dense, bool into_array);
+int cuda_array_object(void *array, enum array_object kind, uint64_t *object);
+
+int cuda_inspect(int index, const struct blob *module, FILE *out);
+
+extern const struct engine cuda_engine;
+extern const struct toolchain cuda_toolchain;

@@ -1,0 +1,29 @@
+/* Opening CUDA's libraries. */
+#include "gpu/cuda/library.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+int library_bind(void *library, void *table, const char *const *names, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        void *function = dlsym(library, names[i]);
+        if (!function)
+            return fail(ENODEV, "the installed CUDA has no %s: install a newer NVIDIA driver and Toolkit",
+                        names[i]);
+        memcpy((char *)table + i * sizeof function, &function, sizeof function);
+    }
+    return 0;
+}
+
+int toolkit_open(const char *stem, void **library)
+{
+    static const char *const folders[] = {GPUFS_CUDA_HOME "/lib64/", ""};
+    *library = NULL;
+    for (size_t i = 0; !*library && i < COUNT(folders); i++) {
+        char *path = format("%slib%s.so.%d", folders[i], stem, CUDA_VERSION / 1000);
+        *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+        free(path);
+    }
+    return *library ? 0 : fail(EIO, "install CUDA Toolkit %d: %s", CUDA_VERSION / 1000, dlerror());
+}

@@ -1,0 +1,180 @@
+/* Planning and applying changes to a buffer's form or device. */
+#include "gpu/data/change.h"
+
+static const struct form *begin(struct change *change, struct buffer *buffer)
+{
+    *change = (struct change){.buffer = buffer, .version = buffer->version, .device = buffer->device};
+    change->from = content_ref(&buffer->content);
+    return &change->from.form;
+}
+
+static int stay(struct change *change, const struct form *form)
+{
+    TRY(device_check_form(change->device, form));
+    change->to = (struct content){*form, storage_ref(change->from.storage)};
+    return 0;
+}
+
+static int move(struct change *change, const struct form *form)
+{
+    TRY(buffer_check_detached(change->buffer));
+    TRY(content_create(change->device, change->from.storage->account->uid, form, &change->to));
+    if (form->plain)
+        change->to.form.room = form->shape;
+    return 0;
+}
+
+/* Whether every element that both forms have is at the same address in each. */
+static bool same_addresses(const struct form *a, const struct form *b)
+{
+    uint64_t strides_a[AXES_MAX], strides_b[AXES_MAX];
+    form_strides(a, strides_a);
+    form_strides(b, strides_b);
+    for (unsigned axis = 0; axis < AXES_MAX; axis++)
+        if (strides_a[axis] != strides_b[axis] && MIN(a->shape.size[axis], b->shape.size[axis]) > 1)
+            return false;
+    return true;
+}
+
+static struct shape larger_of(struct shape a, const struct shape *b)
+{
+    for (unsigned axis = 0; axis < AXES_MAX; axis++)
+        a.size[axis] = MAX(a.size[axis], b->size[axis]);
+    return a;
+}
+
+static int check_axes(const struct form *form, const struct shape *shape)
+{
+    if (shape->axes != form->shape.axes)
+        return fail(EINVAL, "the buffer has %u axes and %s has %u: only reshape changes their number",
+                    form->shape.axes, shape_name(shape).text, shape->axes);
+    return 0;
+}
+
+int plan_resize(struct change *change, struct buffer *buffer, const struct shape *shape, const void *element)
+{
+    const struct form *old = begin(change, buffer);
+    TRY(check_axes(old, shape));
+    struct form form = *old;
+    form.shape = *shape;
+    bool fits = shape_within(shape, &old->room);
+    if (old->plain) {
+        fits = shape_within(&old->shape, shape) && shape->size[0] <= change->from.storage->block.size;
+        form.room = *shape;
+    } else if (!fits) {
+        /* Room that was reserved, rather than left over from the old shape, is kept. */
+        struct form tight = form_make(old->type, &old->shape, old->layout);
+        struct shape room = shape_equal(&tight.room, &old->room) ? *shape : larger_of(old->room, shape);
+        form_set_room(&form, &room);
+    }
+    /* A plain buffer's spare memory is safe to count on only while no truncation is queued. */
+    fits &= !old->plain || !change->from.storage->uses;
+    TRY(fits && same_addresses(old, &form) ? stay(change, &form) : move(change, &form));
+    change->op = edit_resize(&change->to, &change->from, element);
+    return 0;
+}
+
+static int plan_room(struct change *change, const struct shape *room, bool needed)
+{
+    struct form form = change->from.form;
+    form_set_room(&form, room);
+    TRY(needed ? move(change, &form) : stay(change, &change->from.form));
+    change->op = edit_resize(&change->to, &change->from, NULL);
+    return 0;
+}
+
+int plan_reserve(struct change *change, struct buffer *buffer, const struct shape *room)
+{
+    const struct form *old = begin(change, buffer);
+    TRY(check_axes(old, room));
+    struct shape larger = larger_of(old->room, room);
+    return plan_room(change, &larger,
+                     old->plain ? room->size[0] > change->from.storage->block.size
+                                : !shape_within(room, &old->room));
+}
+
+int plan_shrink(struct change *change, struct buffer *buffer)
+{
+    const struct form *old = begin(change, buffer);
+    struct form tight = form_make(old->type, &old->shape, old->layout);
+    uint64_t size = form_span(&tight), held = change->from.storage->block.size;
+    bool spare = held > round_up(size, GRANULE) ||
+                 (!change->from.storage->alone && held >= 2 * MAX(size, 256) && !old->pinned);
+    return plan_room(change, &old->shape, spare || !shape_equal(&tight.room, &old->room));
+}
+
+int plan_reshape(struct change *change, struct buffer *buffer, const struct form *form)
+{
+    const struct form *old = begin(change, buffer);
+    struct form new = *form;
+    new.pinned = old->pinned;
+    if (form_bytes(&new) != form_bytes(old))
+        return fail(EINVAL, "the buffer has %" PRIu64 " bytes, and %s of %s has %" PRIu64, form_bytes(old),
+                    shape_name(&new.shape).text, type_name(new.type).text, form_bytes(&new));
+    bool same_rows = old->layout == PITCHED && new.layout == PITCHED &&form_span(&new) <= form_span(old);
+    if (same_rows) {
+        struct grid a = form_grid(old), b = form_grid(&new);
+        same_rows = a.pitch == b.pitch && a.width * type_size(old->type) == b.width * type_size(new.type) &&
+                    a.slice == a.pitch * a.height;
+    }
+    bool both_dense = form_is_dense(old) && form_is_dense(&new) && form_span(&new) <= form_span(old);
+    TRY(same_rows || both_dense ? stay(change, &new) : move(change, &new));
+    change->op = edit_copy_bytes(&change->to, &change->from);
+    return 0;
+}
+
+int plan_migration(struct change *change, struct buffer *buffer, struct device *device)
+{
+    const struct form *old = begin(change, buffer);
+    change->device = device;
+    return plan_room(change, &old->room, true);
+}
+
+int change_check(const struct change *change)
+{
+    const struct buffer *buffer = change->buffer;
+    if (buffer->version != change->version ||
+        !shape_equal(&buffer->content.form.shape, &change->from.form.shape))
+        return fail(ERESTART, "the buffer changed meanwhile");
+    bool shrinks = !shape_within(&change->from.form.shape, &change->to.form.shape) &&
+                   form_bytes(&change->from.form) != form_bytes(&change->to.form);
+    return change->to.storage != change->from.storage || shrinks ? buffer_check_detached(buffer) : 0;
+}
+
+static void swap_in(struct change *change, const struct content *content)
+{
+    struct content held = content_ref(content);
+    struct device *other = change->buffer->device;
+    buffer_set(change->buffer, &held);
+    change->buffer->device = change->device;
+    change->device = other;
+    change->version = change->buffer->version;
+}
+
+void change_undo(struct change *change)
+{
+    if (change->buffer->version == change->version)
+        swap_in(change, &change->from);
+}
+
+int change_apply(struct change *change, struct stream *stream)
+{
+    TRY(change_check(change));
+    struct op *op = change->op;
+    change->op = NULL;
+    op->vital = op->quick = true;
+    swap_in(change, &change->to);
+    int result = stream ? op_submit(op, stream) : edit_submit_alone(op, change->buffer->device);
+    if (result < 0)
+        change_undo(change);
+    return result;
+}
+
+void change_clear(struct change *change)
+{
+    if (change->op)
+        op_discard(change->op);
+    change->op = NULL;
+    content_clear(&change->from);
+    content_clear(&change->to);
+}

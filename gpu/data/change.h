@@ -1,0 +1,30 @@
+/* Changes to a buffer's form or device. Planning one takes any memory that it needs, and alters nothing;
+ * applying it alters the buffer at once, and queues the move of its data. */
+#pragma once
+
+#include "gpu/data/buffer.h"
+#include "gpu/data/edit.h"
+
+struct change {
+    struct buffer *buffer;
+    uint64_t version;
+    struct content from, to;
+    struct device *device;
+    struct op *op;
+};
+
+/* All of these wait. */
+int plan_resize(struct change *change, struct buffer *buffer, const struct shape *shape, const void *element);
+int plan_reserve(struct change *change, struct buffer *buffer, const struct shape *room);
+int plan_shrink(struct change *change, struct buffer *buffer);
+int plan_reshape(struct change *change, struct buffer *buffer, const struct form *form);
+int plan_migration(struct change *change, struct buffer *buffer, struct device *device);
+
+/* ERESTART if the buffer has changed since it was planned, and EBUSY if an attachment forbids it. */
+int change_check(const struct change *change);
+/* Waits. `stream` may be NULL. If the data is moved at once and that fails, the buffer is as it was. */
+int change_apply(struct change *change, struct stream *stream);
+/* Puts the buffer back as it was, unless it has changed again. */
+void change_undo(struct change *change);
+/* Follows every plan, whether or not it worked. */
+void change_clear(struct change *change);

@@ -1,0 +1,243 @@
+/* The ops that the server does itself. */
+#include "gpu/data/edit.h"
+
+#include "gpu/base/lock.h"
+
+/* Less than this is done sooner than another thread could be woken for it. */
+#define QUICK_BYTES MIB
+
+struct edit {
+    struct op op;
+    /* Called unlocked. */
+    int (*perform)(const struct edit *);
+    struct content to, from; /* the op's uses hold their references */
+    uint64_t to_origin[AXES_MAX], from_origin[AXES_MAX];
+    struct shape box;
+    uint64_t size;
+    unsigned char element[ELEMENT_MAX];
+    char *note;
+};
+
+static int run_edit(struct op *op)
+{
+    struct edit *edit = CONTAINER(op, struct edit, op);
+    if (edit->note)
+        log_line(&op->stream->log, op->origin, "%s", edit->note);
+    if (!edit->perform)
+        return 0;
+    if (edit->from.storage)
+        storage_device(edit->to.storage)->bytes_copied += edit->size;
+    if (form_span(&edit->to.form) > QUICK_BYTES)
+        lock_drop_for_long();
+    else
+        lock_drop();
+    int result = edit->perform(edit);
+    lock_take();
+    return result;
+}
+
+static void destroy_edit(struct op *op)
+{
+    struct edit *edit = CONTAINER(op, struct edit, op);
+    free(edit->note);
+    free(edit);
+}
+
+static const struct op_kind edit_kind = {run_edit, destroy_edit, NULL};
+
+static struct edit *edit_new(int (*perform)(const struct edit *), const struct content *to,
+                             enum access access, const struct content *from, uint64_t size)
+{
+    struct edit *edit = NEW(struct edit);
+    edit->op.kind = &edit_kind;
+    edit->op.quick = size <= QUICK_BYTES;
+    edit->perform = perform;
+    edit->size = size;
+    if (from) {
+        edit->from = *from;
+        op_use(&edit->op, from->storage, READ);
+    }
+    if (to) {
+        edit->to = *to;
+        op_use(&edit->op, to->storage, access);
+    }
+    return edit;
+}
+
+static struct window window_in(const struct content *content, const uint64_t *origin)
+{
+    return window_at(&content->form, storage_address(content->storage), origin);
+}
+
+static int borrow_lane(const struct edit *edit, struct lane **lane)
+{
+    struct device *device = storage_device(edit->to.storage);
+    return lane_borrow(
+        edit->from.storage ? device_between(device, storage_device(edit->from.storage)) : device, lane);
+}
+
+static int fill(const struct edit *edit)
+{
+    struct lane *lane;
+    TRY(borrow_lane(edit, &lane));
+    struct window to = window_in(&edit->to, NULL);
+    return lane_finish(lane, box_fill(lane, &edit->to.form.shape, &to, edit->element));
+}
+
+struct op *edit_fill(const struct content *content, const void *element)
+{
+    struct edit *edit = edit_new(fill, content, WRITE, NULL, form_bytes(&content->form));
+    memcpy(edit->element, element, type_size(content->form.type));
+    return &edit->op;
+}
+
+static int copy_box(const struct edit *edit, const struct window *to, const struct window *from)
+{
+    struct lane *lane;
+    TRY(borrow_lane(edit, &lane));
+    return lane_finish(lane, box_copy(lane, &edit->box, to, from));
+}
+
+static bool boxes_overlap(const struct edit *edit)
+{
+    for (unsigned axis = 0; axis < AXES_MAX; axis++) {
+        uint64_t a = edit->to_origin[axis], b = edit->from_origin[axis];
+        if (MAX(a, b) - MIN(a, b) >= edit->box.size[axis])
+            return false;
+    }
+    return edit->to.storage == edit->from.storage;
+}
+
+static int copy(const struct edit *edit)
+{
+    struct window to = window_in(&edit->to, edit->to_origin),
+                  from = window_in(&edit->from, edit->from_origin);
+    if (!boxes_overlap(edit))
+        return copy_box(edit, &to, &from);
+    struct form dense = form_make(edit->to.form.type, &edit->box, LINEAR);
+    struct block block;
+    lock_take();
+    int result = block_allocate(edit->to.storage->account, NULL, form_span(&dense), false, &block);
+    lock_drop();
+    struct window between = window_at(&dense, block_address(&block), NULL);
+    result = result < 0 ? result : copy_box(edit, &between, &from);
+    result = result < 0 ? result : copy_box(edit, &to, &between);
+    lock_take();
+    block_free(&block);
+    lock_drop();
+    return result;
+}
+
+struct op *edit_copy(struct area to, struct area from, const struct shape *box)
+{
+    const struct form *form = &to.content->form;
+    enum access access = shape_within(&form->shape, box) ? WRITE : UPDATE;
+    struct edit *edit =
+        edit_new(copy, to.content, access, from.content, shape_count(box) * type_size(form->type));
+    memcpy(edit->to_origin, to.origin, sizeof to.origin);
+    memcpy(edit->from_origin, from.origin, sizeof from.origin);
+    edit->box = *box;
+    return &edit->op;
+}
+
+static int copy_bytes(const struct edit *edit)
+{
+    if (edit->to.storage == edit->from.storage)
+        return 0;
+    return transfer_between(&edit->to, 0, &edit->from, 0, edit->size);
+}
+
+struct op *edit_copy_bytes(const struct content *to, const struct content *from)
+{
+    return &edit_new(copy_bytes, to, WRITE, from, form_bytes(&from->form))->op;
+}
+
+/* What lies outside the kept box is one slab for each axis that grew. */
+static int fill_around(struct lane *lane, const struct edit *edit)
+{
+    struct shape slab = edit->box;
+    for (unsigned axis = 0; axis < AXES_MAX; axis++) {
+        uint64_t origin[AXES_MAX] = {0}, whole = edit->to.form.shape.size[axis];
+        origin[axis] = edit->box.size[axis];
+        slab.size[axis] = whole - origin[axis];
+        struct window to = window_in(&edit->to, origin);
+        TRY(box_fill(lane, &slab, &to, edit->element));
+        slab.size[axis] = whole;
+    }
+    return 0;
+}
+
+static int resize(const struct edit *edit)
+{
+    static const unsigned char zero[ELEMENT_MAX];
+    if (edit->to.storage != edit->from.storage) {
+        struct window to = window_in(&edit->to, NULL), from = window_in(&edit->from, NULL);
+        TRY(copy_box(edit, &to, &from));
+        if (memcmp(edit->element, zero, sizeof zero) == 0)
+            return 0;
+    }
+    struct lane *lane;
+    TRY(borrow_lane(edit, &lane));
+    return lane_finish(lane, fill_around(lane, edit));
+}
+
+struct op *edit_resize(const struct content *to, const struct content *from, const void *element)
+{
+    struct shape kept = to->form.shape;
+    for (unsigned axis = 0; axis < AXES_MAX; axis++)
+        kept.size[axis] = MIN(kept.size[axis], from->form.shape.size[axis]);
+    uint64_t moved = to->storage == from->storage ? 0 : shape_count(&kept) * type_size(to->form.type);
+    struct edit *edit = edit_new(resize, to, WRITE, from, moved);
+    edit->box = kept;
+    if (element)
+        memcpy(edit->element, element, type_size(to->form.type));
+    return &edit->op;
+}
+
+/* A plain buffer's memory is always zero past its end. A trim that may move memory comes last, so that a
+ * failure leaves the bytes where they were. */
+static int truncate_content(const struct edit *edit)
+{
+    struct storage *storage = edit->to.storage;
+    uint64_t end = form_bytes(&edit->to.form);
+    if (edit->to.form.plain)
+        end = MIN(end, storage_size_after_trim(storage, edit->size));
+    if (end > edit->size) {
+        struct lane *lane;
+        TRY(borrow_lane(edit, &lane));
+        TRY(lane_finish(lane, run_zero(lane, content_run(&edit->to, edit->size, end - edit->size))));
+    }
+    if (edit->to.form.plain) {
+        lock_take();
+        storage_trim(storage, edit->size);
+        lock_drop();
+    }
+    return 0;
+}
+
+struct op *edit_truncate(const struct content *content, uint64_t size)
+{
+    struct edit *edit = edit_new(truncate_content, content, size ? UPDATE : WRITE, NULL, size);
+    edit->op.vital = edit->op.quick = true;
+    return &edit->op;
+}
+
+struct op *edit_note(const char *text)
+{
+    struct edit *edit = edit_new(NULL, NULL, READ, NULL, 0);
+    edit->note = COPY_TEXT(text);
+    return &edit->op;
+}
+
+struct op *edit_nothing(void)
+{
+    return &edit_new(NULL, NULL, READ, NULL, 0)->op;
+}
+
+int edit_submit_alone(struct op *op, struct device *device)
+{
+    struct stream *stream = stream_new(device, NULL);
+    int result = op_submit(op, stream);
+    stream_unref(stream);
+    return result;
+}

@@ -1,0 +1,28 @@
+/* Edits: the ops that the server does itself, with copies and fills. Each function makes an op to submit. */
+#pragma once
+
+#include "gpu/data/transfer.h"
+#include "gpu/order/stream.h"
+
+/* A box in a content. */
+struct area {
+    const struct content *content;
+    uint64_t origin[AXES_MAX];
+};
+
+struct op *edit_fill(const struct content *content, const void *element);
+/* The areas may overlap. */
+struct op *edit_copy(struct area to, struct area from, const struct shape *box);
+/* Copies all of a file's bytes to a content of the same size. */
+struct op *edit_copy_bytes(const struct content *to, const struct content *from);
+/* Elements keep their coordinates, and new ones get `element`. Both may have one storage and one layout. */
+struct op *edit_resize(const struct content *to, const struct content *from, const void *element);
+/* Zeroes from `size` to the end, and gives a plain buffer's spare memory back. */
+struct op *edit_truncate(const struct content *content, uint64_t size);
+/* Logs `text` when the stream gets there. */
+struct op *edit_note(const char *text);
+/* Does nothing but take its turn. */
+struct op *edit_nothing(void);
+
+/* Waits. Submits an op that belongs to no directory. */
+int edit_submit_alone(struct op *op, struct device *device);

@@ -1,0 +1,146 @@
+/* Reads, and read-ahead into pinned slots. */
+#include "gpu/data/reader.h"
+
+#include "gpu/base/lock.h"
+
+#define STREAK_BEFORE_AHEAD (128 * KIB)
+/* Leaves most of the pinned pool to requests, however many files are open. */
+#define WINDOWS_IN_ALL 48
+
+static unsigned windows_held;
+
+static struct read_window *find_window(struct reader *reader, uint64_t stamp, uint64_t offset, uint64_t size)
+{
+    for (struct read_window *window = reader->windows; window < reader->windows + READER_WINDOWS; window++)
+        if (window->stamp == stamp && window->begin <= offset && offset + size <= window->end)
+            return window;
+    return NULL;
+}
+
+static struct read_window *spare_window(struct reader *reader, uint64_t stamp, uint64_t horizon)
+{
+    for (struct read_window *window = reader->windows; window < reader->windows + READER_WINDOWS; window++) {
+        bool wanted = window->stamp == stamp && window->end > reader->next && window->begin < horizon;
+        if (!wanted && (window->slot || windows_held < WINDOWS_IN_ALL))
+            return window;
+    }
+    return NULL;
+}
+
+static void fetch(struct read_window *window, const struct content *content, uint64_t begin, uint64_t end)
+{
+    if (!window->slot) {
+        windows_held++;
+        window->slot = slot_take();
+    }
+    slot_land(window->slot);
+    struct storage *storage = content->storage;
+    *window = (struct read_window){window->slot, begin, end, storage->stamp};
+    struct lane *lane = NULL;
+    lock_drop();
+    int result = lane_borrow(storage_device(storage), &lane);
+    if (result == 0)
+        result = run_load(lane, content_run(content, begin, end - begin), address_of(window->slot->payload));
+    lock_take();
+    if (lane)
+        slot_fly(window->slot, (struct flight){storage, lane, begin, end, false});
+    /* The read itself will try again, and report. */
+    if (result < 0)
+        window->stamp = 0;
+}
+
+/* Windows hold a whole number of reads, so that a steady reader never straddles two. */
+static void read_ahead(struct reader *reader, const struct content *content, uint64_t step, uint64_t horizon)
+{
+    uint64_t stamp = content->storage->stamp, total = form_bytes(&content->form);
+    for (uint64_t at = reader->next; at < total;) {
+        struct read_window *window = find_window(reader, stamp, at, MIN(step, total - at));
+        if (!window) {
+            uint64_t end = MIN(at + SLOT_PAYLOAD / step * step, total);
+            window = end <= horizon ? spare_window(reader, stamp, horizon) : NULL;
+            if (!window)
+                return;
+            fetch(window, content, at, end);
+        }
+        at = window->end;
+    }
+}
+
+/* Returns the slot that holds the bytes: a window's, or a new one. */
+static int get_bytes(struct reader *reader, const struct content *content, uint64_t offset, uint64_t size,
+                     struct slot **own, const unsigned char **bytes)
+{
+    struct read_window *window = reader ? find_window(reader, content->storage->stamp, offset, size) : NULL;
+    if (window) {
+        slot_land(window->slot);
+        *bytes = window->slot->payload + (offset - window->begin);
+        if (!window->slot->failed)
+            return 0;
+        window->stamp = 0;
+    }
+    *own = slot_take();
+    *bytes = (*own)->payload;
+    lock_drop();
+    int result = transfer_run(content, offset, size, (*own)->payload, READ);
+    lock_take();
+    return result;
+}
+
+static int read_held(struct reader *reader, const struct content *content, uint64_t offset, uint64_t size,
+                     void (*deliver)(void *, const void *, size_t), void *context)
+{
+    bool ahead = reader && offset == reader->next && reader->streak + size > STREAK_BEFORE_AHEAD;
+    uint64_t horizon = offset + size + (ahead ? (READER_WINDOWS - 1) * SLOT_PAYLOAD : 0);
+    struct use use;
+    TRY(content_begin(&use, content, READ, offset, horizon));
+    /* An attached process writes with no stamp to show for it. */
+    if (content->storage->attached)
+        reader = NULL;
+    struct slot *own = NULL;
+    const unsigned char *bytes;
+    int result = get_bytes(reader, content, offset, size, &own, &bytes);
+    if (result == 0) {
+        storage_device(content->storage)->bytes_out += size;
+        lock_drop();
+        deliver(context, bytes, size);
+        lock_take();
+    }
+    if (reader && result == 0) {
+        reader->streak = size + (offset == reader->next ? reader->streak : 0);
+        reader->next = offset + size;
+        if (ahead)
+            read_ahead(reader, content, size, horizon);
+    }
+    slot_give_back(own);
+    use_end(&use);
+    return result;
+}
+
+int reader_read(struct reader *reader, const struct content *content, uint64_t offset, uint64_t size,
+                void (*deliver)(void *context, const void *bytes, size_t size), void *context)
+{
+    uint64_t total = form_bytes(&content->form);
+    if (offset >= total || size == 0) {
+        lock_drop();
+        deliver(context, NULL, 0);
+        lock_take();
+        return 0;
+    }
+    struct content held = content_ref(content);
+    bool mine = !reader->busy && !reader->never_ahead;
+    reader->busy |= mine;
+    int result = read_held(mine ? reader : NULL, &held, offset, MIN(MIN(size, SLOT_PAYLOAD), total - offset),
+                           deliver, context);
+    reader->busy &= !mine;
+    content_clear(&held);
+    return result;
+}
+
+void reader_clear(struct reader *reader)
+{
+    for (struct read_window *window = reader->windows; window < reader->windows + READER_WINDOWS; window++) {
+        windows_held -= window->slot != NULL;
+        slot_give_back(window->slot);
+        *window = (struct read_window){0};
+    }
+}

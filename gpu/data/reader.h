@@ -1,0 +1,27 @@
+/* Reading for one open file, with read-ahead once it reads in sequence. */
+#pragma once
+
+#include "gpu/data/transfer.h"
+
+#define READER_WINDOWS 3
+
+/* Bytes that were fetched before they were asked for. They are good while the storage has this stamp. */
+struct read_window {
+    struct slot *slot;
+    uint64_t begin, end, stamp;
+};
+
+/* Starts as zeros. */
+struct reader {
+    struct read_window windows[READER_WINDOWS];
+    uint64_t next, streak; /* where the last read ended, and how many bytes led up to there in sequence */
+    bool busy;
+    bool never_ahead; /* for a client whose requests come in parallel */
+};
+
+/* Waits. Reads at most SLOT_PAYLOAD bytes, and on success hands them to `deliver`, unlocked. */
+int reader_read(struct reader *reader, const struct content *content, uint64_t offset, uint64_t size,
+                void (*deliver)(void *context, const void *bytes, size_t size), void *context);
+
+/* Waits. */
+void reader_clear(struct reader *reader);

@@ -1,0 +1,26 @@
+/* Copies between a content and host memory, or another content, in order with other work. */
+#pragma once
+
+#include "gpu/memory/box.h"
+#include "gpu/order/slot.h"
+#include "gpu/order/use.h"
+
+/* Waits. Begins a use of a content, and fails if it reads bad data or the memory has since been cut short. */
+int content_begin(struct use *use, const struct content *content, enum access access, uint64_t begin,
+                  uint64_t end);
+
+/* Both wait, until the bytes have arrived. */
+int content_read(const struct content *content, uint64_t offset, uint64_t size, void *to);
+int content_write(const struct content *content, uint64_t offset, uint64_t size, const void *from);
+
+/* The rest are called unlocked, by the holder of a use, and return when the copy is done. */
+
+struct run content_run(const struct content *content, uint64_t offset, uint64_t size);
+int transfer_run(const struct content *content, uint64_t offset, uint64_t size, void *host,
+                 enum access access);
+/* The host's side is dense. */
+int transfer_box(const struct content *content, const uint64_t *origin, const struct shape *box, void *host,
+                 enum access access);
+/* Copies a file's bytes to another's, whatever their layouts. */
+int transfer_between(const struct content *to, uint64_t to_offset, const struct content *from,
+                     uint64_t from_offset, uint64_t size);

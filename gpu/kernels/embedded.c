@@ -1,0 +1,27 @@
+/* The headers in this folder, built into the program. */
+#include "gpu/kernels/embedded.h"
+
+#define HEADERS(X)                                                                                           \
+    X(gpufs_constants, cuh)                                                                                  \
+    X(gpufs_cpu, cuh)                                                                                        \
+    X(gpufs_cpu_abi, h)                                                                                      \
+    X(gpufs_cpu_arrays, cuh)                                                                                 \
+    X(gpufs_cpu_launch, cuh)                                                                                 \
+    X(gpufs_elements, cuh)                                                                                   \
+    X(gpufs_functions, cuh)                                                                                  \
+    X(gpufs_libc, cuh)                                                                                       \
+    X(gpufs_map, cuh)                                                                                        \
+    X(gpufs_probe, cuh)                                                                                      \
+    X(gpufs_rearrange, cuh)                                                                                  \
+    X(gpufs_stats, cuh)                                                                                      \
+    X(gpufs_summary, h)                                                                                      \
+    X(minifloat, h)
+
+#define DEFINE(stem, extension)                                                                              \
+    __asm__(".pushsection .rodata\n.globl text_of_" #stem "\n.hidden text_of_" #stem "\ntext_of_" #stem      \
+            ":\n.incbin \"gpu/kernels/" #stem "." #extension "\"\n.byte 0\n.popsection");                    \
+    extern const char text_of_##stem[];
+HEADERS(DEFINE)
+
+#define LIST(stem, extension) {#stem "." #extension, text_of_##stem},
+const struct embedded embedded_headers[] = {HEADERS(LIST){0, 0}};

@@ -1,0 +1,145 @@
+// Running a grid on the cpu device. A block's threads run one after another, or as fibres that take turns
+// if the source has a barrier (GPUFS_BARRIERS).
+#pragma once
+
+#include "gpufs_cpu_abi.h"
+
+#include <sys/mman.h>
+#include <ucontext.h>
+
+// The compiler process rewrites `extern __shared__ T name[]` as a pointer that starts from this.
+alignas(128) static thread_local char gpufs_dynamic_bytes[228 * 1024];
+struct gpufs_dynamic_shared {
+    template <class T> operator T *() const { return (T *)gpufs_dynamic_bytes; }
+};
+
+// Switching by __builtin_longjmp makes no system call, unlike swapcontext, which only starts a fibre.
+struct gpufs_fibre {
+    void *jump[5];
+    bool started, finished;
+};
+static thread_local struct {
+    gpufs_fibre scheduler, *current;
+    void (*body)(void **);
+    void **values;
+    int votes, tally;
+} gpufs_block;
+
+__attribute__((noinline)) static void gpufs_resume(gpufs_fibre *fibre) { __builtin_longjmp(fibre->jump, 1); }
+
+__attribute__((noinline)) static void gpufs_yield()
+{
+    if (!__builtin_setjmp(gpufs_block.current->jump))
+        gpufs_resume(&gpufs_block.scheduler);
+}
+
+inline int __syncthreads_count(int vote)
+{
+    if (!gpufs_block.current)
+        return vote != 0;
+    gpufs_block.votes += vote != 0;
+    gpufs_yield();
+    return gpufs_block.tally;
+}
+inline void __syncthreads() { __syncthreads_count(0); }
+inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
+inline int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }
+
+static void gpufs_fibre_main()
+{
+    for (;;) {
+        gpufs_block.body(gpufs_block.values);
+        gpufs_block.current->finished = true;
+        gpufs_yield();
+    }
+}
+
+constexpr size_t GPUFS_STACK = 256 * 1024;
+
+__attribute__((noinline)) static void gpufs_take_turn(gpufs_fibre *fibre, char *stack)
+{
+    gpufs_block.current = fibre;
+    if (__builtin_setjmp(gpufs_block.scheduler.jump))
+        return;
+    if (fibre->started)
+        gpufs_resume(fibre);
+    fibre->started = true;
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {stack, 0, GPUFS_STACK};
+    makecontext(&context, gpufs_fibre_main, 0);
+    setcontext(&context);
+}
+
+template <class F> inline void gpufs_each_thread(F visit)
+{
+    const uint3 size = blockDim;
+    for (unsigned z = 0, number = 0; z < size.z; z++)
+        for (unsigned y = 0; y < size.y; y++)
+            for (unsigned x = 0; x < size.x; x++) {
+                threadIdx = {x, y, z};
+                visit(number++);
+            }
+}
+
+inline void gpufs_run_as_fibres(gpufs_fibre *fibres, char *stacks, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        fibres[i].finished = false;
+    for (bool waiting = true; waiting;) {
+        waiting = false;
+        gpufs_block.tally = gpufs_block.votes;
+        gpufs_block.votes = 0;
+        gpufs_each_thread([&](unsigned i) {
+            if (!fibres[i].finished)
+                gpufs_take_turn(&fibres[i], stacks + i * GPUFS_STACK);
+            waiting |= !fibres[i].finished;
+        });
+    }
+    gpufs_block.current = nullptr;
+}
+
+template <size_t... I> struct gpufs_numbers {};
+template <class... P, size_t... I>
+inline __attribute__((always_inline)) void gpufs_apply(void (*kernel)(P...), void **values, gpufs_numbers<I...>)
+{
+    kernel(*(P *)values[I]...);
+}
+template <size_t Count, size_t... I> inline auto gpufs_count_to()
+{
+    if constexpr (sizeof...(I) == Count)
+        return gpufs_numbers<I...>();
+    else
+        return gpufs_count_to<Count, I..., sizeof...(I)>();
+}
+template <class... P> inline auto gpufs_numbers_for(void (*)(P...)) { return gpufs_count_to<sizeof...(P)>(); }
+
+template <auto Kernel> inline void gpufs_call(void **values)
+{
+    gpufs_apply(Kernel, values, gpufs_numbers_for(Kernel));
+}
+
+template <auto Kernel> inline void gpufs_run(const gpufs_launch *launch, unsigned long long first, unsigned long long end)
+{
+    gridDim = {launch->grid[0], launch->grid[1], launch->grid[2]};
+    blockDim = {launch->block[0], launch->block[1], launch->block[2]};
+    const unsigned count = blockDim.x * blockDim.y * blockDim.z;
+    const bool as_fibres = GPUFS_BARRIERS && count > 1;
+    gpufs_fibre *fibres = as_fibres ? (gpufs_fibre *)calloc(count, sizeof *fibres) : nullptr;
+    char *stacks = as_fibres ? (char *)mmap(nullptr, count * GPUFS_STACK, PROT_READ | PROT_WRITE,
+                                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0)
+                             : nullptr;
+    gpufs_block.body = gpufs_call<Kernel>;
+    gpufs_block.values = launch->values;
+    for (unsigned long long block = first; block < end; block++) {
+        blockIdx = {(unsigned)(block % gridDim.x), (unsigned)(block / gridDim.x % gridDim.y),
+                    (unsigned)(block / gridDim.x / gridDim.y)};
+        if (as_fibres)
+            gpufs_run_as_fibres(fibres, stacks, count);
+        else
+            gpufs_each_thread([values = launch->values](unsigned) { gpufs_call<Kernel>(values); });
+    }
+    if (as_fibres)
+        munmap(stacks, count * GPUFS_STACK);
+    free(fibres);
+}

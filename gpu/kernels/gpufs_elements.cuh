@@ -1,0 +1,154 @@
+// Loading and storing elements, for gpufs's own kernels on every device. It includes no CUDA header, since
+// parsing one would take longer than compiling the kernel.
+#pragma once
+
+#define GPUFS_INLINE __device__ __forceinline__
+
+namespace gpufs {
+
+typedef long long index_t;
+
+typedef unsigned char u8_t;
+typedef signed char i8_t;
+typedef unsigned short u16_t;
+typedef short i16_t;
+typedef unsigned int u32_t;
+typedef int i32_t;
+typedef unsigned long long u64_t;
+typedef long long i64_t;
+typedef float f32_t;
+typedef double f64_t;
+struct f16_t { u16_t bits; };
+struct bf16_t { u16_t bits; };
+struct bool_t { u8_t byte; };
+
+template <class A, class B> constexpr bool same = false;
+template <class A> constexpr bool same<A, A> = true;
+template <class T> constexpr bool floating = same<T, float> || same<T, double>;
+
+template <class To, class From> GPUFS_INLINE To bits_as(const From &from)
+{
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+// The value that an expression sees: a signed integer too wide to wrap, or a float.
+template <class T> GPUFS_INLINE auto widen(T value)
+{
+    if constexpr (same<T, f16_t>) {
+#ifdef __CUDA_ARCH__
+        float wide;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+        return wide;
+#else
+        return minifloat_load(value.bits, 5, 10, 0);
+#endif
+    } else if constexpr (same<T, bf16_t>)
+        return bits_as<float>((u32_t)value.bits << 16);
+    else if constexpr (same<T, bool_t>)
+        return (i64_t)(value.byte != 0);
+    else if constexpr (floating<T>)
+        return value;
+    else if constexpr (sizeof(T) == 8)
+        return (__int128)value;
+    else
+        return (i64_t)value;
+}
+
+template <class T> constexpr T highest = (T)-1 > 0 ? (T)-1 : (T)((1ULL << (8 * sizeof(T) - 1)) - 1);
+template <class T> constexpr T lowest = (T)-1 > 0 ? 0 : (T)(-highest<T> - 1);
+
+template <class T, class V> GPUFS_INLINE T saturate(V value)
+{
+    if constexpr (floating<V>) {
+#ifdef __CUDA_ARCH__
+        if constexpr (same<V, float> && sizeof(T) < 4)
+            return (T)::min(::max(__float2int_rn(value), (int)lowest<T>), (int)highest<T>);
+#endif
+        V whole = ::rint(value);
+        return whole != whole ? 0 : whole <= (V)lowest<T> ? lowest<T> : whole >= (V)highest<T> ? highest<T> : (T)whole;
+    } else if constexpr (sizeof(T) == 8 || sizeof(V) > 8 || (sizeof(V) == 8 && (V)-1 > 0)) {
+        __int128 wide = value;
+        return wide < lowest<T> ? lowest<T> : wide > highest<T> ? highest<T> : (T)wide;
+    } else {
+        i64_t wide = value;
+        wide = wide < lowest<T> ? lowest<T> : wide;
+        return (T)(wide > highest<T> ? highest<T> : wide);
+    }
+}
+
+template <class T, class V> GPUFS_INLINE T narrow(V value)
+{
+    if constexpr (same<T, f16_t>) {
+#ifdef __CUDA_ARCH__
+        T half;
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"((float)value));
+        return half;
+#else
+        return {(u16_t)minifloat_store((float)value, 5, 10, 0)};
+#endif
+    } else if constexpr (same<T, bf16_t>) {
+        float single = (float)value;
+        u32_t bits = bits_as<u32_t>(single);
+        return {(u16_t)(single != single ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+    } else if constexpr (same<T, bool_t>)
+        return {(u8_t)(value < 0 || value > 0)};
+    else if constexpr (floating<T>)
+        return (T)value;
+    else
+        return saturate<T>(+value);
+}
+
+template <int Bytes> struct word_of { typedef uint4 type; };
+template <> struct word_of<8> { typedef uint2 type; };
+template <> struct word_of<4> { typedef u32_t type; };
+template <> struct word_of<2> { typedef u16_t type; };
+template <> struct word_of<1> { typedef u8_t type; };
+
+// Adjacent values, moved in the widest words that their size allows. Their address is aligned to match.
+template <class T, int N> struct pack {
+    static constexpr int bytes = sizeof(T) * N;
+    typedef typename word_of<(bytes & -bytes)>::type word;
+    union {
+        word words[bytes / sizeof(word)];
+        T values[N];
+    };
+
+    GPUFS_INLINE void load(const char *from)
+    {
+#pragma unroll
+        for (unsigned i = 0; i < bytes / sizeof(word); i++)
+            words[i] = ((const word *)from)[i];
+    }
+
+    GPUFS_INLINE void store(char *to) const
+    {
+#pragma unroll
+        for (unsigned i = 0; i < bytes / sizeof(word); i++)
+            ((word *)to)[i] = words[i];
+    }
+};
+
+struct place {
+    index_t x, y, z;
+};
+
+// Dividing in 32 bits is several times faster, and nearly always enough.
+GPUFS_INLINE index_t quotient(index_t a, index_t b)
+{
+    return (a | b) >> 32 ? a / b : (u32_t)a / (u32_t)b;
+}
+
+GPUFS_INLINE place place_of(index_t index, index_t width, index_t height)
+{
+    index_t row = quotient(index, width), z = row < height ? 0 : quotient(row, height);
+    return {index - row * width, row - z * height, z};
+}
+
+GPUFS_INLINE index_t thread_index()
+{
+    return (index_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+} // namespace gpufs

@@ -1,0 +1,72 @@
+// Kernels with no expression in them: transpose, a graph's fill, and the product where there is no BLAS.
+#include "gpufs_elements.cuh"
+
+namespace gpufs {
+
+struct four {
+    index_t words[4];
+};
+
+__global__ void fill(char *base, index_t pitch, index_t slice, index_t width, index_t height, index_t depth,
+                     index_t size, four first, four second)
+{
+    if (thread_index() >= width * height * depth)
+        return;
+    const four pattern[2] = {first, second};
+    const place at = place_of(thread_index(), width, height);
+    char *to = base + at.z * slice + at.y * pitch + at.x * size;
+    if (size % 4 == 0)
+        for (int i = 0; i < size / 4; i++)
+            ((u32_t *)to)[i] = ((const u32_t *)pattern)[i];
+    else
+        for (int i = 0; i < size; i++)
+            to[i] = ((const char *)pattern)[i];
+}
+
+// A block turns a tile in shared memory, so that it both reads and writes along rows.
+template <int Size>
+__global__ void transpose(const char *in, index_t in_pitch, index_t in_slice, char *out, index_t out_pitch,
+                          index_t out_slice, index_t width, index_t height, index_t depth)
+{
+    constexpr int SIDE = Size > 16 ? 16 : 32;
+    __shared__ pack<u8_t, Size> tile[SIDE][SIDE + 1];
+    const index_t across = (width + SIDE - 1) / SIDE, down = (height + SIDE - 1) / SIDE;
+    for (index_t number = blockIdx.x; number < across * down * depth; number += gridDim.x) {
+        const place at = place_of(number, across, down);
+        for (int i = threadIdx.x; i < SIDE * SIDE; i += blockDim.x) {
+            index_t x = at.x * SIDE + i % SIDE, y = at.y * SIDE + i / SIDE;
+            if (x < width && y < height)
+                tile[i / SIDE][i % SIDE].load(in + at.z * in_slice + y * in_pitch + x * Size);
+        }
+        __syncthreads();
+        for (int i = threadIdx.x; i < SIDE * SIDE; i += blockDim.x) {
+            index_t x = at.x * SIDE + i / SIDE, y = at.y * SIDE + i % SIDE;
+            if (x < width && y < height)
+                tile[i % SIDE][i / SIDE].store(out + at.z * out_slice + x * out_pitch + y * Size);
+        }
+        __syncthreads();
+    }
+}
+
+// A block of one thread takes a row of the result, a stretch at a time. Strides are in elements.
+template <class T>
+__global__ void multiply(const T *a, const T *b, T *c, index_t a_pitch, index_t a_slice, index_t b_pitch,
+                         index_t b_slice, index_t c_pitch, index_t c_slice, four sizes)
+{
+    constexpr int STRETCH = 256;
+    const index_t rows = sizes.words[0], columns = sizes.words[1], inner = sizes.words[2], batch = sizes.words[3];
+    for (index_t row = blockIdx.x; row < rows * batch; row += gridDim.x)
+        for (index_t first = 0, z = row / rows, y = row % rows; first < columns; first += STRETCH) {
+            const int count = columns - first < STRETCH ? (int)(columns - first) : STRETCH;
+            decltype(widen(T())) sums[STRETCH] = {};
+            for (index_t k = 0; k < inner; k++) {
+                const auto factor = widen(a[z * a_slice + y * a_pitch + k]);
+                for (int x = 0; x < count; x++)
+                    sums[x] += factor * widen(b[z * b_slice + k * b_pitch + first + x]);
+            }
+            for (int x = 0; x < count; x++)
+                c[z * c_slice + y * c_pitch + first + x] = narrow<T>(sums[x]);
+        }
+}
+
+} // namespace gpufs

@@ -1,0 +1,30 @@
+/* A summary of some values, which the device makes for each block and the host merges. */
+#pragma once
+
+#ifndef GPUFS_SHARED
+#define GPUFS_SHARED static inline
+#endif
+
+struct summary {
+    long long count, nans, infinities;
+    double sum, mean, squares; /* of the distances from the mean */
+    /* A double, or an integer's own value, mapped so that unsigned order is numeric order. */
+    unsigned long long low, high;
+};
+
+/* Merging about the means keeps the deviation accurate far from zero. */
+GPUFS_SHARED void summary_merge(struct summary *into, const struct summary *other)
+{
+    into->nans += other->nans;
+    into->infinities += other->infinities;
+    if (other->count == 0)
+        return;
+    double share = (double)other->count / (double)(into->count + other->count);
+    double distance = other->mean - into->mean;
+    into->low = into->count == 0 || other->low < into->low ? other->low : into->low;
+    into->high = into->count == 0 || other->high > into->high ? other->high : into->high;
+    into->squares += other->squares + (into->count ? distance * distance * (double)into->count * share : 0);
+    into->mean += distance * share;
+    into->sum += other->sum;
+    into->count += other->count;
+}

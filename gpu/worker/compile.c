@@ -1,0 +1,280 @@
+/* The compiler process: from a source or a module, and a kernel's name, to an image and a signature. */
+#include "gpu/kernels/embedded.h"
+#include "gpu/worker/cache.h"
+#include "gpu/worker/link.h"
+#include "gpu/worker/self.h"
+#include "gpu/worker/symbols.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define COMPILER_MEMORY (4 * GIB)
+
+/* The parts of an answer. The first three are streams while it is being made. */
+struct answer {
+    FILE *entry, *signature, *words;
+    struct blob texts[3], image;
+};
+
+static void add_options(struct sources *sources, const char *text)
+{
+    for (const char *line = text; line; line = strchr(line, '\n')) {
+        line += strspn(line, " \t\r\n");
+        const char *rest = after_prefix(line, "//");
+        rest = rest ? after_prefix(rest + strspn(rest, " \t"), "gpufs:") : NULL;
+        while (rest && (rest += strspn(rest, " \t\r"), *rest && *rest != '\n')) {
+            size_t length = strcspn(rest, " \t\r\n");
+            *APPEND(sources->options, sources->option_count) = must(strndup(rest, length));
+            rest += length;
+        }
+    }
+}
+
+static void add_file(struct sources *sources, const char *name, const char *text)
+{
+    size_t count = sources->count;
+    *APPEND(sources->names, count) = name;
+    *APPEND(sources->texts, sources->count) = text;
+}
+
+static struct sources unpack(const struct blob *source)
+{
+    struct sources sources = {0};
+    for (const char *name = source->bytes; name < source->bytes + source->size;) {
+        const char *text = name + strlen(name) + 1;
+        add_file(&sources, name, text);
+        name = text + strlen(text) + 1;
+    }
+    if (sources.count > 0)
+        add_options(&sources, sources.texts[0]);
+    for (const struct embedded *header = embedded_headers; header->name; header++)
+        add_file(&sources, header->name, header->text);
+    return sources;
+}
+
+static void clear_sources(struct sources *sources)
+{
+    while (sources->option_count > 0)
+        free(sources->options[--sources->option_count]);
+    free(sources->options);
+    free(sources->names);
+    free(sources->texts);
+}
+
+static void clear_compiled(struct compiled *compiled)
+{
+    blob_clear(&compiled->image);
+    free(compiled->entry);
+    free(compiled->symbols);
+}
+
+static int compile_quietly(const struct sources *sources, const char *kernel, struct compiled *compiled)
+{
+    struct blob words;
+    FILE *log = blob_open(&words);
+    int result = self.backend->toolchain->compile(self.target, sources, kernel, compiled, log);
+    fclose(log);
+    blob_clear(&words);
+    return result;
+}
+
+static char *probed_parameters(char *symbols)
+{
+    char *parameters = NULL;
+    for (char *line; !parameters && (line = strsep(&symbols, "\n"));)
+        parameters = symbol_probed(line);
+    return parameters;
+}
+
+/* A C name has no types in it, so they take another compile. */
+static void print_kernel(FILE *out, const struct sources *sources, const char *mangled)
+{
+    struct symbol symbol = symbol_parse(mangled);
+    struct compiled probed = {0};
+    if (!symbol.parameters && compile_quietly(sources, symbol.name, &probed) == 0)
+        symbol.parameters = probed_parameters(probed.symbols);
+    fprintf(out, "%s(%s)\n", symbol.name, symbol.parameters ? symbol.parameters : "?");
+    clear_compiled(&probed);
+    symbol_clear(&symbol);
+}
+
+/* Tells a wrong name from a wrong source, which the compiler's words do not. */
+static int explain_failure(const struct sources *sources, const char *kernel)
+{
+    struct compiled all = {0};
+    char *stem = must(strndup(kernel, strcspn(kernel, "<")));
+    const char *last = strrchr(stem, ':') ? strrchr(stem, ':') + 1 : stem;
+    bool own = after_prefix(kernel, "gpufs::"),
+         good = *kernel && !own && compile_quietly(sources, "", &all) == 0;
+    int result = fail(EINVAL, "see the compiler's words above");
+    if (good) {
+        struct blob names;
+        FILE *out = blob_open(&names);
+        bool listed = false;
+        for (char *rest = all.symbols, *line; (line = strsep(&rest, "\n")) && *line;) {
+            struct symbol symbol = symbol_parse(line);
+            fprintf(out, "%s%s", line == all.symbols ? "" : ", ", symbol.name);
+            listed |= same_name(symbol.name, kernel);
+            symbol_clear(&symbol);
+        }
+        fclose(out);
+        if (!listed && !strchr(kernel, '<'))
+            result = fail(
+                ENOENT, "no kernel \"%s\"%s; the source has %s", kernel,
+                strstr(sources->texts[0], last) ? " (a template needs its arguments, as in name<float>)" : "",
+                names.size ? names.bytes : "no plain kernels");
+        blob_clear(&names);
+    } else if (strstr(sources->texts[0], "main(") || strstr(sources->texts[0], "<<<")) {
+        result =
+            fail(EINVAL, "see the compiler's words above; a source is device code alone, so put host code "
+                         "inside #ifndef __CUDACC_RTC__, or run the output of nvcc -ptx");
+    }
+    clear_compiled(&all);
+    free(stem);
+    return result;
+}
+
+static int answer_source(const struct sources *sources, const char *kernel, struct answer *answer)
+{
+    struct compiled compiled = {0};
+    int result = self.backend->toolchain->compile(self.target, sources, kernel, &compiled, answer->words);
+    if (result == -EINVAL) {
+        result = explain_failure(sources, kernel);
+        if (result == -ENOENT)
+            rewind(answer->words);
+    } else if (result == 0 && *kernel) {
+        char *parameters = probed_parameters(compiled.symbols);
+        if (!parameters)
+            result = fail(EINVAL, "\"%s\" is not a kernel, which is a __global__ function that returns void",
+                          kernel);
+        fputs(compiled.entry, answer->entry);
+        fputs(parameters ? parameters : "", answer->signature);
+        free(parameters);
+        answer->image = compiled.image;
+        compiled.image = (struct blob){0};
+    } else if (result == 0) {
+        for (char *rest = compiled.symbols, *line; (line = strsep(&rest, "\n")) && *line;)
+            print_kernel(answer->signature, sources, line);
+    }
+    clear_compiled(&compiled);
+    return result;
+}
+
+static int answer_module(struct blob *module, const char *kernel, struct answer *answer)
+{
+    if (!self.backend->toolchain->inspect)
+        return fail(EINVAL,
+                    "the cpu device cannot run .ptx, .cubin or .fatbin files: give it the .cu source");
+    struct blob listing, names;
+    FILE *out = blob_open(&listing);
+    int result = self.backend->toolchain->inspect(self.index, module, out), matches = 0;
+    fclose(out);
+    out = blob_open(&names);
+    for (char *rest = listing.bytes, *line; (line = strsep(&rest, "\n")) && *line;) {
+        const char *mangled = strsep(&line, " ");
+        struct symbol symbol = symbol_parse(mangled);
+        const char *parameters = symbol.parameters ? symbol.parameters : line;
+        fprintf(out, " %s", symbol.name);
+        if (!*kernel) {
+            fprintf(answer->signature, "%s(%s)\n", symbol.name, parameters);
+        } else if ((same_name(kernel, symbol.name) || strcmp(kernel, mangled) == 0) && matches++ == 0) {
+            fputs(mangled, answer->entry);
+            fputs(parameters, answer->signature);
+        }
+        symbol_clear(&symbol);
+    }
+    fclose(out);
+    if (result == 0 && *kernel && matches != 1)
+        result = matches ? fail(EINVAL, "%d kernels are named \"%s\": give the mangled name", matches, kernel)
+                         : fail(ENOENT, "no kernel \"%s\"; the module has%s", kernel,
+                                names.size ? names.bytes : " none");
+    if (result == 0 && *kernel) {
+        answer->image = *module;
+        *module = (struct blob){0};
+    }
+    blob_clear(&listing);
+    blob_clear(&names);
+    return result;
+}
+
+static int make_answer(const struct compile_request *request, struct blob *source, struct blob *packed)
+{
+    struct answer answer = {0};
+    FILE **streams[] = {&answer.entry, &answer.signature, &answer.words};
+    for (size_t i = 0; i < COUNT(streams); i++)
+        *streams[i] = blob_open(&answer.texts[i]);
+    int result;
+    if (request->kind == SOURCE_MODULE) {
+        result = answer_module(source, request->kernel, &answer);
+    } else {
+        struct sources sources = unpack(source);
+        result = answer_source(&sources, request->kernel, &answer);
+        clear_sources(&sources);
+    }
+    FILE *out = blob_open(packed);
+    for (size_t i = 0; i < COUNT(streams); i++) {
+        fclose(*streams[i]);
+        fprintf(out, "%.*s%c", (int)answer.texts[i].size, answer.texts[i].bytes, '\0');
+        blob_clear(&answer.texts[i]);
+    }
+    if (answer.image.size)
+        fwrite(answer.image.bytes, 1, answer.image.size, out);
+    fclose(out);
+    blob_clear(&answer.image);
+    return result;
+}
+
+static int find_answer(const struct compile_request *request, struct blob *source, struct blob *packed)
+{
+    struct blob key;
+    FILE *out = blob_open(&key);
+    /* Without a compiler, making the answer says what is missing. */
+    bool identified = self.backend->toolchain->identify(out) == 0;
+    fprintf(out, " %s %d %u %s%c", GPUFS_VERSION, self.target, request->kind, request->kernel, '\0');
+    for (const struct embedded *header = embedded_headers; header->name; header++)
+        fputs(header->text, out);
+    fwrite(source->bytes, 1, source->size, out);
+    fclose(out);
+    int result = 0;
+    if (!identified || !cache_load(&key, packed)) {
+        result = make_answer(request, source, packed);
+        if (result == 0 && identified)
+            cache_store(&key, packed);
+    }
+    blob_clear(&key);
+    return result;
+}
+
+static int serve_one(const struct compile_request *request, int source_fd)
+{
+    struct blob source, packed = {0};
+    TRY(blob_read(&source, source_fd, IMAGE_MAX));
+    int result = find_answer(request, &source, &packed);
+    int fd = memfd_of(packed.bytes, packed.size);
+    blob_clear(&source);
+    blob_clear(&packed);
+    TRY(fd);
+    say((struct report){.type = SAY_COMPILED, .error = -result}, error_text(),
+        result ? strlen(error_text()) : 0, fd);
+    close(fd);
+    return 0;
+}
+
+int serve_compiles(void)
+{
+    static union {
+        struct compile_request request;
+        char room[MESSAGE_MAX];
+    } message;
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    /* A sanitizer's shadow memory would count against this. */
+    setrlimit(RLIMIT_DATA, &(struct rlimit){COMPILER_MEMORY, COMPILER_MEMORY});
+#endif
+    say((struct report){.type = SAY_READY}, NULL, 0, -1);
+    for (;;) {
+        int fd;
+        TRY((int)hear(&message, &fd, 0));
+        TRY(serve_one(&message.request, fd));
+        close(fd);
+    }
+}

@@ -1,0 +1,322 @@
+/* Starting, hearing and reaping worker processes. */
+#include "gpu/worker/link.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/base/threads.h"
+#include "gpu/base/wire.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#define POLL_AFTER_NEWS (2 * MILLISECOND)
+#define TICK_MILLISECONDS 50
+
+struct parcel {
+    struct parcel *prev, *next;
+    int fd;
+    size_t size;
+    char bytes[];
+};
+
+struct worker *workers;
+static bool stopping;
+
+int memfd_of(const void *bytes, size_t size)
+{
+    int fd = memfd_create("gpufs-message", MFD_CLOEXEC);
+    if (fd < 0)
+        return fail_errno("memfd_create");
+    int result = write_all(fd, bytes, size);
+    if (result < 0)
+        close(fd);
+    return result < 0 ? result : fd;
+}
+
+struct worker *worker_find(const struct role *role, const struct device *device, uid_t uid)
+{
+    struct worker *worker;
+    DL_FOREACH (workers, worker)
+        if (worker->role == role && worker->device == device && worker->uid == uid && !worker->ending)
+            return worker;
+    return NULL;
+}
+
+void worker_end(struct worker *worker, const char *why)
+{
+    if (worker->ending)
+        return;
+    worker->ending = COPY_TEXT(why);
+    eventfd_write(worker->wake, 1);
+}
+
+static void drop_parcel(struct worker *worker)
+{
+    struct parcel *parcel = worker->outbox;
+    DL_DELETE(worker->outbox, parcel);
+    close_if_open(parcel->fd);
+    free(parcel);
+}
+
+/* A worker that has closed its end is noticed by its thread, which learns the cause. */
+static void flush_outbox(struct worker *worker)
+{
+    for (struct parcel *parcel; (parcel = worker->outbox); drop_parcel(worker)) {
+        int result = wire_send(worker->socket, parcel->bytes, parcel->size, parcel->fd, MSG_DONTWAIT);
+        if (result == -EAGAIN)
+            return;
+        if (result < 0 && result != -EPIPE && result != -ECONNRESET)
+            worker_end(worker, error_text());
+    }
+}
+
+void worker_send(struct worker *worker, const void *message, size_t size, int fd)
+{
+    if (worker->ending) {
+        close_if_open(fd);
+        return;
+    }
+    struct parcel *parcel = must(malloc(sizeof *parcel + size));
+    *parcel = (struct parcel){.fd = fd, .size = size};
+    memcpy(parcel->bytes, message, size);
+    bool first = !worker->outbox;
+    DL_APPEND(worker->outbox, parcel);
+    if (first)
+        flush_outbox(worker);
+    if (first && worker->outbox)
+        eventfd_write(worker->wake, 1);
+}
+
+/* Another user's worker sees none of the server's environment but what finds and chooses the tools. */
+static char **environment_for(uid_t uid)
+{
+    static const char *const shared[] = {"PATH=",         "LD_LIBRARY_PATH=", "CUDA_",
+                                         "ASAN_OPTIONS=", "UBSAN_OPTIONS=",   "TSAN_OPTIONS="};
+    char **list = NULL;
+    size_t count = 0;
+    for (char **entry = environ; *entry; entry++) {
+        bool pass = uid == geteuid();
+        for (size_t i = 0; i < COUNT(shared); i++)
+            pass |= after_prefix(*entry, shared[i]) != NULL;
+        if (pass)
+            *APPEND(list, count) = *entry;
+    }
+    *APPEND(list, count) = NULL;
+    return list;
+}
+
+static int spawn(const struct worker *worker, pid_t *pid)
+{
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_adddup2(&files, worker->far_end, WORKER_SOCKET);
+    for (int fd = 0; fd < WORKER_SOCKET; fd++)
+        posix_spawn_file_actions_addopen(&files, fd, "/dev/null", O_RDWR, 0);
+    posix_spawnattr_t settings;
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_init(&settings);
+    posix_spawnattr_setsigmask(&settings, &none);
+    posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+    char *words[] = {"gpufs", "worker", (char *)worker->role->name, worker->device->id, NULL};
+    char **environment = environment_for(worker->uid);
+    int code = posix_spawn(pid, "/proc/self/exe", &files, &settings, words, environment);
+    free(environment);
+    posix_spawnattr_destroy(&settings);
+    posix_spawn_file_actions_destroy(&files);
+    return code ? fail(code, "cannot start a worker: %s", strerror(code)) : 0;
+}
+
+/* Returns how long to sleep, in milliseconds. */
+static int keep_time(struct worker *worker)
+{
+    const struct device_options *options = worker->device->options;
+    bool ticks = worker->role->tick && options->kernel_timeout > 0;
+    if (ticks)
+        worker->role->tick(worker);
+    double left =
+        options->worker_idle - (worker->busy ? 0 : (double)(clock_now() - worker->last_active) / SECOND);
+    if (left <= 0 && !worker->busy)
+        worker_end(worker, "the worker was idle");
+    return ticks ? TICK_MILLISECONDS : (int)(MAX(MIN(left, 3600), 0) * 1000) + TICK_MILLISECONDS;
+}
+
+/* Waits for a message, or for something else to do. */
+static ssize_t receive(struct worker *worker, struct report *report, int *fd, uint64_t last_news)
+{
+    struct pollfd waits[] = {{worker->socket, POLLIN | (worker->outbox ? POLLOUT : 0), 0},
+                             {worker->wake, POLLIN, 0}};
+    int timeout = keep_time(worker);
+    lock_drop();
+    while (poll(waits, 2, 0) == 0) {
+        if (!polling_pays() || clock_now() - last_news > POLL_AFTER_NEWS) {
+            poll(waits, 2, timeout);
+            break;
+        }
+        poll_pause();
+    }
+    eventfd_t count;
+    if (waits[1].revents)
+        eventfd_read(worker->wake, &count);
+    ssize_t size = wire_receive(worker->socket, report, MESSAGE_MAX, fd, MSG_DONTWAIT);
+    lock_take();
+    return size;
+}
+
+static int hear(struct worker *worker, struct report *report, size_t size, int fd)
+{
+    worker->last_active = clock_now();
+    if (size < sizeof *report) {
+        close_if_open(fd);
+        return fail(EPROTO, "the worker sent a bad message");
+    }
+    size -= sizeof *report;
+    report->bytes[size] = '\0';
+    if (report->type != SAY_READY && report->type != SAY_FAILED)
+        return worker->role->hear(worker, report, size, fd);
+    close_if_open(fd);
+    worker->ready_at = worker->ready_at ? worker->ready_at : worker->last_active;
+    return report->type == SAY_FAILED ? fail(EIO, "%s", report->bytes) : 0;
+}
+
+static void converse(struct worker *worker)
+{
+    struct report *report = must(malloc(MESSAGE_MAX + 1));
+    for (uint64_t last_news = 0; !worker->ending;) {
+        int fd;
+        ssize_t size = receive(worker, report, &fd, last_news);
+        if (size == -EPIPE)
+            break;
+        /* A reset comes first when the worker left messages unread, and its last words follow. */
+        if (size != -EAGAIN && size != -ECONNRESET &&
+            (size < 0 || hear(worker, report, (size_t)size, fd) < 0))
+            worker_end(worker, error_text());
+        last_news = size > 0 ? worker->last_active : last_news;
+        flush_outbox(worker);
+    }
+    free(report);
+}
+
+static void reap(struct worker *worker)
+{
+    bool unexplained = !worker->ending;
+    worker_end(worker, "the worker ended");
+    int status = 0;
+    lock_drop();
+    kill(-worker->pid, SIGKILL);
+    while (waitpid(worker->pid, &status, 0) < 0 && errno == EINTR)
+        continue;
+    lock_take();
+    if (unexplained) {
+        free(worker->ending);
+        worker->ending = WIFSIGNALED(status)
+                             ? format("the worker was killed by signal %d (%s)", WTERMSIG(status),
+                                      strsignal(WTERMSIG(status)))
+                             : format("the worker exited with status %d", WEXITSTATUS(status));
+    }
+}
+
+static void *mind_worker(void *argument)
+{
+    struct worker *worker = argument;
+    pid_t pid;
+    int result = spawn(worker, &pid);
+    close(worker->far_end);
+    lock_take();
+    if (result < 0) {
+        worker_end(worker, error_text());
+    } else {
+        worker->pid = pid;
+        converse(worker);
+        reap(worker);
+    }
+    while (worker->outbox)
+        drop_parcel(worker);
+    close(worker->socket);
+    close(worker->wake);
+    DL_DELETE(workers, worker);
+    worker->dead = true;
+    worker->role->gone(worker);
+    worker_unref(worker);
+    lock_wake();
+    lock_drop();
+    return NULL;
+}
+
+static void say_hello(struct worker *worker, const struct user *user)
+{
+    const struct device *device = worker->device;
+    struct hello *hello = NEW(struct hello);
+    hello->type = SAY_HELLO;
+    hello->on_gpu = device != host_device;
+    hello->index = device->index;
+    hello->target = device->facts.major * 10 + device->facts.minor;
+    hello->uid = user->uid;
+    hello->gid = user->gid;
+    for (; hello->group_count < MIN(user->group_count, GROUPS_MAX); hello->group_count++)
+        hello->groups[hello->group_count] = user->groups[hello->group_count];
+    worker_send(worker, hello, sizeof *hello, -1);
+    free(hello);
+}
+
+int worker_get(const struct role *role, struct device *device, const struct user *user,
+               struct worker **worker)
+{
+    if (stopping)
+        return fail(ESHUTDOWN, "the mount is going away");
+    struct worker *found = *worker = worker_find(role, device, user->uid);
+    if (found) {
+        found->last_active = clock_now();
+        return 0;
+    }
+    int ends[2] = {-1, -1}, wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    struct worker *made = must(calloc(1, role->size));
+    int result = wake < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0
+                     ? fail_errno("cannot start a worker")
+                     : 0;
+    *made = (struct worker){.refs = 1,
+                            .role = role,
+                            .device = device,
+                            .uid = user->uid,
+                            .socket = ends[0],
+                            .far_end = ends[1],
+                            .wake = wake,
+                            .last_active = clock_now()};
+    result = result < 0 ? result : thread_start(mind_worker, made);
+    if (result < 0) {
+        close_if_open(wake);
+        close_if_open(ends[0]);
+        close_if_open(ends[1]);
+        free(made);
+        return result;
+    }
+    DL_APPEND(workers, made);
+    say_hello(made, user);
+    *worker = made;
+    return 0;
+}
+
+void worker_unref(struct worker *worker)
+{
+    if (worker && --worker->refs == 0) {
+        free(worker->ending);
+        free(worker);
+    }
+}
+
+void workers_stop(void)
+{
+    stopping = true;
+    struct worker *worker;
+    DL_FOREACH (workers, worker)
+        worker_end(worker, "the mount is going away");
+    while (workers)
+        lock_wait_firmly();
+}

@@ -1,0 +1,53 @@
+/* The server's side of a worker process. Each has a thread here, which starts it, hears it and reaps it. */
+#pragma once
+
+#include "gpu/base/user.h"
+#include "gpu/device.h"
+#include "gpu/worker/messages.h"
+
+struct worker;
+
+struct role {
+    const char *name;
+    size_t size; /* of the role's own structure, which starts with a struct worker */
+    /* Closes `fd` or keeps it. A failure ends the worker. */
+    int (*hear)(struct worker *, const struct report *, size_t bytes, int fd);
+    /* Called often while there is a kernel_timeout. May be NULL. */
+    void (*tick)(struct worker *);
+    /* The process is dead, and touches nothing any more. */
+    void (*gone)(struct worker *);
+};
+
+struct worker {
+    int refs;
+    const struct role *role;
+    struct device *device;
+    uid_t uid;
+    pid_t pid;
+    int socket, far_end, wake;
+    char *ending; /* why, once it takes no more work */
+    bool dead;
+    unsigned busy; /* it is not ended for idleness while this is above 0 */
+    uint64_t ready_at, last_active;
+    struct parcel *outbox;
+    struct worker *prev, *next;
+};
+
+extern struct worker *workers;
+
+/* The user's live worker, or NULL. */
+struct worker *worker_find(const struct role *role, const struct device *device, uid_t uid);
+/* Starts one if need be. The caller takes a reference to keep it across a wait. */
+int worker_get(const struct role *role, struct device *device, const struct user *user,
+               struct worker **worker);
+void worker_unref(struct worker *worker);
+
+/* Never blocks, and takes over `fd`, which may be -1. */
+void worker_send(struct worker *worker, const void *message, size_t size, int fd);
+void worker_end(struct worker *worker, const char *why);
+
+/* Waits until every worker is dead. */
+void workers_stop(void);
+
+/* Unlocked. Returns a memfd that holds the bytes. */
+int memfd_of(const void *bytes, size_t size);

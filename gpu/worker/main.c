@@ -1,0 +1,99 @@
+/* The start of a worker: it sheds all that is the server's, and becomes its user. */
+#include "gpu/worker/main.h"
+
+#include "gpu/base/threads.h"
+#include "gpu/base/wire.h"
+#include "gpu/worker/self.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <poll.h>
+#include <pwd.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct self self;
+
+/* Takes any compiler that this worker started along with it. */
+static _Noreturn void leave(void)
+{
+    kill(0, SIGKILL);
+    _exit(1);
+}
+
+void say(struct report report, const void *bytes, size_t size, int fd)
+{
+    struct report *whole = must(malloc(sizeof report + size));
+    *whole = report;
+    if (size)
+        memcpy(whole->bytes, bytes, size);
+    if (wire_send(WORKER_SOCKET, whole, sizeof report + size, fd, 0) < 0)
+        leave();
+    free(whole);
+}
+
+ssize_t hear(void *message, int *fd, int flags)
+{
+    ssize_t size = wire_receive(WORKER_SOCKET, message, MESSAGE_MAX, fd, flags);
+    return size == -EAGAIN ? 0 : size;
+}
+
+/* The main thread may be stuck in a kernel or a compiler when the server dies. */
+static void *outlive_no_server(void *unused)
+{
+    (void)unused;
+    struct pollfd line = {WORKER_SOCKET, POLLRDHUP, 0};
+    while (poll(&line, 1, -1) < 0)
+        continue;
+    leave();
+}
+
+static int become(const struct hello *hello)
+{
+    if (hello->uid != geteuid()) {
+        if (setgroups(hello->group_count, hello->groups) < 0 || setgid(hello->gid) < 0 ||
+            setuid(hello->uid) < 0)
+            return fail_errno("only a mount made by root can run kernels for user %u", hello->uid);
+        const struct passwd *account = getpwuid(hello->uid);
+        if (account)
+            setenv("HOME", account->pw_dir, 1);
+    }
+    umask(077);
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0 ||
+        chdir("/") < 0)
+        return fail_errno("cannot confine the worker");
+    return 0;
+}
+
+static int start(const char *role)
+{
+    static union {
+        struct hello hello;
+        char room[MESSAGE_MAX];
+    } message;
+    int fd;
+    TRY((int)hear(&message, &fd, 0));
+    const struct hello *hello = &message.hello;
+    TRY(become(hello));
+    self = (struct self){hello->on_gpu ? gpu_backend : &cpu_backend, hello->index, hello->target};
+    TRY(thread_start(outlive_no_server, NULL));
+    return strcmp(role, "compile") == 0 ? serve_compiles() : serve_jobs();
+}
+
+int worker_main(int count, char **words)
+{
+    struct stat line;
+    if (count < 1 || fstat(WORKER_SOCKET, &line) < 0 || !S_ISSOCK(line.st_mode) || getsid(0) != getpid()) {
+        fputs("gpufs: only the server starts workers\n", stderr);
+        return 2;
+    }
+    closefrom(WORKER_SOCKET + 1);
+    fcntl(WORKER_SOCKET, F_SETFD, FD_CLOEXEC);
+    prctl(PR_SET_NAME, "gpufs");
+    start(words[0]);
+    say((struct report){.type = SAY_FAILED}, error_text(), strlen(error_text()), -1);
+    _exit(1);
+}

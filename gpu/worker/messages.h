@@ -1,0 +1,112 @@
+/* What the server and its workers say to each other. A worker runs users' code, so the server checks all
+ * that it hears; a worker trusts the server. */
+#pragma once
+
+#include "gpu/backend.h"
+
+#define MESSAGE_MAX (60 * KIB)
+#define RESULT_MAX (48 * KIB)
+#define ARGS_MAX 512
+#define STEPS_MAX 1024
+#define QUEUES_MAX 128
+#define GROUPS_MAX 4096
+#define IMAGE_MAX (128 * MIB)
+#define WORKER_SOCKET 3
+
+enum message_type {
+    /* To a worker. */
+    SAY_HELLO = 1,
+    SAY_COMPILE, /* with a memfd of the source */
+    SAY_MAP,     /* with a chunk's descriptor */
+    SAY_UNMAP,
+    SAY_LOAD, /* with a memfd: the entry's name, a NUL, and the image */
+    SAY_UNLOAD,
+    SAY_STEP,
+    /* From a worker, as a struct report. */
+    SAY_READY,
+    SAY_COMPILED, /* with a memfd: entry, signature and compiler's words, each ending in a NUL, then the image
+                   */
+    SAY_PRINTED,
+    SAY_DONE,
+    SAY_FAILED, /* the worker's last words */
+};
+
+struct hello {
+    uint32_t type;
+    bool on_gpu;
+    int index, target;
+    uid_t uid;
+    gid_t gid;
+    uint32_t group_count;
+    gid_t groups[GROUPS_MAX];
+};
+
+/* A source travels as pairs of a name and a text, each ending in a NUL. */
+enum source_kind { SOURCE_TEXT, SOURCE_MODULE };
+
+struct compile_request {
+    uint32_t type, kind;
+    char kernel[512]; /* empty to list the kernels */
+};
+
+/* For SAY_MAP, SAY_UNMAP, SAY_LOAD and SAY_UNLOAD. */
+struct resource {
+    uint32_t type;
+    bool pinned;
+    uint64_t id, total, size;
+};
+
+enum arg_kind {
+    ARG_VALUE,
+    ARG_POINTER,
+    ARG_ARRAY,
+    ARG_RESULT, /* memory whose bytes come back with SAY_DONE */
+    ARG_LIST,   /* a pointer to memory that gets the addresses of the ARG_ITEMs after it */
+    ARG_ITEM,
+};
+
+struct arg {
+    uint32_t kind, size;
+    uint64_t region, offset;
+    union {
+        unsigned char value[32];
+        struct {
+            struct array_format format;
+            uint32_t object, written;
+            uint64_t stamp, next_stamp; /* of its bytes, before and after the job; 0 if unknown */
+        } array;
+    };
+};
+
+enum step_kind { STEP_KERNEL, STEP_COPY, STEP_PRODUCT, STEP_NOTHING };
+
+struct job_header {
+    uint64_t id, repeat;
+    uint32_t queue, steps;
+    bool graph, timed, prints;
+};
+
+/* A job is sent as its steps, in order. */
+struct step {
+    uint32_t type, kind;
+    struct job_header job;
+    uint64_t program;
+    struct launch launch;
+    struct copy copy; /* its addresses are offsets from the first two arguments */
+    struct product product;
+    uint64_t after[STEPS_MAX / 64];
+    uint32_t arg_count;
+    struct arg args[];
+};
+
+static inline size_t step_size(const struct step *step)
+{
+    return sizeof *step + step->arg_count * sizeof(struct arg);
+}
+
+struct report {
+    uint32_t type;
+    int32_t error;
+    uint64_t job, time;
+    char bytes[];
+};

@@ -1,0 +1,170 @@
+/* The loop of the worker that runs jobs. One thread takes messages, launches, and polls events, so that a
+ * small job wakes nobody. Any failure ends the process, since a fault spoils its whole context. */
+#include "gpu/base/threads.h"
+#include "gpu/base/wire.h"
+#include "gpu/worker/resources.h"
+#include "gpu/worker/self.h"
+#include "gpu/worker/task.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#define POLL_AFTER_NEWS (2 * MILLISECOND)
+#define NAP_MIN (20 * MICROSECOND)
+#define NAP_MAX (2 * MILLISECOND)
+#define PRINTED_MAX MIB
+
+static struct queue queues[QUEUES_MAX];
+static unsigned queues_used, tasks_live;
+static struct task *arriving;
+static int printed, wake;
+
+/* Kernels print to this process's standard output. What does not fit in the pipe is lost, not waited for. */
+static int capture_output(void)
+{
+    int ends[2];
+    if (pipe2(ends, O_NONBLOCK) < 0 || dup2(ends[1], STDOUT_FILENO) < 0 || dup2(ends[1], STDERR_FILENO) < 0)
+        return fail_errno("cannot capture kernels' output");
+    fcntl(ends[1], F_SETPIPE_SZ, (int)PRINTED_MAX);
+    close(ends[1]);
+    printed = ends[0];
+    return 0;
+}
+
+/* Sends whole lines, where they are short enough. */
+static void forward_output(const struct task *task)
+{
+    static char text[RESULT_MAX];
+    fflush(stdout);
+    size_t held = 0;
+    ssize_t size;
+    do {
+        size = read(printed, text + held, sizeof text - held);
+        held += (size_t)MAX(size, 0);
+        const char *newline = size > 0 ? memrchr(text, '\n', held) : NULL;
+        size_t whole = newline ? (size_t)(newline + 1 - text) : held;
+        if (whole > 0)
+            say((struct report){.type = SAY_PRINTED, .job = task->job.id}, text, whole, -1);
+        held -= whole;
+        memmove(text, text + whole, held);
+    } while (size > 0);
+}
+
+static bool fully_issued(const struct task *task)
+{
+    return task->rounds_issued == task->job.repeat;
+}
+
+static int issue_waiting(struct queue *queue)
+{
+    struct task *task;
+    DL_FOREACH (queue->tasks, task) {
+        TRY(task->event ? 0 : task_issue(task, queue));
+        if (!fully_issued(task))
+            break;
+    }
+    return 0;
+}
+
+static int take_step(const struct step *step)
+{
+    arriving = arriving ? arriving : NEW(struct task);
+    task_add_step(arriving, step);
+    if (arriving->step_count < step->job.steps)
+        return 0;
+    struct queue *queue = &queues[step->job.queue];
+    queues_used = MAX(queues_used, step->job.queue + 1);
+    DL_APPEND(queue->tasks, arriving);
+    arriving = NULL;
+    tasks_live++;
+    TRY(queue->handle ? 0 : self.backend->engine->queue_create(&queue->handle));
+    return issue_waiting(queue);
+}
+
+/* Returns 1 if there was a message. */
+static int take_message(void)
+{
+    static union {
+        struct resource resource;
+        uint64_t room[MESSAGE_MAX / sizeof(uint64_t)];
+    } message;
+    int fd;
+    ssize_t size = hear(&message, &fd, MSG_DONTWAIT);
+    if (size <= 0)
+        return (int)size;
+    int result = message.resource.type == SAY_STEP ? take_step((const struct step *)message.room)
+                                                   : resource_apply(&message.resource, fd);
+    close_if_open(fd);
+    return result < 0 ? result : 1;
+}
+
+/* Returns 1 if the queue's oldest task got any further. */
+static int advance(struct queue *queue)
+{
+    struct task *task = queue->tasks;
+    int reached = task ? self.backend->engine->event_poll(task->event, task->job.prints) : 0;
+    if (reached <= 0)
+        return reached;
+    if (task->job.prints)
+        forward_output(task);
+    if (fully_issued(task)) {
+        struct report report = {.type = SAY_DONE, .job = task->job.id};
+        TRY(task->job.timed ? self.backend->engine->event_time(task->event, &report.time) : 0);
+        say(report, queue->results, task->result_size, -1);
+        DL_DELETE(queue->tasks, task);
+        task_free(task);
+        tasks_live--;
+    } else {
+        TRY(task_issue(task, queue));
+    }
+    TRY(issue_waiting(queue));
+    return 1;
+}
+
+/* A GPU wakes nobody when it is done, so the naps grow with the time that its work has taken. */
+static void rest(uint64_t quiet_for)
+{
+    if (polling_pays() && quiet_for < POLL_AFTER_NEWS && !self.backend->host) {
+        poll_pause();
+        return;
+    }
+    struct pollfd waits[] = {{WORKER_SOCKET, POLLIN, 0}, {wake, POLLIN, 0}};
+    struct timespec nap = timespec_of(MIN(MAX(quiet_for / 64, NAP_MIN), NAP_MAX));
+    ppoll(waits, COUNT(waits), tasks_live ? &nap : NULL, NULL);
+    eventfd_t count;
+    if (waits[1].revents)
+        eventfd_read(wake, &count);
+}
+
+static int work(void)
+{
+    for (uint64_t last_news = clock_now();;) {
+        int news = take_message();
+        for (unsigned i = 0; news >= 0 && tasks_live && i < queues_used; i++) {
+            int result = advance(&queues[i]);
+            news = result ? result : news;
+        }
+        TRY(news);
+        if (news)
+            last_news = clock_now();
+        else
+            rest(clock_now() - last_news);
+    }
+}
+
+int serve_jobs(void)
+{
+    wake = eventfd(0, EFD_NONBLOCK);
+    TRY(wake < 0 ? fail_errno("eventfd") : capture_output());
+    TRY(self.backend->engine->start(self.index, wake));
+    say((struct report){.type = SAY_READY}, NULL, 0, -1);
+    int result = work();
+    for (unsigned i = 0; i < queues_used; i++)
+        if (queues[i].tasks && queues[i].tasks->job.prints)
+            forward_output(queues[i].tasks);
+    return result;
+}

@@ -1,0 +1,19 @@
+/* Inside a worker process: what it works for, and its line to the server. */
+#pragma once
+
+#include "gpu/worker/messages.h"
+
+extern struct self {
+    const struct backend *backend;
+    int index, target;
+} self;
+
+/* Sends a report, followed by `size` bytes. Exits if the server has gone. */
+void say(struct report report, const void *bytes, size_t size, int fd);
+
+/* Returns the size of the next message, or 0 if there is none and `flags` says not to wait. */
+ssize_t hear(void *message, int *fd, int flags);
+
+/* Each runs until it fails. */
+int serve_compiles(void);
+int serve_jobs(void);

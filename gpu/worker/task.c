@@ -1,0 +1,218 @@
+/* Issuing a job's steps, one by one or as a graph. */
+#include "gpu/worker/task.h"
+
+#include "gpu/worker/resources.h"
+#include "gpu/worker/self.h"
+
+#include <sys/mman.h>
+#include <utlist.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+/* Launching blocks once the device's queue is full, and other streams would wait for it. */
+#define STEPS_AT_ONCE 512
+#define GRAPHS_CACHED 32
+
+/* The same steps on the same memory replay the same graph. */
+struct cached_graph {
+    XXH128_hash_t hash;
+    void *graph;
+    unsigned users;
+    struct cached_graph *prev, *next;
+};
+
+static struct cached_graph *graphs; /* least recently used first */
+static unsigned graph_count;
+
+void task_add_step(struct task *task, const struct step *step)
+{
+    task->job = step->job;
+    *APPEND(task->steps, task->step_count) = memcpy(must(malloc(step_size(step))), step, step_size(step));
+}
+
+static int bind_result(struct task *task, struct queue *queue, const struct arg *arg, struct bound_arg *bound)
+{
+    if (!queue->results) {
+        queue->results = must(aligned_alloc(4096, RESULT_MAX));
+        TRY(self.backend->pin(self.index, queue->results, RESULT_MAX, &queue->results_for_kernels));
+    }
+    bound->word = queue->results_for_kernels;
+    task->result_size = arg->size;
+    return 0;
+}
+
+static int bind_list(struct task *task, struct queue *queue, const struct arg *list, const struct arg *end)
+{
+    uint64_t *addresses = NULL;
+    size_t count = 0;
+    for (const struct arg *item = list + 1; item < end && item->kind == ARG_ITEM; item++)
+        *APPEND(addresses, count) = resource_address(item);
+    *APPEND(task->lists, task->list_count) = addresses;
+    return self.backend->engine->copy(queue->handle, &(struct copy){.width = count * sizeof *addresses,
+                                                                    .height = 1,
+                                                                    .depth = 1,
+                                                                    .to = resource_address(list),
+                                                                    .from = address_of(addresses)});
+}
+
+static int bind_step(struct task *task, struct queue *queue, const struct step *step)
+{
+    struct bound_arg *bound = must(calloc(step->arg_count + 1, sizeof *bound));
+    *APPEND(task->bound, task->bound_count) = bound;
+    for (const struct arg *arg = step->args, *end = arg + step->arg_count; arg < end; arg++, bound++) {
+        if (arg->kind == ARG_RESULT) {
+            TRY(bind_result(task, queue, arg, bound));
+        } else if (arg->kind == ARG_ARRAY) {
+            TRY(array_acquire(arg, task->job.queue, task->job.graph, &bound->array, &bound->stale));
+            TRY(self.backend->engine->array_object(bound->array->array, arg->array.object, &bound->word));
+        } else if (arg->kind != ARG_VALUE) {
+            bound->word = resource_address(arg);
+            TRY(arg->kind == ARG_LIST ? bind_list(task, queue, arg, end) : 0);
+        }
+    }
+    return 0;
+}
+
+static int copy_arrays(void *queue, const struct step *step, const struct bound_arg *bound, bool into_array)
+{
+    for (size_t i = 0; i < step->arg_count; i++)
+        if (bound[i].array && (into_array ? bound[i].stale : step->args[i].array.written))
+            TRY(self.backend->engine->array_copy(queue, bound[i].array->array,
+                                                 resource_address(&step->args[i]), into_array));
+    return 0;
+}
+
+static int issue_kernel(void *queue, struct step *step, struct bound_arg *bound)
+{
+    const uint32_t *grid = step->launch.grid;
+    if (!grid[0] || !grid[1] || !grid[2])
+        return 0;
+    void *values[ARGS_MAX];
+    size_t sizes[ARGS_MAX], count = 0;
+    for (size_t i = 0; i < step->arg_count; i++) {
+        struct arg *arg = &step->args[i];
+        if (arg->kind == ARG_ITEM)
+            continue;
+        values[count] = arg->kind == ARG_VALUE ? (void *)arg->value : &bound[i].word;
+        sizes[count++] = arg->kind == ARG_VALUE ? arg->size : sizeof bound[i].word;
+    }
+    TRY(copy_arrays(queue, step, bound, true));
+    TRY(self.backend->engine->launch(queue, resource_kernel(step->program), &step->launch, values, sizes,
+                                     count));
+    return copy_arrays(queue, step, bound, false);
+}
+
+static int issue_step(void *queue, struct step *step, struct bound_arg *bound)
+{
+    const struct engine *engine = self.backend->engine;
+    struct copy copy = step->copy;
+    switch (step->kind) {
+    case STEP_KERNEL:
+        return issue_kernel(queue, step, bound);
+    case STEP_COPY:
+        copy.from += bound[0].word;
+        copy.to += bound[1].word;
+        return engine->copy(queue, &copy);
+    case STEP_PRODUCT:
+        return engine->multiply(queue, &step->product,
+                                (uint64_t[]){bound[0].word, bound[1].word, bound[2].word});
+    default:
+        return 0;
+    }
+}
+
+/* Region ids are never reused, so a graph over memory that has gone is never found again. */
+static XXH128_hash_t hash_task(struct task *task)
+{
+    XXH128_hash_t hash = {task->job.queue, 0};
+    for (size_t i = 0; i < task->step_count; i++) {
+        struct step *step = task->steps[i];
+        memset(&step->job, 0, sizeof step->job);
+        for (size_t k = 0; k < step->arg_count; k++)
+            if (task->bound[i][k].array)
+                step->args[k].array.stamp = step->args[k].array.next_stamp = task->bound[i][k].array->serial;
+        XXH128_hash_t chained[] = {hash, XXH3_128bits(step, step_size(step))};
+        hash = XXH3_128bits(chained, sizeof chained);
+    }
+    return hash;
+}
+
+static int build_graph(struct task *task, void *queue, void **graph)
+{
+    const struct engine *engine = self.backend->engine;
+    TRY(engine->graph_create(graph));
+    for (size_t i = 0; i < task->step_count; i++) {
+        TRY(engine->node_begin(queue, task->steps[i]->kind == STEP_PRODUCT));
+        TRY(issue_step(queue, task->steps[i], task->bound[i]));
+        TRY(engine->node_end(queue, *graph, task->steps[i]->after));
+    }
+    return 0;
+}
+
+static int find_graph(struct task *task, void *queue)
+{
+    XXH128_hash_t hash = hash_task(task);
+    struct cached_graph *cached, *next;
+    DL_FOREACH_SAFE (graphs, cached, next) {
+        bool wanted = XXH128_isEqual(cached->hash, hash);
+        if (!wanted && (cached->users > 0 || graph_count < GRAPHS_CACHED))
+            continue;
+        DL_DELETE(graphs, cached);
+        graph_count--;
+        if (wanted) {
+            task->graph = cached;
+            break;
+        }
+        self.backend->engine->graph_destroy(cached->graph);
+        free(cached);
+    }
+    if (!task->graph) {
+        void *graph;
+        TRY(build_graph(task, queue, &graph));
+        task->graph = NEW(struct cached_graph);
+        *task->graph = (struct cached_graph){.hash = hash, .graph = graph};
+    }
+    task->graph->users++;
+    DL_APPEND(graphs, task->graph);
+    graph_count++;
+    return 0;
+}
+
+int task_issue(struct task *task, struct queue *queue)
+{
+    const struct engine *engine = self.backend->engine;
+    if (task->event) {
+        engine->event_free(task->event);
+    } else {
+        for (size_t i = 0; i < task->step_count; i++)
+            TRY(bind_step(task, queue, task->steps[i]));
+        TRY(task->job.graph && engine->graph_create ? find_graph(task, queue->handle) : 0);
+    }
+    uint64_t until = MIN(task->job.repeat, task->rounds_issued + divide_up(STEPS_AT_ONCE, task->step_count));
+    for (; task->rounds_issued < until; task->rounds_issued++) {
+        TRY(task->graph ? engine->graph_launch(queue->handle, task->graph->graph) : 0);
+        for (size_t i = 0; !task->graph && i < task->step_count; i++)
+            TRY(issue_step(queue->handle, task->steps[i], task->bound[i]));
+    }
+    return engine->event_record(queue->handle, task->job.timed, &task->event);
+}
+
+void task_free(struct task *task)
+{
+    for (size_t i = 0; i < task->step_count; i++) {
+        for (size_t k = 0; k < task->steps[i]->arg_count; k++)
+            if (task->bound[i][k].array)
+                array_release(task->bound[i][k].array);
+        free(task->bound[i]);
+        free(task->steps[i]);
+    }
+    for (size_t i = 0; i < task->list_count; i++)
+        free(task->lists[i]);
+    if (task->graph)
+        task->graph->users--;
+    self.backend->engine->event_free(task->event);
+    free(task->steps);
+    free(task->bound);
+    free(task->lists);
+    free(task);
+}
