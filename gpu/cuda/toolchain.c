@@ -116,6 +116,7 @@ static int run_compiler(nvrtcProgram program, const struct sources *sources, con
     bool has_standard = false;
     add(&options, target);
     add(&options, "--device-int128");
+    add(&options, "--device-as-default-execution-space");
     add(&options, "-I" GPUFS_CUDA_HOME "/include");
     add(&options, "-I" GPUFS_CUDA_HOME "/include/cccl");
     for (size_t i = 0; i < sources->option_count; i++) {
