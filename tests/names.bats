@@ -57,7 +57,7 @@ PY
     touch -d 2002-01-01 stamp
     echo more >>file
     touch folder/new
-    [ file -nt stamp ]
+    [ ./file -nt stamp ]
     [ folder -nt stamp ]
 }
 

@@ -200,7 +200,7 @@ def from_bf16(bits):
 
 def resized(array, shape, fill=0):
     result = np.full(shape, fill, array.dtype)
-    common = tuple(slice(min(old, new)) for old, new in zip(array.shape, shape))
+    common = tuple(slice(min(old, new)) for old, new in zip(array.shape, shape, strict=True))
     result[common] = array[common]
     return result
 
