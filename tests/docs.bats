@@ -65,7 +65,7 @@ END
 
 @test ".ctl, help and the manual list the same commands, with the same arguments" {
     once
-    usages=$(grep '^[a-z]' "$DEV/.ctl" | sed 's/  .*//' | sort)
+    usages=$(grep '^[a-z]' "$DEV/.ctl" | sort)
     same "$(first_cells docs/commands.md 'The commands')" "$usages"
     same "$(grep -oFf <(echo "$usages") "$MNT/help" | sort -u)" "$usages"
 }
