@@ -128,6 +128,12 @@ static int fetch_output(void)
     return result;
 }
 
+/* Prints the cause of any failure on the device. */
+static int synchronise(void)
+{
+    return control_send(job.control, "sync\n", strlen("sync\n"), stderr);
+}
+
 static int end_of_input(const struct frame *frame)
 {
     if (frame->error)
@@ -135,7 +141,7 @@ static int end_of_input(const struct frame *frame)
     if (frame->size)
         return fail(EINVAL, "the input ends in a partial frame: %zu bytes, where %s holds %zu", frame->size,
                     job.in.name, job.frame_size);
-    return control_send(job.control, "sync\n", strlen("sync\n"), stderr);
+    return synchronise();
 }
 
 static int compute_frames(void)
@@ -150,7 +156,9 @@ static int compute_frames(void)
         int result = control_send(job.control, job.commands.bytes, job.commands.size, stderr);
         if (result != 0)
             return result;
-        TRY(fetch_output());
+        result = fetch_output();
+        if (result < 0)
+            return result == -EIO && synchronise() == EXIT_FAILURE ? EXIT_FAILURE : result;
     }
 }
 
