@@ -114,6 +114,12 @@ mock_apt() {
     [[ $output == *'unknown option "siez"'* ]]
 }
 
+@test "the helper compiles kernels with no PATH, which mount takes away for a user line" {
+    env -u PATH -u HOME "$INSTALLED/sbin/mount.gpufs" gpufs "$point" -o devices=cpu,noexec,user
+    "$GPUFS" ctl "$point/cpu" <<<$'alloc a u8 3\nmap a = 65 + @i'
+    same "$(<"$point/cpu/a")" ABC
+}
+
 @test "systemd accepts the unit" {
     need systemd-analyze
     run systemd-analyze verify --man=no "$INSTALLED/lib/systemd/system/gpufs.service"

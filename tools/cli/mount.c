@@ -5,7 +5,9 @@
 #include "tools/cli/mountpoint.h"
 
 #include <fcntl.h>
+#include <paths.h>
 #include <poll.h>
+#include <pwd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -128,8 +130,19 @@ int cli_mount(int count, char **words)
     return result != 0 ? result : mount_now(flag_f);
 }
 
+/* For a `user` line in fstab, mount(8) takes these away. The compiler needs PATH, and mount.conf needs HOME.
+ */
+static void restore_environment(void)
+{
+    const struct passwd *user = getpwuid(getuid());
+    if (user)
+        setenv("HOME", user->pw_dir, false);
+    setenv("PATH", _PATH_DEFPATH, false);
+}
+
 int mount_helper(int count, char **words)
 {
+    restore_environment();
     int result = read_arguments(count, words, "o:fsnvt:", 1);
     if (result == EXIT_USAGE) {
         fputs("usage: mount.gpufs gpufs DIR [-fsnv] [-o OPTION,...]\n", stderr);
