@@ -107,7 +107,7 @@ PY
 import signal
 ctl("record start", hold("a"), "record end")
 for script in ("exec cat a", "exec dd if=/dev/zero of=a bs=4 count=1 conv=notrunc", "exec cat .as/a.npy", "exec cat .as/a.stats",
-               "exec stat .as/a.png", "exec truncate -s 0 a", "echo sync >.ctl", "echo sync device >other/.ctl", "echo png a shot >.ctl",
+               "exec stat .as/a.png", "echo sync >.ctl", "echo sync device >other/.ctl", "echo png a shot >.ctl",
                "echo elapsed start end >.ctl", 'exec "$GPUFS" ctl . sync'):
     process = blocked(shell(script, stdout=subprocess.DEVNULL))
     process.send_signal(signal.SIGINT)

@@ -11,13 +11,13 @@ load lib
     fi
     need setpriv
     unshare -m true || skip "needs a private mount namespace"
-    chown -R 60001:60001 "$home"
+    chown -R 65534:65534 "$home"
     # /dev/fuse may be root's alone, so the user gets a node of its own, which only this namespace sees.
     unshare -m bash -es "$home" 3>&- <<'SH'
 mkdir "$1/dev"
 mount -t tmpfs none "$1/dev"
 mknod -m 666 "$1/dev/fuse" c 10 229
 mount --bind "$1/dev/fuse" /dev/fuse
-setpriv --reuid 60001 --regid 60001 --clear-groups bash "$1/user_session.sh"
+setpriv --reuid 65534 --regid 65534 --clear-groups bash "$1/user_session.sh"
 SH
 }

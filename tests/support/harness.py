@@ -128,7 +128,7 @@ def refused_import(path, data, cause=""):
         raise AssertionError(f"imported what should be refused for {cause!r}: {data[:120]!r}")
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=45):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "never came true"
