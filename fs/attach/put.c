@@ -44,16 +44,19 @@ static int send_progress(const struct put *put, uint64_t done)
     return result == -EAGAIN ? 0 : result;
 }
 
-/* Unlocked. */
-static int move_block(struct put *put, uint64_t offset, struct slot *slot, bool in_order)
+/* Unlocked. With another slot, which is free afterwards, blocks may come in any order. */
+static int move_block(struct put *put, uint64_t offset, struct slot *slot, struct slot *other)
 {
     uint64_t size = MIN(SLOT_PAYLOAD, put->import->size - offset);
     TRY(read_block(put, offset, size, slot->payload));
     lock_take();
-    int result = (in_order ? import_write : import_place)(put->import, offset, (char *)slot->payload, size);
+    int result = other ? import_place(put->import, offset, slot, size)
+                       : import_write(put->import, offset, (char *)slot->payload, size);
+    if (other)
+        slot_land(other);
     lock_drop();
     TRY(result);
-    uint64_t done = put->done += size;
+    uint64_t done = atomic_fetch_add(&put->done, size) + size;
     return done / PROGRESS_EVERY != (done - size) / PROGRESS_EVERY ? send_progress(put, done) : 0;
 }
 
@@ -62,17 +65,18 @@ static int move_stretch(void *argument, uint64_t stretch)
 {
     struct put *put = argument;
     lock_take();
-    struct slot *slot = slot_take();
+    struct slot *slots[] = {slot_take(), slot_take()};
     lock_drop();
     int result = 0;
     uint64_t end = put->blocks * (stretch + 1) / put->stretches;
     for (uint64_t block = put->blocks * stretch / put->stretches; block < end && result == 0 && !put->failed;
          block++)
-        result = move_block(put, put->start + block * SLOT_PAYLOAD, slot, false);
+        result = move_block(put, put->start + block * SLOT_PAYLOAD, slots[block % 2], slots[1 - block % 2]);
     if (result < 0)
         put->failed = true;
     lock_take();
-    slot_give_back(slot);
+    slot_give_back(slots[0]);
+    slot_give_back(slots[1]);
     lock_drop();
     return result;
 }
@@ -83,10 +87,10 @@ static int move_file(struct put *put)
     lock_drop();
     int result = 0;
     for (; result == 0 && !put->import->parsed && put->start < put->import->size; put->start += SLOT_PAYLOAD)
-        result = move_block(put, put->start, slot, true);
+        result = move_block(put, put->start, slot, NULL);
     put->blocks =
         put->start < put->import->size ? divide_up(put->import->size - put->start, SLOT_PAYLOAD) : 0;
-    unsigned threads = MIN(core_count(), THREADS_MAX);
+    unsigned threads = MIN(core_count(), (unsigned)KNOB(PUT, THREADS_MAX));
     put->stretches = MIN(divide_up(put->blocks, 4), threads * 8);
     result = result < 0 ? result : parallel_for(put->stretches, threads, move_stretch, put);
     result = result < 0 ? result : send_progress(put, put->done);
@@ -96,7 +100,7 @@ static int move_file(struct put *put)
 }
 
 /* Unlocked. Files in /proc and /sys answer by who reads them, which here would be the server. */
-static int size_of_file(int fd, uint64_t *size)
+static int examine(int fd, uint64_t *size, mode_t *mode)
 {
     struct stat status;
     struct statfs filesystem;
@@ -105,6 +109,7 @@ static int size_of_file(int fd, uint64_t *size)
     if (!S_ISREG(status.st_mode) || filesystem.f_type == PROC_SUPER_MAGIC || filesystem.f_type == SYSFS_MAGIC)
         return fail(EINVAL, "put takes a regular file: use cat for anything else");
     *size = (uint64_t)status.st_size;
+    *mode = status.st_mode & ACCESSPERMS;
     return 0;
 }
 
@@ -119,12 +124,14 @@ int put_serve(const struct client *client, struct node *directory, struct user *
     if (!view && (strchr(name, '/') || strlen(name) > NAME_MAX))
         return fail(EINVAL, "a file's name has 1 to %d bytes, and no \"/\"", NAME_MAX);
     lock_drop();
-    int result = size_of_file(fd, size);
+    mode_t mode = 0;
+    int result = examine(fd, size, &mode);
     lock_take();
     TRY(result);
     struct put put = {.client = client, .fd = fd};
     TRY(import_begin(directory, view ? view : name, view ? format->import : IMPORT_BYTES, user, *size,
                      &put.import));
+    put.import->mode = view ? mode & DEFFILEMODE : mode;
     result = move_file(&put);
     result = result < 0 ? result : import_finish(put.import);
     import_free(put.import);

@@ -125,7 +125,7 @@ int call_lend(struct call *call, struct operand *operand, const struct content *
     const struct device *device = node ? node->buffer.device : operand->path.directory->device;
     uid_t uid = call->user->uid;
     if (device != call->stream->device)
-        return fail(EXDEV, "\"%s\" is on device %s, and this directory on %s: copy it here first",
+        return fail(EINVAL, "\"%s\" is on device %s, and this directory on %s: copy it here first",
                     operand->name, device->id, call->stream->device->id);
     *content = &operand->content;
     if (!node || uid == 0 || uid == storage->account->uid)
@@ -249,7 +249,7 @@ static int store_output(struct call *call, const char *name, const struct blob *
     TRY(find_output(call, name, path));
     TRY(content_create(path_device(path), path_owner(path, call->user), &form, content));
     TRY(content_write(content, 0, bytes->size, bytes->bytes));
-    return path_store(path, call->user, content);
+    return path_store(path, call->user, DEFFILEMODE, content);
 }
 
 int call_output(struct call *call, const char *name, const struct blob *bytes)

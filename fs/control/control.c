@@ -51,7 +51,10 @@ static int run_line(struct handle *handle, const char *more, size_t size, bool c
         writer->length = length;
     if (result == 0 && complete) {
         char *copy = COPY_TEXT(writer->line), *line = trim(copy);
-        if (*line && *line != '#')
+        if (strchr(line, '\r'))
+            result =
+                fail(EINVAL, "a carriage return is inside the line: save commands with LF or CRLF line ends");
+        else if (*line && *line != '#')
             result = command_run(handle->node->parent, handle->user, writer->origin, line);
         if (result < 0)
             refuse(handle, line, result);

@@ -221,7 +221,7 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *
     else if (command == GPUFS_IOC_REPLIES && handle && handle->node->kind == &control_kind)
         size = (ssize_t)(offsetof(struct gpufs_replies, text) + control_replies(handle, &answer.replies));
     else if (command == GPUFS_IOC_TICKET && handle)
-        size = MIN(ticket_issue(handle, &answer.ticket), 0) ?: size;
+        size = ticket_issue(handle, &answer.ticket) ?: size;
     else
         size = -ENOTTY;
     if (request_end_logged(request, size, node_of(id), "attach"))

@@ -15,7 +15,8 @@
 #include <unistd.h>
 
 #define POLL_ALONE (1000 * MICROSECOND)
-#define POLL_AMONG_OTHERS (250 * MICROSECOND)
+#define POLL_AMONG_OTHERS (30 * MICROSECOND)
+#define BACKLOG_LASTS (3 * MILLISECOND)
 #define ACTIVE_MAX 16
 #define PARKED_MAX 24
 #define WRITE_HEADER (sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in))
@@ -25,8 +26,9 @@
 static atomic_int active;    /* threads that will soon ask for a request */
 static atomic_int listening; /* those that are asking now */
 static atomic_int parked;
+static _Atomic uint64_t last_backlog;
 static sem_t called;
-static int stop_fd;
+static int device_fd, stop_fd;
 
 static _Thread_local struct server {
     struct patron patron;
@@ -106,7 +108,7 @@ static void prepare_slots(bool both)
 
 static bool has_request(int timeout)
 {
-    return poll(&(struct pollfd){fuse_session_fd(session), POLLIN, 0}, 1, timeout) > 0;
+    return poll(&(struct pollfd){device_fd, POLLIN, 0}, 1, timeout) > 0;
 }
 
 /* Returns false if the thread should end. */
@@ -132,26 +134,41 @@ static ssize_t listen_briefly(void *memory)
     ssize_t size;
     uint64_t start = 0;
     listening++;
-    while ((size = read(fuse_session_fd(session), memory, SLOT_PAYLOAD + SLOT_MARGIN)) < 0) {
+    while ((size = read(device_fd, memory, SLOT_PAYLOAD + SLOT_MARGIN)) < 0) {
         if (errno != EAGAIN && errno != EINTR && errno != ENOENT)
             break;
         size = 0;
         uint64_t now = clock_now();
         start = start ? start : now;
-        if (!polling_pays() || now - start > (active > 1 ? POLL_AMONG_OTHERS : POLL_ALONE))
+        if (!polling_pays() ||
+            now - start > (active == 1                          ? POLL_ALONE
+                           : now < last_backlog + BACKLOG_LASTS ? KNOB(AMONG, 1000) * MICROSECOND
+                                                                : POLL_AMONG_OTHERS))
             break;
-        poll_pause();
+        if (!KNOB(WARM, 1) || !reader_warm_cache())
+            poll_pause();
     }
     listening--;
     return size;
 }
 
+/* A request that waits behind this one is the sign of parallel clients, or of one large O_DIRECT call. */
+static void share_any_backlog(void)
+{
+    if (!has_request(0))
+        return;
+    last_backlog = clock_now();
+    int most = (int)MIN(MAX(core_count() * 3 / 4, 2), ACTIVE_MAX);
+    most = KNOB(MOST, 0) ?: most;
+    for (int i = 0; i < KNOB(CALL, 2) && active < most && listening == 0; i++)
+        call_another();
+}
+
 static void handle_request(void *memory, size_t size)
 {
     uint32_t opcode = ((const struct fuse_in_header *)memory)->opcode;
-    int most = (int)MIN(MAX(core_count() * 3 / 4, 2), ACTIVE_MAX);
-    if ((opcode == FUSE_READ || opcode == FUSE_WRITE) && active < most && has_request(0) && listening == 0)
-        call_another();
+    if (opcode == FUSE_READ || opcode == FUSE_WRITE)
+        share_any_backlog();
     session_see(memory, size);
     lock_work_for(&me.patron);
     fuse_session_process_buf(session, &(struct fuse_buf){.size = size, .mem = memory});
@@ -187,8 +204,8 @@ static void *serve(void *unused)
 
 int loop_start(int stop)
 {
-    int fd = fuse_session_fd(session);
-    if (fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) < 0)
+    device_fd = fuse_session_fd(session);
+    if (fcntl(device_fd, F_SETFL, fcntl(device_fd, F_GETFL) | O_NONBLOCK) < 0)
         return fail_errno("cannot poll the FUSE device");
     stop_fd = stop;
     sem_init(&called, 0, 0);

@@ -3,13 +3,20 @@
 
 #include "fs/tree/directory.h"
 #include "fs/tree/session.h"
+#include "fs/views/views.h"
 #include "gpu/base/lock.h"
 
 #include <sys/statvfs.h>
+#include <utlist.h>
 
 /* The server tells the kernel of every change that the kernel did not make. */
 #define FOREVER 86400.0
+/* `.as` shows the attributes of its directory, whose own mode guards the way to it. */
+#define MIRRORED 1.0
 #define STATFS_BLOCK 4096
+
+/* The kernel does not forget them at an unmount, and a leak checker must still find them. */
+static struct node *known;
 
 struct node *node_of(fuse_ino_t id)
 {
@@ -44,7 +51,9 @@ bool request_end_logged(fuse_req_t request, ssize_t result, struct node *node, c
 
 static double attribute_timeout(const struct node *node)
 {
-    return node->kind->unstored ? 0 : FOREVER;
+    if (node->kind->adopt)
+        return MIRRORED;
+    return node->kind->measure && node->view.format->measure ? 0 : FOREVER;
 }
 
 void describe_entry(struct node *node, struct fuse_entry_param *entry)
@@ -56,12 +65,16 @@ void describe_entry(struct node *node, struct fuse_entry_param *entry)
     node_stat(node, &entry->attr);
     if (node->lookups++ > 0)
         node->refs--;
+    else
+        DL_APPEND(known, node);
 }
 
 void forget_node(struct node *node, uint64_t lookups)
 {
-    if (node != tree_root && (node->lookups -= lookups) == 0)
-        node_unref(node);
+    if (node == tree_root || (node->lookups -= lookups) > 0)
+        return;
+    DL_DELETE(known, node);
+    node_unref(node);
 }
 
 static void reply_entry(fuse_req_t request, int result, struct node *node)
@@ -201,7 +214,7 @@ static void on_rename(fuse_req_t request, fuse_ino_t from, const char *name, fus
     request_begin(request);
     int result = tree_rename(node_of(from), name, node_of(to), new_name, flags, user);
     user_unref(user);
-    if (request_end_logged(request, result, user ? NULL : node_of(to), "mv"))
+    if (request_end_logged(request, result, user ? NULL : node_of(from), "mv"))
         fuse_reply_err(request, 0);
 }
 

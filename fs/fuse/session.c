@@ -15,6 +15,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 #include <syslog.h>
 #include <unistd.h>
 
@@ -179,16 +180,29 @@ int server_start(const struct mount_options *options)
     return result;
 }
 
+/* libfuse closes the device to unmount. In a child, it does not do so under the threads that are serving. */
+static void unmount(void)
+{
+    pid_t child = fork();
+    if (child <= 0)
+        fuse_session_unmount(session);
+    if (child == 0)
+        _exit(0);
+    if (child > 0)
+        waitpid(child, NULL, 0);
+}
+
 /* The lock is kept, so that no other thread does anything more. The system frees the rest. */
 void server_run(void)
 {
     while (poll(endings, COUNT(endings), -1) < 0)
         continue;
+    if (!endings[0].revents)
+        unmount();
     lock_take();
     workers_stop();
 #ifdef __SANITIZE_ADDRESS__
     __lsan_do_leak_check();
 #endif
-    fuse_session_unmount(session);
     _exit(0);
 }

@@ -32,6 +32,7 @@ struct view {
     struct node *subject; /* NULL for an import of something new */
     uint64_t size;
     bool sized;
+    struct node *next_new; /* among the imports of new names that are open */
 };
 
 /* A name, the kernel, an open file and a child each hold a reference. */
@@ -45,10 +46,11 @@ struct node {
     gid_t gid;
     nlink_t links;
     struct timespec accessed, modified, changed;
-    struct node *parent;   /* of one of its names, or of the last that it had */
-    struct device *device; /* NULL at the top. A buffer's is in the buffer. */
-    bool cached;           /* the kernel may hold pages of it */
-    bool imported;         /* made by an import of a directory, which may therefore replace it */
+    struct node *parent;      /* of one of its names, or of the last that it had */
+    struct device *device;    /* NULL at the top. A buffer's is in the buffer. */
+    struct node *prev, *next; /* among those that the kernel knows */
+    bool cached;              /* the kernel may hold pages of it */
+    bool imported;            /* made by an import of a directory, which may therefore replace it */
     union {
         struct buffer buffer;
         struct directory directory;

@@ -109,7 +109,7 @@ struct device *path_device(const struct path *path)
                                                           : path->directory->device;
 }
 
-int path_store(struct path *path, const struct user *user, struct content *content)
+int path_store(struct path *path, const struct user *user, mode_t mode, struct content *content)
 {
     /* The name may have come or gone while the content was being made. */
     struct node *now = directory_find(path->directory, path->name);
@@ -127,7 +127,7 @@ int path_store(struct path *path, const struct user *user, struct content *conte
         now->mode &= ~(mode_t)(S_ISUID | S_ISGID);
         node_touch(now);
     } else {
-        path->node = node_new_buffer(path->directory, 0666 & ~user->umask, user->uid, user->gid, content);
+        path->node = node_new_buffer(path->directory, mode & ~user->umask, user->uid, user->gid, content);
         directory_add(path->directory, path->name, path->node);
     }
     tree_notify(now ? now : path->directory, NULL);

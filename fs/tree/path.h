@@ -21,4 +21,4 @@ uid_t path_owner(const struct path *path, const struct user *user);
 struct device *path_device(const struct path *path);
 
 /* Waits. Takes over `content`, as a new buffer or as the whole content of the one that is there. */
-int path_store(struct path *path, const struct user *user, struct content *content);
+int path_store(struct path *path, const struct user *user, mode_t mode, struct content *content);

@@ -55,6 +55,7 @@ int import_begin(struct node *directory, const char *name, enum import_kind kind
                               .directory = node_ref(directory),
                               .name = COPY_TEXT(name),
                               .user = user_ref(user),
+                              .mode = DEFFILEMODE,
                               .size = size,
                               .reported_at = SIZE_UNKNOWN};
     if (kind == IMPORT_BYTES)
@@ -152,7 +153,7 @@ static int take_picture(struct import *import, const char *bytes, size_t size)
 
 /* Until its storage is whole, a part is just a run of bytes that grows. */
 static int store_in_part(const struct import *import, const struct part *part, uint64_t offset,
-                         const char *bytes, uint64_t size)
+                         const char *bytes, uint64_t size, struct slot *slot)
 {
     struct storage *storage = part->content.storage;
     uint64_t span = form_span(&part->content.form);
@@ -165,10 +166,17 @@ static int store_in_part(const struct import *import, const struct part *part, u
         TRY(result);
     }
     struct content grown = {wanted == span ? part->content.form : form_plain(wanted), storage};
-    return content_write(&grown, offset, size, bytes);
+    if (!slot)
+        return content_write(&grown, offset, size, bytes);
+    struct use use;
+    TRY(use_begin(&use, storage, WRITE, offset, offset + size));
+    int result = content_upload(&grown, offset, size, bytes, slot);
+    use_end(&use);
+    return result;
 }
 
-static int place(struct import *import, uint64_t offset, const char *bytes, size_t size)
+/* A slot has one flight, which goes to the last of the parts that its bytes fall in. */
+static int place(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot)
 {
     const struct container *container = &import->container;
     if (size > container->size - offset)
@@ -177,15 +185,16 @@ static int place(struct import *import, uint64_t offset, const char *bytes, size
     for (uint64_t end = offset + size, length; offset < end; offset += length, bytes += length) {
         const struct part *part = &container->parts[container_find(container, offset)];
         length = MIN(end, part->offset + part->size) - offset;
-        TRY(store_in_part(import, part, offset - part->offset, bytes, length));
+        TRY(store_in_part(import, part, offset - part->offset, bytes, length,
+                          offset + length == end ? slot : NULL));
     }
     import->received += size;
     return 0;
 }
 
-int import_place(struct import *import, uint64_t offset, const char *bytes, size_t size)
+int import_place(struct import *import, uint64_t offset, struct slot *slot, size_t size)
 {
-    return settle(import, place(import, offset, bytes, size));
+    return settle(import, place(import, offset, (char *)slot->payload, size, slot));
 }
 
 static int take(struct import *import, uint64_t offset, const char *bytes, size_t size)
@@ -199,7 +208,7 @@ static int take(struct import *import, uint64_t offset, const char *bytes, size_
     int64_t taken = import->parsed ? 0 : take_header(import, bytes, size);
     if (taken < 0 || !import->parsed)
         return (int)MIN(taken, 0);
-    return place(import, import->received, bytes + taken, size - (size_t)taken);
+    return place(import, import->received, bytes + taken, size - (size_t)taken, NULL);
 }
 
 int import_write(struct import *import, uint64_t offset, const char *bytes, size_t size)

@@ -13,6 +13,7 @@ struct import {
     char *name, stem[NAME_MAX + 1];
     struct user *user;
     uid_t owner;
+    mode_t mode; /* of a new buffer, before the umask */
     struct device *device;
     uint64_t size; /* of the file, if that was known at the start */
 
@@ -32,8 +33,9 @@ int import_begin(struct node *directory, const char *name, enum import_kind kind
                  uint64_t size, struct import **import);
 /* Takes the file in order. */
 int import_write(struct import *import, uint64_t offset, const char *bytes, size_t size);
-/* Once `parsed`, takes the rest in any order and from any thread. Each byte comes once. */
-int import_place(struct import *import, uint64_t offset, const char *bytes, size_t size);
+/* Once `parsed`, takes the rest in any order and from any thread. Each byte comes once. The slot may be
+ * left in flight, and must land before the import is finished. */
+int import_place(struct import *import, uint64_t offset, struct slot *slot, size_t size);
 
 /* Commits a file that is whole. One that is not may still be continued, but fails the opener's close. */
 int import_flush(struct import *import, bool by_opener);

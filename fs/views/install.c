@@ -74,7 +74,7 @@ static int install_directory(struct import *import)
     container->metadata = NULL;
     for (struct part *part = container->parts; part < container->parts + container->part_count; part++) {
         struct node *tensor =
-            node_new_buffer(made, 0666 & ~user->umask, user->uid, user->gid, &part->content);
+            node_new_buffer(made, import->mode & ~user->umask, user->uid, user->gid, &part->content);
         tensor->imported = true;
         directory_add(made, part->name, tensor);
         node_unref(tensor);
@@ -107,6 +107,8 @@ static int decode_picture(struct import *import)
 
 int install(struct import *import)
 {
+    for (size_t i = 0; i < import->container.part_count; i++)
+        TRY(storage_report_lost_upload(import->container.parts[i].content.storage));
     if (import->kind == IMPORT_SAFETENSORS)
         return install_directory(import);
     TRY(import->kind == IMPORT_PNG ? decode_picture(import) : 0);
@@ -114,7 +116,7 @@ int install(struct import *import)
     TRY(part_normalise(part, import->device, import->owner));
     struct path path;
     TRY(path_resolve(import->user, import->directory, import->stem, &path));
-    int result = path_store(&path, import->user, &part->content);
+    int result = path_store(&path, import->user, import->mode, &part->content);
     path_clear(&path);
     return result;
 }

@@ -8,6 +8,7 @@
 #include "fs/views/import.h"
 
 #include <unistd.h>
+#include <utlist.h>
 
 #define FIRST_SLOT 8
 #define HIDDEN_FOR (2 * SECOND)
@@ -15,6 +16,9 @@
 static const struct view_format *const formats[] = {&png_view,  &npy_view,  &safetensors_view,
                                                     &text_view, &info_view, &stats_view};
 static const struct kind view_kind;
+
+/* sshfs looks a file up straight after creating it, before there is any buffer behind it. */
+static struct node *new_imports;
 
 /* tar removes a name and then creates it exclusively. Removing a view does nothing, so for that one lookup,
  * by that one process, the view has to seem gone. */
@@ -86,6 +90,9 @@ static int lookup(struct node *views, const char *name, const struct caller *cal
         subject = path.node;
     *found = has_view(subject, format) ? view_new(views, format, name, subject) : NULL;
     path_clear(&path);
+    for (struct node *node = new_imports; node && !*found; node = node->view.next_new)
+        if (node->parent == views && strcmp(node->view.name, name) == 0)
+            *found = node_ref(node);
     return *found ? 0 : -ENOENT;
 }
 
@@ -112,7 +119,8 @@ static int create(struct node *views, const char *name, mode_t mode, const struc
         return refuse_name(views, name, caller->uid);
     *made = view_new(views, format, name, NULL);
     (*made)->uid = caller->uid;
-    (*made)->mode |= S_IRUSR | S_IWUSR;
+    (*made)->mode = mode;
+    LL_PREPEND2(new_imports, *made, view.next_new);
     return 0;
 }
 
@@ -213,8 +221,12 @@ static int open_view(struct handle *handle)
             return -EACCES;
         view->size = 0;
         view->sized = true;
-        return import_begin(handle->node->parent->parent, view->name, view->format->import, handle->user,
-                            SIZE_UNKNOWN, (struct import **)&handle->state);
+        struct import *import;
+        TRY(import_begin(handle->node->parent->parent, view->name, view->format->import, handle->user,
+                         SIZE_UNKNOWN, &import));
+        import->mode = view->subject ? DEFFILEMODE : handle->node->mode & DEFFILEMODE;
+        handle->state = import;
+        return 0;
     }
     if (!view->subject || view->subject->links == 0)
         return -ENOENT;
@@ -248,13 +260,26 @@ static ssize_t write_view(struct handle *handle, uint64_t offset, const char *by
     return (ssize_t)size;
 }
 
+static void withdraw(struct node *node)
+{
+    for (struct node **link = &new_imports; !node->view.subject && *link; link = &(*link)->view.next_new)
+        if (*link == node) {
+            *link = node->view.next_new;
+            return;
+        }
+}
+
 static int flush_view(struct handle *handle, bool last)
 {
-    return import_flush(handle->state, last);
+    int result = import_flush(handle->state, last);
+    if (last && result < 0)
+        withdraw(handle->node);
+    return result;
 }
 
 static void release_view(struct handle *handle)
 {
+    withdraw(handle->node);
     const struct view_format *format = handle->node->view.format;
     if (imports(handle) && handle->state) {
         import_finish(handle->state);
@@ -266,6 +291,7 @@ static void release_view(struct handle *handle)
 
 static void destroy_view(struct node *node)
 {
+    withdraw(node);
     node_unref(node->view.subject);
     free(node->view.name);
 }

@@ -24,7 +24,10 @@ bool polling_pays(void)
 
 void poll_pause(void)
 {
-    sched_yield();
+    if (!KNOB(PAUSE, 0))
+        sched_yield();
+    for (int i = 0; i < KNOB(PAUSE, 0); i++)
+        __builtin_ia32_pause();
 }
 
 struct timespec timespec_of(uint64_t nanoseconds)

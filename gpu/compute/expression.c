@@ -59,6 +59,7 @@ static int take_name(struct parser *parser)
     }
     struct input_use *use = &parser->expression->inputs[input];
     *(called || sampled ? &use->elsewhere : &use->here) = true;
+    parser->expression->placed |= called || sampled;
     parser->sampling = false;
     fprintf(parser->out, called || sampled ? "gpufs_%d_at" : "gpufs_%d", input);
     return 0;
@@ -86,6 +87,7 @@ static int take_coordinate(struct parser *parser)
     if (length != 1 || !strchr("xyzciwhd", *parser->at))
         return fail(EINVAL, "bad coordinate \"@%.*s\": expected @x @y @z @c @i @w @h or @d", length,
                     parser->at);
+    parser->expression->placed = true;
     fprintf(parser->out, " gpufs_%c ", *parser->at++);
     return 0;
 }

@@ -16,7 +16,8 @@ struct input_use {
 struct expression {
     struct input_use inputs[INPUTS_MAX];
     size_t input_count;
-    bool heavy; /* has a function call or a statement, so that unrolling it would not pay */
+    bool placed; /* uses a coordinate, or reads elsewhere */
+    bool heavy;  /* has a function call or a statement, so that unrolling it would not pay */
     struct blob code;
 };
 

@@ -122,10 +122,25 @@ static int add_launch(struct job *job, struct mapping *mapping)
     return 0;
 }
 
+/* Where no value cares which channel it is, channels are just a longer row, which threads load in step. */
+static void merge_channels(const struct expression *expression, struct content *out, struct content *inputs)
+{
+    uint8_t channels = out->form.type.channels;
+    for (size_t i = 0; i < expression->input_count; i++)
+        if (inputs[i].form.type.channels != channels)
+            return;
+    for (size_t i = 0; !expression->placed && i <= expression->input_count; i++) {
+        struct form *form = i < expression->input_count ? &inputs[i].form : &out->form;
+        form->type.channels = 1;
+        form->shape.size[0] *= channels;
+        form->room.size[0] *= channels;
+    }
+}
+
 int map_plan(struct job *job, const struct content *out, const struct expression *expression,
              const struct content *inputs)
 {
-    struct content sources[INPUTS_MAX], old = {0};
+    struct content sources[INPUTS_MAX], target = *out, old = {0};
     struct mapping mapping = {.out = out, .expression = expression, .inputs = inputs};
     TRY(check_inputs(&mapping, "map"));
     int result = 0;
@@ -135,7 +150,10 @@ int map_plan(struct job *job, const struct content *out, const struct expression
             result = job_snapshot(job, out, &old);
         sources[i] = overwritten ? old : inputs[i];
     }
+    if (result == 0)
+        merge_channels(expression, &target, sources);
     mapping.inputs = sources;
+    mapping.out = &target;
     result = result < 0 ? result : add_launch(job, &mapping);
     content_clear(&old);
     return result;

@@ -66,6 +66,7 @@ static int lend_region(struct runner *runner, struct region *region)
         count++;
     lock_take();
     bool wanted = result >= 0 && add_held(runner, region->id);
+    region->shared = true;
     region->lent |= wanted && runner->worker.uid != region->account->uid && runner->worker.uid != 0;
     for (size_t i = 0; i < count; i++) {
         struct resource message = {SAY_MAP, region->pinned_for != NULL, region->id, region->size,

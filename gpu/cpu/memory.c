@@ -23,7 +23,7 @@ static int open_device(int index, struct device_facts *facts)
         .max_shared = 227 * 1024,
         .max_block = {1024, 1024, 64},
         .max_grid = {INT32_MAX, 65535, 65535},
-        .max_array = {{131072}, {131072, 65536}, {16384, 16384, 16384}},
+        .max_array = {{32768}, {131072, 65536}, {16384, 16384, 16384}},
     };
     snprintf(facts->name, sizeof facts->name, "host memory, %u threads", core_count());
     return 0;

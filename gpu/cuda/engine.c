@@ -30,8 +30,6 @@ static uint64_t epoch_time;
 static int start(int index, int wake)
 {
     (void)wake;
-    /* With the usual 8, streams would share hardware queues and wait for one another. */
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     TRY(cuda_start());
     TRY(cuda_open(index));
     TRY(CU(cuEventCreate, &epoch, CU_EVENT_DEFAULT));

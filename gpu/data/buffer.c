@@ -96,19 +96,16 @@ bool store_lag(struct store *store)
 int buffer_write_finish(struct store *store, const void *bytes, struct slot *slot)
 {
     struct storage *storage = store->content.storage;
-    struct lane *lane = NULL;
-    lock_drop();
-    int result = lane_borrow(storage_device(storage), &lane);
-    if (result == 0)
-        result = run_store(lane, content_run(&store->content, store->offset, store->size), address_of(bytes));
-    if (lane && !slot)
-        result = lane_finish(lane, result);
-    lock_take();
-    if (lane && slot)
-        slot_fly(slot, (struct flight){storage, lane, store->use.begin, store->use.end, true});
-    if (result < 0 && slot)
-        storage->lost_upload = -result;
-    storage_device(storage)->bytes_in += store->size;
+    int result;
+    if (slot) {
+        result = content_upload(&store->content, store->offset, store->size, bytes, slot);
+        storage->lost_upload = result < 0 ? -result : storage->lost_upload;
+    } else {
+        lock_drop();
+        result = transfer_run(&store->content, store->offset, store->size, (void *)bytes, WRITE);
+        lock_take();
+        storage_device(storage)->bytes_in += store->size;
+    }
     storage->storing -= slot != NULL;
     if (storage->flushers > 0)
         lock_wake();

@@ -7,7 +7,22 @@
 /* Leaves most of the pinned pool to requests, however many files are open. */
 #define WINDOWS_IN_ALL 48
 
+#define CACHE_LINE 64
+#define WARMED_AT_ONCE (16 * KIB)
+
 static unsigned windows_held;
+
+/* Only ever prefetched, so it does not matter if the slot has gone. */
+static _Thread_local uint64_t warm_next, warm_end;
+
+bool reader_warm_cache(void)
+{
+    if (warm_next >= warm_end)
+        return false;
+    for (uint64_t stop = MIN(warm_next + WARMED_AT_ONCE, warm_end); warm_next < stop; warm_next += CACHE_LINE)
+        __builtin_prefetch(pointer_to(warm_next), 0, 2);
+    return true;
+}
 
 static struct read_window *find_window(struct reader *reader, uint64_t stamp, uint64_t offset, uint64_t size)
 {
@@ -53,6 +68,9 @@ static void fetch(struct read_window *window, const struct content *content, uin
 static void read_ahead(struct reader *reader, const struct content *content, uint64_t step, uint64_t horizon)
 {
     uint64_t stamp = content->storage->stamp, total = form_bytes(&content->form);
+    const struct read_window *coming = find_window(reader, stamp, reader->next, step);
+    warm_next = coming ? address_of(coming->slot->payload) + (reader->next - coming->begin) : 0;
+    warm_end = coming ? warm_next + step : 0;
     for (uint64_t at = reader->next; at < total;) {
         struct read_window *window = find_window(reader, stamp, at, MIN(step, total - at));
         if (!window) {

@@ -23,5 +23,9 @@ struct reader {
 int reader_read(struct reader *reader, const struct content *content, uint64_t offset, uint64_t size,
                 void (*deliver)(void *context, const void *bytes, size_t size), void *context);
 
+/* Unlocked. Pulls a little more of what this thread's last reader will want next into the processor's cache.
+ * Returns false when there is no more. */
+bool reader_warm_cache(void);
+
 /* Waits. */
 void reader_clear(struct reader *reader);

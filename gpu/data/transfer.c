@@ -58,6 +58,22 @@ int content_write(const struct content *content, uint64_t offset, uint64_t size,
     return transfer_in_order(content, offset, size, (void *)from, WRITE);
 }
 
+int content_upload(const struct content *content, uint64_t offset, uint64_t size, const void *from,
+                   struct slot *slot)
+{
+    struct device *device = storage_device(content->storage);
+    struct lane *lane = NULL;
+    lock_drop();
+    int result = lane_borrow(device, &lane);
+    if (result == 0)
+        result = run_store(lane, content_run(content, offset, size), address_of(from));
+    lock_take();
+    if (lane)
+        slot_fly(slot, (struct flight){content->storage, lane, offset, offset + size, true});
+    device->bytes_in += size;
+    return result;
+}
+
 int transfer_box(const struct content *content, const uint64_t *origin, const struct shape *box, void *host,
                  enum access access)
 {

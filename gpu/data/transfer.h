@@ -13,6 +13,10 @@ int content_begin(struct use *use, const struct content *content, enum access ac
 int content_read(const struct content *content, uint64_t offset, uint64_t size, void *to);
 int content_write(const struct content *content, uint64_t offset, uint64_t size, const void *from);
 
+/* Waits, by the holder of a use of those bytes, which lie in `slot`. Leaves the upload in flight. */
+int content_upload(const struct content *content, uint64_t offset, uint64_t size, const void *from,
+                   struct slot *slot);
+
 /* The rest are called unlocked, by the holder of a use, and return when the copy is done. */
 
 struct run content_run(const struct content *content, uint64_t offset, uint64_t size);

@@ -12,6 +12,7 @@
 struct slab {
     struct region *region;
     unsigned size_class, places, taken;
+    uint64_t untouched; /* the offset from which no place has been taken yet, so that all is still zero */
     uint64_t taken_bits[GRANULE / SMALLEST / 64];
     struct slab *prev, *next;
 };
@@ -65,11 +66,12 @@ static int allocate_small(struct account *account, uint64_t size, struct block *
     unsigned size_class = 0;
     while (SMALLEST << size_class < size)
         size_class++;
-    bool fresh = !account->open_slabs[size_class];
-    if (fresh)
+    if (!account->open_slabs[size_class])
         TRY(add_slab(account, size_class));
     *block = take_place(account->open_slabs[size_class]);
-    if (fresh)
+    bool clean = block->offset >= block->slab->untouched && !block->region->shared;
+    block->slab->untouched = MAX(block->slab->untouched, block->offset + block->size);
+    if (clean)
         return 0;
     lock_drop();
     int result = device_zero(account->device, block_address(block), block->size);

@@ -14,7 +14,8 @@ struct region {
     uint64_t address, size, reserved;
     struct chunk *chunks;
     size_t chunk_count;
-    bool lent; /* a process of someone other than the owner has mapped it */
+    bool shared; /* a worker has mapped it, and so may have written anywhere in it */
+    bool lent;   /* a process of someone other than the owner has mapped it */
 };
 
 /* Waits. `size` is a multiple of GRANULE, and new memory is zero. */

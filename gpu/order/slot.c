@@ -4,6 +4,7 @@
 #include "gpu/base/lock.h"
 
 #include <sys/mman.h>
+#include <syslog.h>
 #include <utlist.h>
 
 #define SLOT_SIZE (SLOT_PAYLOAD + 2 * SLOT_MARGIN)
@@ -18,7 +19,8 @@ static unsigned char *next_in_arena(void)
 {
     if (!arena) {
         arena = must(aligned_alloc(GRANULE, round_up(POOLED_MAX * SLOT_SIZE, GRANULE)));
-        madvise(arena, POOLED_MAX * SLOT_SIZE, MADV_HUGEPAGE);
+        if (KNOB(THP, 1))
+            madvise(arena, POOLED_MAX * SLOT_SIZE, MADV_HUGEPAGE);
     }
     return arena + pooled++ * SLOT_SIZE;
 }
@@ -64,7 +66,8 @@ void slot_fly(struct slot *slot, struct flight flight)
     slot->flight = flight;
     slot->flights_begun++;
     slot->failed = false;
-    DL_APPEND(storage_ref(flight.storage)->flights, slot);
+    storage_ref(flight.storage);
+    DL_APPEND(flight.storage->flights, slot);
 }
 
 void slot_land(struct slot *slot)
@@ -82,8 +85,10 @@ void slot_land(struct slot *slot)
     if (slot->flights_begun != begun || !slot->flight.storage)
         return;
     slot->failed = result < 0;
-    if (result < 0 && flight.upload)
+    if (result < 0 && flight.upload) {
         flight.storage->lost_upload = -result;
+        syslog(LOG_ERR, "an upload to device %s failed: %s", flight.lane->device->id, error_text());
+    }
     slot->flight.storage = NULL;
     DL_DELETE(flight.storage->flights, slot);
     storage_unref(flight.storage);

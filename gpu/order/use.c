@@ -9,7 +9,8 @@
 
 void use_join(struct use *use)
 {
-    DL_APPEND(storage_ref(use->storage)->uses, use);
+    storage_ref(use->storage);
+    DL_APPEND(use->storage->uses, use);
 }
 
 static bool conflict(const struct use *a, const struct use *b)

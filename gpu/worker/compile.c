@@ -254,7 +254,7 @@ static int serve_one(const struct compile_request *request, int source_fd)
     blob_clear(&source);
     blob_clear(&packed);
     TRY(fd);
-    say((struct report){.type = SAY_COMPILED, .error = -result}, error_text(),
+    say(&(struct report){.type = SAY_COMPILED, .error = -result}, error_text(),
         result ? strlen(error_text()) : 0, fd);
     close(fd);
     return 0;
@@ -270,7 +270,7 @@ int serve_compiles(void)
     /* A sanitizer's shadow memory would count against this. */
     setrlimit(RLIMIT_DATA, &(struct rlimit){COMPILER_MEMORY, COMPILER_MEMORY});
 #endif
-    say((struct report){.type = SAY_READY}, NULL, 0, -1);
+    say(&(struct report){.type = SAY_READY}, NULL, 0, -1);
     for (;;) {
         int fd;
         TRY((int)hear(&message, &fd, 0));

@@ -13,6 +13,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <syslog.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -97,7 +98,7 @@ void worker_send(struct worker *worker, const void *message, size_t size, int fd
 /* Another user's worker sees none of the server's environment but what finds and chooses the tools. */
 static char **environment_for(uid_t uid)
 {
-    static const char *const shared[] = {"PATH=",         "LD_LIBRARY_PATH=", "CUDA_",
+    static const char *const shared[] = {"PATH=",         "LD_LIBRARY_PATH=", "CUDA_",        "GPUFS_",
                                          "ASAN_OPTIONS=", "UBSAN_OPTIONS=",   "TSAN_OPTIONS="};
     char **list = NULL;
     size_t count = 0;
@@ -243,6 +244,10 @@ static void *mind_worker(void *argument)
     close(worker->wake);
     DL_DELETE(workers, worker);
     worker->dead = true;
+    if (worker->busy)
+        syslog(LOG_WARNING, "the %s worker of user %u on device %s ended with work in hand%s",
+               worker->role->name, worker->uid, worker->device->id,
+               worker->ready_at ? "; that user's .log has the cause" : ", before it had started");
     worker->role->gone(worker);
     worker_unref(worker);
     lock_wake();

@@ -24,13 +24,13 @@ static _Noreturn void leave(void)
     _exit(1);
 }
 
-void say(struct report report, const void *bytes, size_t size, int fd)
+void say(const struct report *report, const void *bytes, size_t size, int fd)
 {
-    struct report *whole = must(malloc(sizeof report + size));
-    *whole = report;
+    struct report *whole = must(malloc(sizeof *report + size));
+    *whole = *report;
     if (size)
         memcpy(whole->bytes, bytes, size);
-    if (wire_send(WORKER_SOCKET, whole, sizeof report + size, fd, 0) < 0)
+    if (wire_send(WORKER_SOCKET, whole, sizeof *report + size, fd, 0) < 0)
         leave();
     free(whole);
 }
@@ -94,6 +94,6 @@ int worker_main(int count, char **words)
     fcntl(WORKER_SOCKET, F_SETFD, FD_CLOEXEC);
     prctl(PR_SET_NAME, "gpufs");
     start(words[0]);
-    say((struct report){.type = SAY_FAILED}, error_text(), strlen(error_text()), -1);
+    say(&(struct report){.type = SAY_FAILED}, error_text(), strlen(error_text()), -1);
     _exit(1);
 }

@@ -48,7 +48,7 @@ static void forward_output(const struct task *task)
         const char *newline = size > 0 ? memrchr(text, '\n', held) : NULL;
         size_t whole = newline ? (size_t)(newline + 1 - text) : held;
         if (whole > 0)
-            say((struct report){.type = SAY_PRINTED, .job = task->job.id}, text, whole, -1);
+            say(&(struct report){.type = SAY_PRINTED, .job = task->job.id}, text, whole, -1);
         held -= whole;
         memmove(text, text + whole, held);
     } while (size > 0);
@@ -114,7 +114,7 @@ static int advance(struct queue *queue)
     if (fully_issued(task)) {
         struct report report = {.type = SAY_DONE, .job = task->job.id};
         TRY(task->job.timed ? self.backend->engine->event_time(task->event, &report.time) : 0);
-        say(report, queue->results, task->result_size, -1);
+        say(&report, queue->results, task->result_size, -1);
         DL_DELETE(queue->tasks, task);
         task_free(task);
         tasks_live--;
@@ -161,7 +161,7 @@ int serve_jobs(void)
     wake = eventfd(0, EFD_NONBLOCK);
     TRY(wake < 0 ? fail_errno("eventfd") : capture_output());
     TRY(self.backend->engine->start(self.index, wake));
-    say((struct report){.type = SAY_READY}, NULL, 0, -1);
+    say(&(struct report){.type = SAY_READY}, NULL, 0, -1);
     int result = work();
     for (unsigned i = 0; i < queues_used; i++)
         if (queues[i].tasks && queues[i].tasks->job.prints)

@@ -9,7 +9,7 @@ extern struct self {
 } self;
 
 /* Sends a report, followed by `size` bytes. Exits if the server has gone. */
-void say(struct report report, const void *bytes, size_t size, int fd);
+void say(const struct report *report, const void *bytes, size_t size, int fd);
 
 /* Returns the size of the next message, or 0 if there is none and `flags` says not to wait. */
 ssize_t hear(void *message, int *fd, int flags);
