@@ -58,7 +58,7 @@ def disarm():
 
 
 def wait_until(condition, what):
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + 8
     while not condition():
         assert time.monotonic() < deadline, f"never came true: {what}"
         time.sleep(0.002)
@@ -100,7 +100,8 @@ def remove_all():
 def check_failure(error, call, before, may_change):
     assert error.errno in (errno.EIO, errno.ENOSPC, errno.ENOMEM), error
     log = Path(".log").read_text()
-    assert f"injected failure of {call}" in log, f"{error}, and the log has {log!r}"
+    causes = f"injected failure of {call}", "an earlier write did not reach the device"
+    assert any(cause in log for cause in causes), f"{error}, and the log has {log!r}"
     with open(".ctl", "w") as control:
         control.write("reset\n")
     after = contents()

@@ -1,0 +1,21 @@
+/* A compiler process's answer, and the kernel signature in it. */
+#include "gpu/compute/program.h"
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct blob answer = {(char *)data, size};
+    struct program program = {0};
+    const char *words;
+    if (!ACCEPTED(program_parse(&answer, &program, &words)))
+        return 0;
+    assert(words + strlen(words) < answer.bytes + size);
+    for (const struct param *param = program.params; param != program.params + program.param_count; param++) {
+        assert(param->type.scalar < SCALARS && param->type.channels <= 4);
+        assert(param->kind != PARAM_NUMBER || param->size <= sizeof((struct arg *)0)->value);
+    }
+    blob_clear(&program.image);
+    free(program.signature);
+    free(program.params);
+    return 0;
+}

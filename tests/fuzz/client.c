@@ -1,0 +1,64 @@
+/* Requests on the socket for attach and put. An input is a verb, a byte that picks the ticket, a hold, a name
+ * that ends at a newline, and the file to put. It is sent twice, so that a used ticket is tried too. */
+#include "fs/attach/attach.h"
+#include "tests/fuzz/server.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    (void)argc;
+    start_server(*argv);
+    assert(attach_start() == 0);
+    return 0;
+}
+
+static int dial(void)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = strlen(attach_address);
+    memcpy(address.sun_path + 1, attach_address, length);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    assert(fd >= 0 && connect(fd, (struct sockaddr *)&address,
+                              offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0);
+    return fd;
+}
+
+/* Returns once the server has let go of the client. */
+static void converse(const struct gpufs_request *request, size_t size, int file)
+{
+    int server = dial(), fd;
+    for (int round = 0; round < 2; round++)
+        wire_send(server, request, size, file, 0);
+    shutdown(server, SHUT_WR);
+    struct gpufs_reply reply;
+    for (ssize_t got; (got = wire_receive(server, &reply, sizeof reply, &fd, 0)) != -EPIPE; close_if_open(fd))
+        assert(got != sizeof reply || !reply.error ||
+               (*reply.text && memchr(reply.text, 0, sizeof reply.text)));
+    close(server);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const uint8_t *name = data + 3, *end = size > 3 ? memchr(name, '\n', size - 3) : NULL;
+    if (!end)
+        return 0;
+    struct gpufs_request request = {.verb = data[0], .hold = data[2]};
+    memcpy(request.name, name, MIN((size_t)(end - name), sizeof request.name));
+    int file = data[1] & 2 ? -1 : memfd_of(end + 1, size - (size_t)(end + 1 - data));
+
+    begin_input();
+    struct handle *handle = open_in(directory, data[1] & 1 ? ".ctl" : "a", O_RDWR);
+    struct gpufs_ticket ticket;
+    assert(ticket_issue(handle, &ticket) == 0);
+    memcpy(request.token, ticket.token, sizeof request.token);
+    lock_drop();
+    converse(&request, data[1] & 4 ? data[2] : sizeof request, file);
+    lock_take();
+    ticket_revoke(handle);
+    file_release(handle);
+    end_input();
+    close_if_open(file);
+    return 0;
+}
