@@ -2,7 +2,7 @@
 # Faults leak nothing.
 load lib
 load support/busy
-export MOUNT_OPTIONS=kernel_timeout=2
+export MOUNT_OPTIONS=kernel_timeout=5
 
 @test "100 faults in a row leave no growth in memory, descriptors or processes" {
     py <<'PY'

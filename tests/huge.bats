@@ -21,25 +21,31 @@ with opened("file", os.O_RDWR | os.O_CREAT) as file:
 PY
 }
 
-@test "map, stats, points, fill and copy are right around 2 GiB, 4 GiB and the last byte of 5 GiB" {
+@test "map and stats are right around 2 GiB, 4 GiB and the last byte of 5 GiB" {
     py <<'PY'
 size = 5 * GIB
 ctl(f"alloc big u8 {size}", "map big = (@i >> 28) + (@i & 127)")
-spots = [2 * GIB - 1, 2 * GIB, 4 * GIB - 1, 4 * GIB, size - 1]
-expected = lambda index: (index >> 28) + (index & 127)
 with opened("big") as file:
     for at in (0, 2 * GIB - 500, 4 * GIB - 500, size - 1000):
-        equal(np.frombuffer(os.pread(file, 2000, at)[:1000], "u1"), expected(np.arange(at, at + 1000)), at)
+        index = np.arange(at, at + 1000)
+        equal(np.frombuffer(os.pread(file, 1000, at), "u1"), (index >> 28) + (index & 127), at)
+    os.pwrite(file, b"\xff", size - 1)
+got, total = stats("big"), size * (19 + 127) // 2 + 255 - (19 + 127)
+assert [got[key] for key in ("count", "min", "max", "sum")] == [size, 0, 255, total], got
+PY
+}
+
+@test "so are fill, points and copy" {
+    py <<'PY'
+size = 5 * GIB
+spots = [2 * GIB - 1, 2 * GIB, 4 * GIB - 1, 4 * GIB, size - 1]
+ctl(f"alloc big u8 {size}", "fill big 9")
+with opened("big") as file:
     for at in spots:
+        assert os.pread(file, 1, at) == b"\x09"
         os.pwrite(file, b"\xff", at)
-    got = stats("big")
-    total = size * (19 + 127) // 2 + sum(255 - expected(at) for at in spots)
-    assert [got[key] for key in ("count", "min", "max", "sum")] == [size, 0, 255, total], got
-    ctl("points big found where big == 255")
-    assert [int(line.split(b",")[0]) for line in read("found").splitlines()] == spots
-    ctl("alloc piece u8 3", f"copy big piece from=+{4 * GIB - 1} size=3")
-    assert list(read("piece")) == [255, 255, expected(4 * GIB + 1)]
-    ctl("fill big 9")
-    assert all(os.pread(file, 1, at) == b"\x09" for at in spots)
+ctl("points big found where big != 9", "alloc piece u8 3", f"copy big piece from=+{4 * GIB - 1} size=3")
+assert read("found").decode().splitlines() == [f"{at}, 0, 255" for at in spots]
+assert list(read("piece")) == [255, 255, 9]
 PY
 }

@@ -34,6 +34,9 @@ for value, overwrite in enumerate((lambda: write("a", b"\x63"), lambda: ctl("fil
     ctl(hold("a", 200))
     overwrite()
     assert get("a")[0] == 99
+ctl(hold("a", 200))
+os.truncate("a", 0)
+assert get("a")[0] == 0
 PY
 }
 

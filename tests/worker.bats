@@ -33,3 +33,22 @@ eventually(lambda: DEVICE != "cpu" or not any(
     int(end, 16) - int(start, 16) >= 48000000 for start, end in re.findall(r"(\w+)-(\w+) .*memfd", read(f"/proc/{worker()}/maps").decode())))
 PY
 }
+
+@test "a later mount finds compiled code in the disk cache, and compiles again if that is damaged" {
+    export XDG_CACHE_HOME=$BATS_TEST_TMPDIR/cache
+    session() {
+        mount_gpufs
+        fresh_dir
+        printf 'alloc a u8 2\nmap a = 65 + @x\n' >.ctl
+        same "$(cat a)" AB
+        unmount_gpufs
+    }
+    entries() { stat -c '%n %i %s' "$XDG_CACHE_HOME"/gpufs/*; }
+    session
+    first=$(entries)
+    session
+    same "$(entries)" "$first"
+    truncate -s -100 "$XDG_CACHE_HOME"/gpufs/*
+    session
+    same "$(entries | cut -d ' ' -f 1,3)" "$(cut -d ' ' -f 1,3 <<<"$first")"
+}
