@@ -93,7 +93,8 @@ static int parse_header(json_t *header, uint64_t start, struct container *contai
     if (container->part_count > 0)
         qsort(container->parts, container->part_count, sizeof *container->parts, by_offset);
     container->size = start;
-    for (struct part *part = container->parts, *end = part + container->part_count; part < end; part++) {
+    for (size_t i = 0; i < container->part_count; i++) {
+        struct part *part = &container->parts[i];
         part->offset += start;
         if (part->offset != container->size)
             return fail(EINVAL, "the data_offsets of \"%s\" %s", part->name,

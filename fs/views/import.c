@@ -105,7 +105,8 @@ static int accept_header(struct import *import)
     if (import->size != SIZE_UNKNOWN && import->size != container->size)
         return fail(EINVAL, "the file is too %s: it has %" PRIu64 " bytes, and its header describes %" PRIu64,
                     import->size < container->size ? "short" : "long", import->size, container->size);
-    for (struct part *part = container->parts; part < container->parts + container->part_count; part++) {
+    for (size_t i = 0; i < container->part_count; i++) {
+        struct part *part = &container->parts[i];
         if (part->name && name_is_reserved(part->name))
             return fail(EINVAL, "bad tensor \"%s\": that name is reserved", part->name);
         TRY(device_check_form(import->device, &part->content.form));

@@ -72,7 +72,8 @@ static int install_directory(struct import *import)
     struct container *container = &import->container;
     made->directory.metadata = container->metadata;
     container->metadata = NULL;
-    for (struct part *part = container->parts; part < container->parts + container->part_count; part++) {
+    for (size_t i = 0; i < container->part_count; i++) {
+        struct part *part = &container->parts[i];
         struct node *tensor =
             node_new_buffer(made, import->mode & ~user->umask, user->uid, user->gid, &part->content);
         tensor->imported = true;
@@ -108,7 +109,7 @@ static int decode_picture(struct import *import)
 int install(struct import *import)
 {
     for (size_t i = 0; i < import->container.part_count; i++)
-        TRY(storage_report_lost_upload(import->container.parts[i].content.storage));
+        TRY(storage_report_lost_upload(import->container.parts[i].content.storage, false));
     if (import->kind == IMPORT_SAFETENSORS)
         return install_directory(import);
     TRY(import->kind == IMPORT_PNG ? decode_picture(import) : 0);

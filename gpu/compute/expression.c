@@ -2,6 +2,7 @@
 #include "gpu/compute/expression.h"
 
 #include <ctype.h>
+#include <math.h>
 
 #define WORD_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
@@ -54,11 +55,14 @@ static int take_name(struct parser *parser)
         parser->sampling = called && strcmp(name, "sample") == 0;
         parser->expression->heavy |=
             called && strcmp(name, "min") != 0 && strcmp(name, "max") != 0 && strcmp(name, "abs") != 0;
+        parser->expression->unbounded |=
+            called ? name[0] == '_' : !after_prefix(name, "M_") && strcmp(name, "float") != 0;
         fputs(name, parser->out);
         return 0;
     }
     struct input_use *use = &parser->expression->inputs[input];
     *(called || sampled ? &use->elsewhere : &use->here) = true;
+    parser->expression->terms++;
     parser->expression->placed |= called || sampled;
     parser->sampling = false;
     fprintf(parser->out, called || sampled ? "gpufs_%d_at" : "gpufs_%d", input);
@@ -78,6 +82,12 @@ static void take_number(struct parser *parser)
     }
     int length = (int)(parser->at - start);
     bool decimal = !hex && strcspn(start, ".eE") < (size_t)length && !isalpha((unsigned char)parser->at[-1]);
+    struct expression *expression = parser->expression;
+    if (strcspn(start, ".") >= (size_t)length && !decimal) {
+        expression->terms++;
+        expression->largest = fmax(expression->largest, strtod(start, NULL));
+        expression->unbounded |= strspn(start, "0123456789") < (size_t)length;
+    }
     fprintf(parser->out, decimal ? "real(%.*s)" : "%.*s", length, start);
 }
 
@@ -113,6 +123,8 @@ static int take_mark(struct parser *parser)
     } else if (strchr(")]}", mark) && (parser->depth == 0 || parser->closers[--parser->depth] != mark)) {
         return fail(EINVAL, "unmatched \"%c\" at column %d of the expression", mark, column);
     }
+    parser->expression->products += mark == '*';
+    parser->expression->unbounded |= mark == '{' || after_prefix(parser->at, "<<");
     fputc(*parser->at++, parser->out);
     return 0;
 }

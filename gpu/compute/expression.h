@@ -18,6 +18,10 @@ struct expression {
     size_t input_count;
     bool placed; /* uses a coordinate, or reads elsewhere */
     bool heavy;  /* has a function call or a statement, so that unrolling it would not pay */
+    /* What bounds its integers: operands, products, the largest literal, and whether anything else does. */
+    unsigned terms, products;
+    double largest;
+    bool unbounded;
     struct blob code;
 };
 

@@ -2,6 +2,8 @@
  * one program serves buffers of any shape. */
 #include "gpu/compute/builtin.h"
 
+#include <math.h>
+
 /* The widest load that a thread can make, and the most that it should hold of one buffer. */
 #define VECTOR 16
 #define THREAD_BYTES_MAX 64
@@ -62,6 +64,20 @@ static void choose_group(struct mapping *mapping)
     mapping->group = group == 0 || mapping->search || (!mapping->dense && !aligned) ? 1 : group;
 }
 
+/* A GPU is much slower with 64-bit integers, so small ones load as int where no result could wrap in it. */
+static bool fits_in_int(const struct mapping *mapping)
+{
+    const struct expression *expression = mapping->expression;
+    double largest = expression->largest;
+    for (size_t i = 0; i < expression->input_count; i++) {
+        const struct scalar_facts *scalar = &scalars[mapping->inputs[i].form.type.scalar];
+        if (scalar->size < 4 && scalar->family != FLOATING)
+            largest = fmax(largest, 1 << 8 * scalar->size);
+    }
+    return !expression->unbounded &&
+           pow(2.0 * expression->terms * largest, expression->products + 1) < INT32_MAX;
+}
+
 static void print_operand(FILE *out, const struct form *form)
 {
     fprintf(out, "%s_t, %u, %u", scalars[form->type.scalar].name, form->type.channels,
@@ -80,7 +96,7 @@ static void write_source(const struct mapping *mapping, struct blob *source)
         print_operand(out, &mapping->inputs[i].form);
         fputc(')', out);
     }
-    fputs("\n#define GPUFS_OUT ", out);
+    fprintf(out, "\n#define GPUFS_SMALL %s\n#define GPUFS_OUT ", fits_in_int(mapping) ? "int" : "long long");
     print_operand(out, &mapping->out->form);
     fprintf(
         out,

@@ -108,8 +108,9 @@ int program_parse(const struct blob *answer, struct program *program, const char
     for (size_t i = 0; i < COUNT(texts); i++) {
         texts[i] = cursor;
         cursor = memchr(cursor, '\0', (size_t)(end - cursor));
-        if (!cursor++ || (i < 2 && (size_t)(cursor - texts[i]) > SIGNATURE_MAX))
+        if (!cursor || (i < 2 && (size_t)(cursor - texts[i]) > SIGNATURE_MAX))
             return fail(EPROTO, "the compiler sent a bad answer");
+        cursor++;
     }
     FILE *image = blob_open(&program->image);
     fwrite(texts[0], 1, strlen(texts[0]) + 1, image);

@@ -188,7 +188,7 @@ static int event_poll(void *event, bool prints)
     (void)prints;
     if (((struct event *)event)->time)
         return 1;
-    switch (fault) {
+    switch (atomic_load(&fault)) {
     case 0:
         return 0;
     case SIGSEGV:

@@ -79,7 +79,7 @@ static int try_store(struct buffer *buffer, uint64_t offset, uint64_t size, stru
 
 int buffer_write_begin(struct buffer *buffer, uint64_t offset, uint64_t size, struct store *store)
 {
-    TRY(storage_report_lost_upload(buffer->content.storage));
+    TRY(storage_report_lost_upload(buffer->content.storage, false));
     int result;
     while ((result = try_store(buffer, offset, size, store, &store->use, 1)) > 0)
         continue;
@@ -99,7 +99,8 @@ int buffer_write_finish(struct store *store, const void *bytes, struct slot *slo
     int result;
     if (slot) {
         result = content_upload(&store->content, store->offset, store->size, bytes, slot);
-        storage->lost_upload = result < 0 ? -result : storage->lost_upload;
+        if (result < 0)
+            storage_lose_upload(storage);
     } else {
         lock_drop();
         result = transfer_run(&store->content, store->offset, store->size, (void *)bytes, WRITE);
@@ -121,7 +122,7 @@ int buffer_flush(struct buffer *buffer)
         lock_wait_firmly();
     storage->flushers--;
     slots_land(storage, 0, ALL_BYTES, false);
-    int result = storage_report_lost_upload(storage);
+    int result = storage_report_lost_upload(storage, true);
     storage_unref(storage);
     return result;
 }

@@ -4,6 +4,10 @@
 
 #define GPUFS_INLINE __device__ __forceinline__
 
+#ifndef GPUFS_SMALL
+#define GPUFS_SMALL int
+#endif
+
 namespace gpufs {
 
 typedef long long index_t;
@@ -47,13 +51,15 @@ template <class T> GPUFS_INLINE auto widen(T value)
     } else if constexpr (same<T, bf16_t>)
         return bits_as<float>((u32_t)value.bits << 16);
     else if constexpr (same<T, bool_t>)
-        return (i64_t)(value.byte != 0);
+        return (GPUFS_SMALL)(value.byte != 0);
     else if constexpr (floating<T>)
         return value;
     else if constexpr (sizeof(T) == 8)
         return (__int128)value;
-    else
+    else if constexpr (sizeof(T) == 4)
         return (i64_t)value;
+    else
+        return (GPUFS_SMALL)value;
 }
 
 template <class T> constexpr T highest = (T)-1 > 0 ? (T)-1 : (T)((1ULL << (8 * sizeof(T) - 1)) - 1);
@@ -71,6 +77,8 @@ template <class T, class V> GPUFS_INLINE T saturate(V value)
     } else if constexpr (sizeof(T) == 8 || sizeof(V) > 8 || (sizeof(V) == 8 && (V)-1 > 0)) {
         __int128 wide = value;
         return wide < lowest<T> ? lowest<T> : wide > highest<T> ? highest<T> : (T)wide;
+    } else if constexpr (same<V, int> && sizeof(T) < 4) {
+        return (T)::min(::max(value, (int)lowest<T>), (int)highest<T>);
     } else {
         i64_t wide = value;
         wide = wide < lowest<T> ? lowest<T> : wide;

@@ -2,6 +2,7 @@
 //   GPUFS_INPUTS(X)  X(number, read in step, scalar, channels, axes) for each input
 //   GPUFS_OUT        scalar, channels, axes
 //   GPUFS_REAL       the type of decimal literals
+//   GPUFS_SMALL      the type that integers of 8 and 16 bits load as
 //   GPUFS_GROUP      how many adjacent elements a thread takes
 //   GPUFS_DENSE      whether a group may run on into the next row
 //   GPUFS_SEARCH     whether to list the elements where the expression holds, and store nothing

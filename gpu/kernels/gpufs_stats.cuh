@@ -6,13 +6,13 @@
 
 namespace gpufs {
 
-// The narrowest type that holds a scalar's value.
+// A scalar's value, in the cheapest type that holds it.
 template <class T> GPUFS_INLINE auto exact(T value)
 {
     if constexpr (floating<decltype(widen(value))>)
         return widen(value);
-    else if constexpr (same<T, bool_t>)
-        return (u8_t)widen(value);
+    else if constexpr (sizeof(T) < 4)
+        return (int)widen(value);
     else
         return value;
 }
@@ -33,13 +33,13 @@ template <class V> struct tally {
     double origin = 0, sum = 0, squares = 0;
     V low = 0, high = 0;
 
-    GPUFS_INLINE void add_finite(V value)
+    GPUFS_INLINE void accumulate(V value)
     {
         double distance = (double)value - origin;
         sum += distance;
         squares += distance * distance;
-        low = value < low ? value : low;
-        high = value > high ? value : high;
+        low = ::min(low, value);
+        high = ::max(high, value);
     }
 
     GPUFS_INLINE void add(V value)
@@ -51,26 +51,23 @@ template <class V> struct tally {
         }
         if (count++ == 0)
             origin = (double)(low = high = value);
-        add_finite(value);
+        accumulate(value);
     }
 
-    template <class T, int N> GPUFS_INLINE void add(const pack<T, N> &group, index_t valid)
+    // Any value that is not finite shows in the squares, so one test serves for all. False adds nothing.
+    template <class T, int N, int Groups> GPUFS_INLINE bool add_if_finite(const pack<T, N> (&groups)[Groups])
     {
-        bool plain = valid >= N && count > 0;
+        tally next = *this;
+        if (count == 0)
+            next.origin = (double)(next.low = next.high = exact(groups[0].values[0]));
 #pragma unroll
-        for (int i = 0; i < N; i++)
-            plain &= exact(group.values[i]) - exact(group.values[i]) == 0;
-        if (plain) {
-            count += N;
-#pragma unroll
-            for (int i = 0; i < N; i++)
-                add_finite(exact(group.values[i]));
-        } else {
-#pragma unroll
-            for (int i = 0; i < N; i++)
-                if (i < valid)
-                    add(exact(group.values[i]));
-        }
+        for (int i = 0; i < N * Groups; i++)
+            next.accumulate(exact(groups[i / N].values[i % N]));
+        next.count += N * Groups;
+        const bool finite = next.squares - next.squares == 0;
+        if (finite)
+            *this = next;
+        return finite;
     }
 
     GPUFS_INLINE summary finish() const
@@ -81,31 +78,65 @@ template <class V> struct tally {
     }
 };
 
+#ifdef __CUDA_ARCH__
+constexpr int THREADS = 256;
+#else
+constexpr int THREADS = 1;
+#endif
+
+// A buffer as groups of 16 bytes, of which the last in each row may be only partly used.
+template <class T> struct rows {
+    static constexpr int N = 16 / sizeof(T), AT_ONCE = sizeof(T) < 4 ? 2 : 4;
+    const char *base;
+    index_t pitch, slice, width, height, row;
+
+    template <bool OneRow> GPUFS_INLINE const char *find(index_t group, index_t &left) const
+    {
+        const place at = OneRow ? place{group, 0, 0} : place_of(group, row, height);
+        left = width - at.x * N;
+        return base + at.z * slice + at.y * pitch + at.x * 16;
+    }
+
+    template <bool OneRow, class Tally> GPUFS_INLINE void tally_up(index_t first, index_t end, Tally &mine) const
+    {
+        for (index_t left; first < end; first += AT_ONCE * THREADS) {
+            pack<T, N> loaded[AT_ONCE];
+            bool whole = first + (AT_ONCE - 1) * THREADS < end;
+            if (whole) {
+#pragma unroll
+                for (int i = 0; i < AT_ONCE; i++) {
+                    loaded[i].load(find<OneRow>(first + i * THREADS, left));
+                    whole &= left >= N || (OneRow && i + 1 < AT_ONCE);
+                }
+            }
+            if (whole && mine.add_if_finite(loaded))
+                continue;
+#pragma unroll 1
+            for (index_t group = first; group < end && group < first + AT_ONCE * THREADS; group += THREADS) {
+                const T *values = (const T *)find<OneRow>(group, left);
+#pragma unroll 1
+                for (int i = 0; i < N && i < left; i++)
+                    mine.add(exact(values[i]));
+            }
+        }
+    }
+};
+
 // `width` counts scalars. Rows start on 16 bytes, and so does the end of the memory.
 template <class T>
 __global__ void __launch_bounds__(256, 4) stats(const char *base, index_t pitch, index_t slice, index_t width,
                                                 index_t height, index_t depth, summary *summaries)
 {
-    constexpr int N = 16 / sizeof(T), AT_ONCE = sizeof(T) < 4 ? 2 : 4;
-    const index_t row = (width + N - 1) / N, groups = row * height * depth;
-    const index_t share = ((groups + gridDim.x - 1) / gridDim.x + 31) / 32 * 32, begin = share * blockIdx.x;
-    const index_t end = begin + share < groups ? begin + share : groups;
+    constexpr int N = rows<T>::N, STRIDE = rows<T>::AT_ONCE * THREADS;
+    const rows<T> all = {base, pitch, slice, width, height, (width + N - 1) / N};
+    const index_t groups = all.row * height * depth;
+    const index_t share = ((groups + gridDim.x - 1) / gridDim.x + STRIDE - 1) / STRIDE * STRIDE;
+    const index_t begin = share * blockIdx.x, end = begin + share < groups ? begin + share : groups;
     tally<decltype(exact(T()))> mine;
-    for (index_t first = begin + threadIdx.x; first < end; first += AT_ONCE * blockDim.x) {
-        pack<T, N> loaded[AT_ONCE];
-        int valid[AT_ONCE];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-            index_t group = first + i * blockDim.x;
-            group = group < end ? group : first;
-            place at = groups == row ? place{group, 0, 0} : place_of(group, row, height);
-            valid[i] = i > 0 && group == first ? 0 : at.x + 1 < row ? N : (int)(width - at.x * N);
-            loaded[i].load(base + at.z * slice + at.y * pitch + at.x * 16);
-        }
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
-            mine.add(loaded[i], valid[i]);
-    }
+    if (groups == all.row)
+        all.template tally_up<true>(begin + threadIdx.x, end, mine);
+    else
+        all.template tally_up<false>(begin + threadIdx.x, end, mine);
 
     __shared__ summary parts[256];
     parts[threadIdx.x] = mine.finish();

@@ -34,6 +34,7 @@ void storage_unref(struct storage *storage)
     if (storage && --storage->refs == 0) {
         block_free(&storage->block);
         fault_unref(storage->spoiled);
+        free(storage->lost_upload);
         free(storage);
     }
 }

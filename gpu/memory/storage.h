@@ -24,7 +24,7 @@ struct storage {
     struct slot *flights; /* see order/slot.h */
     unsigned storing;     /* writes that have returned, and whose upload is not yet in flight */
     unsigned flushers;    /* threads that wait for those */
-    int lost_upload;      /* the errno of an upload that failed after its write returned */
+    char *lost_upload;    /* why an upload failed after its write had returned */
 
     struct fault *spoiled;
     uint64_t mended; /* bytes from the start that were overwritten since */

@@ -85,10 +85,8 @@ void slot_land(struct slot *slot)
     if (slot->flights_begun != begun || !slot->flight.storage)
         return;
     slot->failed = result < 0;
-    if (result < 0 && flight.upload) {
-        flight.storage->lost_upload = -result;
-        syslog(LOG_ERR, "an upload to device %s failed: %s", flight.lane->device->id, error_text());
-    }
+    if (result < 0 && flight.upload)
+        storage_lose_upload(flight.storage);
     slot->flight.storage = NULL;
     DL_DELETE(flight.storage->flights, slot);
     storage_unref(flight.storage);
@@ -108,9 +106,21 @@ void slots_land(struct storage *storage, uint64_t begin, uint64_t end, bool writ
     }
 }
 
-int storage_report_lost_upload(struct storage *storage)
+void storage_lose_upload(struct storage *storage)
 {
-    int code = storage->lost_upload;
-    storage->lost_upload = 0;
-    return code ? fail(EIO, "an earlier write did not reach the device: %s", strerror(code)) : 0;
+    syslog(LOG_ERR, "an upload to device %s failed: %s", storage_device(storage)->id, error_text());
+    if (!storage->lost_upload)
+        storage->lost_upload = COPY_TEXT(error_text());
+}
+
+int storage_report_lost_upload(struct storage *storage, bool forget)
+{
+    if (!storage->lost_upload)
+        return 0;
+    error_set("an earlier write did not reach the device: %s", storage->lost_upload);
+    if (forget) {
+        free(storage->lost_upload);
+        storage->lost_upload = NULL;
+    }
+    return -EIO;
 }

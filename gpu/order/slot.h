@@ -38,5 +38,8 @@ void slot_land(struct slot *slot);
 /* Waits for the uploads to these bytes of a storage and, before a write, for the downloads too. */
 void slots_land(struct storage *storage, uint64_t begin, uint64_t end, bool write);
 
-/* Fails, once, for an upload that was lost after its write had returned. */
-int storage_report_lost_upload(struct storage *storage);
+/* Keeps the calling thread's error as that of an upload whose write had already returned. */
+void storage_lose_upload(struct storage *storage);
+/* Fails if there is one. Only a flush may `forget` it: the kernel turns the error of one part of a large
+ * write into a short count, which the client would answer by writing on. */
+int storage_report_lost_upload(struct storage *storage, bool forget);
