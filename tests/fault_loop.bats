@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Faults leak nothing.
+# bats file_tags=last
 load lib
 load support/busy
 export MOUNT_OPTIONS=kernel_timeout=5

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Small files and directories are cheap.
+# bats file_tags=last
 load lib
 load support/mounted
 

@@ -1,12 +1,15 @@
 #!/usr/bin/env bats
 # Memory is taken on demand, counted, capped and given back.
 load lib
+load support/mounted
+export MOUNT_OPTIONS=size=64M
+
+is_empty() { [[ $(device_used) == 0 && $(device_used cpu) == 0 ]]; }
 
 setup() {
-    mount_gpufs size=64M
+    eventually is_empty
     fresh_dir
 }
-teardown() { unmount_gpufs; }
 
 @test "nothing is taken until it is used, df agrees, and rm gives it back" {
     py <<'PY'

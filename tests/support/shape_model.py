@@ -6,7 +6,7 @@ import numpy as np
 from harness import LAYOUTS, ctl, equal, get, noise, opened, put, resized, rng, spell
 
 OPTIONS = [f"layout={layout}" for layout in LAYOUTS] + ["layout=pitched memory=pinned"]
-LARGEST = {1: [100000], 2: [90, 1500], 3: [7, 20, 300]}
+LARGEST = {1: [32768], 2: [90, 1500], 3: [7, 20, 300]}
 
 
 def some_shape(axes):

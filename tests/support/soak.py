@@ -89,7 +89,7 @@ def run_client(index, folder, seed, deadline):
     os.mkdir(folder)
     os.chdir(folder)
     client, excused = Client(seed), max(kills[0] - 1, 0)
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline or not checked[index]:
         signal.alarm(120)
         try:
             client.step(client.random.choice(STEPS))
@@ -112,7 +112,7 @@ def kill_worker():
 
 
 def soak(seconds):
-    deadline, started = time.monotonic() + seconds, 0
+    deadline, started, launches = time.monotonic() + seconds, 0, None
 
     def start(index):
         nonlocal started
@@ -122,7 +122,9 @@ def soak(seconds):
     clients = [start(index) for index in range(CLIENTS)]
     while time.monotonic() < deadline:
         time.sleep(0.25)
-        if started % 8 == 0:
+        # A worker may be slow to start, and is left to do some work first.
+        if started % 8 == 0 and (now := harness.status()["launches"]) != launches:
+            launches = now
             kill_worker()
         index = int(rng.integers(CLIENTS))
         pid, number = clients[index]
