@@ -90,7 +90,7 @@ static int move_file(struct put *put)
         result = move_block(put, put->start, slot, NULL);
     put->blocks =
         put->start < put->import->size ? divide_up(put->import->size - put->start, SLOT_PAYLOAD) : 0;
-    unsigned threads = MIN(core_count(), (unsigned)KNOB(PUT, THREADS_MAX));
+    unsigned threads = MIN(core_count(), THREADS_MAX);
     put->stretches = MIN(divide_up(put->blocks, 4), threads * 8);
     result = result < 0 ? result : parallel_for(put->stretches, threads, move_stretch, put);
     result = result < 0 ? result : send_progress(put, put->done);

@@ -18,15 +18,18 @@ static struct handle *handle_of(const struct fuse_file_info *file)
 static int open_node(struct node *node, const struct caller *caller, struct fuse_file_info *file)
 {
     bool is_buffer = node->kind == &buffer_kind;
+    int access = file->flags & O_ACCMODE;
     struct user *user = NULL;
     if (!is_buffer) {
+        /* Root needs no groups and a reader no umask, which saves reading /proc. */
+        struct caller known = {caller->uid, caller->gid,
+                               caller->uid == 0 && access == O_RDONLY ? 0 : caller->pid};
         lock_drop();
-        user = caller_user(caller);
+        user = caller_user(&known);
         lock_take();
     }
     struct handle *handle;
     TRY(file_open(node, file->flags, user, caller->pid, &handle));
-    int access = file->flags & O_ACCMODE;
     bool needs_cache =
         !direct_io_maps &&
         (is_buffer ? access == O_RDWR : access == O_RDONLY && node->kind->measure && node->view.size > 0);

@@ -14,8 +14,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define POLL_ALONE (1000 * MICROSECOND)
-#define POLL_AMONG_OTHERS (30 * MICROSECOND)
+#define POLL_WHEN_NEEDED (1000 * MICROSECOND)
+#define POLL_WHEN_SPARE (30 * MICROSECOND)
 #define BACKLOG_LASTS (3 * MILLISECOND)
 #define ACTIVE_MAX 16
 #define PARKED_MAX 24
@@ -145,22 +145,23 @@ static ssize_t listen_briefly(void *memory)
                            : now < last_backlog + BACKLOG_LASTS ? KNOB(AMONG, 1000) * MICROSECOND
                                                                 : POLL_AMONG_OTHERS))
             break;
-        if (!KNOB(WARM, 1) || !reader_warm_cache())
+        if (!reader_warm_cache())
             poll_pause();
     }
     listening--;
     return size;
 }
 
-/* A request that waits behind this one is the sign of parallel clients, or of one large O_DIRECT call. */
-static void share_any_backlog(void)
+/* A request that waits behind this one comes from another client, or is one of the many parts of a large
+ * O_DIRECT call. Reads and writes have their file's flags in the same place. */
+static void share_any_backlog(const struct fuse_read_in *request)
 {
     if (!has_request(0))
         return;
     last_backlog = clock_now();
-    int most = (int)MIN(MAX(core_count() * 3 / 4, 2), ACTIVE_MAX);
-    most = KNOB(MOST, 0) ?: most;
-    for (int i = 0; i < KNOB(CALL, 2) && active < most && listening == 0; i++)
+    int most = (int)MIN(MAX(core_count(), 2), ACTIVE_MAX);
+    bool in_parts = request->flags & O_DIRECT && request->size > SLOT_PAYLOAD / 2;
+    for (int wanted = listening > 0 ? 0 : in_parts ? most : 1; wanted > 0 && active < most; wanted--)
         call_another();
 }
 
@@ -168,7 +169,7 @@ static void handle_request(void *memory, size_t size)
 {
     uint32_t opcode = ((const struct fuse_in_header *)memory)->opcode;
     if (opcode == FUSE_READ || opcode == FUSE_WRITE)
-        share_any_backlog();
+        share_any_backlog((const void *)((const struct fuse_in_header *)memory + 1));
     session_see(memory, size);
     lock_work_for(&me.patron);
     fuse_session_process_buf(session, &(struct fuse_buf){.size = size, .mem = memory});

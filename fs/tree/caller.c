@@ -9,7 +9,7 @@ static char *read_status(pid_t pid)
     char path[48], *text = NULL;
     size_t room = 0;
     snprintf(path, sizeof path, "/proc/%d/status", pid);
-    FILE *in = fopen(path, "re");
+    FILE *in = pid ? fopen(path, "re") : NULL;
     if (!in || getdelim(&text, &room, '\0', in) < 0) {
         free(text);
         text = COPY_TEXT("");

@@ -91,10 +91,3 @@ static inline void *pointer_to(uint64_t address)
 
 /* Nanoseconds on the monotonic clock. */
 uint64_t clock_now(void);
-#define KNOB(n, d)                                                                                           \
-    ({                                                                                                       \
-        static int k = -1;                                                                                   \
-        if (k < 0)                                                                                           \
-            k = getenv("K_" #n) ? atoi(getenv("K_" #n)) : d;                                                 \
-        k;                                                                                                   \
-    })

@@ -24,10 +24,7 @@ bool polling_pays(void)
 
 void poll_pause(void)
 {
-    if (!KNOB(PAUSE, 0))
-        sched_yield();
-    for (int i = 0; i < KNOB(PAUSE, 0); i++)
-        __builtin_ia32_pause();
+    sched_yield();
 }
 
 struct timespec timespec_of(uint64_t nanoseconds)

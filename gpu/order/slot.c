@@ -19,8 +19,7 @@ static unsigned char *next_in_arena(void)
 {
     if (!arena) {
         arena = must(aligned_alloc(GRANULE, round_up(POOLED_MAX * SLOT_SIZE, GRANULE)));
-        if (KNOB(THP, 1))
-            madvise(arena, POOLED_MAX * SLOT_SIZE, MADV_HUGEPAGE);
+        madvise(arena, POOLED_MAX * SLOT_SIZE, MADV_HUGEPAGE);
     }
     return arena + pooled++ * SLOT_SIZE;
 }
