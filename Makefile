@@ -149,6 +149,10 @@ $(BUILD)/objects/%.tidy: $(BUILD)/objects/%.o .clang-tidy
 	@clang-tidy --quiet $* -- -std=c11 $(includes) -fno-caret-diagnostics
 	@touch $@
 
+# pip builds the Python module; only lint compiles it here.
+$(BUILD)/objects/tools/python/%: private includes += \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags python3 2>/dev/null))
+
 # The assembler includes these, so the compiler's list of dependencies misses them.
 $(foreach kind,objects fuzzed,$(call objects,$(kind),gpu/kernels/embedded.c)): $(call find,gpu/kernels,*.*)
 
