@@ -6,8 +6,6 @@
 #include "gpu/base/wire.h"
 
 #include <sys/random.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -104,12 +102,10 @@ int attach_start(void)
     uint64_t random[2];
     if (getrandom(random, sizeof random, 0) != sizeof random)
         return fail_errno("getrandom");
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = (size_t)snprintf(attach_address, sizeof attach_address, "gpufs-%016" PRIx64 "%016" PRIx64,
-                                     random[0], random[1]);
-    memcpy(address.sun_path + 1, attach_address, length);
+    snprintf(attach_address, sizeof attach_address, "gpufs-%016" PRIx64 "%016" PRIx64, random[0], random[1]);
+    struct sockaddr_un address;
+    socklen_t size = wire_address(attach_address, sizeof attach_address, &address);
     listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
     if (listener < 0 || bind(listener, (struct sockaddr *)&address, size) < 0 ||
         listen(listener, SOMAXCONN) < 0)
         return fail_errno("cannot listen for programs that attach");

@@ -140,10 +140,8 @@ static ssize_t listen_briefly(void *memory)
         size = 0;
         uint64_t now = clock_now();
         start = start ? start : now;
-        if (!polling_pays() ||
-            now - start > (active == 1                          ? POLL_ALONE
-                           : now < last_backlog + BACKLOG_LASTS ? KNOB(AMONG, 1000) * MICROSECOND
-                                                                : POLL_AMONG_OTHERS))
+        bool needed = active == 1 || now < last_backlog + BACKLOG_LASTS;
+        if (!polling_pays() || now - start > (needed ? POLL_WHEN_NEEDED : POLL_WHEN_SPARE))
             break;
         if (!reader_warm_cache())
             poll_pause();

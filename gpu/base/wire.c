@@ -1,7 +1,6 @@
 /* Packets with descriptors. */
 #include "gpu/base/wire.h"
 
-#include <sys/socket.h>
 #include <unistd.h>
 
 union rights {
@@ -50,6 +49,14 @@ ssize_t wire_receive(int socket, void *message, size_t room, int *fd, int flags)
     if (size == 0)
         return fail(EPIPE, "the other process has gone");
     return fail(EMSGSIZE, "a message was cut short: it is too long, or too many files are open");
+}
+
+socklen_t wire_address(const char *name, size_t most, struct sockaddr_un *address)
+{
+    size_t length = strnlen(name, MIN(most, sizeof address->sun_path - 1));
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    memcpy(address->sun_path + 1, name, length);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
 }
 
 void close_if_open(int fd)

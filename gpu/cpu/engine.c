@@ -56,7 +56,9 @@ static atomic_int fault;
 static void on_fault(int signal)
 {
     fault = signal;
-    eventfd_write(wake, 1);
+    const uint64_t one = 1;
+    if (write(wake, &one, sizeof one) < 0)
+        _exit(1);
     for (;;)
         pause();
 }

@@ -9,8 +9,8 @@
 
 #define BLAS_FUNCTIONS(X)                                                                                    \
     X(cublasCreate)                                                                                          \
-    X(cublasSetStream) X(cublasSetWorkspace) X(cublasGetStatusString) X(cublasGemmEx)                        \
-        X(cublasGemmStridedBatchedEx)
+    X(cublasSetStream)                                                                                       \
+    X(cublasSetWorkspace) X(cublasGetStatusString) X(cublasGemmEx) X(cublasGemmStridedBatchedEx)
 
 static struct {
     BLAS_FUNCTIONS(DECLARE_FUNCTION)

@@ -5,10 +5,11 @@
 
 #define NVRTC_FUNCTIONS(X)                                                                                   \
     X(nvrtcVersion)                                                                                          \
-    X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcAddNameExpression)            \
-        X(nvrtcGetLoweredName) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog)        \
-            X(nvrtcGetPTXSize) X(nvrtcGetPTX) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)                          \
-                X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
+    X(nvrtcGetErrorString)                                                                                   \
+    X(nvrtcCreateProgram)                                                                                    \
+    X(nvrtcDestroyProgram) X(nvrtcAddNameExpression) X(nvrtcGetLoweredName) X(nvrtcCompileProgram)           \
+        X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) X(nvrtcGetPTX)                    \
+            X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
 
 static struct {
     NVRTC_FUNCTIONS(DECLARE_FUNCTION)
