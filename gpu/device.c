@@ -1,9 +1,8 @@
 /* Finding devices, and counting what they hold. */
 #include "gpu/device.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
-
-#include <utlist.h>
 
 #define GPU_SHARE 90
 #define HOST_SHARE 50

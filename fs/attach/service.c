@@ -1,13 +1,13 @@
 /* Listening for clients, each of which gets a thread. */
 #include "fs/attach/attach.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/base/wire.h"
 
 #include <sys/random.h>
 #include <unistd.h>
-#include <utlist.h>
 
 #define CLIENTS_OF_A_USER 256
 

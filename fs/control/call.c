@@ -2,9 +2,9 @@
 #include "fs/control/call.h"
 
 #include "fs/tree/file.h"
+#include "gpu/base/list.h"
 
 #include <unistd.h>
-#include <utlist.h>
 
 struct requester call_requester(const struct call *call)
 {

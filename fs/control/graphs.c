@@ -3,8 +3,7 @@
 #include "fs/control/commands.h"
 
 #include "fs/control/names.h"
-
-#include <utlist.h>
+#include "gpu/base/list.h"
 
 #define LINES_MAX 256
 #define REPLAYS_MAX UINT32_MAX

@@ -2,8 +2,7 @@
 #include "fs/control/names.h"
 
 #include "fs/control/control.h"
-
-#include <utlist.h>
+#include "gpu/base/list.h"
 
 static const struct {
     const char *word;

@@ -4,10 +4,10 @@
 #include "fs/tree/directory.h"
 #include "fs/tree/session.h"
 #include "fs/views/views.h"
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 
 #include <sys/statvfs.h>
-#include <utlist.h>
 
 /* The server tells the kernel of every change that the kernel did not make. */
 #define FOREVER 86400.0
@@ -79,10 +79,14 @@ void forget_node(struct node *node, uint64_t lookups)
 
 static void reply_entry(fuse_req_t request, int result, struct node *node)
 {
+    if (!node) {
+        request_end(request, result);
+        return;
+    }
     struct fuse_entry_param entry;
-    if (result == 0)
-        describe_entry(node, &entry);
-    if (request_end(request, result) && fuse_reply_entry(request, &entry) < 0) {
+    describe_entry(node, &entry);
+    lock_drop();
+    if (fuse_reply_entry(request, &entry) < 0) {
         lock_take();
         forget_node(node, 1);
         lock_drop();

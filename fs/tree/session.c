@@ -1,7 +1,7 @@
 /* What a directory keeps for each user. */
 #include "fs/tree/session.h"
 
-#include <utlist.h>
+#include "gpu/base/list.h"
 
 struct session *session_find(const struct node *directory, uid_t uid)
 {

@@ -3,9 +3,8 @@
 
 #include "fs/formats/png.h"
 #include "fs/tree/session.h"
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
-
-#include <utlist.h>
 
 #define IMPORTS_MAX 64
 

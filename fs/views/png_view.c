@@ -3,8 +3,7 @@
 
 #include "fs/formats/picture.h"
 #include "fs/tree/file.h"
-
-#include <utlist.h>
+#include "gpu/base/list.h"
 
 /* The latest is kept whatever its size. */
 #define KEPT_BYTES (32 * MIB)

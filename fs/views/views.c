@@ -6,9 +6,9 @@
 #include "fs/tree/path.h"
 #include "fs/tree/session.h"
 #include "fs/views/import.h"
+#include "gpu/base/list.h"
 
 #include <unistd.h>
-#include <utlist.h>
 
 #define FIRST_SLOT 8
 #define HIDDEN_FOR (2 * SECOND)

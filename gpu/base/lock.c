@@ -1,11 +1,11 @@
 /* The server's one lock, and waiting under it. */
 #include "gpu/base/lock.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/threads.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <utlist.h>
 
 /* Waking a thread costs as much as a small kernel, so a waiter polls before it hands over, and again
  * before it sleeps. */

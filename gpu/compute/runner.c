@@ -1,11 +1,10 @@
 /* Sending jobs to a worker, with the memory and programs that they need, and hearing how they went. */
 #include "gpu/compute/runner.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/wire.h"
 #include "gpu/compute/job.h"
-
-#include <utlist.h>
 
 struct held {
     uint64_t id;

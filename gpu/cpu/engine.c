@@ -1,6 +1,7 @@
 /* Running kernels on the cpu device: a kernel is a shared object, and a queue is a thread. */
 #include "gpu/cpu/cpu.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/threads.h"
 #include "gpu/kernels/gpufs_cpu_abi.h"
 #include "gpu/worker/link.h"
@@ -11,7 +12,6 @@
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
-#include <utlist.h>
 
 #define THREADS_WORTH_A_CORE 16384
 #define SHARES_FOR_A_CORE 8

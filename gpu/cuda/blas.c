@@ -7,10 +7,11 @@
  */
 #define WORKSPACE (32 * MIB)
 
-#define BLAS_FUNCTIONS(X)                                                                                    \
-    X(cublasCreate)                                                                                          \
-    X(cublasSetStream)                                                                                       \
-    X(cublasSetWorkspace) X(cublasGetStatusString) X(cublasGemmEx) X(cublasGemmStridedBatchedEx)
+/* clang-format off */
+#define BLAS_FUNCTIONS(X) \
+    X(cublasCreate) X(cublasSetStream) X(cublasSetWorkspace) X(cublasGetStatusString) X(cublasGemmEx) \
+    X(cublasGemmStridedBatchedEx)
+/* clang-format on */
 
 static struct {
     BLAS_FUNCTIONS(DECLARE_FUNCTION)

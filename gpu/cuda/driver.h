@@ -6,29 +6,22 @@
 
 #include <cuda.h>
 
-#define DRIVER_FUNCTIONS(X)                                                                                  \
-    X(cuInit)                                                                                                \
-    X(cuGetErrorName)                                                                                        \
-    X(cuGetErrorString)                                                                                      \
-    X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceGetPCIBusId)     \
-        X(cuDeviceGetUuid) X(cuDeviceTotalMem) X(cuDeviceCanAccessPeer) X(cuDevicePrimaryCtxRetain)          \
-            X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) X(cuMemGetInfo) X(cuMemCreate) X(cuMemRelease)   \
-                X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) X(cuMemAddressReserve)     \
-                    X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuMemAlloc)            \
-                        X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemHostGetDevicePointer)             \
-                            X(cuMemcpyAsync) X(cuMemcpy3DAsync) X(cuMemsetD8Async) X(cuStreamCreate)         \
-                                X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery)     \
-                                    X(cuEventSynchronize) X(cuEventElapsedTime) X(cuEventDestroy)            \
-                                        X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction)       \
-                                            X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuArray3DCreate)       \
-                                                X(cuArrayDestroy) X(cuTexObjectCreate) X(cuTexObjectDestroy) \
-                                                    X(cuSurfObjectCreate) X(cuSurfObjectDestroy)             \
-                                                        X(cuStreamBeginCapture) X(cuStreamEndCapture)        \
-                                                            X(cuGraphCreate) X(cuGraphDestroy)               \
-                                                                X(cuGraphAddChildGraphNode)                  \
-                                                                    X(cuGraphInstantiateWithFlags)           \
-                                                                        X(cuGraphLaunch)                     \
-                                                                            X(cuGraphExecDestroy)
+/* clang-format off */
+#define DRIVER_FUNCTIONS(X) \
+    X(cuInit) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) \
+    X(cuDeviceGetAttribute) X(cuDeviceGetPCIBusId) X(cuDeviceGetUuid) X(cuDeviceTotalMem) \
+    X(cuDeviceCanAccessPeer) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) \
+    X(cuMemGetInfo) X(cuMemCreate) X(cuMemRelease) X(cuMemExportToShareableHandle) \
+    X(cuMemImportFromShareableHandle) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) \
+    X(cuMemSetAccess) X(cuMemAlloc) X(cuMemHostRegister) X(cuMemHostUnregister) \
+    X(cuMemHostGetDevicePointer) X(cuMemcpyAsync) X(cuMemcpy3DAsync) X(cuMemsetD8Async) X(cuStreamCreate) \
+    X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) \
+    X(cuEventElapsedTime) X(cuEventDestroy) X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction) \
+    X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuArray3DCreate) X(cuArrayDestroy) X(cuTexObjectCreate) \
+    X(cuTexObjectDestroy) X(cuSurfObjectCreate) X(cuSurfObjectDestroy) X(cuStreamBeginCapture) \
+    X(cuStreamEndCapture) X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddChildGraphNode) \
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecDestroy)
+/* clang-format on */
 
 extern struct driver {
     DRIVER_FUNCTIONS(DECLARE_FUNCTION)

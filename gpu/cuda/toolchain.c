@@ -3,13 +3,13 @@
 
 #include <nvrtc.h>
 
-#define NVRTC_FUNCTIONS(X)                                                                                   \
-    X(nvrtcVersion)                                                                                          \
-    X(nvrtcGetErrorString)                                                                                   \
-    X(nvrtcCreateProgram)                                                                                    \
-    X(nvrtcDestroyProgram) X(nvrtcAddNameExpression) X(nvrtcGetLoweredName) X(nvrtcCompileProgram)           \
-        X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) X(nvrtcGetPTX)                    \
-            X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
+/* clang-format off */
+#define NVRTC_FUNCTIONS(X) \
+    X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) \
+    X(nvrtcAddNameExpression) X(nvrtcGetLoweredName) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) \
+    X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) X(nvrtcGetPTX) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) \
+    X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
+/* clang-format on */
 
 static struct {
     NVRTC_FUNCTIONS(DECLARE_FUNCTION)

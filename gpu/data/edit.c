@@ -25,6 +25,8 @@ static int run_edit(struct op *op)
         log_line(&op->stream->log, op->origin, "%s", edit->note);
     if (!edit->perform)
         return 0;
+    TRY(content_check(&edit->to));
+    TRY(edit->from.storage ? content_check(&edit->from) : 0);
     if (edit->from.storage)
         storage_device(edit->to.storage)->bytes_copied += edit->size;
     if (form_span(&edit->to.form) > QUICK_BYTES)

@@ -1,10 +1,9 @@
 /* Blocks, and the slabs that small ones are packed in. */
 #include "gpu/memory/block.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/memory/lane.h"
-
-#include <utlist.h>
 
 #define SMALLEST UINT64_C(256)
 

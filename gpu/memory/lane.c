@@ -1,8 +1,9 @@
 /* Lanes: the queues on which the server copies and clears. */
 #include "gpu/memory/lane.h"
 
+#include "gpu/base/list.h"
+
 #include <pthread.h>
-#include <utlist.h>
 
 static pthread_mutex_t idle_lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 

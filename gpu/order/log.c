@@ -1,10 +1,10 @@
 /* A bounded log of lines. */
 #include "gpu/order/log.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/text.h"
 
 #include <stdarg.h>
-#include <utlist.h>
 
 /* Before escaping, which may make it four times as long. */
 #define LINE_BYTES 2000

@@ -1,12 +1,12 @@
 /* The scheduler: when each op runs, on which thread, and what its failure does. */
 #include "gpu/order/op.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/order/stream.h"
 
 #include <semaphore.h>
-#include <utlist.h>
 
 #define SENT_MAX 64
 #define THREADS_MAX 32

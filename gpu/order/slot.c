@@ -1,11 +1,11 @@
 /* The pool of pinned slots, and transfers in flight. */
 #include "gpu/order/slot.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 
 #include <sys/mman.h>
 #include <syslog.h>
-#include <utlist.h>
 
 #define SLOT_SIZE (SLOT_PAYLOAD + 2 * SLOT_MARGIN)
 #define POOLED_MAX 112

@@ -1,9 +1,8 @@
 /* Streams: their lifetime, waiting for them, and their failure. */
 #include "gpu/order/stream.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
-
-#include <utlist.h>
 
 struct stream *busy_streams;
 static struct stream *failed_streams;

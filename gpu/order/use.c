@@ -1,11 +1,10 @@
 /* The queue of uses on each storage. */
 #include "gpu/order/use.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/order/op.h"
 #include "gpu/order/slot.h"
-
-#include <utlist.h>
 
 void use_join(struct use *use)
 {

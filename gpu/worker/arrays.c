@@ -1,9 +1,8 @@
 /* The worker's pool of real arrays. */
 #include "gpu/worker/arrays.h"
 
+#include "gpu/base/list.h"
 #include "gpu/worker/self.h"
-
-#include <utlist.h>
 
 /* Only arrays that queued work is using can take the pool past these. */
 #define POOL_ARRAYS 32

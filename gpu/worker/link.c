@@ -1,6 +1,7 @@
 /* Starting, hearing and reaping worker processes. */
 #include "gpu/worker/link.h"
 
+#include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/base/wire.h"
@@ -15,7 +16,6 @@
 #include <sys/wait.h>
 #include <syslog.h>
 #include <unistd.h>
-#include <utlist.h>
 
 #define POLL_AFTER_NEWS (2 * MILLISECOND)
 #define TICK_MILLISECONDS 50

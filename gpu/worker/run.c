@@ -1,5 +1,6 @@
 /* The loop of the worker that runs jobs. One thread takes messages, launches, and polls events, so that a
  * small job wakes nobody. Any failure ends the process, since a fault spoils its whole context. */
+#include "gpu/base/list.h"
 #include "gpu/base/threads.h"
 #include "gpu/base/wire.h"
 #include "gpu/worker/resources.h"
@@ -11,7 +12,6 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
-#include <utlist.h>
 
 #define POLL_AFTER_NEWS (2 * MILLISECOND)
 #define NAP_MIN (20 * MICROSECOND)

@@ -1,11 +1,11 @@
 /* Issuing a job's steps, one by one or as a graph. */
 #include "gpu/worker/task.h"
 
+#include "gpu/base/list.h"
 #include "gpu/worker/resources.h"
 #include "gpu/worker/self.h"
 
 #include <sys/mman.h>
-#include <utlist.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -188,7 +188,7 @@ int task_issue(struct task *task, struct queue *queue)
             TRY(bind_step(task, queue, task->steps[i]));
         TRY(task->job.graph && engine->graph_create ? find_graph(task, queue->handle) : 0);
     }
-    uint64_t until = MIN(task->job.repeat, task->rounds_issued + divide_up(STEPS_AT_ONCE, task->step_count));
+    uint64_t until = MIN(task->job.repeat, task->rounds_issued + STEPS_AT_ONCE / (task->step_count + 1) + 1);
     for (; task->rounds_issued < until; task->rounds_issued++) {
         TRY(task->graph ? engine->graph_launch(queue->handle, task->graph->graph) : 0);
         for (size_t i = 0; !task->graph && i < task->step_count; i++)

@@ -16,10 +16,9 @@
 
 static int connect_to(int server, const struct gpufs_ticket *ticket)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = strnlen(ticket->socket, sizeof ticket->socket);
-    memcpy(address.sun_path + 1, ticket->socket, length);
-    if (connect(server, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length) < 0)
+    struct sockaddr_un address;
+    socklen_t size = wire_address(ticket->socket, sizeof ticket->socket, &address);
+    if (connect(server, (struct sockaddr *)&address, size) < 0)
         return fail_errno("cannot reach the server, whose network namespace put needs (cp does not)");
     return 0;
 }
