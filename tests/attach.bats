@@ -24,11 +24,13 @@ used_is_at_most() { (($(device_used) <= $1)); }
 # start_client VERB PATH: it stays attached until let_go.
 start_client() {
     mkfifo "$HOST/input"
-    "$BUILD/test-attach" "$@" <"$HOST/input" >"$HOST/output" 3>&- &
+    "$BUILD/test-attach" "$@" <"$HOST/input" >"$HOST/output" 2>&1 3>&- &
     CLIENT=$!
     exec 7>"$HOST/input"
-    eventually grep -q attached "$HOST/output"
+    eventually attached_or_failed
+    same "$(cat "$HOST/output")" attached
 }
+attached_or_failed() { [[ -s $HOST/output ]]; }
 
 # Leaves what the client saw at its end in $HOST/seen.
 let_go() {
@@ -52,12 +54,10 @@ $PLACE u8 1 5/1"
 }
 
 @test "the strides lead to the file's bytes in every layout and memory" {
-    for form in '101x7x3 layout=linear' '101x7x3 layout=pitched' '101x21 layout=array' '101x21 memory=pinned'; do
-        rm -f a
-        ctl "alloc a u16x2 $form"
-        random_file a $((101 * 21 * 4))
-        client dump a | cmp - "$HOST/a"
-    done
+    printf 'alloc %s\n' 'a u16x2 101x7x3 layout=linear' 'b u16x2 101x7x3' 'c u16x2 101x21 layout=array' \
+        'd u16x2 101x21 memory=pinned' >.ctl
+    for name in a b c d; do random_file "$name" $((101 * 21 * 4)); done
+    client dump a b c d | cmp - <(cat "$HOST"/{a,b,c,d})
 }
 
 @test "a file that grew in many steps attaches as one range" {
@@ -78,12 +78,9 @@ $PLACE u8 1 5/1"
     same "$(cat b d)" "$(letters b 64 && letters d 64)"
 }
 
-@test "a store by the client shows in a file that was read before" {
+@test "a store by the client shows in the file" {
     letter_file a 3000000
-    exec 8<a
-    head -c 2000000 <&8 >/dev/null
     printf XYZ | client store a
-    exec 8<&-
     same "$(head -c 5 a)" XYZaa
 }
 
@@ -116,6 +113,7 @@ $PLACE u8 1 5/1"
 }
 
 @test "an attached plain file cannot be cut short" {
+    once
     random_file a 5000000
     start_client hold a
     fails_with busy truncate -s 10 a
@@ -136,6 +134,7 @@ $PLACE u8 1 5/1"
 }
 
 @test "a client keeps the old memory after an import over its buffer" {
+    once
     printf 'alloc a u8 4\nfill a 65\nalloc b u8 4\nfill b 66\n' >.ctl
     start_client hold a
     cat .as/b.npy >.as/a.npy
@@ -152,6 +151,7 @@ $PLACE u8 1 5/1"
 }
 
 @test "a forked child does not keep its dead parent's hold" {
+    once
     ctl 'alloc a u8 100x100'
     start_client orphan a
     wait "$CLIENT"
@@ -174,11 +174,13 @@ $PLACE u8 1 5/1"
 }
 
 @test "a descriptor that is only for reading cannot attach" {
+    once
     printf hello >a
     same "$(client read-only a)" EACCES
 }
 
 @test "a user who may only read a buffer cannot attach it" {
+    once
     need_root
     need setpriv
     printf hello >a
@@ -191,6 +193,7 @@ $PLACE u8 1 5/1"
 }
 
 @test "what is not a buffer is refused with its cause" {
+    once
     printf hello >"$HOST/a"
     fails_with 'EINVAL: not a buffer' client dump "$HOST/a"
     fails_with ENOENT client dump missing

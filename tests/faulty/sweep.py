@@ -131,7 +131,8 @@ def attempt(countdown, prepare, work, expected, may_change):
             work()
         # Work may also succeed in spite of the failure, as when a read-ahead fails.
         after, wanted = contents(), before | expected
-        assert not [name for name in after.keys() | wanted.keys() if after.get(name) != wanted.get(name)]
+        wrong = [name for name in after.keys() | wanted.keys() if after.get(name) != wanted.get(name)]
+        assert not wrong, f"wrong bytes in {wrong}, after {outcome or 'success'}"
         remove_all()
     except Exception as error:
         raise AssertionError(f"after call {countdown}, {call or 'none'}, failed: {error!r}") from error

@@ -10,7 +10,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!ACCEPTED(program_parse(&answer, &program, &words)))
         return 0;
     assert(words + strlen(words) < answer.bytes + size);
-    for (const struct param *param = program.params; param != program.params + program.param_count; param++) {
+    for (size_t i = 0; i < program.param_count; i++) {
+        const struct param *param = &program.params[i];
         assert(param->type.scalar < SCALARS && param->type.channels <= 4);
         assert(param->kind != PARAM_NUMBER || param->size <= sizeof((struct arg *)0)->value);
     }

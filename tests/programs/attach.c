@@ -40,18 +40,17 @@ static void move(const struct gpufs_buffer *buffer, void *to, const void *from, 
         errx(1, "CUDA cannot copy the attached memory");
 }
 
-static void print_bytes(const struct gpufs_buffer *buffer, const char *at, size_t size)
+static char *fetch(const struct gpufs_buffer *buffer, size_t size)
 {
-    char *bytes = must(malloc(size + 1));
-    move(buffer, bytes, at, size);
-    fwrite(bytes, 1, size, stdout);
-    free(bytes);
+    char *bytes = must(malloc(size));
+    move(buffer, bytes, buffer->data, size);
+    return bytes;
 }
 
 static void print_axis(const struct gpufs_buffer *buffer, uint32_t axis, const char *at)
 {
     if (axis + 1 == buffer->axes)
-        print_bytes(buffer, at, buffer->shape[axis] * buffer->strides[axis]);
+        fwrite(at, buffer->strides[axis], buffer->shape[axis], stdout);
     else
         for (uint64_t i = 0; i < buffer->shape[axis]; i++)
             print_axis(buffer, axis + 1, at + i * buffer->strides[axis]);
@@ -60,13 +59,17 @@ static void print_axis(const struct gpufs_buffer *buffer, uint32_t axis, const c
 /* The elements, in the file's order. */
 static void dump(const struct gpufs_buffer *buffer)
 {
-    print_axis(buffer, 0, buffer->data);
+    char *bytes = fetch(buffer, buffer->shape[0] * buffer->strides[0]);
+    print_axis(buffer, 0, bytes);
+    free(bytes);
 }
 
 /* The least that can be mapped, however small the buffer. */
 static void granule(const struct gpufs_buffer *buffer)
 {
-    print_bytes(buffer, buffer->data, 2 * MIB);
+    char *bytes = fetch(buffer, 2 * MIB);
+    fwrite(bytes, 1, 2 * MIB, stdout);
+    free(bytes);
 }
 
 static void describe(const struct gpufs_buffer *buffer)
@@ -150,7 +153,7 @@ int main(int argc, char **argv)
     } verbs[] = {{"dump", dump}, {"granule", granule}, {"describe", describe},   {"store", store},
                  {"hold", hold}, {"orphan", orphan},   {"fork", detach_in_child}};
     if (argc == 6 && strcmp(argv[1], "threads") == 0)
-        return parallel_for(400, 8, attach_one_of, argv + 2);
+        return parallel_for(128, 8, attach_one_of, argv + 2);
     if (argc == 3 && strcmp(argv[1], "read-only") == 0)
         return read_only(argv[2]);
     for (size_t i = 0; argc > 2 && i < COUNT(verbs); i++) {

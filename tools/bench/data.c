@@ -1,15 +1,15 @@
 /* Makes or checks a large file of random data, on many threads. `map` suits tmpfs, where writes to one file
- * take turns and page faults do not. The data starts at OFFSET, and the bytes before it are left alone. */
+ * take turns and page faults do not. */
 #include "tools/bench/common.h"
 
 #include <sys/mman.h>
 
-#define USAGE "usage: bench-data write|map|check PATH OFFSET BYTES"
+#define USAGE "usage: bench-data write|map|check PATH BYTES"
 #define PIECE (4 * MIB)
 #define SEED 1
 
 static int fd;
-static uint64_t offset, bytes;
+static uint64_t bytes;
 static _Thread_local uint64_t *scratch;
 
 static uint64_t piece_size(uint64_t piece)
@@ -29,43 +29,41 @@ static void *thread_scratch(void)
 static void write_piece(uint64_t piece)
 {
     random_fill(thread_scratch(), SEED, piece * PIECE, piece_size(piece));
-    write_or_exit(fd, scratch, piece_size(piece), offset + piece * PIECE);
+    write_or_exit(fd, scratch, piece_size(piece), piece * PIECE);
 }
 
 static void check_piece(uint64_t piece)
 {
-    read_or_exit(fd, thread_scratch(), piece_size(piece), offset + piece * PIECE);
+    read_or_exit(fd, thread_scratch(), piece_size(piece), piece * PIECE);
     random_check(scratch, SEED, piece * PIECE, piece_size(piece));
 }
 
 static void map_piece(uint64_t piece)
 {
-    uint64_t at = offset + piece * PIECE, lead = at % (uint64_t)getpagesize(),
-             size = lead + piece_size(piece);
-    char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, (off_t)(at - lead));
+    uint64_t at = piece * PIECE, size = piece_size(piece);
+    char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, (off_t)at);
     if (pages == MAP_FAILED)
         err(1, "cannot map the file");
-    random_fill(pages + lead, SEED, piece * PIECE, piece_size(piece));
+    random_fill(pages, SEED, at, size);
     munmap(pages, size);
 }
 
 int main(int argc, char **argv)
 {
-    if (argc != 5)
+    if (argc != 4)
         errx(2, USAGE);
-    offset = number_of(argv[3]);
-    bytes = number_of(argv[4]);
-    if (offset % 8 || bytes % 8)
-        errx(2, "OFFSET and BYTES must be multiples of 8");
+    bytes = number_of(argv[3]);
+    if (bytes % 8)
+        errx(2, "BYTES must be a multiple of 8");
     uint64_t pieces = divide_up(bytes, PIECE);
     if (strcmp(argv[1], "check") == 0) {
         fd = open_or_exit(argv[2], O_RDONLY);
-        if (lseek(fd, 0, SEEK_END) != (off_t)(offset + bytes))
+        if (lseek(fd, 0, SEEK_END) != (off_t)bytes)
             errx(1, "%s has the wrong size", argv[2]);
         spread(pieces, THREADS_MAX, check_piece);
     } else if (strcmp(argv[1], "map") == 0) {
         fd = open_or_exit(argv[2], O_RDWR | O_CREAT);
-        if (ftruncate(fd, (off_t)(offset + bytes)) < 0)
+        if (ftruncate(fd, (off_t)bytes) < 0)
             err(1, "cannot size %s", argv[2]);
         spread(pieces, THREADS_MAX, map_piece);
     } else if (strcmp(argv[1], "write") == 0) {

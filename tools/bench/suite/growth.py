@@ -29,8 +29,8 @@ def compare(bench: Bench, work: str, amount: int, run: Callable[[Path, int], flo
 
 def large_file(bench: Bench) -> Rows:
     def run(directory: Path, size: int) -> float:
-        seconds = timed(lambda: bench.run("bench-data", "write", directory / "big", 0, size))
-        bench.run("bench-data", "check", directory / "big", 0, size)
+        seconds = timed(lambda: bench.run("bench-data", "write", directory / "big", size))
+        bench.run("bench-data", "check", directory / "big", size)
         (directory / "big").unlink()
         return seconds
 

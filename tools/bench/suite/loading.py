@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import shutil
 import statistics
 import struct
@@ -30,18 +31,29 @@ def remove(path: Path) -> None:
     time.sleep(0.15)
 
 
+def random_file(bench: Bench, name: str, size: int) -> Path:
+    """Taking memory for tmpfs is slower than anything measured here, so one file serves for case after case."""
+    path, kept = bench.tmpfs / name, bench.tmpfs.with_name("random")
+    if kept.exists() and kept.stat().st_size >= size:
+        os.truncate(kept, size)
+    else:
+        bench.run("bench-data", "map", kept, size)
+    path.hardlink_to(kept)
+    return path
+
+
 def put(bench: Bench) -> Rows:
-    size, source = bench.scaled(16 * GIB), bench.tmpfs / "big"
-    bench.run("bench-data", "map", source, 0, size)
+    size = bench.scaled(16 * GIB)
+    source = random_file(bench, "big", size)
     seconds = median_time(lambda: bench.run("gpufs", "put", source, "."), lambda: remove(Path("big")))
-    bench.run("bench-data", "check", "big", 0, size)
+    bench.run("bench-data", "check", "big", size)
     beside = {PINNED: bench.raw["write"]} if bench.raw else {}
     targets = [Target(0.7, PINNED), Target(0.8, PINNED)]
     yield Row(f"put of a cached {size_name(size)} file", size / seconds / 1e9, "GB/s", beside, targets)
 
 
-def write_weights(bench: Bench, path: Path) -> int:
-    """Writes a safetensors file of random bf16 matrices, and gives the bytes of its data."""
+def write_weights(bench: Bench) -> Path:
+    """Writes a safetensors file of random bf16 matrices."""
     rows = round(bench.scaled(8 * GIB) / TENSORS / 8192)
     each = rows * 8192
     tensors = {
@@ -54,9 +66,10 @@ def write_weights(bench: Bench, path: Path) -> int:
     }
     header = json.dumps(tensors).encode()
     header += b" " * (-len(header) % 8)
-    path.write_bytes(struct.pack("<Q", len(header)) + header)
-    bench.run("bench-data", "map", path, 8 + len(header), TENSORS * each)
-    return TENSORS * each
+    path = random_file(bench, "model.safetensors", 8 + len(header) + TENSORS * each)
+    with path.open("r+b") as file:
+        file.write(struct.pack("<Q", len(header)) + header)
+    return path
 
 
 def import_package() -> Any:
@@ -72,8 +85,8 @@ def weights(bench: Bench) -> Rows:
     import torch
     from safetensors.torch import load_file
 
-    source = bench.tmpfs / "model.safetensors"
-    size = write_weights(bench, source)
+    source = write_weights(bench)
+    size = source.stat().st_size
     ours = median_time(lambda: bench.run("gpufs", "put", source, ".as/"), lambda: remove(Path("model")))
 
     torch.ones(1).to(bench.torch_device)
@@ -100,8 +113,8 @@ def weights(bench: Bench) -> Rows:
 def pipe(bench: Bench) -> Rows:
     import numpy as np
 
-    frames, source = bench.scaled(160), bench.tmpfs / "video"
-    bench.run("bench-data", "map", source, 0, frames * FRAME)
+    frames = bench.scaled(160)
+    source = random_file(bench, "video", frames * FRAME)
     control("alloc frame u8x3 1920x1080", "alloc result u8x3 1920x1080")
     command = [str(bench.build / "gpufs"), "pipe", "frame", "result", "map result = 255 - frame"]
 

@@ -16,9 +16,9 @@ def cpu_seconds(pid: int) -> float:
 
 def resources(bench: Bench) -> Rows:
     size, before = bench.scaled(20 * GIB), bench.host_mib()
-    bench.run("bench-data", "write", "big", 0, size)
+    bench.run("bench-data", "write", "big", size)
     grown = bench.host_mib() - before
-    bench.run("bench-data", "check", "big", 0, size)
+    bench.run("bench-data", "check", "big", size)
     yield Row(f"host memory added by writing {size_name(size)}", grown, "MiB", {}, [Target(256)])
 
     control("alloc a f32 1024", "map a = @i", "sync")

@@ -118,7 +118,7 @@ def pitched(bench: Bench) -> Rows:
 
 def copy_inside(bench: Bench) -> Rows:
     size = bench.scaled(8 * GIB)
-    bench.run("bench-data", "write", "source", 0, size)
+    bench.run("bench-data", "write", "source", size)
 
     def remove() -> None:
         Path("copy").unlink(missing_ok=True)
@@ -130,7 +130,7 @@ def copy_inside(bench: Bench) -> Rows:
             os.fsync(file.fileno())
 
     seconds = median_time(copy, remove)
-    bench.run("bench-data", "check", "copy", 0, size)
+    bench.run("bench-data", "check", "copy", size)
     yield Row(f"cp of {size_name(size)} inside the device", seconds * 1e3, "ms", {}, [Target(50)])
 
 
