@@ -42,7 +42,9 @@ PY
 
 @test "a long kernel holds up neither other buffers, nor its const input, nor other streams" {
     py <<'PY'
-ctl("fill a 5", "alloc c u32 1", "sync", "run faults.cu:late_copy grid=1 block=1 a b 60000")
+# A GPU loads a kernel only between others, so this one is loaded first.
+ctl("alloc ../c u32 1", "run ../faults.cu:bump grid=1 block=1 ../c", "sync", where="other")
+ctl("fill a 5", "sync", "run faults.cu:late_copy grid=1 block=1 a b 60000")
 data = rng.bytes(5 * MIB)
 write("file", data)
 assert read("file") == data and get("a")[0] == 5

@@ -91,8 +91,8 @@ struct slot *request_slot(void)
     return me.slots[0];
 }
 
-/* Makes the first slot free for a request. Before a sleep, lands the other too. */
-static void prepare_slots(bool both)
+/* Makes the first slot free for a request. */
+static void prepare_slot(void)
 {
     lock_take();
     if (!me.slots[0] || me.slots[0]->flight.storage) {
@@ -101,8 +101,15 @@ static void prepare_slots(bool both)
         me.slots[0] = other;
         slot_land(other);
     }
-    if (both && me.slots[1])
-        slot_land(me.slots[1]);
+    lock_drop();
+}
+
+static void give_slots_back(void)
+{
+    lock_take();
+    slot_give_back(me.slots[1]);
+    slot_give_back(me.slots[0]);
+    me.slots[0] = me.slots[1] = NULL;
     lock_drop();
 }
 
@@ -114,7 +121,7 @@ static bool has_request(int timeout)
 /* Returns false if the thread should end. */
 static bool rest(void)
 {
-    prepare_slots(true);
+    give_slots_back();
     for (int count = active; count > 1;)
         if (atomic_compare_exchange_weak(&active, &count, count - 1)) {
             if (parked >= PARKED_MAX)
@@ -176,14 +183,15 @@ static void handle_request(void *memory, size_t size)
     active += me.away;
     me.away = false;
     if (opcode == FUSE_WRITE)
-        prepare_slots(false);
+        prepare_slot();
 }
 
 static void *serve(void *unused)
 {
     me.patron = (struct patron){about_to_block, caller_gave_up};
-    prepare_slots(false);
     for (;;) {
+        if (!me.slots[0])
+            prepare_slot();
         /* This puts a write's bytes on a page boundary. */
         void *memory = me.slots[0]->payload - WRITE_HEADER;
         ssize_t size = listen_briefly(memory);
@@ -194,10 +202,7 @@ static void *serve(void *unused)
         else if (size < 0 || !rest())
             break;
     }
-    lock_take();
-    slot_give_back(me.slots[0]);
-    slot_give_back(me.slots[1]);
-    lock_drop();
+    give_slots_back();
     return unused;
 }
 

@@ -164,7 +164,11 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *to, int s
 
 static void on_readlink(fuse_req_t request, fuse_ino_t id)
 {
-    fuse_reply_readlink(request, node_of(id)->target);
+    lock_take();
+    char *target = COPY_TEXT(node_of(id)->target);
+    lock_drop();
+    fuse_reply_readlink(request, target);
+    free(target);
 }
 
 static void make_node(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, dev_t special,
@@ -265,9 +269,13 @@ static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t off
         directory->kind->list(directory, &snapshot.listing);
         fclose(snapshot.out);
     }
-    lock_drop();
+    /* The kernel may release the directory before the reply has returned. */
     size_t start = MIN((size_t)offset, records->size);
-    fuse_reply_buf(request, records->bytes + start, MIN(size, records->size - start));
+    size = MIN(size, records->size - start);
+    char *part = memcpy(must(malloc(size + 1)), records->bytes + start, size);
+    lock_drop();
+    fuse_reply_buf(request, part, size);
+    free(part);
 }
 
 static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)

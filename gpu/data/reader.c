@@ -5,7 +5,7 @@
 
 #define STREAK_BEFORE_AHEAD (128 * KIB)
 /* Leaves most of the pinned pool to requests, however many files are open. */
-#define WINDOWS_IN_ALL 48
+#define WINDOWS_IN_ALL 30
 
 #define CACHE_LINE 64
 #define WARMED_AT_ONCE (16 * KIB)

@@ -11,8 +11,10 @@ template <class T> GPUFS_INLINE auto exact(T value)
 {
     if constexpr (floating<decltype(widen(value))>)
         return widen(value);
+    else if constexpr (same<T, i8_t> || same<T, i16_t>)
+        return (int)value;
     else if constexpr (sizeof(T) < 4)
-        return (int)widen(value);
+        return (unsigned)widen(value);
     else
         return value;
 }

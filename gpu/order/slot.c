@@ -8,20 +8,18 @@
 #include <syslog.h>
 
 #define SLOT_SIZE (SLOT_PAYLOAD + 2 * SLOT_MARGIN)
-#define POOLED_MAX 112
+#define POOLED_MAX 80
 
 static struct slot *idle;
-static unsigned char *arena;
 static unsigned pooled;
 
-/* Huge pages make the kernel's copies, and the device's, a little cheaper. */
-static unsigned char *next_in_arena(void)
+/* The kernel locks each page that it fills with a request. A huge page makes its copies cheaper, so long as
+ * no two slots share one. */
+static unsigned char *huge_page(void)
 {
-    if (!arena) {
-        arena = must(aligned_alloc(GRANULE, round_up(POOLED_MAX * SLOT_SIZE, GRANULE)));
-        madvise(arena, POOLED_MAX * SLOT_SIZE, MADV_HUGEPAGE);
-    }
-    return arena + pooled++ * SLOT_SIZE;
+    unsigned char *memory = must(aligned_alloc(GRANULE, GRANULE));
+    madvise(memory, GRANULE, MADV_HUGEPAGE);
+    return memory;
 }
 
 struct slot *slot_take(void)
@@ -33,7 +31,8 @@ struct slot *slot_take(void)
     }
     slot = NEW(struct slot);
     slot->pooled = pooled < POOLED_MAX;
-    unsigned char *memory = slot->pooled ? next_in_arena() : must(aligned_alloc(SLOT_MARGIN, SLOT_SIZE));
+    pooled += slot->pooled;
+    unsigned char *memory = slot->pooled ? huge_page() : must(aligned_alloc(SLOT_MARGIN, SLOT_SIZE));
     slot->payload = memory + SLOT_MARGIN;
     if (slot->pooled) {
         uint64_t unused;

@@ -3,6 +3,7 @@
 
 #include "tools/cli/cli.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #define INTERVAL (100 * MILLISECOND)
@@ -29,10 +30,11 @@ void progress_show(struct progress *progress, uint64_t done)
 {
     if (!progress->visible)
         return;
-    flockfile(stderr);
+    static pthread_mutex_t drawing = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&drawing);
     if (clock_now() - progress->drawn >= INTERVAL)
         draw(progress, done);
-    funlockfile(stderr);
+    pthread_mutex_unlock(&drawing);
 }
 
 void progress_end(struct progress *progress, uint64_t done)
