@@ -15,7 +15,10 @@ load lib
     # /dev/fuse may be root's alone, so the user gets a node of its own, which only this namespace sees.
     unshare -m bash -es "$home" 3>&- <<'SH'
 mkdir "$1/dev"
-mount -t tmpfs none "$1/dev"
+mount -t tmpfs -o mode=755 none "$1/dev"
+# A fusermount3 that was unpacked, and not installed, is not setuid.
+install -m 4755 "$(command -v fusermount3)" "$1/dev"
+PATH=$1/dev:$PATH
 mknod -m 666 "$1/dev/fuse" c 10 229
 mount --bind "$1/dev/fuse" /dev/fuse
 setpriv --reuid 65534 --regid 65534 --clear-groups bash "$1/user_session.sh"
