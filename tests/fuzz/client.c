@@ -16,12 +16,10 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 static int dial(void)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = strlen(attach_address);
-    memcpy(address.sun_path + 1, attach_address, length);
+    struct sockaddr_un address;
+    socklen_t size = wire_address(attach_address, sizeof attach_address, &address);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    assert(fd >= 0 && connect(fd, (struct sockaddr *)&address,
-                              offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0);
+    assert(fd >= 0 && connect(fd, (struct sockaddr *)&address, size) == 0);
     return fd;
 }
 

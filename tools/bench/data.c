@@ -1,11 +1,12 @@
 /* Makes or checks a large file of random data, on many threads. `map` suits tmpfs, where writes to one file
- * take turns and page faults do not. */
+ * take turns and page faults do not. `read` only reads it, 1 MiB at a time into the same memory. */
 #include "tools/bench/common.h"
 
 #include <sys/mman.h>
 
-#define USAGE "usage: bench-data write|map|check PATH BYTES"
+#define USAGE "usage: bench-data write|map|read|check PATH BYTES"
 #define PIECE (4 * MIB)
+#define STRETCH (128 * MIB)
 #define SEED 1
 
 static int fd;
@@ -38,6 +39,12 @@ static void check_piece(uint64_t piece)
     random_check(scratch, SEED, piece * PIECE, piece_size(piece));
 }
 
+static void read_stretch(uint64_t stretch)
+{
+    for (uint64_t at = stretch * STRETCH; at < MIN((stretch + 1) * STRETCH, bytes); at += MIB)
+        read_or_exit(fd, thread_scratch(), MIN(MIB, bytes - at), at);
+}
+
 static void map_piece(uint64_t piece)
 {
     uint64_t at = piece * PIECE, size = piece_size(piece);
@@ -61,6 +68,10 @@ int main(int argc, char **argv)
         if (lseek(fd, 0, SEEK_END) != (off_t)bytes)
             errx(1, "%s has the wrong size", argv[2]);
         spread(pieces, THREADS_MAX, check_piece);
+    } else if (strcmp(argv[1], "read") == 0) {
+        /* Threads start far apart, as put's do. */
+        fd = open_or_exit(argv[2], O_RDONLY);
+        spread(divide_up(bytes, STRETCH), THREADS_MAX, read_stretch);
     } else if (strcmp(argv[1], "map") == 0) {
         fd = open_or_exit(argv[2], O_RDWR | O_CREAT);
         if (ftruncate(fd, (off_t)bytes) < 0)

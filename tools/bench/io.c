@@ -5,7 +5,7 @@
 
 #include <sys/mman.h>
 
-#define USAGE "usage: bench-io PATH CLIENTS BYTES BLOCK direct|plain create|write|read|random..."
+#define USAGE "usage: bench-io PATH CLIENTS BYTES BLOCK plain|direct|huge create|write|read|random..."
 #define PIECE (4 * MIB)
 #define RANDOM_READS 10000
 #define RANDOM_BLOCK (4 * KIB)
@@ -140,6 +140,8 @@ int main(int argc, char **argv)
     memory = mmap(NULL, size_mul(clients, bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         err(1, "cannot allocate the data");
+    if (strcmp(argv[5], "huge") == 0 && madvise(memory, clients * bytes, MADV_HUGEPAGE) < 0)
+        err(1, "cannot ask for huge pages");
     for (int i = 6; i < argc; i++)
         printf("%s %.9f\n", argv[i], take_step(argv[i]));
     return 0;

@@ -47,13 +47,12 @@ __attribute__((constructor)) static void watch_forks(void)
 
 static int dial(const struct gpufs_ticket *ticket)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = strnlen(ticket->socket, sizeof ticket->socket);
-    memcpy(address.sun_path + 1, ticket->socket, length);
+    struct sockaddr_un address;
+    socklen_t size = wire_address(ticket->socket, sizeof ticket->socket, &address);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return fail_errno("cannot make a socket");
-    if (connect(fd, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0)
+    if (connect(fd, (struct sockaddr *)&address, size) == 0)
         return fd;
     int result = fail_errno("cannot reach the server, which must share this process's network namespace");
     close(fd);

@@ -48,6 +48,9 @@ def put(bench: Bench) -> Rows:
     seconds = median_time(lambda: bench.run("gpufs", "put", source, "."), lambda: remove(Path("big")))
     bench.run("bench-data", "check", "big", size)
     beside = {PINNED: bench.raw["write"]} if bench.raw else {}
+    beside["reading the file alone"] = (
+        size / median_time(lambda: bench.run("bench-data", "read", source, size)) / 1e9
+    )
     targets = [Target(0.7, PINNED), Target(0.8, PINNED)]
     yield Row(f"put of a cached {size_name(size)} file", size / seconds / 1e9, "GB/s", beside, targets)
 

@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -45,15 +45,14 @@ __global__ void spin(unsigned *out, unsigned long long steps)
 class Load:
     size: int  # for each client
     block: int
-    direct: bool = False
+    mode: str = "plain"  # or "direct" for O_DIRECT, or "huge" for a client whose memory is in huge pages
     clients: int = 1
 
     def run(self, bench: Bench, path: str | Path, steps: list[str]) -> Seconds:
         """Gives the median time of each kind of step."""
-        mode = "direct" if self.direct else "plain"
         seconds = defaultdict(list)
         for line in bench.run(
-            "bench-io", path, self.clients, self.size, self.block, mode, *steps
+            "bench-io", path, self.clients, self.size, self.block, self.mode, *steps
         ).splitlines():
             seconds[line.split()[0]].append(float(line.split()[1]))
         return {step: statistics.median(times) for step, times in seconds.items()}
@@ -82,7 +81,7 @@ def against_vramfs(bench: Bench) -> list[Target]:
 
 
 def sequential(work: str, full: Load, targets: list[Target], bench: Bench, creating: bool = False) -> Rows:
-    load = Load(bench.scaled(full.size), full.block, full.direct, full.clients)
+    load = replace(full, size=bench.scaled(full.size))
     first, repeated = ([], ["create", "write", "read"]) if creating else (["create"], ["write", "read"])
     ours, columns = yield from run_columns(bench, load, first, repeated)
 
@@ -96,6 +95,15 @@ def sequential(work: str, full: Load, targets: list[Target], bench: Bench, creat
         beside = {"overwriting": load.rate(ours["write"])} | rates("create")
         targets = [Target(0.9, "overwriting"), *against_vramfs(bench)]
         yield Row(f"write a new file, {work}", load.rate(ours["create"]), "GB/s", beside, targets)
+
+
+def in_huge_pages(block: int, targets: list[Target], bench: Bench) -> Rows:
+    """A client like NumPy, which asks for huge pages for its large arrays. Further columns are left out."""
+    work = f"{size_name(block)} blocks, huge-page client"
+    if "[never]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+        yield Gap(work, "this system gives no transparent huge pages", failed=False)
+    else:
+        yield from sequential(work, Load(GIB, block, "huge"), targets, replace(bench, others={}))
 
 
 def random_reads(bench: Bench) -> Rows:
@@ -152,13 +160,16 @@ def beside_a_kernel(bench: Bench) -> Rows:
 
 
 ONE_MIB = [Target(0.9, "tmpfs"), Target(1.2, "tmpfs")]
+SMALL_BLOCKS = [Target(0.8, "tmpfs")]
 DIRECT = [Target(3, "tmpfs"), Target(0.5, PINNED)]
-EIGHT = Load(256 * MIB, 16 * MIB, direct=True, clients=8)
+EIGHT = Load(256 * MIB, 16 * MIB, "direct", clients=8)
 
 CASES = [
     Case("1m", partial(sequential, "1 MiB blocks", Load(GIB, MIB), ONE_MIB, creating=True)),
-    Case("128k", partial(sequential, "128 KiB blocks", Load(GIB, 128 * KIB), [Target(0.8, "tmpfs")])),
-    Case("direct", partial(sequential, "16 MiB O_DIRECT", Load(GIB, 16 * MIB, direct=True), DIRECT)),
+    Case("128k", partial(sequential, "128 KiB blocks", Load(GIB, 128 * KIB), SMALL_BLOCKS)),
+    Case("1m-huge", partial(in_huge_pages, MIB, ONE_MIB)),
+    Case("128k-huge", partial(in_huge_pages, 128 * KIB, SMALL_BLOCKS)),
+    Case("direct", partial(sequential, "16 MiB O_DIRECT", Load(GIB, 16 * MIB, "direct"), DIRECT)),
     Case("eight", partial(sequential, "eight clients, 16 MiB O_DIRECT", EIGHT, [Target(0.6, PINNED)])),
     Case("random", random_reads),
     Case("pitched", pitched),
