@@ -13,7 +13,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define THREADS_MAX 16
+#define THREADS_MAX 12
 #define PROGRESS_EVERY (64 * MIB)
 
 struct put {
@@ -47,7 +47,7 @@ static int send_progress(const struct put *put, uint64_t done)
 /* Unlocked. With another slot, which is free afterwards, blocks may come in any order. */
 static int move_block(struct put *put, uint64_t offset, struct slot *slot, struct slot *other)
 {
-    uint64_t size = MIN(SLOT_PAYLOAD, put->import->size - offset);
+    uint64_t size = MIN(SLOT_ROOM, put->import->size - offset);
     TRY(read_block(put, offset, size, slot->payload));
     lock_take();
     int result = other ? import_place(put->import, offset, slot, size)
@@ -71,7 +71,7 @@ static int move_stretch(void *argument, uint64_t stretch)
     uint64_t end = put->blocks * (stretch + 1) / put->stretches;
     for (uint64_t block = put->blocks * stretch / put->stretches; block < end && result == 0 && !put->failed;
          block++)
-        result = move_block(put, put->start + block * SLOT_PAYLOAD, slots[block % 2], slots[1 - block % 2]);
+        result = move_block(put, put->start + block * SLOT_ROOM, slots[block % 2], slots[1 - block % 2]);
     if (result < 0)
         put->failed = true;
     lock_take();
@@ -86,10 +86,9 @@ static int move_file(struct put *put)
     struct slot *slot = slot_take();
     lock_drop();
     int result = 0;
-    for (; result == 0 && !put->import->parsed && put->start < put->import->size; put->start += SLOT_PAYLOAD)
+    for (; result == 0 && !put->import->parsed && put->start < put->import->size; put->start += SLOT_ROOM)
         result = move_block(put, put->start, slot, NULL);
-    put->blocks =
-        put->start < put->import->size ? divide_up(put->import->size - put->start, SLOT_PAYLOAD) : 0;
+    put->blocks = put->start < put->import->size ? divide_up(put->import->size - put->start, SLOT_ROOM) : 0;
     unsigned threads = MIN(core_count(), THREADS_MAX);
     put->stretches = MIN(divide_up(put->blocks, 4), threads * 8);
     result = result < 0 ? result : parallel_for(put->stretches, threads, move_stretch, put);

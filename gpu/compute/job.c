@@ -224,5 +224,5 @@ int job_run(struct job *job, struct stream *stream, struct blob *result)
 
 struct launch launch_for(uint64_t count)
 {
-    return (struct launch){{(uint32_t)divide_up(count, 256), 1, 1}, {256, 1, 1}, 0};
+    return (struct launch){{(uint32_t)divide_up(count, BLOCK_THREADS), 1, 1}, {BLOCK_THREADS, 1, 1}, 0};
 }

@@ -58,5 +58,7 @@ int job_check(const struct job *job);
  * ARG_RESULT, if any, go to `result`. */
 int job_run(struct job *job, struct stream *stream, struct blob *result);
 
-/* One thread for each of `count` items, in blocks of 256. */
+#define BLOCK_THREADS 256
+
+/* One thread for each of `count` items. */
 struct launch launch_for(uint64_t count);

@@ -116,6 +116,22 @@ static void add_operand(struct job *job, const struct content *content, enum acc
     job_number(job, grid.depth);
 }
 
+static struct launch launch_of(const struct mapping *mapping)
+{
+    struct grid grid = form_grid(&mapping->out->form);
+    uint64_t rows = grid.height * grid.depth, across = divide_up(grid.width, mapping->group);
+    if (mapping->dense)
+        return launch_for(divide_up(grid.width * rows, mapping->group));
+    uint32_t wide = BLOCK_THREADS;
+    while (wide > 1 && wide / 2 >= across)
+        wide /= 2;
+    uint64_t down = divide_up(rows, BLOCK_THREADS / wide), layers = divide_up(down, UINT16_MAX);
+    return (struct launch){
+        {(uint32_t)divide_up(across, wide), (uint32_t)divide_up(down, MAX(layers, 1)), (uint32_t)layers},
+        {wide, BLOCK_THREADS / wide, 1},
+        0};
+}
+
 static int add_launch(struct job *job, struct mapping *mapping)
 {
     choose_group(mapping);
@@ -127,11 +143,7 @@ static int add_launch(struct job *job, struct mapping *mapping)
     if (result == -EINVAL || result == -ENOENT)
         return fail(EINVAL, "the expression does not compile: %s", error_text());
     TRY(result);
-    struct grid grid = form_grid(&mapping->out->form);
-    uint64_t rows = grid.height * grid.depth;
-    job_kernel(job, program,
-               launch_for(mapping->dense ? divide_up(grid.width * rows, mapping->group)
-                                         : divide_up(grid.width, mapping->group) * rows));
+    job_kernel(job, program, launch_of(mapping));
     for (size_t i = 0; i < mapping->expression->input_count; i++)
         add_operand(job, &mapping->inputs[i], READ);
     add_operand(job, mapping->out, mapping->search ? READ : WRITE);

@@ -43,7 +43,7 @@ static int add_transpose(struct job *job, const struct content *out, const struc
     struct grid grid = form_grid(&in->form);
     uint64_t tile = type_size(in->form.type) > 16 ? TILE / 2 : TILE;
     uint64_t tiles = divide_up(grid.width, tile) * divide_up(grid.height, tile) * grid.depth;
-    uint32_t threads = job->requester.stream->device->facts.major ? 256 : 1;
+    uint32_t threads = job->requester.stream->device->facts.major ? BLOCK_THREADS : 1;
     job_kernel(job, program, (struct launch){{(uint32_t)MIN(tiles, INT32_MAX), 1, 1}, {threads, 1, 1}, 0});
     job_rows(job, in, READ);
     job_rows(job, out, WRITE);

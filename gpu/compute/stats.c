@@ -21,7 +21,7 @@ static int summarise(struct requester requester, const struct content *of, struc
 
     struct job *job = job_new(requester);
     job_kernel(job, program,
-               (struct launch){{(uint32_t)blocks, 1, 1}, {device->facts.major ? 256 : 1, 1, 1}, 0});
+               (struct launch){{(uint32_t)blocks, 1, 1}, {device->facts.major ? BLOCK_THREADS : 1, 1, 1}, 0});
     job_rows(job, of, READ);
     job_number(job, (dense ? shape_count(&of->form.shape) : grid.width) * of->form.type.channels);
     job_number(job, dense ? 1 : grid.height);

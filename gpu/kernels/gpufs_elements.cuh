@@ -69,7 +69,7 @@ template <class T, class V> GPUFS_INLINE T saturate(V value)
 {
     if constexpr (floating<V>) {
 #ifdef __CUDA_ARCH__
-        if constexpr (same<V, float> && sizeof(T) < 4)
+        if constexpr (same<V, float> && (sizeof(T) < 4 || same<T, int>))
             return (T)::min(::max(__float2int_rn(value), (int)lowest<T>), (int)highest<T>);
 #endif
         V whole = ::rint(value);
@@ -121,7 +121,19 @@ template <class T, int N> struct pack {
     union {
         word words[bytes / sizeof(word)];
         T values[N];
+        typename word_of<bytes % 4 ? 1 : 4>::type quads[bytes % 4 ? 1 : bytes / 4];
     };
+
+    GPUFS_INLINE auto widened(int i) const
+    {
+#ifdef __CUDA_ARCH__
+        // The compiler would take two instructions to pick a byte out.
+        if constexpr (same<T, u8_t> && same<GPUFS_SMALL, int> && bytes % 4 == 0)
+            return (int)__byte_perm(quads[i / 4], 0, 0x4440 + i % 4);
+        else
+#endif
+            return widen(values[i]);
+    }
 
     GPUFS_INLINE void load(const char *from)
     {

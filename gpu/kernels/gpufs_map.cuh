@@ -99,7 +99,7 @@ template <class Buffer, class... V> GPUFS_INLINE real sample(const lookup<Buffer
         pack##n.load(in##n.address(first, index));
 #define GPUFS_NAME(n, in_step, T, channels, axes)                                                            \
     [[maybe_unused]] const auto gpufs_##n =                                                                  \
-        widen(in_step ? pack##n.values[channels == 1 ? e : e * channels + gpufs_c] : T());                   \
+        in_step ? pack##n.widened(channels == 1 ? e : e * channels + gpufs_c) : widen(T());                  \
     [[maybe_unused]] const lookup<decltype(in##n)> gpufs_##n##_at = {in##n, here, gpufs_c};
 
 struct operands {
@@ -135,7 +135,19 @@ struct operands {
     template <int Count> GPUFS_INLINE void store(place first, index_t index) const
     {
         pack<result::scalar, result::channels * Count> out;
-        compute<Count>(first, index, [&](int slot, auto value) { out.values[slot] = narrow<result::scalar>(value); });
+#if __CUDA_ARCH__ >= 720
+        // One instruction saturates two bytes and packs them.
+        if constexpr (same<result::scalar, u8_t> && sizeof out % 4 == 0) {
+            int wide[sizeof out];
+            compute<Count>(first, index, [&](int slot, auto value) { wide[slot] = narrow<int>(value); });
+#pragma unroll
+            for (unsigned i = 0; i < sizeof out; i += 4)
+                asm("{ .reg .b32 high; cvt.pack.sat.u8.s32.b32 high, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, high; }"
+                    : "=r"(out.quads[i / 4])
+                    : "r"(wide[i]), "r"(wide[i + 1]), "r"(wide[i + 2]), "r"(wide[i + 3]));
+        } else
+#endif
+            compute<Count>(first, index, [&](int slot, auto value) { out.values[slot] = narrow<result::scalar>(value); });
         out.store(gpufs_out.address(first, index));
     }
 };
@@ -154,10 +166,12 @@ __global__ void __launch_bounds__(256)
     if (GPUFS_DENSE) {
         first = place_of(index, width, height);
     } else {
-        first = place_of(thread_index(), (width + GPUFS_GROUP - 1) / GPUFS_GROUP, height);
-        first.x *= GPUFS_GROUP;
-        index = (first.z * height + first.y) * width + first.x;
-        left = first.z < depth ? width - first.x : 0;
+        // The grid's x runs along a row, and its y and z count rows, which spares each thread a division.
+        const index_t row = (index_t)(blockIdx.z * gridDim.y + blockIdx.y) * blockDim.y + threadIdx.y;
+        const index_t z = result::axes < 3 ? 0 : quotient(row, height);
+        first = {index, row - z * height, z};
+        left = row < height * depth ? width - index : 0;
+        index += row * width;
     }
 #if GPUFS_SEARCH
     bool holds = false;
@@ -176,8 +190,8 @@ __global__ void __launch_bounds__(256)
         all.store<GPUFS_GROUP>(first, index);
     } else if constexpr (GPUFS_GROUP > 1) {
 #pragma unroll 1
-        for (; left > 0; left--, index++)
-            all.store<1>(place_of(index, width, height), index);
+        for (; left > 0; left--, index++, first.x++)
+            all.store<1>(GPUFS_DENSE ? place_of(index, width, height) : first, index);
     }
 #endif
 }

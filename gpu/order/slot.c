@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <syslog.h>
 
-#define SLOT_SIZE (SLOT_PAYLOAD + 2 * SLOT_MARGIN)
+#define SLOT_SIZE (SLOT_MARGIN + SLOT_ROOM)
 #define POOLED_MAX 80
 
 static struct slot *idle;

@@ -6,8 +6,10 @@
 #include "gpu/memory/storage.h"
 
 #define SLOT_PAYLOAD MIB
-/* A page before and after the payload holds the header of a request. */
+/* A page before the payload holds the header of a request. */
 #define SLOT_MARGIN (4 * KIB)
+/* What fits after it. A request or a reply takes SLOT_PAYLOAD at most. */
+#define SLOT_ROOM (GRANULE - SLOT_MARGIN)
 
 struct flight {
     struct storage *storage; /* NULL when nothing is in flight */

@@ -184,7 +184,8 @@ static int hear(struct worker *worker, struct report *report, size_t size, int f
         return worker->role->hear(worker, report, size, fd);
     close_if_open(fd);
     worker->ready_at = worker->ready_at ? worker->ready_at : worker->last_active;
-    return report->type == SAY_FAILED ? fail(EIO, "%s", report->bytes) : 0;
+    return report->type == SAY_FAILED ? fail(EIO, "%s", *report->bytes ? report->bytes : "the worker failed")
+                                      : 0;
 }
 
 static void converse(struct worker *worker)

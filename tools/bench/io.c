@@ -5,7 +5,7 @@
 
 #include <sys/mman.h>
 
-#define USAGE "usage: bench-io PATH CLIENTS BYTES BLOCK plain|direct|huge create|write|read|random..."
+#define USAGE "usage: bench-io PATH CLIENTS BYTES BLOCK plain|direct create|write|read|reread|random..."
 #define PIECE (4 * MIB)
 #define RANDOM_READS 10000
 #define RANDOM_BLOCK (4 * KIB)
@@ -98,6 +98,24 @@ static double read_back(void)
     return seconds;
 }
 
+static void read_into_one_block(uint64_t client)
+{
+    int fd = open_or_exit(path_of(client), O_RDONLY | open_flags);
+    for (uint64_t at = 0; at < bytes; at += block) {
+        read_or_exit(fd, memory + client * bytes, MIN(block, bytes - at), at);
+        random_check(memory + client * bytes, seed, client * bytes + at, sizeof(uint64_t));
+    }
+    close_or_exit(fd);
+}
+
+/* As dd reads, into memory that stays in the cache. Only a word of each block is checked, so a `read` of
+ * the same file goes with it. */
+static double read_like_dd(void)
+{
+    seed = MAX(seed, 1);
+    return time_clients(read_into_one_block);
+}
+
 /* The mean time of one read. */
 static double read_at_random(void)
 {
@@ -119,7 +137,11 @@ static double take_step(const char *name)
     static const struct {
         const char *name;
         double (*run)(void);
-    } steps[] = {{"create", create}, {"write", overwrite}, {"read", read_back}, {"random", read_at_random}};
+    } steps[] = {{"create", create},
+                 {"write", overwrite},
+                 {"read", read_back},
+                 {"reread", read_like_dd},
+                 {"random", read_at_random}};
     for (size_t i = 0; i < COUNT(steps); i++)
         if (strcmp(name, steps[i].name) == 0)
             return steps[i].run();
@@ -140,8 +162,6 @@ int main(int argc, char **argv)
     memory = mmap(NULL, size_mul(clients, bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         err(1, "cannot allocate the data");
-    if (strcmp(argv[5], "huge") == 0 && madvise(memory, clients * bytes, MADV_HUGEPAGE) < 0)
-        err(1, "cannot ask for huge pages");
     for (int i = 6; i < argc; i++)
         printf("%s %.9f\n", argv[i], take_step(argv[i]));
     return 0;

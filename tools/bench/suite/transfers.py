@@ -45,7 +45,7 @@ __global__ void spin(unsigned *out, unsigned long long steps)
 class Load:
     size: int  # for each client
     block: int
-    mode: str = "plain"  # or "direct" for O_DIRECT, or "huge" for a client whose memory is in huge pages
+    mode: str = "plain"  # or "direct" for O_DIRECT
     clients: int = 1
 
     def run(self, bench: Bench, path: str | Path, steps: list[str]) -> Seconds:
@@ -97,13 +97,12 @@ def sequential(work: str, full: Load, targets: list[Target], bench: Bench, creat
         yield Row(f"write a new file, {work}", load.rate(ours["create"]), "GB/s", beside, targets)
 
 
-def in_huge_pages(block: int, targets: list[Target], bench: Bench) -> Rows:
-    """A client like NumPy, which asks for huge pages for its large arrays. Further columns are left out."""
-    work = f"{size_name(block)} blocks, huge-page client"
-    if "[never]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
-        yield Gap(work, "this system gives no transparent huge pages", failed=False)
-    else:
-        yield from sequential(work, Load(GIB, block, "huge"), targets, replace(bench, others={}))
+def like_dd(block: int, targets: list[Target], bench: Bench) -> Rows:
+    load = Load(bench.scaled(GIB), block)
+    ours, columns = yield from run_columns(bench, load, ["create", "read"], ["reread"])
+    beside = {name: load.rate(seconds["reread"]) for name, seconds in columns.items()}
+    work = f"read, {size_name(block)} blocks, as dd does"
+    yield Row(work, load.rate(ours["reread"]), "GB/s", beside, targets + against_vramfs(bench))
 
 
 def random_reads(bench: Bench) -> Rows:
@@ -167,8 +166,8 @@ EIGHT = Load(256 * MIB, 16 * MIB, "direct", clients=8)
 CASES = [
     Case("1m", partial(sequential, "1 MiB blocks", Load(GIB, MIB), ONE_MIB, creating=True)),
     Case("128k", partial(sequential, "128 KiB blocks", Load(GIB, 128 * KIB), SMALL_BLOCKS)),
-    Case("1m-huge", partial(in_huge_pages, MIB, ONE_MIB)),
-    Case("128k-huge", partial(in_huge_pages, 128 * KIB, SMALL_BLOCKS)),
+    Case("1m-dd", partial(like_dd, MIB, ONE_MIB)),
+    Case("128k-dd", partial(like_dd, 128 * KIB, SMALL_BLOCKS)),
     Case("direct", partial(sequential, "16 MiB O_DIRECT", Load(GIB, 16 * MIB, "direct"), DIRECT)),
     Case("eight", partial(sequential, "eight clients, 16 MiB O_DIRECT", EIGHT, [Target(0.6, PINNED)])),
     Case("random", random_reads),
