@@ -136,11 +136,13 @@ EOF
 
 @test "a kernel that cannot be started keeps its inputs, and runs after a reset" {
     check <<'EOF'
+# A worker starts while the server exports, so each has a sweep in which the order of calls is fixed.
+sweep(lambda: None, lambda: ctl("record started"), reaches=["start"])
 def prepare():
-    ctl("alloc a u8 300x100", "alloc b u8 300x100")
+    ctl("alloc a u8 300x100", "alloc b u8 300x100", "record started")
     store("a", noise(30000))
 sweep(prepare, lambda: ctl("map b = 255 - a"), {"b": bytes(255 - x for x in noise(30000))}, may_change={"b": 0},
-      reaches=["start", "chunk_export", "chunk_import", "load", "launch"])
+      reaches=["chunk_export", "chunk_import", "load", "launch"])
 EOF
 }
 
