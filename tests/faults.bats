@@ -65,3 +65,22 @@ ctl(*[hold("a", 1000, value) for value in range(6)], "sync")
 assert get("a")[0] == 5
 PY
 }
+
+@test "what a dropped command was to write stays unreadable behind an earlier resize or another stream's write" {
+    py <<'PY'
+ctl("alloc c u32 1", "alloc d u32 1", "alloc e u32 1", "sync")
+ctl(hold("a", 1000), "record failing", "resize c 100", "fill c 1")
+ctl("wait failing", "fill ../d 2", where="other")
+ctl("fill d 3")
+os.kill(worker(), 9)
+with raises(EIO):
+    ctl("sync")
+ctl("sync", where="other")
+for name in "cd":
+    with raises(EIO):
+        read(name)
+assert get("e")[0] == 0
+ctl("reset")
+assert list(get("c")) == [0] * 100 and get("d")[0] == 2
+PY
+}

@@ -65,7 +65,7 @@ bool op_may_follow(const struct op *later, const struct op *earlier)
 static bool may_run(const struct op *op)
 {
     const struct stream *stream = op->stream;
-    if (op->state != OP_QUEUED || (op->gate && !op->gate->passed))
+    if (op->state != OP_QUEUED || (op->gate && !op->gate->passed && !op->dropped))
         return false;
     if (op != stream->ops && (!op_may_follow(op, op->prev) || stream->sent >= SENT_MAX))
         return false;
@@ -111,23 +111,24 @@ static void retire(struct op *op)
     lock_wake();
 }
 
-/* From the newest, so that no op becomes ready by the going of the one before it. */
-static void drop_queued(struct stream *stream)
+/* After a failure, dropped ops still take their turns, and spoil their outputs only then. Done any sooner,
+ * that would be undone by earlier work on those outputs. */
+static void mark_dropped(struct stream *stream)
 {
-    for (struct op *op = stream->ops ? stream->ops->prev : NULL, *earlier; op; op = earlier) {
-        earlier = op == stream->ops ? NULL : op->prev;
+    struct op *op;
+    DL_FOREACH (stream->ops, op)
         op->dropped = !op->vital;
-        if (op->dropped && op->state == OP_QUEUED) {
-            if (stream->fault)
-                spoil_outputs(op, stream->fault);
-            retire(op);
-        }
-    }
 }
 
+/* From the newest, so that no op becomes ready by the going of the one before it. */
 void ops_drop(struct stream *stream)
 {
-    drop_queued(stream);
+    mark_dropped(stream);
+    for (struct op *op = stream->ops ? stream->ops->prev : NULL, *earlier; op; op = earlier) {
+        earlier = op == stream->ops ? NULL : op->prev;
+        if (op->dropped && op->state == OP_QUEUED)
+            retire(op);
+    }
     if (stream->ops && stream->ops->state == OP_SENT)
         stream->ops->kind->stop(stream->ops);
 }
@@ -137,7 +138,7 @@ void op_finish(struct op *op, const char *cause)
     struct stream *stream = op->stream;
     if (cause && !op->dropped && !stream->fault) {
         stream_fail(stream, op, cause);
-        drop_queued(stream);
+        mark_dropped(stream);
     }
     if (cause && stream->fault)
         spoil_outputs(op, stream->fault);
