@@ -190,7 +190,8 @@ static int hear(struct worker *worker, struct report *report, size_t size, int f
 
 static void converse(struct worker *worker)
 {
-    struct report *report = must(malloc(MESSAGE_MAX + 1));
+    uint64_t room[MESSAGE_MAX / sizeof(uint64_t) + 1];
+    struct report *report = (struct report *)room;
     for (uint64_t last_news = 0; !worker->ending;) {
         int fd;
         ssize_t size = receive(worker, report, &fd, last_news);
@@ -203,7 +204,6 @@ static void converse(struct worker *worker)
         last_news = size > 0 ? worker->last_active : last_news;
         flush_outbox(worker);
     }
-    free(report);
 }
 
 static void reap(struct worker *worker)
