@@ -3,6 +3,11 @@
 load lib
 load support/mounted
 
+setup() {
+    need_gigabytes
+    fresh_dir
+}
+
 @test "a plain file reads, writes, appends and truncates past 4 GiB" {
     py <<'PY'
 with opened("file", os.O_RDWR | os.O_CREAT) as file:

@@ -3,6 +3,11 @@
 load lib
 load support/mounted
 
+setup() {
+    need_gigabytes
+    fresh_dir
+}
+
 @test "four parallel copies of 2 GiB each pass cmp, and the server's own memory stays small" {
     source=$BATS_TEST_TMPDIR/source
     py "$source" <<'PY'
