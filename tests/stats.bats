@@ -54,3 +54,15 @@ assert stats("a")["sum"] == 1e7
 assert int(status()["bytes_out"]) - before < MIB
 PY
 }
+
+@test "an outlier at the start costs the sum few digits, and huge values overflow only where NumPy's do" {
+    py <<'PY'
+values = put("a", np.r_[1e9, np.full(4_000_000, 1e-3)].astype("f4")).astype("f8")
+close(stats("a")["sum"], values.sum(), 1e-10)
+close(stats("a")["std"], values.std(), 1e-10)
+put("b", np.array([1.7e308, -1.7e308, 0]))
+assert [stats("b")[key] for key in ("sum", "mean", "std")] == [0, 0, np.inf], stats("b")
+put("c", np.array([1e308, 1e308, -1e308]))
+close(stats("c")["mean"], 1e308 / 3)
+PY
+}

@@ -29,11 +29,24 @@ template <class V> GPUFS_INLINE u64_t rank_of(V value)
     }
 }
 
-// Sums distances from the first value, which is near enough to the mean for them to stay small.
+// Sums distances from the first value, which keeps them small far from zero. It hands over to `total` every
+// so often, so that an outlier costs few other values their digits.
 template <class V> struct tally {
-    index_t count = 0, nans = 0, infinities = 0;
+    static constexpr int HAND_OVER_AT = 512;
+    summary *total;
+    int count = 0;
     double origin = 0, sum = 0, squares = 0;
     V low = 0, high = 0;
+
+    GPUFS_INLINE void hand_over()
+    {
+        const double offset = count ? sum / count : 0, spread = squares - sum * offset;
+        const summary part = {count, 0, 0, origin * count + sum, origin + offset, spread < 0 ? 0 : spread,
+                              rank_of(low), rank_of(high)};
+        summary_merge(total, &part);
+        count = 0;
+        sum = squares = 0;
+    }
 
     GPUFS_INLINE void accumulate(V value)
     {
@@ -47,10 +60,12 @@ template <class V> struct tally {
     GPUFS_INLINE void add(V value)
     {
         if (value - value != 0) {
-            nans += value != value;
-            infinities += value == value;
+            (value != value ? total->nans : total->infinities)++;
             return;
         }
+        if constexpr (same<V, double>)
+            if (fabs(value - origin) > 1e150)
+                hand_over();
         if (count++ == 0)
             origin = (double)(low = high = value);
         accumulate(value);
@@ -70,13 +85,6 @@ template <class V> struct tally {
         if (finite)
             *this = next;
         return finite;
-    }
-
-    GPUFS_INLINE summary finish() const
-    {
-        double offset = count ? sum / (double)count : 0, spread = squares - sum * offset;
-        return {count, nans, infinities, origin * (double)count + sum, origin + offset, spread < 0 ? 0 : spread,
-                rank_of(low), rank_of(high)};
     }
 };
 
@@ -102,6 +110,8 @@ template <class T> struct rows {
     template <bool OneRow, class Tally> GPUFS_INLINE void tally_up(index_t first, index_t end, Tally &mine) const
     {
         for (index_t left; first < end; first += AT_ONCE * THREADS) {
+            if (mine.count >= mine.HAND_OVER_AT)
+                mine.hand_over();
             pack<T, N> loaded[AT_ONCE];
             bool whole = first + (AT_ONCE - 1) * THREADS < end;
             if (whole) {
@@ -134,14 +144,15 @@ __global__ void __launch_bounds__(256, 4) stats(const char *base, index_t pitch,
     const index_t groups = all.row * height * depth;
     const index_t share = ((groups + gridDim.x - 1) / gridDim.x + STRIDE - 1) / STRIDE * STRIDE;
     const index_t begin = share * blockIdx.x, end = begin + share < groups ? begin + share : groups;
-    tally<decltype(exact(T()))> mine;
+    __shared__ summary parts[256];
+    parts[threadIdx.x] = {};
+    tally<decltype(exact(T()))> mine = {&parts[threadIdx.x]};
     if (groups == all.row)
         all.template tally_up<true>(begin + threadIdx.x, end, mine);
     else
         all.template tally_up<false>(begin + threadIdx.x, end, mine);
 
-    __shared__ summary parts[256];
-    parts[threadIdx.x] = mine.finish();
+    mine.hand_over();
     for (unsigned half = blockDim.x / 2; half > 0; half /= 2) {
         __syncthreads();
         if (threadIdx.x < half)

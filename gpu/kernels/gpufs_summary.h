@@ -24,7 +24,9 @@ GPUFS_SHARED void summary_merge(struct summary *into, const struct summary *othe
     into->low = into->count == 0 || other->low < into->low ? other->low : into->low;
     into->high = into->count == 0 || other->high > into->high ? other->high : into->high;
     into->squares += other->squares + (into->count ? distance * distance * (double)into->count * share : 0);
-    into->mean += distance * share;
+    /* The distance between two huge means may overflow. */
+    into->mean = distance - distance == 0 ? into->mean + distance * share
+                                          : into->mean * (1 - share) + other->mean * share;
     into->sum += other->sum;
     into->count += other->count;
 }
