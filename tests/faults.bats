@@ -84,3 +84,21 @@ ctl("reset")
 assert list(get("c")) == [0] * 100 and get("d")[0] == 2
 PY
 }
+
+@test "a buffer that is truncated while points compiles fails that command, and not the worker" {
+    py <<'PY'
+import signal
+write("data", bytes(8 * MIB))
+ctl("alloc warm u8 1", f"map warm = {os.getpid()}", "sync")
+pid = worker()
+compiler = next(child for child in children(server()) if f"compile\0{DEVICE}".encode() in read(f"/proc/{child}/cmdline"))
+os.kill(compiler, signal.SIGSTOP)
+try:
+    search = blocked(shell("echo 'points data found where data == 77' >.ctl"))
+    os.truncate("data", 0)
+finally:
+    os.kill(compiler, signal.SIGCONT)
+assert search.wait() != 0 and "truncated meanwhile" in errors()[-1], errors()
+assert worker() == pid
+PY
+}

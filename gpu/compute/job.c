@@ -130,6 +130,7 @@ void job_pointer(struct job *job, enum arg_kind kind, struct storage *storage, e
 void job_rows(struct job *job, const struct content *content, enum access access)
 {
     struct grid grid = form_grid(&content->form);
+    op_use_content(&job->op, content, access);
     job_pointer(job, ARG_POINTER, content->storage, access);
     job_number(job, grid.pitch);
     job_number(job, grid.slice);

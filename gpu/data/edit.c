@@ -25,8 +25,6 @@ static int run_edit(struct op *op)
         log_line(&op->stream->log, op->origin, "%s", edit->note);
     if (!edit->perform)
         return 0;
-    TRY(content_check(&edit->to));
-    TRY(edit->from.storage ? content_check(&edit->from) : 0);
     if (edit->from.storage)
         storage_device(edit->to.storage)->bytes_copied += edit->size;
     if (form_span(&edit->to.form) > QUICK_BYTES)
@@ -57,11 +55,11 @@ static struct edit *edit_new(int (*perform)(const struct edit *), const struct c
     edit->size = size;
     if (from) {
         edit->from = *from;
-        op_use(&edit->op, from->storage, READ);
+        op_use_content(&edit->op, from, READ);
     }
     if (to) {
         edit->to = *to;
-        op_use(&edit->op, to->storage, access);
+        op_use_content(&edit->op, to, access);
     }
     return edit;
 }

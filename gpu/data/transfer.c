@@ -5,19 +5,12 @@
 
 #define BOUNCE_MAX (64 * MIB)
 
-int content_check(const struct content *content)
-{
-    if (form_span(&content->form) > content->storage->block.size)
-        return fail(ESTALE, "the buffer was truncated meanwhile");
-    return 0;
-}
-
 int content_begin(struct use *use, const struct content *content, enum access access, uint64_t begin,
                   uint64_t end)
 {
     TRY(use_begin(use, content->storage, access, begin, end));
     int result = access & READ ? storage_check_readable(content->storage) : 0;
-    result = result < 0 ? result : content_check(content);
+    result = result < 0 ? result : storage_check_holds(content->storage, form_span(&content->form));
     if (result < 0)
         use_end(use);
     return result;

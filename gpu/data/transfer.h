@@ -5,10 +5,7 @@
 #include "gpu/order/slot.h"
 #include "gpu/order/use.h"
 
-/* For the holder of a use: fails if the memory has been cut short since the content was taken. */
-int content_check(const struct content *content);
-
-/* Waits. Begins a use of a content, and fails if it reads bad data or fails that check. */
+/* Waits. Begins a use of a content, and fails if it reads bad data or the memory has been cut short. */
 int content_begin(struct use *use, const struct content *content, enum access access, uint64_t begin,
                   uint64_t end);
 

@@ -172,6 +172,11 @@ int storage_check_readable(const struct storage *storage)
     return 0;
 }
 
+int storage_check_holds(const struct storage *storage, uint64_t span)
+{
+    return span > storage->block.size ? fail(ESTALE, "the buffer was truncated meanwhile") : 0;
+}
+
 void storage_mend(struct storage *storage, uint64_t offset, uint64_t size, uint64_t total)
 {
     if (!storage->spoiled || offset > storage->mended)

@@ -75,5 +75,7 @@ void fault_unref(struct fault *fault);
 void storage_spoil(struct storage *storage, struct fault *fault);
 /* EIO if failed work was to write it. */
 int storage_check_readable(const struct storage *storage);
+/* For the holder of a use: ESTALE if the memory has been cut to less than `span`. */
+int storage_check_holds(const struct storage *storage, uint64_t span);
 /* Notes a write to a file of `total` bytes: one that is overwritten from start to end is readable again. */
 void storage_mend(struct storage *storage, uint64_t offset, uint64_t size, uint64_t total);

@@ -40,10 +40,16 @@ size_t op_use(struct op *op, struct storage *storage, enum access access)
         place++;
     if (place == op->use_count)
         *APPEND(op->uses, op->use_count) =
-            (struct use){storage_ref(storage), access, 0, ALL_BYTES, op, NULL, NULL};
+            (struct use){.storage = storage_ref(storage), .access = access, .end = ALL_BYTES, .op = op};
     /* Whether the old bytes matter is settled by the first step that touches them. */
     op->uses[place].access |= access & WRITE;
     return place;
+}
+
+void op_use_content(struct op *op, const struct content *content, enum access access)
+{
+    size_t place = op_use(op, content->storage, access);
+    op->uses[place].span = MAX(op->uses[place].span, form_span(&content->form));
 }
 
 void op_discard(struct op *op)
@@ -159,6 +165,7 @@ static int check_inputs(const struct op *op)
     struct fault *carried = NULL;
     for (size_t i = 0; i < op->use_count; i++) {
         struct storage *storage = op->uses[i].storage;
+        TRY(storage_check_holds(storage, op->uses[i].span));
         if (!(op->uses[i].access & READ) || storage_check_readable(storage) == 0)
             continue;
         if (!op->vital)

@@ -46,6 +46,8 @@ struct op {
 
 /* Adds to the op's read and write sets, and returns the storage's place among its uses. */
 size_t op_use(struct op *op, struct storage *storage, enum access access);
+/* Likewise, and the op fails if the memory has been cut short by the time that it runs. */
+void op_use_content(struct op *op, const struct content *content, enum access access);
 
 /* Waits. Queues the op, which the stream now owns. Fails only if a vital op ran at once, and failed. */
 int op_submit(struct op *op, struct stream *stream);

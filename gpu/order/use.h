@@ -15,6 +15,7 @@ struct use {
     enum access access;
     uint64_t begin, end; /* offsets in the file */
     struct op *op;       /* NULL for a thread that does the work itself */
+    uint64_t span;       /* the memory that an op's plan counts on */
     struct use *prev, *next;
 };
 
