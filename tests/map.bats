@@ -101,3 +101,32 @@ assert "nothing" in "".join(log()).replace("error: map o = a + nothing", "")
 assert not os.path.exists("o") and status()["state"] == "idle"
 PY
 }
+
+@test "an integer divided by zero gives 0, and division otherwise groups as in C" {
+    py <<'PY'
+a = put("a", np.array([7, -7, 9, 5, -(2**31)], "i4")).astype("i8")
+b = put("b", np.array([2, 2, 0, -3, -1], "i4")).astype("i8")
+with np.errstate(all="ignore"):
+    quotient = np.where(b == 0, 0, np.trunc(a / b)).astype("i8")
+    ctl("map q:i64 = 3 * a / b / 2 * -5 + 1000 * (a % b)", "map f:f64 = (int)a / (int)b % 4 + a % 2.5 / 2")
+    equal(get("q"), np.where(b == 0, 0, np.trunc(3 * a / b / 2)) * -5 + 1000 * np.where(b == 0, 0, a - quotient * b))
+    close(get("f"), np.fmod(quotient, 4) + np.fmod(a, 2.5) / 2)
+PY
+}
+
+@test "the norms take mixed types" {
+    py <<'PY'
+a = put("a", np.arange(1, 9, dtype="u1")).astype("f8")
+ctl("map o:f32 = norm3d(a, 2, 0.5) + norm4d(a, a, 1, 1) * rhypot(a, 3) - rnorm3d(a, 1, 1) * rnorm4d(1, 1, 1, a)")
+close(get("o"), np.sqrt(a * a + 4.25) + np.sqrt((2 * a * a + 2) / (a * a + 9)) - ((a * a + 2) * (a * a + 3)) ** -0.5)
+PY
+}
+
+@test "a new result of a type that no array has is pitched" {
+    py <<'PY'
+a = put("a", noise("u8", (5, 7)), "layout=array")
+ctl("map o:f64 = a")
+equal(get("o"), a)
+assert info("o")["layout"] == "pitched"
+PY
+}

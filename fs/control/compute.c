@@ -39,6 +39,8 @@ static int find_map_result(struct call *call, char *name, const struct operand *
     if (first) {
         const struct form *model = &first->content.form;
         form = form_make(typed ? type : model->type, &model->shape, model->layout);
+        if (form.layout == ARRAY && device_check_form(call->stream->device, &form) < 0)
+            form = form_make(form.type, &form.shape, PITCHED);
     }
     TRY(call_result(call, name, first ? &form : NULL, out));
     if (!*out)

@@ -119,13 +119,15 @@ static int take_mark(struct parser *parser)
         if (parser->depth == EXPRESSION_DEPTH)
             return fail(E2BIG, "an expression is limited to %d levels of brackets", EXPRESSION_DEPTH);
         parser->closers[parser->depth++] = (char)(mark == '(' ? ')' : mark + 2);
-        parser->expression->heavy |= mark == '{';
+        parser->expression->statements |= mark == '{';
     } else if (strchr(")]}", mark) && (parser->depth == 0 || parser->closers[--parser->depth] != mark)) {
         return fail(EINVAL, "unmatched \"%c\" at column %d of the expression", mark, column);
     }
     parser->expression->products += mark == '*';
     parser->expression->unbounded |= mark == '{' || after_prefix(parser->at, "<<");
     fputc(*parser->at++, parser->out);
+    if ((mark == '/' || mark == '%') && *parser->at != '=')
+        fputs("gpufs_by{}* ", parser->out);
     return 0;
 }
 

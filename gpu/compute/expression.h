@@ -16,8 +16,8 @@ struct input_use {
 struct expression {
     struct input_use inputs[INPUTS_MAX];
     size_t input_count;
-    bool placed; /* uses a coordinate, or reads elsewhere */
-    bool heavy;  /* has a function call or a statement, so that unrolling it would not pay */
+    bool placed;            /* uses a coordinate, or reads elsewhere */
+    bool heavy, statements; /* has a function call, or a lambda, so that unrolling it would not pay */
     /* What bounds its integers: operands, products, the largest literal, and whether anything else does. */
     unsigned terms, products;
     double largest;

@@ -57,8 +57,8 @@ static void choose_group(struct mapping *mapping)
     }
     /* Wide loads pay where memory is the limit; elsewhere the unrolled code only compiles for longer. */
     unsigned group = gathers ? 4 / narrowest : VECTOR / narrowest;
-    if (expression->heavy || expression->code.size > 256)
-        group = strchr(expression->code.bytes, '{') ? 1 : MIN(group, 4);
+    if (expression->heavy || expression->statements || expression->code.size > 256)
+        group = expression->statements ? 1 : MIN(group, 4);
     while (group * widest > THREAD_BYTES_MAX)
         group /= 2;
     mapping->group = group == 0 || mapping->search || (!mapping->dense && !aligned) ? 1 : group;

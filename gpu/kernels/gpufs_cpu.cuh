@@ -71,6 +71,13 @@ template <class A, class B> inline auto max(A a, B b) -> decltype(a + b) { retur
     template <class = void> inline float name##f(float x) { return (float)(formula); }
 GPUFS_MATH(rsqrt, 1 / sqrt(x)) GPUFS_MATH(rcbrt, 1 / cbrt(x)) GPUFS_MATH(normcdf, erfc(-x / M_SQRT2) / 2)
 GPUFS_MATH(sinpi, sin(M_PI * fmod(x, 2))) GPUFS_MATH(cospi, cos(M_PI * fmod(x, 2)))
+#define GPUFS_NORM(name, formula)                                                                            \
+    template <class... A> inline double name(A... x) { return formula; }                                     \
+    template <class... A> inline float name##f(A... x) { return (float)name(x...); }
+template <class... A> inline double gpufs_norm(A... x) { return (double)sqrtl((((long double)x * x) + ...)); }
+GPUFS_NORM(norm3d, gpufs_norm(x...)) GPUFS_NORM(norm4d, gpufs_norm(x...))
+GPUFS_NORM(rhypot, 1 / gpufs_norm(x...)) GPUFS_NORM(rnorm3d, 1 / gpufs_norm(x...))
+GPUFS_NORM(rnorm4d, 1 / gpufs_norm(x...))
 
 #define __sinf sinf
 #define __cosf cosf

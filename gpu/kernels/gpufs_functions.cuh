@@ -49,6 +49,31 @@ template <class A, class B, class C> GPUFS_INLINE auto fma(A a, B b, C c)
     return ::fma((F)a, (F)b, (F)c);
 }
 
+#define GPUFS_MANY(name)                                                                                     \
+    template <class... A> GPUFS_INLINE auto name(A... a) { return (decltype(as_float((a + ...))))::name((double)a...); }
+GPUFS_MANY(rhypot) GPUFS_MANY(norm3d) GPUFS_MANY(rnorm3d) GPUFS_MANY(norm4d) GPUFS_MANY(rnorm4d)
+
+// An integer divided by zero traps on a CPU, and is arbitrary on a GPU. So `a / b` reaches the compiler as
+// `a / gpufs_by{} * b`, which groups in the same way, and gives 0.
+struct gpufs_by {};
+template <class A, bool Remainder> struct dividend {
+    A a;
+    template <class B> GPUFS_INLINE constexpr auto operator*(B b) const
+    {
+        typedef decltype(a + b) R;
+        if constexpr (floating<R> && Remainder)
+            return fmod(a, b);
+        else if constexpr (floating<R>)
+            return a / b;
+        else if ((R)b == 0 || ((R)-1 < 1 && (R)b == (R)-1))
+            return Remainder ? (R)0 : (R)a * (R)b;
+        else
+            return Remainder ? a % b : a / b;
+    }
+};
+template <class A> GPUFS_INLINE constexpr dividend<A, false> operator/(A a, gpufs_by) { return {a}; }
+template <class A> GPUFS_INLINE constexpr dividend<A, true> operator%(A a, gpufs_by) { return {a}; }
+
 template <class A> GPUFS_INLINE auto abs(A a)
 {
     if constexpr (floating<A>)
