@@ -82,7 +82,9 @@ struct engine {
     void (*graph_destroy)(void *graph);
 };
 
-/* A source and the headers that it includes. The first file is the source. */
+#define MACROS_FILE "gpufs_macros"
+
+/* A source and the headers that it includes. The first file is the source, and MACROS_FILE goes before it. */
 struct sources {
     const char **names, **texts;
     size_t count;
@@ -100,7 +102,8 @@ struct compiled {
 struct toolchain {
     /* Names the compiler and its version, for the cache. */
     int (*identify)(FILE *out);
-    /* `target` is the compute capability as two digits. The compiler's words go to `log`. */
+    /* `target` is the compute capability as two digits. The compiler's words go to `log`, and explain an
+     * EINVAL. ENOTSUP is for an option that it does not take. */
     int (*compile)(int target, const struct sources *, const char *kernel, struct compiled *, FILE *log);
     /* Lists a ready-made module: a line for each kernel, with its symbol and its parameters' sizes. */
     int (*inspect)(int index, const struct blob *module, FILE *out);

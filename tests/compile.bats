@@ -113,3 +113,66 @@ PY
     fails_with __shfl_down_sync ctl run warp.cu:k threads=32 out
     fails_with 'threads=1: .*(ptx|cpu)' ctl run module.ptx:k threads=1
 }
+
+@test "options are spelled as for nvcc, and a macro may have any name" {
+    ctl alloc out i32 1
+    printf '%s\r\n' '// gpufs: -O3 -I. -DT=int -D A=3 -DV="1 + 2" -DF -DB -UB // tuned' \
+        '#ifndef B' '__global__ void k(T *out) { *out = A * (V) + F; }' '#endif' >k.cu
+    ctl run k.cu:k grid=1 block=1 out
+    same "$(value)" 10
+    py <<'PY'
+for option, cause in [("-Iinc", "inc/NAME"), ("-D", "lacks its value"), ("-DA='1", "quote"), ("--no-such", "")]:
+    write("bad.cu", f"// gpufs: {option}\n__global__ void k() {{}}\n")
+    refused("compile bad.cu", EINVAL, cause)
+PY
+}
+
+@test "__has_include sees a header beside the source, and a buffer does not hide a standard one" {
+    ctl alloc out i32 1
+    echo '#define VALUE 6' >b.h
+    echo 'my notes' >cstdint
+    printf '%s\n' '#include <cstdint>' '#if !__has_include("none.h") && __has_include ( "b.h" )' '#include "b.h"' '#endif' \
+        '__global__ void k(int32_t *out) { *out = VALUE; }' >k.cu
+    ctl run k.cu:k grid=1 block=1 out
+    same "$(value)" 6
+}
+
+@test "a kernel may have a C function's name, and a name that picks out no one kernel says why" {
+    py <<'PY'
+write("k.cu", """
+__global__ void gamma(int *out) { *out = 4; }
+__global__ void twin(int *) {}
+__global__ void twin(float *) {}
+""")
+ctl("alloc out i32 1", "run k.cu:gamma grid=1 block=1 out")
+equal(get("out"), [4])
+refused("run k.cu:twin grid=1 out", EINVAL, "2 kernels are named")
+refused("run k.cu:tiled<float, 16> grid=1 out", EINVAL, "quote it")
+PY
+}
+
+@test "complex numbers, shaped and volatile dynamic shared memory, and scoped atomics run on every device" {
+    py <<'PY'
+write("k.cu", """
+#include <cuComplex.h>
+__global__ void k(cuComplex *z, unsigned *sum)
+{
+    extern __shared__ cuComplex rows[][2];
+    rows[threadIdx.x][1] = z[threadIdx.x];
+    __syncthreads();
+    z[threadIdx.x] = cuCdivf(cuCfmaf(z[threadIdx.x], rows[3 - threadIdx.x][1], make_cuComplex(1, 2)), cuConjf(z[threadIdx.x]));
+    atomicAdd_block(sum, __brev(threadIdx.x) >> 28);
+}
+__global__ void other(unsigned *sum)
+{
+    extern volatile __shared__ unsigned words[];
+    words[1] = 100;
+    *sum += words[1];
+}
+""")
+z = put("z", noise("c64", 4))
+ctl("alloc sum u32 1", "run k.cu:k grid=1 block=4 shared=64 z sum", "run k.cu:other grid=1 block=1 shared=8 sum")
+close(get("z").view("f4"), ((z * z[::-1] + 1 + 2j) / z.conj()).astype("c8").view("f4"))
+equal(get("sum"), [8 + 4 + 12 + 100])
+PY
+}

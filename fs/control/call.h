@@ -3,11 +3,12 @@
  * an operand changed meanwhile, the commit fails with ERESTART and the command starts again. */
 #pragma once
 
-#include "fs/control/line.h"
 #include "fs/tree/path.h"
 #include "fs/tree/session.h"
+#include "gpu/base/words.h"
 #include "gpu/compute/job.h"
 
+#define LINE_MAX_BYTES (64 * KIB)
 #define OPTIONS_MAX 6
 
 struct operand {

@@ -98,23 +98,35 @@ static int find_header(struct bundle *bundle, struct node *directory, const char
     return result == -EACCES ? result : place;
 }
 
+/* Prints a line up to a header's name, which may come next after `at`, and the name. Moves the line past
+ * both. */
+static int print_header(struct bundle *bundle, struct node *directory, const char **line, const char *at,
+                        FILE *out)
+{
+    at += strspn(at, " \t(");
+    const char *end = *at == '"' || *at == '<' ? strchr(at + 1, *at == '"' ? '"' : '>') : NULL;
+    char *spelling = end ? must(strndup(at + 1, (size_t)(end - at - 1))) : NULL;
+    /* <limits> is the compiler's, even beside a buffer of that name. */
+    int place =
+        spelling && (*at == '"' || strchr(spelling, '.')) ? find_header(bundle, directory, spelling) : 0;
+    free(spelling);
+    fwrite(*line, 1, (size_t)(at - *line), out);
+    if (place > 0)
+        fprintf(out, "\"file%d\"", place);
+    *line = place > 0 ? end + 1 : at;
+    return MIN(place, 0);
+}
+
 static int print_line(struct bundle *bundle, struct node *directory, const char *line, FILE *out)
 {
     const char *at = line + strspn(line, " \t");
-    at = *at == '#' ? after_prefix(at + 1 + strspn(at + 1, " \t"), "include") : NULL;
-    at = at ? at + strspn(at, " \t") : "";
-    const char *end = *at == '"' || *at == '<' ? strchr(at + 1, *at == '"' ? '"' : '>') : NULL;
-    int place = 0;
-    if (end) {
-        char *spelling = must(strndup(at + 1, (size_t)(end - at - 1)));
-        place = find_header(bundle, directory, spelling);
-        free(spelling);
-    }
-    if (place > 0)
-        fprintf(out, "#include \"file%d\"%s\n", place, end + 1);
-    else
-        fprintf(out, "%s\n", line);
-    return MIN(place, 0);
+    bool directive = *at == '#';
+    at = directive ? after_prefix(at + 1 + strspn(at + 1, " \t"), "include") : NULL;
+    TRY(at ? print_header(bundle, directory, &line, at, out) : 0);
+    while (directive && (at = strstr(line, "__has_include")))
+        TRY(print_header(bundle, directory, &line, at + strlen("__has_include"), out));
+    fprintf(out, "%s\n", line);
+    return 0;
 }
 
 static int print_text(struct bundle *bundle, size_t place, struct blob *text, FILE *out)
@@ -168,6 +180,8 @@ static int check_kernel_name(const char *kernel)
         if (!isalnum((unsigned char)*at) && !strchr("_:<>,- *&", *at))
             return fail(EINVAL, "bad kernel name \"%s\": expected a name such as blur or tiled<float,16>",
                         kernel);
+    if (strchr(kernel, '<') && !strchr(kernel, '>'))
+        return fail(EINVAL, "the kernel name \"%s\" is cut short: leave out its blanks, or quote it", kernel);
     return 0;
 }
 

@@ -63,21 +63,22 @@ static int identify(FILE *out)
     return 0;
 }
 
+#define MATCH(n) (int)(parts[n].rm_eo - parts[n].rm_so), text + MAX(parts[n].rm_so, 0)
+
 /* C++ has no way to give every `extern __shared__` array one address, so each becomes a pointer. */
 static void print_translated(FILE *out, const char *text)
 {
     regex_t pattern;
-    regmatch_t parts[5];
+    regmatch_t parts[6];
     regcomp(&pattern,
-            "(extern[ \t]+__shared__|__shared__[ "
-            "\t]+extern)([^;=\n]*[^[:alnum:]_;=\n])([[:alpha:]_][[:alnum:]_]*)"
-            "[ \t]*\\[[ \t]*\\]",
+            "(extern[ \t]+(volatile[ \t]+)?__shared__|__shared__[ \t]+extern)"
+            "([^;=\n]*[^[:alnum:]_;=\n])([[:alpha:]_][[:alnum:]_]*)"
+            "[ \t]*\\[[ \t]*\\]([^;,\n]*)",
             REG_EXTENDED);
     for (; strstr(text, "extern") && regexec(&pattern, text, COUNT(parts), parts, 0) == 0;
          text += parts[0].rm_eo)
-        fprintf(out, "%.*s__shared__%.*s*const %.*s = gpufs_dynamic_shared()", (int)parts[0].rm_so, text,
-                (int)(parts[2].rm_eo - parts[2].rm_so), text + parts[2].rm_so,
-                (int)(parts[3].rm_eo - parts[3].rm_so), text + parts[3].rm_so);
+        fprintf(out, "%.*s__shared__ %.*s%.*s(*const %.*s)%.*s = gpufs_dynamic_shared()", (int)parts[0].rm_so,
+                text, MATCH(2), MATCH(3), MATCH(4), MATCH(5));
     fputs(text, out);
     regfree(&pattern);
 }
@@ -104,18 +105,20 @@ static int write_files(const struct sources *sources, const char *kernel)
     }
     for (size_t i = 0; i < COUNT(built_in); i++)
         TRY(write_file(built_in[i], "#include \"gpufs_constants.cuh\"\n"));
+    TRY(write_file("cuComplex.h", "#include \"gpufs_cpu_complex.cuh\"\n"));
     TRY(write_file("cuda_fp16.h", "typedef __half half;\n"));
     TRY(write_file("cuda_bf16.h", "typedef __nv_bfloat16 nv_bfloat16;\n"));
     for (size_t i = 0; i < COUNT(gpu_only); i++)
         TRY(write_file(gpu_only[i], "#error the cpu device cannot run what this header declares\n"));
-    char *entry =
-        format("#line 1 \"the kernel's name\"\ntemplate __global__ void gpufs_probe<decltype(&%s)>();\n"
-               "extern \"C\" __global__ void " CPU_ENTRY "(const gpufs_launch *gpufs_l, unsigned long long "
-               "gpufs_a, unsigned long long gpufs_b) { gpufs_run<&%s>(gpufs_l, gpufs_a, gpufs_b); }\n",
-               kernel, kernel);
+    char *entry = format(
+        "#line 1 \"the kernel's name\"\ntemplate __global__ void "
+        "gpufs_probe<decltype(gpufs_kernel(&%s))>();\n"
+        "extern \"C\" __global__ void " CPU_ENTRY "(const gpufs_launch *gpufs_l, unsigned long long "
+        "gpufs_a, unsigned long long gpufs_b) { gpufs_run<gpufs_kernel(&%s)>(gpufs_l, gpufs_a, gpufs_b); }\n",
+        kernel, kernel);
     char *unit =
         format("#define GPUFS_BARRIERS %d\n#include \"gpufs_cpu.cuh\"\n#include \"gpufs_probe.cuh\"\n"
-               "#include \"%s\"\n%s",
+               "#include \"" MACROS_FILE "\"\n#include \"%s\"\n%s",
                barriers, sources->names[0], *kernel ? entry : "");
     int result = write_file("unit.cpp", unit);
     free(entry);
@@ -130,11 +133,11 @@ static int add_options(char ***words, size_t *count, const struct sources *sourc
         bool ignored = false;
         for (size_t k = 0; k < COUNT(ignored_options); k++)
             ignored |= after_prefix(option, ignored_options[k]) != NULL;
-        if (after_prefix(option, "-D") || after_prefix(option, "-U") || after_prefix(option, "-I") ||
-            strcmp(option, "-std=c++20") == 0 || strcmp(option, "--std=c++20") == 0)
+        if (after_prefix(option, "-I") || strcmp(option, "-std=c++20") == 0 ||
+            strcmp(option, "--std=c++20") == 0)
             *APPEND(*words, *count) = option;
         else if (!ignored && !strstr(option, "-std=c++"))
-            return fail(EIO, "the cpu device does not take the option \"%s\"", option);
+            return fail(ENOTSUP, "the cpu device does not take the option \"%s\"", option);
     }
     return 0;
 }

@@ -89,7 +89,8 @@ static int create_program(const struct sources *sources, nvrtcProgram *program)
         add(&names, i < sources->count ? sources->names[i] : stand_ins[i - sources->count]);
         add(&texts, i < sources->count ? sources->texts[i] : "#include \"gpufs_libc.cuh\"\n");
     }
-    char *unit = format("#include \"gpufs_probe.cuh\"\n#include \"%s\"\n", sources->names[0]);
+    char *unit = format("#include \"gpufs_probe.cuh\"\n#include \"" MACROS_FILE "\"\n#include \"%s\"\n",
+                        sources->names[0]);
     int result =
         NVRTC(nvrtcCreateProgram, program, unit, "unit.cu", (int)names.count, texts.items, names.items);
     free(unit);

@@ -6,6 +6,7 @@
     X(gpufs_cpu, cuh)                                                                                        \
     X(gpufs_cpu_abi, h)                                                                                      \
     X(gpufs_cpu_arrays, cuh)                                                                                 \
+    X(gpufs_cpu_complex, cuh)                                                                                \
     X(gpufs_cpu_launch, cuh)                                                                                 \
     X(gpufs_elements, cuh)                                                                                   \
     X(gpufs_functions, cuh)                                                                                  \

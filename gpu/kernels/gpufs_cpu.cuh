@@ -120,6 +120,13 @@ inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline int __mul24(int a, int b) { return a * b; }
 inline unsigned __umul24(unsigned a, unsigned b) { return a * b; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned)((uint64_t)a * b >> 32); }
+inline unsigned __brev(unsigned x)
+{
+    unsigned reversed = 0;
+    for (int bit = 0; bit < 32; bit++)
+        reversed |= (x >> bit & 1) << (31 - bit);
+    return reversed;
+}
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 template <class T> inline T __ldg(const T *from) { return *from; }
@@ -154,7 +161,9 @@ template <class T, class F> inline T gpufs_atomic(T *at, F change)
     template <class T, class V> inline T name(T *at, V given)                                                \
     {                                                                                                        \
         return gpufs_atomic(at, [value = (T)given]([[maybe_unused]] T old) { return (T)(formula); });        \
-    }
+    }                                                                                                        \
+    template <class T, class V> inline T name##_block(T *at, V given) { return name(at, given); }            \
+    template <class T, class V> inline T name##_system(T *at, V given) { return name(at, given); }
 GPUFS_ATOMIC(atomicAdd, old + value) GPUFS_ATOMIC(atomicSub, old - value) GPUFS_ATOMIC(atomicExch, value)
 GPUFS_ATOMIC(atomicMin, min(old, value)) GPUFS_ATOMIC(atomicMax, max(old, value))
 GPUFS_ATOMIC(atomicAnd, old & value) GPUFS_ATOMIC(atomicOr, old | value) GPUFS_ATOMIC(atomicXor, old ^ value)
@@ -164,6 +173,8 @@ template <class T, class A, class B> inline T atomicCAS(T *at, A expected, B val
 {
     return gpufs_atomic(at, [&](T old) { return old == (T)expected ? (T)value : old; });
 }
+#define atomicCAS_block atomicCAS
+#define atomicCAS_system atomicCAS
 
 // Arithmetic on a half goes through float.
 #define GPUFS_HALF(name, suffix, exponent_bits, fraction_bits)                                               \

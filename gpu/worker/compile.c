@@ -2,6 +2,7 @@
 #include "gpu/kernels/embedded.h"
 #include "gpu/worker/cache.h"
 #include "gpu/worker/link.h"
+#include "gpu/worker/options.h"
 #include "gpu/worker/self.h"
 #include "gpu/worker/symbols.h"
 
@@ -15,20 +16,6 @@ struct answer {
     FILE *entry, *signature, *words;
     struct blob texts[3], image;
 };
-
-static void add_options(struct sources *sources, const char *text)
-{
-    for (const char *line = text; line; line = strchr(line, '\n')) {
-        line += strspn(line, " \t\r\n");
-        const char *rest = after_prefix(line, "//");
-        rest = rest ? after_prefix(rest + strspn(rest, " \t"), "gpufs:") : NULL;
-        while (rest && (rest += strspn(rest, " \t\r"), *rest && *rest != '\n')) {
-            size_t length = strcspn(rest, " \t\r\n");
-            *APPEND(sources->options, sources->option_count) = must(strndup(rest, length));
-            rest += length;
-        }
-    }
-}
 
 static void add_file(struct sources *sources, const char *name, const char *text)
 {
@@ -45,20 +32,9 @@ static struct sources unpack(const struct blob *source)
         add_file(&sources, name, text);
         name = text + strlen(text) + 1;
     }
-    if (sources.count > 0)
-        add_options(&sources, sources.texts[0]);
     for (const struct embedded *header = embedded_headers; header->name; header++)
         add_file(&sources, header->name, header->text);
     return sources;
-}
-
-static void clear_sources(struct sources *sources)
-{
-    while (sources->option_count > 0)
-        free(sources->options[--sources->option_count]);
-    free(sources->options);
-    free(sources->names);
-    free(sources->texts);
 }
 
 static void clear_compiled(struct compiled *compiled)
@@ -110,14 +86,16 @@ static int explain_failure(const struct sources *sources, const char *kernel)
     if (good) {
         struct blob names;
         FILE *out = blob_open(&names);
-        bool listed = false;
+        int listed = 0;
         for (char *rest = all.symbols, *line; (line = strsep(&rest, "\n")) && *line;) {
             struct symbol symbol = symbol_parse(line);
             fprintf(out, "%s%s", line == all.symbols ? "" : ", ", symbol.name);
-            listed |= same_name(symbol.name, kernel);
+            listed += same_name(symbol.name, kernel);
             symbol_clear(&symbol);
         }
         fclose(out);
+        if (listed > 1)
+            result = fail(EINVAL, "%d kernels are named \"%s\": give each a name of its own", listed, kernel);
         if (!listed && !strchr(kernel, '<'))
             result = fail(
                 ENOENT, "no kernel \"%s\"%s; the source has %s", kernel,
@@ -142,6 +120,8 @@ static int answer_source(const struct sources *sources, const char *kernel, stru
         result = explain_failure(sources, kernel);
         if (result == -ENOENT)
             rewind(answer->words);
+    } else if (result == -ENOTSUP) {
+        result = -EINVAL;
     } else if (result == 0 && *kernel) {
         char *parameters = probed_parameters(compiled.symbols);
         if (!parameters)
@@ -157,6 +137,21 @@ static int answer_source(const struct sources *sources, const char *kernel, stru
             print_kernel(answer->signature, sources, line);
     }
     clear_compiled(&compiled);
+    return result;
+}
+
+static int answer_text(const struct blob *source, const char *kernel, struct answer *answer)
+{
+    struct sources sources = unpack(source);
+    struct options options;
+    int result = options_parse(sources.texts[0], &options);
+    add_file(&sources, MACROS_FILE, options.macros.bytes);
+    sources.options = options.others;
+    sources.option_count = options.count;
+    result = result < 0 ? result : answer_source(&sources, kernel, answer);
+    options_clear(&options);
+    free(sources.names);
+    free(sources.texts);
     return result;
 }
 
@@ -203,14 +198,8 @@ static int make_answer(const struct compile_request *request, struct blob *sourc
     FILE **streams[] = {&answer.entry, &answer.signature, &answer.words};
     for (size_t i = 0; i < COUNT(streams); i++)
         *streams[i] = blob_open(&answer.texts[i]);
-    int result;
-    if (request->kind == SOURCE_MODULE) {
-        result = answer_module(source, request->kernel, &answer);
-    } else {
-        struct sources sources = unpack(source);
-        result = answer_source(&sources, request->kernel, &answer);
-        clear_sources(&sources);
-    }
+    int result = request->kind == SOURCE_MODULE ? answer_module(source, request->kernel, &answer)
+                                                : answer_text(source, request->kernel, &answer);
     FILE *out = blob_open(packed);
     for (size_t i = 0; i < COUNT(streams); i++) {
         fclose(*streams[i]);

@@ -1,9 +1,7 @@
-/* Taking a command line apart. */
+/* Taking a line of words apart. */
 #pragma once
 
 #include "gpu/base/text.h"
-
-#define LINE_MAX_BYTES (64 * KIB)
 
 struct word {
     char *text;

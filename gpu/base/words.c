@@ -1,5 +1,5 @@
-/* Taking a command line apart. */
-#include "fs/control/line.h"
+/* Taking a line of words apart. */
+#include "gpu/base/words.h"
 
 #define BLANKS " \t\r\v\f"
 

@@ -1,0 +1,15 @@
+/* The options that a source sets in lines such as `// gpufs: -DTILE=16`. */
+#pragma once
+
+#include "gpu/base/text.h"
+
+struct options {
+    struct blob
+        macros; /* -D and -U as directives, so that they reach the source and not gpufs's own headers */
+    char **others;
+    size_t count;
+};
+
+/* The options are to be cleared, whether or not this fails. */
+int options_parse(const char *source, struct options *options);
+void options_clear(struct options *options);
