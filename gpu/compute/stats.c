@@ -16,7 +16,7 @@ static int summarise(struct requester requester, const struct content *of, struc
     TRY(program_get_builtin(requester, "gpufs_stats.cuh", kernel, &program));
     struct grid grid = form_grid(&of->form);
     bool dense = form_is_dense(&of->form);
-    uint64_t blocks = MIN((uint64_t)device->facts.processors * 4, RESULT_MAX / sizeof *total);
+    uint64_t blocks = MIN((uint64_t)device->facts.processors * 2, RESULT_MAX / sizeof *total);
     blocks = MIN(blocks, divide_up(form_bytes(&of->form), 16 * KIB));
 
     struct job *job = job_new(requester);

@@ -96,7 +96,7 @@ constexpr int THREADS = 1;
 
 // A buffer as groups of 16 bytes, of which the last in each row may be only partly used.
 template <class T> struct rows {
-    static constexpr int N = 16 / sizeof(T), AT_ONCE = sizeof(T) < 4 ? 2 : 4;
+    static constexpr int N = 16 / sizeof(T), AT_ONCE = sizeof(T) < 4 ? 4 : 8;
     const char *base;
     index_t pitch, slice, width, height, row;
 
@@ -136,7 +136,7 @@ template <class T> struct rows {
 
 // `width` counts scalars. Rows start on 16 bytes, and so does the end of the memory.
 template <class T>
-__global__ void __launch_bounds__(256, 4) stats(const char *base, index_t pitch, index_t slice, index_t width,
+__global__ void __launch_bounds__(256, 2) stats(const char *base, index_t pitch, index_t slice, index_t width,
                                                 index_t height, index_t depth, summary *summaries)
 {
     constexpr int N = rows<T>::N, STRIDE = rows<T>::AT_ONCE * THREADS;
