@@ -59,6 +59,7 @@ untouched() { same "$(cat ann/secret ann/group ann/public)" 'ann!ann!ann!ann!ann
             denied tell bob "$line"
         done
     done
+    denied tell bob 'run faults.cu:bump over=ann/secret bob/mine'
     denied tell bob 'map bob/out = link'
     denied tell bob 'map bob/mine = hard(0,0)'
     denied tell bob 'copy ann/group bob/out'

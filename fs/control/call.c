@@ -82,6 +82,8 @@ static int check_rights(const struct call *call, struct operand *operand, enum a
         return fail(EACCES, "no permission to read \"%s\"", operand->name);
     if (node && access & WRITE && !node_allows(node, call->user, W_OK))
         return fail(EACCES, "no permission to write \"%s\"", operand->name);
+    if (node && !access && !node_allows(node, call->user, R_OK) && !node_allows(node, call->user, W_OK))
+        return fail(EACCES, "no permission to read the shape of \"%s\"", operand->name);
     operand->written |= (access & WRITE) != 0;
     return 0;
 }
