@@ -102,3 +102,22 @@ assert search.wait() != 0 and "truncated meanwhile" in errors()[-1], errors()
 assert worker() == pid
 PY
 }
+
+@test "reset in the device's directory reaches the work and the failures of directories that were removed" {
+    py <<'PY'
+top = MNT / DEVICE
+ctl("alloc held i32 1", "alloc spoiled i32 1")
+for name in ("held", "spoiled"):
+    os.mkdir("gone")
+    ctl(hold(f"../{name}", source="../faults.cu"), where="gone")
+    os.rmdir("gone")
+    if name == "spoiled":
+        os.kill(worker(), 9)
+        with raises(EIO):
+            read(name)
+        assert f"user {os.getuid()}" in errors()[-1]
+    ctl("reset", where=top)
+    ctl("sync device")
+    equal(get(name), [0])
+PY
+}

@@ -73,3 +73,13 @@ ctl("wait before", "replay g 2", "record after", "elapsed before after")
 assert get("a")[0] == 3 and float(log()[-1].split()[3]) > 0
 PY
 }
+
+@test "graphs of removed directories give way to new ones" {
+    py <<'PY'
+for i in range(70):
+    os.mkdir("job")
+    ctl(f"begin job{i}", f"note round {i}", "end", f"replay job{i}", "sync", where="job")
+    assert log("job") == [f"round {i}"]
+    os.rmdir("job")
+PY
+}

@@ -167,7 +167,7 @@ static int attempt(struct call *call)
         if (!(flags & IN_GRAPH))
             return fail(EINVAL,
                         "a graph cannot hold %s: it takes run, map, fill, copy, matmul, transpose and note, "
-                        "until end",
+                        "until end or reset",
                         call->command->verb);
         return graph_record(call);
     }

@@ -35,8 +35,14 @@ static void graph_unref(struct graph *graph)
     free(graph);
 }
 
+static bool lost_its_directory(const void *graph)
+{
+    return ((const struct graph *)graph)->directory->links == 0;
+}
+
 int command_begin(struct call *call)
 {
+    graph_unref(name_evict(call, GRAPH, lost_its_directory));
     TRY(name_check(call, GRAPH, call->words[0]));
     struct session *session = session_get(call->directory, call->user->uid);
     session->capture = NEW(struct graph);

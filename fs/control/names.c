@@ -71,6 +71,20 @@ void *name_set(const struct call *call, enum name_kind kind, const char *name, v
     return old;
 }
 
+void *name_evict(const struct call *call, enum name_kind kind, bool (*spent)(const void *value))
+{
+    struct named **names = names_of(call, kind), *named = *names;
+    while (named && !spent(named->value))
+        named = named->hh.next;
+    if (!named || HASH_COUNT(*names) < kinds[kind].most)
+        return NULL;
+    void *value = named->value;
+    HASH_DEL(*names, named);
+    free(named->name);
+    free(named);
+    return value;
+}
+
 void names_print(const struct device *device, uid_t uid, FILE *out)
 {
     for (size_t kind = 0; kind < COUNT(kinds); kind++)

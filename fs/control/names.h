@@ -1,4 +1,4 @@
-/* Events and graphs by name. The names belong to a device and a user, and last as long as the mount. */
+/* Events and graphs by name. The names belong to a device and a user. */
 #pragma once
 
 #include "fs/control/call.h"
@@ -11,3 +11,6 @@ void *name_find(const struct call *call, enum name_kind kind, const char *name);
 int name_check(const struct call *call, enum name_kind kind, const char *name);
 /* Returns what the name stood for before, or NULL. */
 void *name_set(const struct call *call, enum name_kind kind, const char *name, void *value);
+
+/* If there is no room for another name, forgets the oldest that is `spent`, and returns what it stood for. */
+void *name_evict(const struct call *call, enum name_kind kind, bool (*spent)(const void *value));

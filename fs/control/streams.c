@@ -21,6 +21,10 @@ int command_reset(struct call *call)
     if (abandoned)
         session->drop_capture(abandoned);
     int ended = stream_reset(call->stream);
+    if (ended >= 0 && call->directory->parent == tree_root) {
+        int more = streams_reset_abandoned(call->stream->device, call->user->uid);
+        ended = more < 0 ? more : ended + more;
+    }
     if (ended > 0)
         log_line(&call->stream->log, call->origin, "reset: stopped or dropped %d command%s", ended,
                  ended > 1 ? "s" : "");

@@ -29,7 +29,7 @@ void sessions_clear(struct node *directory)
         next = session->next;
         if (session->capture)
             session->drop_capture(session->capture);
-        stream_unref(session->stream);
+        stream_abandon(session->stream);
         free(session);
     }
 }

@@ -141,10 +141,10 @@ void storage_trim(struct storage *storage, uint64_t size)
     }
 }
 
-struct fault *fault_new(const char *cause)
+struct fault *fault_new(const char *cause, uid_t uid)
 {
     struct fault *fault = NEW(struct fault);
-    *fault = (struct fault){.refs = 1, .cause = COPY_TEXT(cause)};
+    *fault = (struct fault){.refs = 1, .uid = uid, .cause = COPY_TEXT(cause)};
     return fault;
 }
 
@@ -168,7 +168,10 @@ void storage_spoil(struct storage *storage, struct fault *fault)
 int storage_check_readable(const struct storage *storage)
 {
     if (storage->spoiled && !storage->spoiled->cleared)
-        return fail(EIO, "the work that was to write the buffer failed: reset its stream, or overwrite it");
+        return fail(EIO,
+                    "the work of user %u that was to write the buffer failed: overwrite it, or as that user, "
+                    "reset the directory that ran it, or the device's if that is gone",
+                    storage->spoiled->uid);
     return 0;
 }
 

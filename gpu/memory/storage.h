@@ -8,6 +8,7 @@
 struct fault {
     int refs;
     bool cleared; /* by `reset` */
+    uid_t uid;    /* whose work it was */
     char *cause;
 };
 
@@ -69,7 +70,7 @@ uint64_t storage_size_after_trim(const struct storage *storage, uint64_t size);
 /* Moves to a new block of `size` bytes, charged to `owner`. */
 int storage_move(struct storage *storage, uid_t owner, uint64_t size);
 
-struct fault *fault_new(const char *cause);
+struct fault *fault_new(const char *cause, uid_t uid);
 void fault_unref(struct fault *fault);
 /* NULL makes the storage readable again. */
 void storage_spoil(struct storage *storage, struct fault *fault);

@@ -5,7 +5,7 @@
 #include "gpu/base/lock.h"
 
 struct stream *busy_streams;
-static struct stream *failed_streams;
+static struct stream *failed_streams, *abandoned_streams;
 
 struct stream *stream_new(struct device *device, struct user *user)
 {
@@ -54,7 +54,7 @@ void stream_went_idle(struct stream *stream)
 
 void stream_fail(struct stream *stream, const struct op *op, const char *cause)
 {
-    stream->fault = fault_new(cause);
+    stream->fault = fault_new(cause, stream->user ? stream->user->uid : 0);
     stream->losses++;
     stream->device->faults++;
     DL_APPEND2(failed_streams, stream, prev_failed, next_failed);
@@ -123,7 +123,7 @@ int streams_sync(const struct device *device, uid_t uid)
     }
     free(awaited);
     DL_FOREACH2 (failed_streams, stream, next_failed)
-        if (result == 0 && belongs(stream, device, uid))
+        if (result == 0 && belongs(stream, device, uid) && !stream->abandoned)
             result =
                 fail(EIO, "a stream on the device has failed, and needs a reset: %s", stream->fault->cause);
     return result;
@@ -151,5 +151,42 @@ int stream_reset(struct stream *stream)
     if (stream->fault)
         stream->fault->cleared = true;
     forget_fault(stream);
+    return ended;
+}
+
+/* Some buffer cannot be read because of its failure, or it still has work. */
+static bool needs_a_reset(const struct stream *stream)
+{
+    return stream->ops || (stream->fault && stream->fault->refs > 1);
+}
+
+void stream_abandon(struct stream *stream)
+{
+    stream->abandoned = true;
+    log_clear(&stream->log);
+    LL_PREPEND2(abandoned_streams, stream, next_abandoned);
+    for (struct stream **link = &abandoned_streams; (stream = *link);)
+        if (needs_a_reset(stream)) {
+            link = &stream->next_abandoned;
+        } else {
+            *link = stream->next_abandoned;
+            stream_unref(stream);
+        }
+}
+
+int streams_reset_abandoned(const struct device *device, uid_t uid)
+{
+    struct stream **found = NULL;
+    size_t count = 0;
+    for (struct stream *stream = abandoned_streams; stream; stream = stream->next_abandoned)
+        if (belongs(stream, device, uid))
+            *APPEND(found, count) = stream_ref(stream);
+    int ended = 0;
+    for (size_t i = 0; i < count; i++) {
+        int result = ended < 0 ? ended : stream_reset(found[i]);
+        ended = result < 0 ? result : ended + result;
+        stream_unref(found[i]);
+    }
+    free(found);
     return ended;
 }

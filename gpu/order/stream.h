@@ -24,6 +24,8 @@ struct stream {
 
     struct stream *prev, *next;               /* among the busy */
     struct stream *prev_failed, *next_failed; /* among the failed */
+    struct stream *next_abandoned;
+    bool abandoned;
 };
 
 extern struct stream *busy_streams;
@@ -43,6 +45,11 @@ int streams_sync(const struct device *device, uid_t uid);
 
 /* Waits. Drops queued work, stops running work and clears the failure. Returns how many ops it ended. */
 int stream_reset(struct stream *stream);
+
+/* Takes over the reference of a directory that has gone. The stream's work goes on, and only this other
+ * function, which waits, can reset it. */
+void stream_abandon(struct stream *stream);
+int streams_reset_abandoned(const struct device *device, uid_t uid);
 
 /* For the scheduler. */
 void stream_got_busy(struct stream *stream);
