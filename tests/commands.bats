@@ -137,3 +137,18 @@ PY
     fails_with Invalid bash -c "printf 'alloc a u8 1\0 junk\n' >.ctl"
     [ ! -e a ]
 }
+
+@test "another process's close does not let the lines after a bad one run, but the bad line's writer's does" {
+    fails_with Invalid bash -c '{ echo bad; /bin/true; echo "alloc a u8 $(echo 1)"; } >.ctl'
+    bash -c '{ /bin/echo bad; /bin/echo "alloc b u8 1"; } >.ctl'
+    same "$(echo *)" b
+}
+
+@test "a line that a shell writes in parts to a descriptor that it keeps runs once, whole" {
+    bash -ec 'exec 4>.ctl
+        printf "alloc a u8 1" >&4; printf "0\nalloc b u8 2" >&4; printf 0 >&4
+        [ ! -e b ]
+        exec 4>&-
+        [ -e b ]'
+    same "$(stat -c %s a b | xargs)" "10 20"
+}

@@ -2,12 +2,15 @@
 #include "fs/control/control.h"
 
 #include "fs/control/call.h"
+#include "gpu/base/lock.h"
 
 struct writer {
     uint64_t origin, seen;
     char *line; /* what has come of an unfinished line */
     size_t length;
-    int refusal; /* of a failed line, until the writer closes the file */
+    uint64_t position; /* in the file, after the last write */
+    int refusal;       /* of a failed line, until the opener or the process that wrote it closes the file */
+    uint64_t refused;
 };
 
 static int open_control(struct handle *handle)
@@ -68,8 +71,8 @@ static int run_line(struct handle *handle, const char *more, size_t size, bool c
 /* Some writers go on after a failed line, and some repeat the whole write, so the rest is refused too. */
 static ssize_t write_control(struct handle *handle, uint64_t offset, const char *bytes, size_t size)
 {
-    (void)offset;
     struct writer *writer = handle->state;
+    writer->position = offset + size;
     for (size_t done = 0; done < size && !writer->refusal;) {
         const char *newline = memchr(bytes + done, '\n', size - done);
         size_t length = newline ? (size_t)(newline - bytes) - done : size - done;
@@ -77,26 +80,38 @@ static ssize_t write_control(struct handle *handle, uint64_t offset, const char 
         if (result == -EINTR)
             return done > 0 ? (ssize_t)done : -EINTR;
         writer->refusal = result;
+        writer->refused = handle->process;
         done += length + 1;
     }
     return writer->refusal ? writer->refusal : (ssize_t)size;
 }
 
+static int run_last_line(struct handle *handle)
+{
+    struct writer *writer = handle->state;
+    int result = writer->length ? run_line(handle, "", 0, true) : 0;
+    writer->length = 0;
+    return result;
+}
+
+/* A shell closes a copy of its descriptor after each `printf … >&3`, which does not end the line. */
 static int flush_control(struct handle *handle, bool last)
 {
     struct writer *writer = handle->state;
-    writer->refusal = 0;
+    if (last || handle->process == writer->refused)
+        writer->refusal = 0;
     if (!last || writer->length == 0)
         return 0;
-    int result = run_line(handle, "", 0, true);
-    writer->length = 0;
-    return result;
+    lock_drop();
+    bool still_open = process_holds(handle->opener, handle->node->number, writer->position);
+    lock_take();
+    return still_open ? 0 : run_last_line(handle);
 }
 
 static void release_control(struct handle *handle)
 {
     struct writer *writer = handle->state;
-    flush_control(handle, true);
+    run_last_line(handle);
     free(writer->line);
     free(writer);
 }

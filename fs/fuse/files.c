@@ -136,15 +136,16 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *bytes, size_
         write_buffer(request, node_of(id), bytes, size, appends ? AT_END : (uint64_t)offset);
         return;
     }
-    ssize_t written = file_write(handle_of(file), (uint64_t)offset, bytes, size);
+    ssize_t written = file_write(handle_of(file), file->lock_owner, (uint64_t)offset, bytes, size);
     if (request_end(request, written))
         fuse_reply_write(request, (size_t)written);
 }
 
-static void flush_file(fuse_req_t request, struct handle *handle, bool last)
+static void flush_file(fuse_req_t request, const struct fuse_file_info *file, bool last)
 {
+    struct handle *handle = handle_of(file);
     request_begin(request);
-    int result = file_flush(handle, last);
+    int result = file_flush(handle, file->lock_owner, last);
     if (request_end_logged(request, result, handle->node->kind == &buffer_kind ? handle->node : NULL,
                            "write"))
         fuse_reply_err(request, 0);
@@ -154,14 +155,14 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *f
 {
     (void)id;
     struct handle *handle = handle_of(file);
-    flush_file(request, handle, handle->user && same_process(caller_of(request).pid, handle->opener));
+    flush_file(request, file, handle->user && same_process(caller_of(request).pid, handle->opener));
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *file)
 {
     (void)data_only;
     if (node_of(id)->kind == &buffer_kind)
-        flush_file(request, handle_of(file), false);
+        flush_file(request, file, false);
     else
         fuse_reply_err(request, 0);
 }

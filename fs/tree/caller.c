@@ -1,15 +1,16 @@
 /* What /proc says about the process behind a request. */
 #include "fs/tree/caller.h"
 
+#include <dirent.h>
 #include <unistd.h>
 
 /* Returns the text to free, which is empty if the process cannot be seen. */
-static char *read_status(pid_t pid)
+static char *read_about(pid_t pid, const char *file)
 {
-    char path[48], *text = NULL;
+    char *path = format("/proc/%d/%s", pid, file), *text = NULL;
     size_t room = 0;
-    snprintf(path, sizeof path, "/proc/%d/status", pid);
     FILE *in = pid ? fopen(path, "re") : NULL;
+    free(path);
     if (!in || getdelim(&text, &room, '\0', in) < 0) {
         free(text);
         text = COPY_TEXT("");
@@ -28,7 +29,7 @@ static const char *field(const char *status, const char *key, const char *otherw
 
 struct user *caller_user(const struct caller *caller)
 {
-    char *status = read_status(caller->pid), *end;
+    char *status = read_about(caller->pid, "status"), *end;
     struct user *user = NEW(struct user);
     *user = (struct user){.refs = 1,
                           .uid = caller->uid,
@@ -51,9 +52,28 @@ bool same_process(pid_t a, pid_t b)
     return a == b || access(path, F_OK) == 0;
 }
 
+bool process_holds(pid_t pid, uint64_t inode, uint64_t position)
+{
+    char path[NAME_MAX + 16];
+    snprintf(path, sizeof path, "/proc/%d/fdinfo", pid);
+    DIR *listing = opendir(path);
+    if (!listing)
+        return false;
+    bool holds = false;
+    for (const struct dirent *entry; !holds && (entry = readdir(listing));) {
+        snprintf(path, sizeof path, "fdinfo/%s", entry->d_name);
+        char *facts = read_about(pid, path);
+        holds = strtoull(field(facts, "\nino:", "0"), NULL, 10) == inode &&
+                strtoull(field(facts, "pos:", "0"), NULL, 10) == position;
+        free(facts);
+    }
+    closedir(listing);
+    return holds;
+}
+
 uint64_t caller_signals(const struct caller *caller)
 {
-    char *status = read_status(caller->pid);
+    char *status = read_about(caller->pid, "status");
     uint64_t pending = strtoull(field(status, "\nSigPnd:", "ffffffffffffffff"), NULL, 16) |
                        strtoull(field(status, "\nShdPnd:", "0"), NULL, 16);
     pending &= ~strtoull(field(status, "\nSigBlk:", "0"), NULL, 16);

@@ -16,6 +16,8 @@ struct caller {
 struct user *caller_user(const struct caller *caller);
 
 bool same_process(pid_t a, pid_t b);
+/* Whether it has a descriptor of that inode, at that position. */
+bool process_holds(pid_t pid, uint64_t inode, uint64_t position);
 
 /* The signals that wait to be delivered to it, as bits from 1 << 0 for SIGHUP. All of them if unknown. */
 uint64_t caller_signals(const struct caller *caller);

@@ -72,19 +72,21 @@ int file_read(struct handle *handle, uint64_t offset, size_t size, struct sink s
     return (int)end_turn(handle, result);
 }
 
-ssize_t file_write(struct handle *handle, uint64_t offset, const char *bytes, size_t size)
+ssize_t file_write(struct handle *handle, uint64_t process, uint64_t offset, const char *bytes, size_t size)
 {
     if (!handle->node->kind->write)
         return fail(EBADF, "the file is for reading");
     TRY(take_turn(handle));
+    handle->process = process;
     return end_turn(handle, handle->node->kind->write(handle, offset, bytes, size));
 }
 
-int file_flush(struct handle *handle, bool last)
+int file_flush(struct handle *handle, uint64_t process, bool last)
 {
     if (!handle->node->kind->flush || (handle->flags & O_ACCMODE) == O_RDONLY)
         return 0;
     TRY(take_turn(handle));
+    handle->process = process;
     return (int)end_turn(handle, handle->node->kind->flush(handle, last));
 }
 

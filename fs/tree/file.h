@@ -7,8 +7,8 @@
 int file_open(struct node *node, int flags, struct user *user, pid_t opener, struct handle **opened);
 int file_read(struct handle *handle, uint64_t offset, size_t size, struct sink sink);
 /* For anything but a buffer. */
-ssize_t file_write(struct handle *handle, uint64_t offset, const char *bytes, size_t size);
-int file_flush(struct handle *handle, bool last);
+ssize_t file_write(struct handle *handle, uint64_t process, uint64_t offset, const char *bytes, size_t size);
+int file_flush(struct handle *handle, uint64_t process, bool last);
 void file_release(struct handle *handle);
 
 /* Hands over part of some bytes that stay put while it does. */

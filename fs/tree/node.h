@@ -66,7 +66,8 @@ struct handle {
     struct user *user; /* NULL for a buffer, whose rights the kernel checks */
     pid_t opener;
     int flags;
-    bool busy; /* calls on anything but a buffer take turns */
+    bool busy;        /* calls on anything but a buffer take turns */
+    uint64_t process; /* whose turn it is, by the kernel's name for the owner of its descriptors */
     bool closing;
     unsigned reads; /* under way */
     struct reader reader;

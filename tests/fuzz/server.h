@@ -46,7 +46,7 @@ static inline struct handle *open_in(struct node *parent, const char *name, int 
 static inline int send_commands(const char *text, size_t size)
 {
     struct handle *control = open_in(directory, ".ctl", O_WRONLY);
-    ssize_t result = file_write(control, 0, text, size);
+    ssize_t result = file_write(control, 0, 0, text, size);
     file_release(control);
     return (int)MIN(result, 0);
 }
