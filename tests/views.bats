@@ -113,3 +113,64 @@ data = put("large", noise("f32", (4, 100, 700, 2)), "layout=pitched", channels=T
 equal(np.loadtxt(".as/large.txt", "f4"), data.reshape(400, 1400))
 PY
 }
+
+@test "a sparse file imports, with holes in its middle and at its end" {
+    py <<'PY'
+for name, row in (("middle", -1), ("end", 0)):
+    array = np.lib.format.open_memmap(TMP / f"{name}.npy", "w+", "f4", (3000, 1000))
+    array[row] = 7
+    array.flush()
+    subprocess.run(["cp", "--sparse=always", TMP / f"{name}.npy", ".as/"], check=True)
+    equal(get(name), array)
+with raises(EINVAL), opened(".as/end.npy", os.O_WRONLY) as file:
+    os.write(file, read(TMP / "end.npy")[:500])
+    os.pwrite(file, b"x", 1 << 50)
+equal(get("end"), array)
+PY
+}
+
+@test "a short import fails whichever shell redirects it" {
+    make_samples
+    head -c 5000 "$BATS_TEST_TMPDIR/photo.png" >"$BATS_TEST_TMPDIR/cut"
+    fails_with Invalid sh -c "cat $BATS_TEST_TMPDIR/cut >.as/cut.png"
+    fails_with Invalid bash -c "{ cat $BATS_TEST_TMPDIR/cut; } >.as/cut.png"
+    same "$(ls -A)" ""
+}
+
+@test "cp -p and mv give a new buffer the mode of its file" {
+    make_samples
+    chmod 640 "$BATS_TEST_TMPDIR"/{photo.png,array.npy}
+    cp -p "$BATS_TEST_TMPDIR/photo.png" .as/
+    mv "$BATS_TEST_TMPDIR/array.npy" .as/
+    same "$(stat -c %a photo array | xargs)" "640 640"
+}
+
+@test "a directory's view is as new as its newest buffer, and holds what was stored through a mapping" {
+    py <<'PY'
+os.mkdir("model")
+ctl("alloc model/t u8 4096")
+for path in ("model", "model/t"):
+    os.utime(path, (1000, 1000))
+assert os.stat(".as/model.safetensors").st_mtime == 1000
+ctl("fill model/t 9")
+assert os.stat(".as/model.safetensors").st_mtime_ns == os.stat("model/t").st_mtime_ns > 1000e9
+mapped = np.memmap("model/t", "u1", "r+")
+mapped[:] = 65
+assert read(".as/model.safetensors").endswith(b"A" * 4096)
+PY
+}
+
+@test "an import does not replace a tensor that was moved or renamed by hand" {
+    mkdir made keep
+    ctl alloc made/a u8 4
+    cp .as/made.safetensors "$BATS_TEST_TMPDIR/file"
+    for name in one two; do
+        cp "$BATS_TEST_TMPDIR/file" .as/$name.safetensors
+    done
+    mv one/a keep/a
+    mv two/a two/mine
+    for name in keep two; do
+        fails_with exists cp "$BATS_TEST_TMPDIR/file" .as/$name.safetensors
+    done
+    same "$(echo keep/* two/*)" "keep/a two/mine"
+}

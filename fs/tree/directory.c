@@ -46,7 +46,7 @@ int directory_check_new(const struct node *directory, const char *name)
     return find_entry(directory, name) ? fail(EEXIST, "\"%s\" already exists", name) : 0;
 }
 
-void directory_add(struct node *directory, const char *name, struct node *node)
+struct entry *directory_add(struct node *directory, const char *name, struct node *node)
 {
     size_t length = strlen(name);
     struct entry *entry = must(calloc(1, sizeof *entry + length + 1));
@@ -60,6 +60,7 @@ void directory_add(struct node *directory, const char *name, struct node *node)
     directory->links += S_ISDIR(node->mode);
     node_touch(directory);
     node->changed = directory->changed;
+    return entry;
 }
 
 /* Lets go of what a directory holds and what holds it, once it has no name. */

@@ -15,7 +15,7 @@ void directory_list(struct node *directory, struct listing *listing);
 /* Whether a new name may be made here. */
 int directory_check_new(const struct node *directory, const char *name);
 /* Adds a name that has passed that check. */
-void directory_add(struct node *directory, const char *name, struct node *node);
+struct entry *directory_add(struct node *directory, const char *name, struct node *node);
 void directory_drop(struct node *directory, const char *name);
 
 /* Makes an empty buffer, directory, symlink or special file, as `mode` says. */

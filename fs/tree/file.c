@@ -99,6 +99,8 @@ void node_written(struct node *node, uid_t uid)
 
 int node_change(struct node *node, const struct attributes *wanted)
 {
+    if (node->kind->change)
+        node->kind->change(node, wanted);
     if (node->kind->unstored)
         return 0;
     bool is_buffer = node->kind == &buffer_kind;

@@ -14,14 +14,6 @@ void file_release(struct handle *handle);
 /* Hands over part of some bytes that stay put while it does. */
 void sink_deliver(struct sink sink, const struct blob *bytes, uint64_t offset, size_t size);
 
-/* Each field is NULL to leave it alone. */
-struct attributes {
-    const uint64_t *size;
-    const mode_t *mode;
-    const uid_t *uid;
-    const gid_t *gid;
-    const struct timespec *accessed, *modified;
-};
 int node_change(struct node *node, const struct attributes *wanted);
 
 /* After a write to a buffer by `uid`. */

@@ -15,6 +15,7 @@
 
 struct entry {
     struct node *node;
+    bool imported; /* made by an import of the directory, which may therefore replace it */
     UT_hash_handle hh;
     char name[];
 };
@@ -29,7 +30,8 @@ struct directory {
 struct view {
     const struct view_format *format;
     char *name;
-    struct node *subject; /* NULL for an import of something new */
+    struct node *subject;  /* NULL for an import of something new */
+    struct import *import; /* while it is open for writing */
     uint64_t size;
     bool sized;
     struct node *next_new; /* among the imports of new names that are open */
@@ -50,7 +52,6 @@ struct node {
     struct device *device;    /* NULL at the top. A buffer's is in the buffer. */
     struct node *prev, *next; /* among those that the kernel knows */
     bool cached;              /* the kernel may hold pages of it */
-    bool imported;            /* made by an import of a directory, which may therefore replace it */
     union {
         struct buffer buffer;
         struct directory directory;
@@ -86,6 +87,15 @@ struct listing {
     void (*add)(struct listing *, const char *name, uint64_t number, mode_t mode);
 };
 
+/* Each field is NULL to leave it alone. */
+struct attributes {
+    const uint64_t *size;
+    const mode_t *mode;
+    const uid_t *uid;
+    const gid_t *gid;
+    const struct timespec *accessed, *modified;
+};
+
 /* Any of these may be NULL, and any may wait. */
 struct kind {
     bool fleeting; /* made anew for each lookup, so that the kernel keeps nothing of it */
@@ -93,6 +103,8 @@ struct kind {
     /* Learns the size, where that is too slow for every lookup. */
     int (*measure)(struct node *);
     void (*stat)(struct node *, struct stat *); /* does not wait */
+    /* Hears of a change that is not stored. Does not wait. */
+    void (*change)(struct node *, const struct attributes *);
     /* Both give a reference. */
     int (*lookup)(struct node *, const char *name, const struct caller *, struct node **found);
     int (*create)(struct node *, const char *name, mode_t, const struct caller *, struct node **made);

@@ -211,9 +211,30 @@ static int take(struct import *import, uint64_t offset, const char *bytes, size_
     return place(import, import->received, bytes + taken, size - (size_t)taken, NULL);
 }
 
+static int take_zeros(struct import *import, uint64_t end)
+{
+    if (import->received >= end || import->committed)
+        return 0;
+    char *zeros = must(calloc(1, SLOT_PAYLOAD));
+    int result = 0;
+    while (result == 0 && import->received < end) {
+        lock_drop_for_long();
+        result = lock_patron_gave_up() ? fail(EINTR, "interrupted") : 0;
+        lock_take();
+        result = result < 0
+                     ? result
+                     : take(import, import->received, zeros, MIN(end - import->received, SLOT_PAYLOAD));
+    }
+    free(zeros);
+    return result;
+}
+
 int import_write(struct import *import, uint64_t offset, const char *bytes, size_t size)
 {
-    return import->error ? import->error : settle(import, take(import, offset, bytes, size));
+    TRY(import->error);
+    import->extended_to = 0;
+    int result = take_zeros(import, offset);
+    return settle(import, result < 0 ? result : take(import, offset, bytes, size));
 }
 
 static bool is_whole(const struct import *import)
@@ -242,11 +263,11 @@ int import_finish(struct import *import)
 }
 
 /* A shell closes a copy of the descriptor before anything is written, and its children close theirs. */
-int import_flush(struct import *import, bool by_opener)
+int import_flush(struct import *import, bool closing)
 {
-    if (import->error)
-        return by_opener ? import->error : 0;
-    return is_whole(import) || (by_opener && import->received > 0) ? import_finish(import) : 0;
+    if (import->error || settle(import, take_zeros(import, import->extended_to)) < 0)
+        return closing ? import->error : 0;
+    return is_whole(import) || (closing && import->received > 0) ? import_finish(import) : 0;
 }
 
 static int feed(struct import *import, const struct content *file, struct slot *slot)

@@ -22,6 +22,8 @@ struct import {
     bool parsed;
     struct container container;
     uint64_t received;
+    uint64_t process;     /* that wrote last */
+    uint64_t extended_to; /* by a truncation since then, as at the end of a sparse file */
 
     int error; /* every later call repeats it */
     bool committed;
@@ -31,14 +33,14 @@ struct import {
 /* `name` has the format's extension, except for IMPORT_BYTES. */
 int import_begin(struct node *directory, const char *name, enum import_kind kind, struct user *user,
                  uint64_t size, struct import **import);
-/* Takes the file in order. */
+/* Takes the file in order. What it skips is zeros. */
 int import_write(struct import *import, uint64_t offset, const char *bytes, size_t size);
 /* Once `parsed`, takes the rest in any order and from any thread. Each byte comes once. The slot may be
  * left in flight, and must land before the import is finished. */
 int import_place(struct import *import, uint64_t offset, struct slot *slot, size_t size);
 
-/* Commits a file that is whole. One that is not may still be continued, but fails the opener's close. */
-int import_flush(struct import *import, bool by_opener);
+/* Commits a file that is whole. One that is not may still be continued, but fails if `closing`. */
+int import_flush(struct import *import, bool closing);
 /* Commits, or fails: no more is coming. */
 int import_finish(struct import *import);
 void import_free(struct import *import);

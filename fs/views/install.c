@@ -21,7 +21,7 @@ static int check_directory(const struct import *import)
         (!owns && (old->mode & S_ISVTX || (parent->mode & S_ISVTX && user->uid != parent->uid))))
         return fail(EACCES, "no permission to replace \"%s\"", import->stem);
     for (const struct entry *entry = old->directory.entries; entry; entry = entry->hh.next)
-        if (!entry->node->imported)
+        if (!entry->imported)
             return fail(EEXIST, "\"%s\" holds \"%s\", which no import made: move or remove that first",
                         import->stem, entry->name);
     return 0;
@@ -76,8 +76,7 @@ static int install_directory(struct import *import)
         struct part *part = &container->parts[i];
         struct node *tensor =
             node_new_buffer(made, import->mode & ~user->umask, user->uid, user->gid, &part->content);
-        tensor->imported = true;
-        directory_add(made, part->name, tensor);
+        directory_add(made, part->name, tensor)->imported = true;
         node_unref(tensor);
     }
     if (old)

@@ -58,6 +58,35 @@ static bool has_view(const struct node *subject, const struct view_format *forma
     return subject && subject->kind == (format->of_directory ? &directory_kind : &buffer_kind);
 }
 
+static const struct entry *parts_of(const struct node *subject)
+{
+    return subject && subject->kind == &directory_kind ? subject->directory.entries : NULL;
+}
+
+static void keep_later(struct timespec *time, struct timespec other)
+{
+    if (other.tv_sec > time->tv_sec || (other.tv_sec == time->tv_sec && other.tv_nsec > time->tv_nsec))
+        *time = other;
+}
+
+/* Waits. What was stored through a mapping must reach the buffers first. The directory may change meanwhile.
+ */
+static void write_back(struct node *subject)
+{
+    struct node **mapped = NULL;
+    size_t count = 0;
+    if (subject->cached)
+        *APPEND(mapped, count) = node_ref(subject);
+    for (const struct entry *entry = parts_of(subject); entry; entry = entry->hh.next)
+        if (entry->node->cached)
+            *APPEND(mapped, count) = node_ref(entry->node);
+    for (size_t i = 0; i < count; i++) {
+        tree_notify(mapped[i], NULL);
+        node_unref(mapped[i]);
+    }
+    free(mapped);
+}
+
 static struct node *view_new(struct node *views, const struct view_format *format, const char *name,
                              struct node *subject)
 {
@@ -66,6 +95,10 @@ static struct node *view_new(struct node *views, const struct view_format *forma
         node_beside(&view_kind, views, model, slot_of(format), S_IFREG | (model->mode & 0666));
     node->view = (struct view){
         .format = format, .name = COPY_TEXT(name), .subject = subject ? node_ref(subject) : NULL};
+    for (const struct entry *entry = parts_of(subject); entry; entry = entry->hh.next) {
+        keep_later(&node->modified, entry->node->modified);
+        keep_later(&node->changed, entry->node->changed);
+    }
     return node;
 }
 
@@ -194,8 +227,7 @@ static int measure(struct node *node)
     uint64_t size = 0;
     if (view->sized || !view->subject || !view->format->measure)
         return 0;
-    if (view->subject->cached)
-        tree_notify(view->subject, NULL);
+    write_back(view->subject);
     if (view->format->measure(view->subject, &size) == -EINTR)
         return -EINTR;
     view->size = view->sized ? view->size : size;
@@ -225,15 +257,14 @@ static int open_view(struct handle *handle)
         TRY(import_begin(handle->node->parent->parent, view->name, view->format->import, handle->user,
                          SIZE_UNKNOWN, &import));
         import->mode = view->subject ? DEFFILEMODE : handle->node->mode & DEFFILEMODE;
-        handle->state = import;
+        handle->state = view->import = import;
         return 0;
     }
     if (!view->subject || view->subject->links == 0)
         return -ENOENT;
     if (!node_allows(view->subject, handle->user, R_OK))
         return -EACCES;
-    if (view->subject->cached)
-        tree_notify(view->subject, NULL);
+    write_back(view->subject);
     int result = view->format->open(handle);
     view->sized |= result == 0;
     if (result < 0 && result != -EINTR) {
@@ -255,7 +286,9 @@ static int read_view(struct handle *handle, uint64_t offset, size_t size, struct
 
 static ssize_t write_view(struct handle *handle, uint64_t offset, const char *bytes, size_t size)
 {
-    TRY(import_write(handle->state, offset, bytes, size));
+    struct import *import = handle->state;
+    import->process = handle->process;
+    TRY(import_write(import, offset, bytes, size));
     handle->node->view.size = offset + size;
     return (ssize_t)size;
 }
@@ -269,9 +302,21 @@ static void withdraw(struct node *node)
         }
 }
 
+/* cp sets the mode, and the size of a file that ends in a hole, after its last write. */
+static void change_view(struct node *node, const struct attributes *wanted)
+{
+    struct import *import = node->view.import;
+    if (import && wanted->mode && !node->view.subject)
+        import->mode = *wanted->mode & DEFFILEMODE;
+    if (import && wanted->size && import->received > 0)
+        import->extended_to = *wanted->size;
+}
+
+/* Some shells open the file themselves, and only their child would report its close. */
 static int flush_view(struct handle *handle, bool last)
 {
-    int result = import_flush(handle->state, last);
+    struct import *import = handle->state;
+    int result = import_flush(import, last || handle->process == import->process);
     if (last && result < 0)
         withdraw(handle->node);
     return result;
@@ -282,6 +327,8 @@ static void release_view(struct handle *handle)
     withdraw(handle->node);
     const struct view_format *format = handle->node->view.format;
     if (imports(handle) && handle->state) {
+        if (handle->node->view.import == handle->state)
+            handle->node->view.import = NULL;
         import_finish(handle->state);
         import_free(handle->state);
     } else if (handle->state) {
@@ -300,6 +347,7 @@ static const struct kind view_kind = {.fleeting = true,
                                       .unstored = true,
                                       .measure = measure,
                                       .stat = stat_view,
+                                      .change = change_view,
                                       .open = open_view,
                                       .read = read_view,
                                       .write = write_view,
