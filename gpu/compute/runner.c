@@ -214,7 +214,7 @@ static void finish(struct runner *runner, struct job *job, const char *cause)
 static void log_notes(const struct job *job)
 {
     /* More than this would only push the first ones out of the log. */
-    uint64_t rounds = job->note_count ? MIN(job->header.repeat, LOG_BYTES / 32 / job->note_count) : 0;
+    uint64_t rounds = job->note_count ? MIN(job->header.repeat, LOG_LINES / job->note_count) : 0;
     for (uint64_t i = 0; i < rounds * job->note_count; i++)
         log_line(&job->op.stream->log, job->op.origin, "%s", job->notes[i % job->note_count]);
 }

@@ -20,7 +20,9 @@ static void drop_oldest(struct log *log)
 {
     struct log_line *line = log->lines;
     DL_DELETE(log->lines, line);
-    log->bytes -= line->text.size + sizeof *line;
+    log->bytes -= line->text.size;
+    log->dropped_number = line->number;
+    log->dropped_origin = line->origin;
     free(line->text.bytes);
     free(line);
 }
@@ -35,8 +37,8 @@ static void add(struct log *log, uint64_t origin, const char *text, size_t size)
     fputs(size > LINE_BYTES ? "…\n" : "\n", out);
     fclose(out);
     DL_APPEND(log->lines, line);
-    log->bytes += line->text.size + sizeof *line;
-    while (log->bytes > LOG_BYTES)
+    log->bytes += line->text.size;
+    while (log->bytes > LOG_BYTES || log->last_number - log->dropped_number > LOG_LINES)
         drop_oldest(log);
 }
 
@@ -74,7 +76,10 @@ void log_print(const struct log *log, FILE *out)
 
 size_t log_collect(const struct log *log, uint64_t origin, uint64_t *seen, char *out, size_t room)
 {
-    size_t size = 0;
+    bool missed = log->dropped_origin == origin && log->dropped_number > *seen;
+    size_t size =
+        missed ? (size_t)snprintf(out, room, "(the log is full, and some lines were dropped)\n") : 0;
+    *seen = MAX(*seen, log->dropped_number);
     const struct log_line *line = log->lines ? log->lines->prev : NULL;
     while (line && line != log->lines && line->number > *seen)
         line = line->prev;

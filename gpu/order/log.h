@@ -4,11 +4,13 @@
 #include "gpu/base/base.h"
 
 #define LOG_BYTES (256 * KIB)
+#define LOG_LINES 8192
 
 struct log {
     struct log_line *lines;
     size_t bytes;
     uint64_t last_number;
+    uint64_t dropped_number, dropped_origin; /* of the newest line that has gone */
 };
 
 /* Adds users' text as one line, with control characters spelled out. */
