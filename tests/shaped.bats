@@ -142,3 +142,14 @@ subprocess.run(["mv", "folder", there], check=True)
 assert read(there / "folder/file") == data.tobytes() * 10 and used("cpu") > before[1]
 PY
 }
+
+@test "a mapping sees the zeros that truncation leaves in a shaped buffer" {
+    py <<'PY'
+put("a", np.full(16384, 15, "u1"))
+mapped = np.memmap("a", "u1", "r")
+assert mapped[9000] == 15
+os.truncate("a", 100)
+eventually(lambda: mapped[9000] == 0, 10)
+equal(mapped, np.r_[np.full(100, 15), np.zeros(16284)])
+PY
+}

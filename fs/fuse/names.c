@@ -158,8 +158,20 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *to, int s
                                                   : NULL,
     };
     request_begin(request);
-    reply_attributes(request, node_of(id), node_change(node_of(id), &wanted),
-                     wanted.size ? "truncate" : "change of owner or mode");
+    struct node *node = node_of(id);
+    int result = node_change(node, &wanted);
+    /* A shaped buffer keeps its size, so the kernel keeps its pages, which it lets go only after the reply.
+     */
+    bool stale =
+        wanted.size && node->kind == &buffer_kind && node->cached && !node->buffer.content.form.plain;
+    node->refs += stale;
+    reply_attributes(request, node, result, wanted.size ? "truncate" : "change of owner or mode");
+    if (stale) {
+        request_begin(NULL);
+        tree_notify(node, NULL);
+        node_unref(node);
+        lock_drop();
+    }
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t id)
