@@ -136,3 +136,23 @@ f16 2,3,4,5 linear 240 t"
     once
     fails_with "standard output" bash -c "'$GPUFS' ls >/dev/full"
 }
+
+@test "a failure is not blamed on an earlier error in the log" {
+    fails_with Invalid bash -c 'echo bogus >.ctl'
+    mkdir folder
+    run "$GPUFS" show folder
+    [[ $status == 1 && $output == *"Is a directory" ]]
+}
+
+@test "output to a closed stream is an error, and never reaches .ctl" {
+    ctl alloc in u8 3
+    fails_with "standard output" bash -c "printf HALHAL | '$GPUFS' pipe in in sync >&-"
+    same "$(cat .log)" ""
+}
+
+@test "ctl says when the log has dropped replies that it had not printed" {
+    printf '%s\n' 'begin chat' 'note a line that is long enough to fill the log' end 'replay chat 8000' sync >script
+    "$GPUFS" ctl . <script >replies
+    grep -c 'lines were dropped' replies
+    (($(wc -c <.log) > 250000 && $(wc -c <.log) <= 262144))
+}

@@ -157,7 +157,7 @@ in_private_namespace() {
         same "$(option size -o "size=$size")" 8589934592
     done
     same "$(option size -o size=12.5%)" 12.5%
-    for size in "" 0 -1G 8X 8GG 101% 0% 1e9 0x10 nan 99999999999T; do
+    for size in "" 0 1.5 -1G 8X 8GG 101% 0% 1e9 0x10 nan 99999999999T; do
         fails_with "bad size \"$size\": expected" "$GPUFS" config -o "size=$size"
     done
 }

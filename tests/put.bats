@@ -140,3 +140,30 @@ setup() {
         grep -E '\[#{20}\] 100% +70.0 MiB .*/s +big' "$host/screen"
     done
 }
+
+@test "a view with no size is got whole into the mount, and refused by put" {
+    ctl alloc t u8 3
+    "$GPUFS" get .as/t.txt text
+    same "$(cat text)" "0 0 0"
+    fails_with "use cat" "$GPUFS" put .as/t.info text
+    same "$(cat text)" "0 0 0"
+}
+
+@test "a symlink on the host may lead to a buffer" {
+    echo old >buffer
+    ln -s "$PWD/buffer" "$host/link"
+    "$GPUFS" put "$BIG" "$host/link"
+    "$GPUFS" get "$host/link" "$host/back"
+    cmp "$BIG" buffer
+    cmp "$BIG" "$host/back"
+}
+
+@test "put does not replace a running program" {
+    cp /bin/cat program
+    mkfifo "$host/input"
+    ./program "$host/input" 3>&- &
+    exec 4>"$host/input"
+    fails_with "program is running" "$GPUFS" put "$BIG" program
+    exec 4>&-
+    wait $!
+}

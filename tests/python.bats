@@ -169,6 +169,10 @@ picture = np.random.default_rng(1).integers(256, size=(20, 30, 3), dtype="u1")
 gpufs.publish(Path("x").resolve(), picture)
 assert np.array_equal(Image.open(".as/x.png"), picture)
 assert sorted(os.listdir()) == ["odd 'name'\n", "x"]
+os.chmod("x", 0o640)
+os.symlink("x", "link")
+gpufs.publish("link", np.arange(2, dtype="u1"))
+assert Path("link").is_symlink() and Path("x").read_bytes() == b"\0\1" and os.stat("x").st_mode & 0o777 == 0o640
 EOF
 }
 

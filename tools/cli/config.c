@@ -63,7 +63,8 @@ static bool parse_amount(const char *text, void *field)
         return false;
     if (*text)
         number = ldexp(number, 10 * (int)(strchr(units, toupper((unsigned char)*text)) - units));
-    if (number < 1 || number > (double)INT64_MAX)
+    bool in_bytes = is_among(text, "?(B)");
+    if (number < 1 || (in_bytes && number != floor(number)) || number > (double)INT64_MAX)
         return false;
     *amount = (struct amount){.bytes = (uint64_t)number};
     return true;

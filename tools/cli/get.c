@@ -95,7 +95,8 @@ static int get_file(const char *source, const char *target)
     struct download download = {.target = target};
     struct place inside;
     TRY(place_of(source, &download.place));
-    if (place_of(target, &inside) == 0)
+    struct stat status;
+    if (place_of(target, &inside) == 0 && stat(source, &status) == 0 && status.st_size > 0)
         return put_file(source, target);
     download.from = place_open(&download.place, O_RDONLY);
     TRY(download.from);

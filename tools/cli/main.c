@@ -2,6 +2,7 @@
 #include "gpu/worker/main.h"
 #include "tools/cli/cli.h"
 
+#include <fcntl.h>
 #include <locale.h>
 #include <unistd.h>
 
@@ -72,10 +73,19 @@ static int dispatch(int count, char **words)
     return EXIT_USAGE;
 }
 
+/* Otherwise the next file to be opened, which may be a .ctl, would get what is meant for a closed stream. */
+static void keep_closed_streams_closed(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int count, char **words)
 {
     /* Whatever the user's locale, text is UTF-8 and numbers have a decimal point. */
     setlocale(LC_CTYPE, "C.UTF-8");
+    keep_closed_streams_closed();
     if (count > 1 && strcmp(words[1], "worker") == 0)
         return worker_main(count - 2, words + 2);
     if (strcmp(program_invocation_short_name, "mount.gpufs") == 0)

@@ -6,10 +6,11 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #define HUGE_PAGE (2 * MIB)
 
-int place_of(const char *path, struct place *place)
+static int place_named(const char *path, struct place *place)
 {
     const char *name = basename(path);
     if (strlen(name) > NAME_MAX)
@@ -26,6 +27,13 @@ int place_of(const char *path, struct place *place)
     return 0;
 }
 
+int place_of(const char *path, struct place *place)
+{
+    char target[PATH_MAX];
+    int result = place_named(path, place);
+    return result < 0 && realpath(path, target) ? place_named(target, place) : result;
+}
+
 static char *path_of(const struct place *place)
 {
     return format("%s/%s%s", place->directory, place->view ? ".as/" : "", place->name);
@@ -35,13 +43,16 @@ int place_open(const struct place *place, int flags)
 {
     char *path = path_of(place);
     int fd = open(path, flags | O_CLOEXEC | (place->view ? 0 : O_DIRECT));
+    struct stat status;
+    if (fd < 0 && errno == EINVAL && !place->view && stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        errno = EISDIR;
     if (fd < 0)
         fd = place_fail(place);
     free(path);
     return fd;
 }
 
-/* Adds the log's last line to the message, if that line is an error. */
+/* Adds the log's last line to the message, if that line is about a failed read or write. */
 static void quote_log(FILE *log)
 {
     char *line = NULL, *last = NULL;
@@ -49,7 +60,7 @@ static void quote_log(FILE *log)
         free(last);
         last = COPY_TEXT(line);
     }
-    if (last && after_prefix(last, "error:"))
+    if (last && (after_prefix(last, "error: read") || after_prefix(last, "error: write:")))
         error_set("%s; .log ends with \"%s\"", error_text(), trim(last));
     free(last);
     free(line);

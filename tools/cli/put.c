@@ -56,10 +56,23 @@ static int hand_over(int server, int control, int file, const struct place *plac
     return follow(server, place->name, (uint64_t)status.st_size);
 }
 
+/* The server reads as many bytes as stat gives, and cannot see that a buffer is a running program. */
+static int check_ends(int file, const char *target, const struct place *place)
+{
+    struct stat status;
+    if (fstat(file, &status) == 0 && status.st_size == 0 && pread(file, &(char){0}, 1, 0) > 0)
+        return fail(EINVAL, "put takes a regular file, with a size: use cat for anything else");
+    int old = place->view ? -1 : open(target, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    bool running = !place->view && old < 0 && errno == ETXTBSY;
+    close_if_open(old);
+    return running ? fail(ETXTBSY, "a program is running from it") : 0;
+}
+
 static int put_open_file(int file, const char *target)
 {
     struct place place;
     TRY(place_of(target, &place));
+    TRY(check_ends(file, target, &place));
     if (!*place.name)
         return fail(ENOTDIR, "there is no such directory");
     int control = control_open(place.directory);

@@ -19,11 +19,15 @@ def publish(path: str | os.PathLike[str], array: Any) -> None:
     Data that is on a GPU, and goes to a GPU, does not pass through the host.
     """
     array, dtype, store = _adopt(array)
-    draft = Path(path).with_name(f".publish-{secrets.token_hex(8)}")
+    path = Path(os.path.realpath(path))
+    draft = path.with_name(f".publish-{secrets.token_hex(8)}")
     _allocate(draft, type_named(dtype), tuple(array.shape))
     try:
+        draft_mode = draft.stat().st_mode
+        draft.chmod(0o600)
         if 0 not in array.shape:
             store(draft, array)
+        draft.chmod(path.stat().st_mode if path.is_file() else draft_mode)
         draft.replace(path)
     except BaseException:
         draft.unlink(missing_ok=True)
