@@ -2,6 +2,7 @@
 #include "fs/control/call.h"
 
 #include "fs/tree/file.h"
+#include "fs/tree/lend.h"
 #include "gpu/base/list.h"
 
 #include <unistd.h>
@@ -118,28 +119,18 @@ struct job *call_job(struct call *call)
     return call->job;
 }
 
-/* A descriptor gives all rights to all of a slab or a region, so a worker gets only what its user may read
- * and write. An owner may, since an owner can change the mode. */
 int call_lend(struct call *call, struct operand *operand, const struct content **content)
 {
-    struct storage *storage = operand->content.storage;
     const struct node *node = operand->path.node;
-    const struct device *device = node ? node->buffer.device : operand->path.directory->device;
-    uid_t uid = call->user->uid;
+    const struct device *device = path_device(&operand->path);
     if (device != call->stream->device)
         return fail(EINVAL, "\"%s\" is on device %s, and this directory on %s: copy it here first",
                     operand->name, device->id, call->stream->device->id);
-    *content = &operand->content;
-    if (!node || uid == 0 || uid == storage->account->uid)
-        return 0;
-    if (node_allows(node, call->user, R_OK | W_OK))
-        return storage_isolate(storage);
-    if (operand->written)
+    TRY(node ? node_lend(node, call->user, &operand->content, &operand->lent) : 0);
+    if (operand->lent.storage && operand->written)
         return fail(EACCES, "a kernel can write \"%s\" only with permission to read it too", operand->name);
-    *content = &operand->lent;
-    return operand->lent.storage
-               ? 0
-               : content_create(call->stream->device, uid, &operand->content.form, &operand->lent);
+    *content = operand->lent.storage ? &operand->lent : &operand->content;
+    return 0;
 }
 
 struct op *call_label(const struct call *call, struct op *op)
@@ -182,16 +173,14 @@ int call_commit(struct call *call, struct op *op)
             op_discard(op);
         return result;
     }
-    const struct user *user = call->user;
     struct operand *operand;
     DL_FOREACH (call->operands, operand) {
         struct path *path = &operand->path;
         if (path->node)
             continue;
         struct content content = content_ref(&operand->content);
-        path->node = node_new_buffer(path->directory, 0666 & ~user->umask, user->uid, user->gid, &content);
+        path_make(path, call->user, DEFFILEMODE, &content);
         operand->made = true;
-        directory_add(path->directory, path->name, path->node);
     }
     if (op) {
         call_copy_lent(call, call->stream);

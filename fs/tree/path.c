@@ -109,6 +109,12 @@ struct device *path_device(const struct path *path)
                                                           : path->directory->device;
 }
 
+void path_make(struct path *path, const struct user *user, mode_t mode, struct content *content)
+{
+    path->node = node_new_buffer(path->directory, mode & ~user->umask, user->uid, user->gid, content);
+    directory_add(path->directory, path->name, path->node);
+}
+
 int path_store(struct path *path, const struct user *user, mode_t mode, struct content *content)
 {
     /* The name may have come or gone while the content was being made. */
@@ -127,8 +133,7 @@ int path_store(struct path *path, const struct user *user, mode_t mode, struct c
         now->mode &= ~(mode_t)(S_ISUID | S_ISGID);
         node_touch(now);
     } else {
-        path->node = node_new_buffer(path->directory, mode & ~user->umask, user->uid, user->gid, content);
-        directory_add(path->directory, path->name, path->node);
+        path_make(path, user, mode, content);
     }
     tree_notify(now ? now : path->directory, NULL);
     return 0;

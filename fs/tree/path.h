@@ -20,5 +20,7 @@ int path_check_store(const struct path *path, const struct user *user);
 uid_t path_owner(const struct path *path, const struct user *user);
 struct device *path_device(const struct path *path);
 
+/* Takes over `content`, as a buffer under the missing name, which has been checked. */
+void path_make(struct path *path, const struct user *user, mode_t mode, struct content *content);
 /* Waits. Takes over `content`, as a new buffer or as the whole content of the one that is there. */
 int path_store(struct path *path, const struct user *user, mode_t mode, struct content *content);

@@ -2,10 +2,9 @@
 #include "fs/views/views.h"
 
 #include "fs/tree/file.h"
+#include "fs/tree/lend.h"
 #include "gpu/base/lock.h"
 #include "gpu/compute/builtin.h"
-
-#include <unistd.h>
 
 #define VALUES_AT_ONCE UINT64_C(32768)
 
@@ -113,24 +112,17 @@ static int open_info(struct handle *handle)
 const struct view_format info_view = {
     "info", "the type, shape, layout and size", false, NO_IMPORT, NULL, open_info, NULL, NULL};
 
-/* As for a command, the worker gets a private copy of what its user does not own. */
-static int print_stats(struct stream *stream, const struct content *content, struct content *copy, FILE *out)
-{
-    uid_t uid = stream->user->uid;
-    if (uid != 0 && uid != content->storage->account->uid) {
-        TRY(content_create(stream->device, uid, &content->form, copy));
-        op_queue(edit_resize(copy, content, NULL), stream);
-    }
-    return stats_print((struct requester){stream, 0}, copy->storage ? copy : content, out);
-}
-
 static int open_stats(struct handle *handle)
 {
-    const struct buffer *buffer = &handle->node->view.subject->buffer;
-    struct content content = content_ref(&buffer->content), copy = {0};
-    struct stream *stream = stream_new(buffer->device, handle->user);
+    const struct node *subject = handle->node->view.subject;
+    struct content content = content_ref(&subject->buffer.content), copy = {0};
+    struct stream *stream = stream_new(subject->buffer.device, handle->user);
+    int result = node_lend(subject, handle->user, &content, &copy);
+    if (copy.storage)
+        op_queue(edit_resize(&copy, &content, NULL), stream);
     FILE *out = blob_open(&handle->text);
-    int result = print_stats(stream, &content, &copy, out);
+    result = result < 0 ? result
+                        : stats_print((struct requester){stream, 0}, copy.storage ? &copy : &content, out);
     fclose(out);
     stream_unref(stream);
     content_clear(&copy);

@@ -20,6 +20,8 @@ struct runner {
     uint64_t overdue; /* the job that outran the kernel_timeout */
 };
 
+static const struct role runner_role;
+
 static struct held *find_held(const struct runner *runner, uint64_t id)
 {
     struct held *held;
@@ -272,7 +274,8 @@ static void runner_gone(struct worker *worker)
     }
 }
 
-const struct role runner_role = {"run", sizeof(struct runner), hear_runner, watch_the_time, runner_gone};
+static const struct role runner_role = {"run", sizeof(struct runner), hear_runner, watch_the_time,
+                                        runner_gone};
 
 void runner_warm(const struct stream *stream)
 {

@@ -18,6 +18,3 @@ pid_t runner_pid(const struct device *device, uid_t uid);
 
 /* Tells workers to let go of a region or a program. True if any had it. */
 bool runners_forget(uint64_t id);
-
-/* Takes one message from a worker. */
-extern const struct role runner_role;
