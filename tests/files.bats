@@ -177,3 +177,16 @@ PY
 @test "random file operations match a file on the host" {
     "$PYTHON" "$TESTS/support/file_model.py" "$BATS_TEST_TMPDIR"
 }
+
+@test "small writes of every length and alignment change their own bytes and no others" {
+    py <<'PY'
+model = bytearray(rng.bytes(40000))
+write("a", model)
+with opened("a") as file:
+    for size in [*range(1, 70), 4095, 4097, 32766, 32767, 32768]:
+        at, data = int(rng.integers(7000)), rng.bytes(size)
+        os.pwrite(file, data, at)
+        model[at : at + size] = data
+        assert os.pread(file, 50000, 0) == model, size
+PY
+}

@@ -20,7 +20,7 @@
     X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuArray3DCreate) X(cuArrayDestroy) X(cuTexObjectCreate) \
     X(cuTexObjectDestroy) X(cuSurfObjectCreate) X(cuSurfObjectDestroy) X(cuStreamBeginCapture) \
     X(cuStreamEndCapture) X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddChildGraphNode) \
-    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecDestroy)
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecDestroy) X(cuPointerGetAttributes)
 /* clang-format on */
 
 extern struct driver {

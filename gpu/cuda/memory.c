@@ -6,6 +6,8 @@
 #include <ctype.h>
 #include <fcntl.h>
 
+#define SMALL_UPLOAD (32 * KIB)
+
 #define ATTRIBUTE(name) CU_DEVICE_ATTRIBUTE_##name
 
 static int read_attributes(CUdevice device, struct device_facts *facts)
@@ -202,9 +204,27 @@ int cuda_copy(CUstream stream, const struct copy *copy)
     return CU(cuMemcpy3DAsync, &box, stream);
 }
 
+static bool is_on_device(uint64_t address)
+{
+    unsigned type = 0;
+    CUpointer_attribute wanted = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    return CU(cuPointerGetAttributes, 1, &wanted, (void *[]){&type}, address) == 0 &&
+           type == CU_MEMORYTYPE_DEVICE;
+}
+
+/* The driver gives a small, dense upload to the compute engine, where it waits out any other process's time
+ * slice. Rows with gaps go to the copy engine, so such an upload goes as two pairs of quarters, which may
+ * overlap. */
 static int copy(int index, void *lane, const struct copy *copy)
 {
     TRY(cuda_enter(index));
+    uint64_t size = copy->width, quarter = divide_up(size, 4), pitch = size - 2 * quarter;
+    if (copy->height * copy->depth == 1 && size < SMALL_UPLOAD && size > 3 * quarter &&
+        is_on_device(copy->to) && !is_on_device(copy->from)) {
+        TRY(cuda_copy(lane, &(struct copy){quarter, 2, 1, copy->to, pitch, 0, copy->from, pitch, 0}));
+        return cuda_copy(lane, &(struct copy){quarter, 2, 1, copy->to + quarter, pitch, 0,
+                                              copy->from + quarter, pitch, 0});
+    }
     return cuda_copy(lane, copy);
 }
 

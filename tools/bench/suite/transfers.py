@@ -141,6 +141,21 @@ def copy_inside(bench: Bench) -> Rows:
     yield Row(f"cp of {size_name(size)} inside the device", seconds * 1e3, "ms", {}, [Target(50)])
 
 
+def small_write(path: str) -> float:
+    """Seconds for a write to reach the device. The file ends as it began."""
+    with open(path, "r+b", buffering=0) as file:
+        old, new = file.read(4 * KIB), os.urandom(4 * KIB)
+
+        def store(data: bytes) -> None:
+            os.pwrite(file.fileno(), data, 0)
+            os.fsync(file.fileno())
+
+        seconds = median_time(partial(store, new), rounds=101)
+        verify(os.pread(file.fileno(), len(new), 0) == new, "a small write is wrong")
+        store(old)
+        return seconds
+
+
 def beside_a_kernel(bench: Bench) -> Rows:
     load, threads, steps = Load(bench.scaled(GIB), MIB), 1 << 18 if bench.on_gpu else 1, 1 << 20
     Path("spin.cu").write_text(SPIN)
@@ -148,14 +163,17 @@ def beside_a_kernel(bench: Bench) -> Rows:
     control(f"alloc out u32 {threads}", f"{launch} 1", "sync")
     step_seconds = timed(lambda: control(f"{launch} {steps}", "sync")) / steps
     idle = load.run(bench, "data", ["create"] + ["read"] * ROUNDS)
+    small_idle = small_write("data.0")
     control(f"{launch} {int(20 / step_seconds)}")
     busy = load.run(bench, "data", ["read"] * ROUNDS)
+    small_busy = small_write("data.0")
     verify(read_keys(".info")["state"] == "busy", "the kernel ended before the reads did")
     control("reset")
     beside = {"idle": load.rate(idle["read"])}
     yield Row(
         "read, 1 MiB, beside a busy kernel", load.rate(busy["read"]), "GB/s", beside, [Target(0.8, "idle")]
     )
+    yield Row("4 KiB write and fsync, beside a busy kernel", small_busy * 1e6, "µs", {"idle": small_idle * 1e6})
 
 
 ONE_MIB = [Target(0.9, "tmpfs"), Target(1.2, "tmpfs")]
