@@ -66,3 +66,35 @@ put("c", np.array([1e308, 1e308, -1e308]))
 close(stats("c")["mean"], 1e308 / 3)
 PY
 }
+
+@test "stats are of the buffer at the open, and a failure fails the read and no sync" {
+    py <<'PY'
+kernels("faults.cu")
+put("a", np.array([1, 2, 3], "i4"))
+with open(".as/a.stats") as file:
+    ctl("fill a 9")
+    assert "max 3\n" in file.read()
+ctl(hold("a"))
+os.close(os.open(".as/a.stats", os.O_RDONLY))
+with open(".as/a.stats") as file:
+    os.kill(worker(), 9)
+    with raises(EIO):
+        file.read()
+    ctl("reset", "sync device")
+PY
+}
+
+@test "hundreds of stats that are open at once each have their own buffer's" {
+    py <<'PY'
+import signal
+ctl(*[line for i in range(300) for line in (f"alloc b{i} i32 5", f"fill b{i} {i}")], "sync")
+stats("b0")
+os.kill(pid := worker(), signal.SIGSTOP)
+try:
+    files = [open(f".as/b{i}.stats") for i in range(300)]
+finally:
+    os.kill(pid, signal.SIGCONT)
+for i, file in enumerate(files):
+    assert f"sum {5 * i}\n" in file.read(), i
+PY
+}

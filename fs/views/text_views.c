@@ -1,10 +1,8 @@
-/* NAME.txt, NAME.info and NAME.stats. Like files in /proc, they have no size until they are read. */
+/* NAME.txt and NAME.info. Like files in /proc, they have no size until they are read. */
 #include "fs/views/views.h"
 
 #include "fs/tree/file.h"
-#include "fs/tree/lend.h"
 #include "gpu/base/lock.h"
-#include "gpu/compute/builtin.h"
 
 #define VALUES_AT_ONCE UINT64_C(32768)
 
@@ -111,24 +109,3 @@ static int open_info(struct handle *handle)
 
 const struct view_format info_view = {
     "info", "the type, shape, layout and size", false, NO_IMPORT, NULL, open_info, NULL, NULL};
-
-static int open_stats(struct handle *handle)
-{
-    const struct node *subject = handle->node->view.subject;
-    struct content content = content_ref(&subject->buffer.content), copy = {0};
-    struct stream *stream = stream_new(subject->buffer.device, handle->user);
-    int result = node_lend(subject, handle->user, &content, &copy);
-    if (copy.storage)
-        op_queue(edit_resize(&copy, &content, NULL), stream);
-    FILE *out = blob_open(&handle->text);
-    result = result < 0 ? result
-                        : stats_print((struct requester){stream, 0}, copy.storage ? &copy : &content, out);
-    fclose(out);
-    stream_unref(stream);
-    content_clear(&copy);
-    content_clear(&content);
-    return result;
-}
-
-const struct view_format stats_view = {
-    "stats", "count, min, max, mean, std, sum, nan and inf", false, NO_IMPORT, NULL, open_stats, NULL, NULL};

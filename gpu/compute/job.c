@@ -208,19 +208,18 @@ int job_copy(struct job *job, struct area to, struct area from, const struct sha
     return result;
 }
 
-int job_run(struct job *job, struct stream *stream, struct blob *result)
+void job_start(struct job *job, struct stream *own)
 {
-    if (stream->fault) {
+    if (own->fault)
         op_discard(&job->op);
-        return fail(EIO, "%s", stream->fault->cause);
-    }
-    job->result = result;
-    op_submit(&job->op, stream);
-    int outcome = stream_sync(stream);
-    /* An interrupted caller is about to forget `result`. */
-    if (stream->ops && stream->ops->prev->remote)
-        CONTAINER(stream->ops->prev, struct job, op)->result = NULL;
-    return outcome == -EIO && stream->fault ? fail(EIO, "%s", stream->fault->cause) : outcome;
+    else
+        op_submit(&job->op, own);
+}
+
+int job_wait(struct stream *own)
+{
+    int result = stream_sync(own);
+    return result == -EIO && own->fault ? fail(EIO, "%s", own->fault->cause) : result;
 }
 
 struct launch launch_for(uint64_t count)

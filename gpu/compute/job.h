@@ -23,7 +23,6 @@ struct job {
     char **notes;
     size_t note_count;
 
-    struct blob *result; /* see job_run() */
     struct worker *worker;
     uint64_t started;
     struct job *prev, *next;
@@ -54,9 +53,9 @@ int job_snapshot(struct job *job, const struct content *content, struct content 
 /* Whether the job stayed within the limits. */
 int job_check(const struct job *job);
 
-/* Waits. Submits the job to a stream that is the caller's own, and waits for it. The bytes of its
- * ARG_RESULT, if any, go to `result`. */
-int job_run(struct job *job, struct stream *stream, struct blob *result);
+/* Both wait. For a job on a stream of the caller's own, whose `result` gets the bytes of any ARG_RESULT. */
+void job_start(struct job *job, struct stream *own);
+int job_wait(struct stream *own);
 
 #define BLOCK_THREADS 256
 

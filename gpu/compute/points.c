@@ -22,7 +22,8 @@ static int search(struct requester requester, struct stream *own, const struct c
         op_discard(&job->op);
         return result;
     }
-    TRY(job_run(job, own, NULL));
+    job_start(job, own);
+    TRY(job_wait(own));
     return content_read(list, 0, sizeof *count, count);
 }
 

@@ -233,8 +233,9 @@ static int hear_runner(struct worker *worker, const struct report *report, size_
     }
     if (!job || report->type != SAY_DONE || job->op.stream->ops != &job->op)
         return fail(EPROTO, "the worker sent a bad message");
-    if (job->result)
-        *job->result = (struct blob){memcpy(must(malloc(bytes + 1)), report->bytes, bytes), bytes};
+    struct blob *result = &job->op.stream->result;
+    if (bytes > 0 && job->op.stream->homeless)
+        *result = (struct blob){memcpy(must(realloc(result->bytes, bytes)), report->bytes, bytes), bytes};
     if (job->op.mark)
         job->op.mark->time = report->time;
     log_notes(job);

@@ -7,16 +7,20 @@
 
 #define SIGN (UINT64_C(1) << 63)
 
-static int summarise(struct requester requester, const struct content *of, struct summary *total)
+int stats_start(struct stream *own, const struct content *of)
 {
-    const struct device *device = requester.stream->device;
+    TRY(type_check_computable(of->form.type, "stats"));
+    if (form_bytes(&of->form) == 0)
+        return 0;
+    const struct requester requester = {own, 0};
+    const struct device *device = own->device;
     char kernel[48];
     struct program *program;
     snprintf(kernel, sizeof kernel, "gpufs::stats<gpufs::%s_t>", scalars[of->form.type.scalar].name);
     TRY(program_get_builtin(requester, "gpufs_stats.cuh", kernel, &program));
     struct grid grid = form_grid(&of->form);
     bool dense = form_is_dense(&of->form);
-    uint64_t blocks = MIN((uint64_t)device->facts.processors * 2, RESULT_MAX / sizeof *total);
+    uint64_t blocks = MIN((uint64_t)device->facts.processors * 2, RESULT_MAX / sizeof(struct summary));
     blocks = MIN(blocks, divide_up(form_bytes(&of->form), 16 * KIB));
 
     struct job *job = job_new(requester);
@@ -26,15 +30,9 @@ static int summarise(struct requester requester, const struct content *of, struc
     job_number(job, (dense ? shape_count(&of->form.shape) : grid.width) * of->form.type.channels);
     job_number(job, dense ? 1 : grid.height);
     job_number(job, dense ? 1 : grid.depth);
-    job_result(job, blocks * sizeof *total);
-    struct blob parts = {0};
-    int result = job_run(job, requester.stream, &parts);
-    if (result == 0 && parts.size != blocks * sizeof *total)
-        result = fail(EIO, "the worker sent a bad result");
-    for (uint64_t i = 0; result == 0 && i < blocks; i++)
-        summary_merge(total, (const struct summary *)parts.bytes + i);
-    blob_clear(&parts);
-    return result;
+    job_result(job, blocks * sizeof(struct summary));
+    job_start(job, own);
+    return 0;
 }
 
 static void print_value(FILE *out, const char *key, enum scalar scalar, const void *value)
@@ -60,17 +58,17 @@ static void print_bound(FILE *out, const char *key, enum scalar scalar, const st
         print_value(out, key, family == FLOATING ? F64 : family == SIGNED ? I64 : U64, &bits);
 }
 
-int stats_print(struct requester requester, const struct content *of, FILE *out)
+int stats_print(struct stream *own, enum scalar scalar, FILE *out)
 {
-    TRY(type_check_computable(of->form.type, "stats"));
+    TRY(job_wait(own));
     struct summary total = {0};
-    if (form_bytes(&of->form) > 0)
-        TRY(summarise(requester, of, &total));
+    for (size_t i = 0; i < own->result.size / sizeof total; i++)
+        summary_merge(&total, (const struct summary *)own->result.bytes + i);
     double count = total.count ? (double)total.count : NAN, deviation = sqrt(total.squares / count);
     double mean = isfinite(total.sum) ? total.sum / count : total.mean;
     fprintf(out, "count %lld\n", total.count);
-    print_bound(out, "min", of->form.type.scalar, &total, total.low);
-    print_bound(out, "max", of->form.type.scalar, &total, total.high);
+    print_bound(out, "min", scalar, &total, total.low);
+    print_bound(out, "max", scalar, &total, total.high);
     print_value(out, "mean", F64, &mean);
     print_value(out, "std", F64, &deviation);
     print_value(out, "sum", F64, &total.sum);

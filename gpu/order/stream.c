@@ -12,6 +12,7 @@ struct stream *stream_new(struct device *device, struct user *user)
     struct stream *stream = NEW(struct stream);
     stream->device = device;
     stream->user = user ? user_ref(user) : NULL;
+    stream->homeless = user != NULL;
     return stream_ref(stream);
 }
 
@@ -35,6 +36,7 @@ void stream_unref(struct stream *stream)
     if (stream && --stream->refs == 0) {
         forget_fault(stream);
         log_clear(&stream->log);
+        blob_clear(&stream->result);
         user_unref(stream->user);
         free(stream);
     }
@@ -105,6 +107,19 @@ static bool belongs(const struct stream *stream, const struct device *device, ui
     return stream->device == device && stream->user && stream->user->uid == uid;
 }
 
+int streams_admit_homeless(const struct device *device, uid_t uid)
+{
+    for (;;) {
+        unsigned count = 0;
+        const struct stream *stream;
+        DL_FOREACH (busy_streams, stream)
+            count += stream->homeless && belongs(stream, device, uid);
+        if (count < STREAM_DEPTH)
+            return 0;
+        TRY(lock_wait());
+    }
+}
+
 int streams_sync(const struct device *device, uid_t uid)
 {
     struct progress *awaited = NULL;
@@ -123,7 +138,7 @@ int streams_sync(const struct device *device, uid_t uid)
     }
     free(awaited);
     DL_FOREACH2 (failed_streams, stream, next_failed)
-        if (result == 0 && belongs(stream, device, uid) && !stream->abandoned)
+        if (result == 0 && belongs(stream, device, uid) && !stream->homeless)
             result =
                 fail(EIO, "a stream on the device has failed, and needs a reset: %s", stream->fault->cause);
     return result;
@@ -162,7 +177,7 @@ static bool needs_a_reset(const struct stream *stream)
 
 void stream_abandon(struct stream *stream)
 {
-    stream->abandoned = true;
+    stream->homeless = true;
     log_clear(&stream->log);
     LL_PREPEND2(abandoned_streams, stream, next_abandoned);
     for (struct stream **link = &abandoned_streams; (stream = *link);)

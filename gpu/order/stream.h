@@ -2,6 +2,7 @@
  * descriptor or CUDA stream while it is idle. */
 #pragma once
 
+#include "gpu/base/text.h"
 #include "gpu/base/user.h"
 #include "gpu/order/log.h"
 #include "gpu/order/op.h"
@@ -13,7 +14,9 @@ struct stream {
     int refs; /* a busy stream holds one itself */
     struct device *device;
     struct user *user; /* NULL for a stream that never runs users' code */
+    bool homeless;     /* it is no directory's, so its failure is not one that `sync device` reports */
     struct log log;
+    struct blob result; /* what its last job sent back */
 
     struct op *ops; /* oldest first */
     unsigned pending, sent;
@@ -25,11 +28,11 @@ struct stream {
     struct stream *prev, *next;               /* among the busy */
     struct stream *prev_failed, *next_failed; /* among the failed */
     struct stream *next_abandoned;
-    bool abandoned;
 };
 
 extern struct stream *busy_streams;
 
+/* With a user, it is a stream for one piece of work. A directory's learns its user later. */
 struct stream *stream_new(struct device *device, struct user *user);
 struct stream *stream_ref(struct stream *stream);
 void stream_unref(struct stream *stream);
@@ -38,6 +41,8 @@ void stream_unref(struct stream *stream);
 int stream_check(const struct stream *stream);
 /* Waits for room in the queue. */
 int stream_admit(struct stream *stream);
+/* Likewise, for work that nobody need wait for, on a stream of its own. */
+int streams_admit_homeless(const struct device *device, uid_t uid);
 
 /* Both wait for the work queued so far, and fail if any of it did. */
 int stream_sync(struct stream *stream);

@@ -64,7 +64,8 @@ static int issue_waiting(struct queue *queue)
     struct task *task;
     DL_FOREACH (queue->tasks, task) {
         TRY(task->event ? 0 : task_issue(task, queue));
-        if (!fully_issued(task))
+        /* A queue has room for one result. */
+        if (!fully_issued(task) || task->result_size > 0)
             break;
     }
     return 0;
