@@ -4,6 +4,7 @@
 #include "gpu/base/text.h"
 
 #define PICTURE_PIXELS_MAX (UINT64_C(1) << 29)
+#define PNG_SIGNATURE "\x89PNG\r\n\x1a\n"
 #define PNG_HEADER_SIZE 33
 
 struct raster {

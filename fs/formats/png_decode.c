@@ -5,7 +5,6 @@
 
 #include <endian.h>
 
-#define SIGNATURE "\x89PNG\r\n\x1a\n"
 #define CHUNK_FRAME 12
 /* Deflate cannot pack tighter than this. */
 #define DEFLATE_RATIO_MAX 1032
@@ -34,7 +33,7 @@ static int64_t inspect(const void *bytes, size_t size)
 
 int64_t png_check_start(const void *bytes, size_t size)
 {
-    if (memcmp(bytes, SIGNATURE, MIN(size, strlen(SIGNATURE))) != 0)
+    if (memcmp(bytes, PNG_SIGNATURE, MIN(size, strlen(PNG_SIGNATURE))) != 0)
         return fail(EINVAL, "bad PNG: its signature is wrong, so it is another format or was damaged");
     int64_t raw = size < PNG_HEADER_SIZE ? 0 : inspect(bytes, size);
     return raw < 0 ? raw : 2 * raw + (int64_t)ANCILLARY_MAX;
@@ -43,7 +42,7 @@ int64_t png_check_start(const void *bytes, size_t size)
 bool png_is_whole(const void *bytes, size_t size)
 {
     const char *file = bytes;
-    for (size_t at = strlen(SIGNATURE); at + CHUNK_FRAME <= size;) {
+    for (size_t at = strlen(PNG_SIGNATURE); at + CHUNK_FRAME <= size;) {
         uint32_t length;
         memcpy(&length, file + at, sizeof length);
         if (memcmp(file + at + sizeof length, "IEND", 4) == 0)

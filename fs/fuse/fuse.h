@@ -13,6 +13,7 @@ extern struct fuse_session *session;
 extern bool direct_io_maps;
 
 void name_operations(struct fuse_lowlevel_ops *operations);
+void listing_operations(struct fuse_lowlevel_ops *operations);
 void file_operations(struct fuse_lowlevel_ops *operations);
 
 /* The kernel's id for a node is its address. */

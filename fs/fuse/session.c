@@ -125,6 +125,7 @@ static int mount_session(const struct mount_options *options)
 {
     struct fuse_lowlevel_ops operations = {.init = on_init};
     name_operations(&operations);
+    listing_operations(&operations);
     file_operations(&operations);
     const char *more = options->kernel_options && *options->kernel_options ? options->kernel_options : "rw";
     char *list = format("-ofsname=gpufs,subtype=gpufs,default_permissions,%s%s",

@@ -1,12 +1,10 @@
-/* The `.as` directory, and the files in it. A view is a new node for each lookup, so the kernel never mixes
- * one version's size or pages with another's. */
+/* The `.as` directory: the table of formats, and the names that they give each buffer. */
 #include "fs/views/views.h"
 
-#include "fs/tree/file.h"
 #include "fs/tree/path.h"
 #include "fs/tree/session.h"
 #include "fs/views/import.h"
-#include "gpu/base/list.h"
+#include "fs/views/view.h"
 
 #include <unistd.h>
 
@@ -15,10 +13,6 @@
 
 static const struct view_format *const formats[] = {&png_view,  &npy_view,  &safetensors_view,
                                                     &text_view, &info_view, &stats_view};
-static const struct kind view_kind;
-
-/* sshfs looks a file up straight after creating it, before there is any buffer behind it. */
-static struct node *new_imports;
 
 /* tar removes a name and then creates it exclusively. Removing a view does nothing, so for that one lookup,
  * by that one process, the view has to seem gone. */
@@ -58,50 +52,6 @@ static bool has_view(const struct node *subject, const struct view_format *forma
     return subject && subject->kind == (format->of_directory ? &directory_kind : &buffer_kind);
 }
 
-static const struct entry *parts_of(const struct node *subject)
-{
-    return subject && subject->kind == &directory_kind ? subject->directory.entries : NULL;
-}
-
-static void keep_later(struct timespec *time, struct timespec other)
-{
-    if (other.tv_sec > time->tv_sec || (other.tv_sec == time->tv_sec && other.tv_nsec > time->tv_nsec))
-        *time = other;
-}
-
-/* Waits. What was stored through a mapping must reach the buffers first. The directory may change meanwhile.
- */
-static void write_back(struct node *subject)
-{
-    struct node **mapped = NULL;
-    size_t count = 0;
-    if (subject->cached)
-        *APPEND(mapped, count) = node_ref(subject);
-    for (const struct entry *entry = parts_of(subject); entry; entry = entry->hh.next)
-        if (entry->node->cached)
-            *APPEND(mapped, count) = node_ref(entry->node);
-    for (size_t i = 0; i < count; i++) {
-        tree_notify(mapped[i], NULL);
-        node_unref(mapped[i]);
-    }
-    free(mapped);
-}
-
-static struct node *view_new(struct node *views, const struct view_format *format, const char *name,
-                             struct node *subject)
-{
-    const struct node *model = subject ? subject : views->parent;
-    struct node *node =
-        node_beside(&view_kind, views, model, slot_of(format), S_IFREG | (model->mode & 0666));
-    node->view = (struct view){
-        .format = format, .name = COPY_TEXT(name), .subject = subject ? node_ref(subject) : NULL};
-    for (const struct entry *entry = parts_of(subject); entry; entry = entry->hh.next) {
-        keep_later(&node->modified, entry->node->modified);
-        keep_later(&node->changed, entry->node->changed);
-    }
-    return node;
-}
-
 static int lookup(struct node *views, const char *name, const struct caller *caller, struct node **found)
 {
     char stem[NAME_MAX + 1];
@@ -121,11 +71,9 @@ static int lookup(struct node *views, const char *name, const struct caller *cal
     struct node *subject = directory_find(views->parent, stem);
     if (subject && subject->kind == &symlink_kind && path_resolve(&user, views->parent, stem, &path) == 0)
         subject = path.node;
-    *found = has_view(subject, format) ? view_new(views, format, name, subject) : NULL;
+    *found = has_view(subject, format) ? view_new(views, format, slot_of(format), name, subject) : NULL;
     path_clear(&path);
-    for (struct node *node = new_imports; node && !*found; node = node->view.next_new)
-        if (node->parent == views && strcmp(node->view.name, name) == 0)
-            *found = node_ref(node);
+    *found = *found ? *found : view_find_new(views, name);
     return *found ? 0 : -ENOENT;
 }
 
@@ -150,10 +98,9 @@ static int create(struct node *views, const char *name, mode_t mode, const struc
         return directory_create(views, name, mode, caller, made);
     if (!format || !format->import)
         return refuse_name(views, name, caller->uid);
-    *made = view_new(views, format, name, NULL);
+    *made = view_new(views, format, slot_of(format), name, NULL);
     (*made)->uid = caller->uid;
     (*made)->mode = mode;
-    LL_PREPEND2(new_imports, *made, view.next_new);
     return 0;
 }
 
@@ -219,138 +166,3 @@ struct node *views_of(struct node *directory, unsigned slot)
     }
     return node_ref(directory->directory.views);
 }
-
-/* A view that cannot be made is empty here, and says why when it is opened. */
-static int measure(struct node *node)
-{
-    struct view *view = &node->view;
-    uint64_t size = 0;
-    if (view->sized || !view->subject || !view->format->measure)
-        return 0;
-    write_back(view->subject);
-    if (view->format->measure(view->subject, &size) == -EINTR)
-        return -EINTR;
-    view->size = view->sized ? view->size : size;
-    view->sized = true;
-    return 0;
-}
-
-static void stat_view(struct node *node, struct stat *status)
-{
-    status->st_size = (off_t)node->view.size;
-}
-
-static bool imports(const struct handle *handle)
-{
-    return (handle->flags & O_ACCMODE) != O_RDONLY;
-}
-
-static int open_view(struct handle *handle)
-{
-    struct view *view = &handle->node->view;
-    if (imports(handle)) {
-        if (!view->format->import)
-            return -EACCES;
-        view->size = 0;
-        view->sized = true;
-        struct import *import;
-        TRY(import_begin(handle->node->parent->parent, view->name, view->format->import, handle->user,
-                         SIZE_UNKNOWN, &import));
-        import->mode = view->subject ? DEFFILEMODE : handle->node->mode & DEFFILEMODE;
-        handle->state = view->import = import;
-        return 0;
-    }
-    if (!view->subject || view->subject->links == 0)
-        return -ENOENT;
-    if (!node_allows(view->subject, handle->user, R_OK))
-        return -EACCES;
-    write_back(view->subject);
-    int result = view->format->open(handle);
-    view->sized |= result == 0;
-    if (result < 0 && result != -EINTR) {
-        char *request = format("read .as/%s", view->name);
-        session_log_error(handle->node, handle->user->uid, request);
-        free(request);
-    }
-    return result;
-}
-
-static int read_view(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
-{
-    const struct view_format *format = handle->node->view.format;
-    if (format->read && !imports(handle))
-        return format->read(handle, offset, size, sink);
-    sink_deliver(sink, &handle->text, offset, size);
-    return 0;
-}
-
-static ssize_t write_view(struct handle *handle, uint64_t offset, const char *bytes, size_t size)
-{
-    struct import *import = handle->state;
-    import->process = handle->process;
-    TRY(import_write(import, offset, bytes, size));
-    handle->node->view.size = offset + size;
-    return (ssize_t)size;
-}
-
-static void withdraw(struct node *node)
-{
-    for (struct node **link = &new_imports; !node->view.subject && *link; link = &(*link)->view.next_new)
-        if (*link == node) {
-            *link = node->view.next_new;
-            return;
-        }
-}
-
-/* cp sets the mode, and the size of a file that ends in a hole, after its last write. */
-static void change_view(struct node *node, const struct attributes *wanted)
-{
-    struct import *import = node->view.import;
-    if (import && wanted->mode && !node->view.subject)
-        import->mode = *wanted->mode & DEFFILEMODE;
-    if (import && wanted->size && import->received > 0)
-        import->extended_to = *wanted->size;
-}
-
-/* Some shells open the file themselves, and only their child would report its close. */
-static int flush_view(struct handle *handle, bool last)
-{
-    struct import *import = handle->state;
-    int result = import_flush(import, last || handle->process == import->process);
-    if (last && result < 0)
-        withdraw(handle->node);
-    return result;
-}
-
-static void release_view(struct handle *handle)
-{
-    withdraw(handle->node);
-    const struct view_format *format = handle->node->view.format;
-    if (imports(handle) && handle->state) {
-        if (handle->node->view.import == handle->state)
-            handle->node->view.import = NULL;
-        import_finish(handle->state);
-        import_free(handle->state);
-    } else if (handle->state) {
-        format->close(handle);
-    }
-}
-
-static void destroy_view(struct node *node)
-{
-    withdraw(node);
-    node_unref(node->view.subject);
-    free(node->view.name);
-}
-
-static const struct kind view_kind = {.fleeting = true,
-                                      .unstored = true,
-                                      .measure = measure,
-                                      .stat = stat_view,
-                                      .change = change_view,
-                                      .open = open_view,
-                                      .read = read_view,
-                                      .write = write_view,
-                                      .flush = flush_view,
-                                      .release = release_view,
-                                      .destroy = destroy_view};

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <strings.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <wchar.h>
@@ -46,6 +47,17 @@ int write_all(int fd, const void *bytes, size_t size)
         done += (size_t)MAX(written, 0);
     }
     return 0;
+}
+
+int memfd_of(const void *bytes, size_t size)
+{
+    int fd = memfd_create("gpufs-message", MFD_CLOEXEC);
+    if (fd < 0)
+        return fail_errno("memfd_create");
+    int result = write_all(fd, bytes, size);
+    if (result < 0)
+        close(fd);
+    return result < 0 ? result : fd;
 }
 
 void print_escaped(FILE *out, const char *text, size_t length)

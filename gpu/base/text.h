@@ -16,6 +16,8 @@ void blob_clear(struct blob *blob);
 /* Reads all of a file, from its start, and puts a NUL after it. EFBIG past `limit`. */
 int blob_read(struct blob *blob, int fd, size_t limit);
 int write_all(int fd, const void *bytes, size_t size);
+/* Returns a new memfd that holds the bytes. */
+int memfd_of(const void *bytes, size_t size);
 
 /* Writes users' text with whatever a terminal would act on spelled as \xNN. */
 void print_escaped(FILE *out, const char *text, size_t length);

@@ -59,6 +59,20 @@ socklen_t wire_address(const char *name, size_t most, struct sockaddr_un *addres
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
 }
 
+int wire_dial(const char *name, size_t most)
+{
+    struct sockaddr_un address;
+    socklen_t size = wire_address(name, most, &address);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return fail_errno("cannot make a socket");
+    if (connect(fd, (struct sockaddr *)&address, size) == 0)
+        return fd;
+    int result = fail_errno("cannot reach the server, which must share this process's network namespace");
+    close(fd);
+    return result;
+}
+
 void close_if_open(int fd)
 {
     if (fd >= 0)

@@ -14,5 +14,7 @@ ssize_t wire_receive(int socket, void *message, size_t room, int *fd, int flags)
 
 /* Fills in an abstract address, and returns its size. */
 socklen_t wire_address(const char *name, size_t most, struct sockaddr_un *address);
+/* Returns a socket that is connected to one. */
+int wire_dial(const char *name, size_t most);
 
 void close_if_open(int fd);

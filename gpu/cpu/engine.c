@@ -4,7 +4,6 @@
 #include "gpu/base/list.h"
 #include "gpu/base/threads.h"
 #include "gpu/kernels/gpufs_cpu_abi.h"
-#include "gpu/worker/link.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

@@ -1,7 +1,6 @@
 /* The compiler process: from a source or a module, and a kernel's name, to an image and a signature. */
 #include "gpu/kernels/embedded.h"
 #include "gpu/worker/cache.h"
-#include "gpu/worker/link.h"
 #include "gpu/worker/options.h"
 #include "gpu/worker/self.h"
 #include "gpu/worker/symbols.h"

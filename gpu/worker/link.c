@@ -11,7 +11,6 @@
 #include <signal.h>
 #include <spawn.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <syslog.h>
@@ -29,17 +28,6 @@ struct parcel {
 
 struct worker *workers;
 static bool stopping;
-
-int memfd_of(const void *bytes, size_t size)
-{
-    int fd = memfd_create("gpufs-message", MFD_CLOEXEC);
-    if (fd < 0)
-        return fail_errno("memfd_create");
-    int result = write_all(fd, bytes, size);
-    if (result < 0)
-        close(fd);
-    return result < 0 ? result : fd;
-}
 
 struct worker *worker_find(const struct role *role, const struct device *device, uid_t uid)
 {

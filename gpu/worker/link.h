@@ -48,6 +48,3 @@ void worker_end(struct worker *worker, const char *why);
 
 /* Waits until every worker is dead. */
 void workers_stop(void);
-
-/* Unlocked. Returns a memfd that holds the bytes. */
-int memfd_of(const void *bytes, size_t size);

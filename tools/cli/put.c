@@ -9,19 +9,8 @@
 #include "tools/cli/progress.h"
 
 #include <fcntl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
-
-static int connect_to(int server, const struct gpufs_ticket *ticket)
-{
-    struct sockaddr_un address;
-    socklen_t size = wire_address(ticket->socket, sizeof ticket->socket, &address);
-    if (connect(server, (struct sockaddr *)&address, size) < 0)
-        return fail_errno("cannot reach the server, whose network namespace put needs (cp does not)");
-    return 0;
-}
 
 static int follow(int server, const char *name, uint64_t total)
 {
@@ -42,18 +31,21 @@ static int follow(int server, const char *name, uint64_t total)
     return result;
 }
 
-static int hand_over(int server, int control, int file, const struct place *place)
+static int hand_over(int control, int file, const struct place *place)
 {
     struct stat status;
     struct gpufs_ticket ticket = {0};
     if (fstat(file, &status) < 0 || ioctl(control, GPUFS_IOC_TICKET, &ticket) < 0)
         return fail_errno("cannot begin");
-    TRY(connect_to(server, &ticket));
+    int server = wire_dial(ticket.socket, sizeof ticket.socket);
+    TRY(server);
     struct gpufs_request request = {.verb = GPUFS_PUT};
     memcpy(request.token, ticket.token, sizeof request.token);
     snprintf(request.name, sizeof request.name, "%s%s", place->view ? ".as/" : "", place->name);
-    TRY(wire_send(server, &request, sizeof request, file, 0));
-    return follow(server, place->name, (uint64_t)status.st_size);
+    int result = wire_send(server, &request, sizeof request, file, 0);
+    result = result < 0 ? result : follow(server, place->name, (uint64_t)status.st_size);
+    close(server);
+    return result;
 }
 
 /* The server reads as many bytes as stat gives, and cannot see that a buffer is a running program. */
@@ -77,9 +69,7 @@ static int put_open_file(int file, const char *target)
         return fail(ENOTDIR, "there is no such directory");
     int control = control_open(place.directory);
     TRY(control);
-    int server = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    int result = server < 0 ? fail_errno("socket") : hand_over(server, control, file, &place);
-    close_if_open(server);
+    int result = hand_over(control, file, &place);
     close(control);
     return result;
 }

@@ -7,18 +7,16 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#define SIGNATURE "\x89PNG\r\n\x1a\n"
-
 /* Opens the file if it holds a PNG already, as the `png` command leaves one, and otherwise its view. */
 static int open_picture(struct place *place)
 {
     int fd = place_open(place, O_RDONLY);
     TRY(fd);
-    char start[sizeof SIGNATURE] = "";
-    ssize_t size = pread(fd, start, strlen(SIGNATURE), 0);
+    char start[sizeof PNG_SIGNATURE] = "";
+    ssize_t size = pread(fd, start, strlen(PNG_SIGNATURE), 0);
     if (size < 0)
         size = place_fail(place);
-    if (place->view || strcmp(start, SIGNATURE) == 0)
+    if (place->view || strcmp(start, PNG_SIGNATURE) == 0)
         return fd;
     close(fd);
     TRY((int)size);

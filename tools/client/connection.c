@@ -4,8 +4,6 @@
 #include "gpu/base/wire.h"
 
 #include <pthread.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 struct connection {
@@ -45,26 +43,12 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(lock_list, unlock_list, disown_in_child);
 }
 
-static int dial(const struct gpufs_ticket *ticket)
-{
-    struct sockaddr_un address;
-    socklen_t size = wire_address(ticket->socket, sizeof ticket->socket, &address);
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return fail_errno("cannot make a socket");
-    if (connect(fd, (struct sockaddr *)&address, size) == 0)
-        return fd;
-    int result = fail_errno("cannot reach the server, which must share this process's network namespace");
-    close(fd);
-    return result;
-}
-
 static int find_or_dial(const struct gpufs_ticket *ticket, struct connection **found)
 {
     for (*found = connections; *found; *found = (*found)->next)
         if (strncmp((*found)->name, ticket->socket, sizeof ticket->socket) == 0)
             return 0;
-    int fd = dial(ticket);
+    int fd = wire_dial(ticket->socket, sizeof ticket->socket);
     TRY(fd);
     struct connection *made = malloc(sizeof *made);
     if (!made) {

@@ -173,7 +173,9 @@ def beside_a_kernel(bench: Bench) -> Rows:
     yield Row(
         "read, 1 MiB, beside a busy kernel", load.rate(busy["read"]), "GB/s", beside, [Target(0.8, "idle")]
     )
-    yield Row("4 KiB write and fsync, beside a busy kernel", small_busy * 1e6, "µs", {"idle": small_idle * 1e6})
+    yield Row(
+        "4 KiB write and fsync, beside a busy kernel", small_busy * 1e6, "µs", {"idle": small_idle * 1e6}
+    )
 
 
 ONE_MIB = [Target(0.9, "tmpfs"), Target(1.2, "tmpfs")]
