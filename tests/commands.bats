@@ -152,3 +152,21 @@ PY
         [ -e b ]'
     same "$(stat -c %s a b | xargs)" "10 20"
 }
+
+@test "the opener's close does not end a line that its child is still writing" {
+    py <<'PY'
+control = os.open(".ctl", os.O_WRONLY)
+child = subprocess.Popen([sys.executable, "-c", """
+import os
+os.write(1, b"alloc a u8 1")
+os.write(2, b".")
+os.read(0, 1)
+os.write(1, b"0\\n")
+"""], stdin=subprocess.PIPE, stdout=control, stderr=subprocess.PIPE, bufsize=0)
+child.stderr.read(1)
+os.close(control)
+child.stdin.write(b".")
+child.wait()
+assert os.listdir() == ["a"] and os.path.getsize("a") == 10, log()
+PY
+}

@@ -116,8 +116,8 @@ PY
 
 @test "options are spelled as for nvcc, and a macro may have any name" {
     ctl alloc out i32 1
-    printf '%s\r\n' '// gpufs: -O3 -I. -DT=int -D A=3 -DV="1 + 2" -DF -DB -UB // tuned' \
-        '#ifndef B' '__global__ void k(T *out) { *out = A * (V) + F; }' '#endif' >k.cu
+    printf '%s\r\n' '// gpufs: -O3 -I. -DT=int -D A=3 -DV="1 + 2" -DF -DB -UB -DNDEBUG // tuned' \
+        '#ifndef B' '__global__ void k(T *out) { assert(!out); *out = A * (V) + F; }' '#endif' >k.cu
     ctl run k.cu:k grid=1 block=1 out
     same "$(value)" 10
     py <<'PY'
@@ -131,7 +131,7 @@ PY
     ctl alloc out i32 1
     echo '#define VALUE 6' >b.h
     echo 'my notes' >cstdint
-    printf '%s\n' '#include <cstdint>' '#if !__has_include("none.h") && __has_include ( "b.h" )' '#include "b.h"' '#endif' \
+    printf '%s\n' '#include <cstdint>' '#if !__has_include("none.h") && '\\ ' __has_include ( "b.h" )' '#include "b.h"' '#endif' \
         '__global__ void k(int32_t *out) { *out = VALUE; }' >k.cu
     ctl run k.cu:k grid=1 block=1 out
     same "$(value)" 6

@@ -116,6 +116,8 @@ for name in ("held", "spoiled"):
         with raises(EIO):
             read(name)
         assert f"user {os.getuid()}" in errors()[-1]
+        refused("sync device", EIO, "gone has failed.*signal 9")
+        ctl("sync device")
     ctl("reset", where=top)
     ctl("sync device")
     equal(get(name), [0])

@@ -110,6 +110,8 @@ with np.errstate(all="ignore"):
     quotient = np.where(b == 0, 0, np.trunc(a / b)).astype("i8")
     ctl("map q:i64 = 3 * a / b / 2 * -5 + 1000 * (a % b)", "map f:f64 = (int)a / (int)b % 4 + a % 2.5 / 2")
     equal(get("q"), np.where(b == 0, 0, np.trunc(3 * a / b / 2)) * -5 + 1000 * np.where(b == 0, 0, a - quotient * b))
+    ctl("map r:i64 = [&]{ long long n = a, m = a; n /= b > 99 ? 1 : b; m %= b; return n + 1000 * m; }()")
+    equal(get("r"), quotient + 1000 * np.where(b == 0, 0, a - quotient * b))
     close(get("f"), np.fmod(quotient, 4) + np.fmod(a, 2.5) / 2)
 PY
 }

@@ -141,12 +141,12 @@ setup() {
     done
 }
 
-@test "a view with no size is got whole into the mount, and refused by put" {
+@test "a view with no size is refused within the mount, and does not empty its target" {
     ctl alloc t u8 3
-    "$GPUFS" get .as/t.txt text
-    same "$(cat text)" "0 0 0"
+    echo old >text
+    fails_with "use cat" "$GPUFS" get .as/t.txt text
     fails_with "use cat" "$GPUFS" put .as/t.info text
-    same "$(cat text)" "0 0 0"
+    same "$(cat text)" old
 }
 
 @test "a symlink on the host may lead to a buffer" {

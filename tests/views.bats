@@ -174,3 +174,16 @@ PY
     done
     same "$(echo keep/* two/*)" "keep/a two/mine"
 }
+
+@test "an import that is extended before its data is written is not finished by a child's close" {
+    py <<'PY'
+np.save(TMP / "a.npy", array := noise("f32", 5000))
+data = read(TMP / "a.npy")
+with opened(".as/a.npy", os.O_WRONLY | os.O_CREAT) as file:
+    os.write(file, data[:200])
+    os.ftruncate(file, len(data))
+    subprocess.run(["true"], pass_fds=[file], check=True)
+    os.write(file, data[200:])
+equal(get("a"), array)
+PY
+}

@@ -9,8 +9,9 @@ struct writer {
     char *line; /* what has come of an unfinished line */
     size_t length;
     uint64_t position; /* in the file, after the last write */
-    int refusal;       /* of a failed line, until the opener or the process that wrote it closes the file */
-    uint64_t refused;
+    int refusal;       /* of a failed line, until its author closes the file */
+    uint64_t
+        author; /* the process behind the last line that was looked at, or 0 once it has closed the file */
 };
 
 static int open_control(struct handle *handle)
@@ -80,7 +81,7 @@ static ssize_t write_control(struct handle *handle, uint64_t offset, const char 
         if (result == -EINTR)
             return done > 0 ? (ssize_t)done : -EINTR;
         writer->refusal = result;
-        writer->refused = handle->process;
+        writer->author = handle->process;
         done += length + 1;
     }
     return writer->refusal ? writer->refusal : (ssize_t)size;
@@ -98,9 +99,11 @@ static int run_last_line(struct handle *handle)
 static int flush_control(struct handle *handle, bool last)
 {
     struct writer *writer = handle->state;
-    if (last || handle->process == writer->refused)
+    if (handle->process == writer->author) {
         writer->refusal = 0;
-    if (!last || writer->length == 0)
+        writer->author = 0;
+    }
+    if (!last || writer->author || writer->length == 0)
         return 0;
     lock_drop();
     bool still_open = process_holds(handle->opener, handle->node->number, writer->position);

@@ -120,10 +120,9 @@ static int print_header(struct bundle *bundle, struct node *directory, const cha
 static int print_line(struct bundle *bundle, struct node *directory, const char *line, FILE *out)
 {
     const char *at = line + strspn(line, " \t");
-    bool directive = *at == '#';
-    at = directive ? after_prefix(at + 1 + strspn(at + 1, " \t"), "include") : NULL;
+    at = *at == '#' ? after_prefix(at + 1 + strspn(at + 1, " \t"), "include") : NULL;
     TRY(at ? print_header(bundle, directory, &line, at, out) : 0);
-    while (directive && (at = strstr(line, "__has_include")))
+    while ((at = strstr(line, "__has_include")))
         TRY(print_header(bundle, directory, &line, at + strlen("__has_include"), out));
     fprintf(out, "%s\n", line);
     return 0;

@@ -211,9 +211,10 @@ static int take(struct import *import, uint64_t offset, const char *bytes, size_
     return place(import, import->received, bytes + taken, size - (size_t)taken, NULL);
 }
 
+/* A picture is held on the host, where a hole would cost its writer nothing. After EINTR, this can go on. */
 static int take_zeros(struct import *import, uint64_t end)
 {
-    if (import->received >= end || import->committed)
+    if (import->received >= end || import->committed || import->kind == IMPORT_PNG)
         return 0;
     char *zeros = must(calloc(1, SLOT_PAYLOAD));
     int result = 0;
@@ -226,15 +227,15 @@ static int take_zeros(struct import *import, uint64_t end)
                      : take(import, import->received, zeros, MIN(end - import->received, SLOT_PAYLOAD));
     }
     free(zeros);
-    return result;
+    return result == -EINTR ? result : settle(import, result);
 }
 
 int import_write(struct import *import, uint64_t offset, const char *bytes, size_t size)
 {
     TRY(import->error);
     import->extended_to = 0;
-    int result = take_zeros(import, offset);
-    return settle(import, result < 0 ? result : take(import, offset, bytes, size));
+    TRY(take_zeros(import, offset));
+    return settle(import, take(import, offset, bytes, size));
 }
 
 static bool is_whole(const struct import *import)
@@ -265,8 +266,9 @@ int import_finish(struct import *import)
 /* A shell closes a copy of the descriptor before anything is written, and its children close theirs. */
 int import_flush(struct import *import, bool closing)
 {
-    if (import->error || settle(import, take_zeros(import, import->extended_to)) < 0)
+    if (import->error)
         return closing ? import->error : 0;
+    TRY(closing ? take_zeros(import, import->extended_to) : 0);
     return is_whole(import) || (closing && import->received > 0) ? import_finish(import) : 0;
 }
 

@@ -33,7 +33,7 @@ struct import {
 /* `name` has the format's extension, except for IMPORT_BYTES. */
 int import_begin(struct node *directory, const char *name, enum import_kind kind, struct user *user,
                  uint64_t size, struct import **import);
-/* Takes the file in order. What it skips is zeros. */
+/* Takes the file in order. What it skips is zeros, except in a PNG. */
 int import_write(struct import *import, uint64_t offset, const char *bytes, size_t size);
 /* Once `parsed`, takes the rest in any order and from any thread. Each byte comes once. The slot may be
  * left in flight, and must land before the import is finished. */

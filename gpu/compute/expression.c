@@ -126,8 +126,10 @@ static int take_mark(struct parser *parser)
     parser->expression->products += mark == '*';
     parser->expression->unbounded |= mark == '{' || after_prefix(parser->at, "<<");
     fputc(*parser->at++, parser->out);
-    if ((mark == '/' || mark == '%') && *parser->at != '=')
-        fputs("gpufs_by{}* ", parser->out);
+    if (mark == '/' || mark == '%') {
+        fputs(*parser->at == '=' ? "= gpufs_by{}= " : "gpufs_by{}* ", parser->out);
+        parser->at += *parser->at == '=';
+    }
     return 0;
 }
 

@@ -133,7 +133,7 @@ static int add_options(char ***words, size_t *count, const struct sources *sourc
         bool ignored = false;
         for (size_t k = 0; k < COUNT(ignored_options); k++)
             ignored |= after_prefix(option, ignored_options[k]) != NULL;
-        if (after_prefix(option, "-I") || strcmp(option, "-std=c++20") == 0 ||
+        if (after_prefix(option, "-I") || after_prefix(option, "-D") || strcmp(option, "-std=c++20") == 0 ||
             strcmp(option, "--std=c++20") == 0)
             *APPEND(*words, *count) = option;
         else if (!ignored && !strstr(option, "-std=c++"))

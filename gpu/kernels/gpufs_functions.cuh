@@ -54,8 +54,11 @@ template <class A, class B, class C> GPUFS_INLINE auto fma(A a, B b, C c)
 GPUFS_MANY(rhypot) GPUFS_MANY(norm3d) GPUFS_MANY(rnorm3d) GPUFS_MANY(norm4d) GPUFS_MANY(rnorm4d)
 
 // An integer divided by zero traps on a CPU, and is arbitrary on a GPU. So `a / b` reaches the compiler as
-// `a / gpufs_by{} * b`, which groups in the same way, and gives 0.
-struct gpufs_by {};
+// `a / gpufs_by{} * b`, which groups in the same way, and gives 0. Likewise `a /= gpufs_by{} = b`.
+template <class B> struct divisor { B b; };
+struct gpufs_by {
+    template <class B> GPUFS_INLINE constexpr divisor<B> operator=(B b) const { return {b}; }
+};
 template <class A, bool Remainder> struct dividend {
     A a;
     template <class B> GPUFS_INLINE constexpr auto operator*(B b) const
@@ -73,6 +76,8 @@ template <class A, bool Remainder> struct dividend {
 };
 template <class A> GPUFS_INLINE constexpr dividend<A, false> operator/(A a, gpufs_by) { return {a}; }
 template <class A> GPUFS_INLINE constexpr dividend<A, true> operator%(A a, gpufs_by) { return {a}; }
+template <class A, class B> GPUFS_INLINE A &operator/=(A &a, divisor<B> by) { return a = a / gpufs_by{} * by.b; }
+template <class A, class B> GPUFS_INLINE A &operator%=(A &a, divisor<B> by) { return a = a % gpufs_by{} * by.b; }
 
 template <class A> GPUFS_INLINE auto abs(A a)
 {

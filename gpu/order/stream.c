@@ -137,6 +137,11 @@ int streams_sync(const struct device *device, uid_t uid)
         stream_unref(awaited[i].stream);
     }
     free(awaited);
+    for (stream = abandoned_streams; stream && result != -EINTR; stream = stream->next_abandoned)
+        if (belongs(stream, device, uid) && stream->fault && !stream->fault_told) {
+            stream->fault_told = true;
+            result = fail(EIO, "the work of a directory that is gone has failed: %s", stream->fault->cause);
+        }
     DL_FOREACH2 (failed_streams, stream, next_failed)
         if (result == 0 && belongs(stream, device, uid) && !stream->homeless)
             result =
@@ -178,6 +183,7 @@ static bool needs_a_reset(const struct stream *stream)
 void stream_abandon(struct stream *stream)
 {
     stream->homeless = true;
+    stream->fault_told = stream->fault != NULL;
     log_clear(&stream->log);
     LL_PREPEND2(abandoned_streams, stream, next_abandoned);
     for (struct stream **link = &abandoned_streams; (stream = *link);)

@@ -14,7 +14,8 @@ struct stream {
     int refs; /* a busy stream holds one itself */
     struct device *device;
     struct user *user; /* NULL for a stream that never runs users' code */
-    bool homeless;     /* it is no directory's, so its failure is not one that `sync device` reports */
+    bool homeless;     /* it is no directory's, so `sync device` reports its failure once at most */
+    bool fault_told;
     struct log log;
     struct blob result; /* what its last job sent back */
 

@@ -28,11 +28,14 @@ static int take_option(struct options *options, FILE *macros, const char *text, 
     int result = 0;
     if (!*value)
         result = fail(EINVAL, "the option -%c lacks its value", kind);
+    else if (kind == 'D' && after_prefix(value, "NDEBUG") && strcspn(value, "=") == strlen("NDEBUG"))
+        *APPEND(options->others, options->count) =
+            COPY_TEXT("-DNDEBUG"); /* assert is built in, and comes first */
     else if (kind != 'I')
         print_macro(macros, kind, value);
     else if (*value == '/')
         *APPEND(options->others, options->count) = format("-I%s", value);
-    else if (strcmp(value, ".") != 0)
+    else if (strcmp(value, ".") != 0 && strcmp(value, "./") != 0)
         result =
             fail(EINVAL, "-I takes a host's folder: for one in the mount, write #include \"%s/NAME\"", value);
     free(next.text);

@@ -95,8 +95,7 @@ static int get_file(const char *source, const char *target)
     struct download download = {.target = target};
     struct place inside;
     TRY(place_of(source, &download.place));
-    struct stat status;
-    if (place_of(target, &inside) == 0 && stat(source, &status) == 0 && status.st_size > 0)
+    if (place_of(target, &inside) == 0)
         return put_file(source, target);
     download.from = place_open(&download.place, O_RDONLY);
     TRY(download.from);

@@ -53,7 +53,7 @@ static int check_ends(int file, const char *target, const struct place *place)
 {
     struct stat status;
     if (fstat(file, &status) == 0 && status.st_size == 0 && pread(file, &(char){0}, 1, 0) > 0)
-        return fail(EINVAL, "put takes a regular file, with a size: use cat for anything else");
+        return fail(EINVAL, "it is not a regular file with a size: use cat");
     int old = place->view ? -1 : open(target, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
     bool running = !place->view && old < 0 && errno == ETXTBSY;
     close_if_open(old);
