@@ -64,3 +64,34 @@ PY
     same "$mounts $contents" "1 "
     unmounted
 }
+
+@test "SIGTERM after a lazy unmount leaves the next mount at that path alone" {
+    exec 5<"$WORK/faults.cu"
+    fusermount3 -uz "$MNT"
+    "$GPUFS" mount "$MNT" -o "devices=$DEVICE" 3>&- 5<&-
+    echo kept >"$DEV/file"
+    kill -TERM "$SERVER_PID"
+    all_gone
+    exec 5<&-
+    same "$(cat "$DEV/file")" kept
+    "$GPUFS" umount "$MNT"
+}
+
+@test "a server outlives a limit on the size of files, and a hangup under nohup" {
+    once
+    "$GPUFS" umount "$MNT"
+    (ulimit -f 10000 && exec nohup "$GPUFS" mount "$MNT" -f -o devices=cpu) &>/dev/null 3>&- &
+    eventually is_mounted "$MNT"
+    echo kept >"$DEV/file"
+    kill -HUP $!
+    fails_with "too large" truncate -s 50M "$DEV/big"
+    same "$(cat "$DEV/file")" kept
+    "$GPUFS" umount "$MNT"
+}
+
+@test "a typo in mount.conf does not stop umount of a named folder" {
+    mkdir -p "$BATS_TEST_TMPDIR/.config/gpufs"
+    echo nonsense >"$BATS_TEST_TMPDIR/.config/gpufs/mount.conf"
+    HOME=$BATS_TEST_TMPDIR "$GPUFS" umount "$MNT"
+    unmounted
+}

@@ -14,6 +14,7 @@
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <syslog.h>
@@ -29,6 +30,7 @@ struct fuse_session *session;
 bool direct_io_maps;
 
 static struct pollfd endings[2];
+static dev_t own_filesystem;
 static char libfuse_words[ERROR_MAX / 2];
 
 #if !defined(FUSE_CAP_DIRECT_IO_ALLOW_MMAP) && FUSE_VERSION >= FUSE_MAKE_VERSION(3, 14)
@@ -121,6 +123,15 @@ __attribute__((format(printf, 2, 0))) static void hear_libfuse(enum fuse_log_lev
     syslog(LOG_ERR, "%s", trim(libfuse_words));
 }
 
+/* Asks nothing of the server that is there. 0 if there is no such path. */
+static dev_t filesystem_at(const char *path)
+{
+    struct statx facts;
+    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &facts) < 0
+               ? 0
+               : makedev(facts.stx_dev_major, facts.stx_dev_minor);
+}
+
 static int mount_session(const struct mount_options *options)
 {
     struct fuse_lowlevel_ops operations = {.init = on_init};
@@ -140,6 +151,7 @@ static int mount_session(const struct mount_options *options)
     if (fuse_session_mount(session, options->mountpoint) < 0)
         return fail(EIO, "cannot mount at %s: %s", options->mountpoint,
                     *libfuse_words ? libfuse_words : "see `gpufs doctor`");
+    own_filesystem = filesystem_at(options->mountpoint);
     return 0;
 }
 
@@ -150,9 +162,12 @@ static int await_endings(void)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) < 0 || hangup.sa_handler != SIG_IGN) /* as it is under nohup */
+        sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
     endings[0] = (struct pollfd){eventfd(0, EFD_CLOEXEC), POLLIN, 0};
     endings[1] = (struct pollfd){signalfd(-1, &signals, SFD_CLOEXEC), POLLIN, 0};
@@ -198,7 +213,8 @@ void server_run(void)
 {
     while (poll(endings, COUNT(endings), -1) < 0)
         continue;
-    if (!endings[0].revents)
+    /* After a lazy unmount, the path may lead to someone else's mount. */
+    if (!endings[0].revents && filesystem_at(tree_mountpoint) == own_filesystem)
         unmount();
     lock_take();
     workers_stop();

@@ -23,8 +23,9 @@ static struct mount_options options;
 /* Foreground for `gpufs mount`, and fake for mount(8). */
 static bool flag_f;
 
-/* Loads the options. After `skipped` operands, one more may name the mountpoint. */
-static int read_arguments(int count, char **words, const char *letters, int skipped)
+/* Loads the options. After `skipped` operands, one more may name the mountpoint, which is all that some
+ * callers need of them. */
+static int read_arguments(int count, char **words, const char *letters, int skipped, bool mountpoint_alone)
 {
     struct blob list;
     FILE *out = blob_open(&list);
@@ -37,7 +38,9 @@ static int read_arguments(int count, char **words, const char *letters, int skip
     fclose(out);
     char **operands = words + optind + skipped;
     int left = count - optind - skipped;
-    int result = letter == '?' || left < 0 || left > 1 ? EXIT_USAGE : config_load(&options, list.bytes);
+    int result = letter == '?' || left < 0 || left > 1 ? EXIT_USAGE
+                 : left == 1 && mountpoint_alone       ? 0
+                                                       : config_load(&options, list.bytes);
     blob_clear(&list);
     if (result == 0 && left == 1) {
         free(options.mountpoint);
@@ -126,7 +129,7 @@ static int mount_now(bool foreground)
 
 int cli_mount(int count, char **words)
 {
-    int result = read_arguments(count, words, "o:f", 0);
+    int result = read_arguments(count, words, "o:f", 0, false);
     return result != 0 ? result : mount_now(flag_f);
 }
 
@@ -143,7 +146,7 @@ static void restore_environment(void)
 int mount_helper(int count, char **words)
 {
     restore_environment();
-    int result = read_arguments(count, words, "o:fsnvt:", 1);
+    int result = read_arguments(count, words, "o:fsnvt:", 1, false);
     if (result == EXIT_USAGE) {
         fputs("usage: mount.gpufs gpufs DIR [-fsnv] [-o OPTION,...]\n", stderr);
         return EXIT_FAILURE;
@@ -172,7 +175,7 @@ static int watch_server(const char *path)
 
 int cli_umount(int count, char **words)
 {
-    int result = read_arguments(count, words, "o:", 0);
+    int result = read_arguments(count, words, "o:", 0, true);
     if (result != 0)
         return result;
     TRY(mountpoint_resolve(&options.mountpoint));
@@ -191,7 +194,7 @@ int cli_umount(int count, char **words)
 
 int cli_config(int count, char **words)
 {
-    int result = read_arguments(count, words, "o:", 0);
+    int result = read_arguments(count, words, "o:", 0, false);
     if (result == 0)
         config_print(&options, stdout);
     return result;
