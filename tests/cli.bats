@@ -119,6 +119,9 @@ f16 2,3,4,5 linear 240 t"
     mkdir -p "$BATS_TEST_TMPDIR/.config/gpufs"
     echo nonsense >"$BATS_TEST_TMPDIR/.config/gpufs/mount.conf"
     HOME=$BATS_TEST_TMPDIR fails_with 'error.*mount.conf:1: unknown option' "$GPUFS" doctor
+    printf 'devices = banana\nmountpoint = /dev/null\n' >"$BATS_TEST_TMPDIR/.config/gpufs/mount.conf"
+    HOME=$BATS_TEST_TMPDIR fails_with 'error.*bad devices' "$GPUFS" doctor
+    HOME=$BATS_TEST_TMPDIR fails_with 'not a directory' "$GPUFS" doctor
 }
 
 @test "--version agrees with the mount, and misuse exits 2 with the usage" {

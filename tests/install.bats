@@ -175,3 +175,7 @@ mock_apt() {
     tools/setup/mount "$GPUFS" "$point" | grep 'already mounted'
     same "$(<"$point/cpu/file")" kept
 }
+
+@test "a PREFIX that starts with ~ is under the home folder in any shell" {
+    HOME=/home/someone MAKEFLAGS='' sh -c 'make -n uninstall PREFIX=~/.local' | grep -F "'/home/someone/.local'"
+}

@@ -198,3 +198,11 @@ in_private_namespace() {
     same "$(sed -n 's/^# \([a-z_]*\) = .*/\1/p' "$TESTS/../mount.conf" | sort)" \
         "$("$GPUFS" config | sed 's/^# //; s/ .*//' | sort)"
 }
+
+@test "a mountpoint in mount.conf may start with ~/, or hold a # in quotes" {
+    once
+    echo 'mountpoint = ~/gpu' >home
+    echo 'mountpoint = "/a #b" # a "comment"' >quoted
+    same "$(option mountpoint -o config=home)" "$HOME/gpu"
+    same "$(option mountpoint -o config=quoted)" "/a #b"
+}

@@ -87,3 +87,20 @@ invert() { "$PYTHON" -c 'import sys; sys.stdout.buffer.write(sys.stdin.buffer.re
     cmp <(ffmpeg -nostdin -v error -i "$host/got.mkv" "${raw[@]}" -) <(ffmpeg "${video[@]}" -vf hflip,negate "${raw[@]}" -)
     same "$(ffmpeg -nostdin -v error -i "$host/got.mkv" "${raw[@]}" - | wc -c)" $((320 * 240 * 3 * 50))
 }
+
+@test "an IN that is removed and made again is an error, and not a source of stale frames" {
+    ctl alloc frame u8 3
+    mkfifo "$BATS_TEST_TMPDIR/frames"
+    "$GPUFS" pipe frame frame sync <"$BATS_TEST_TMPDIR/frames" >"$BATS_TEST_TMPDIR/out" 2>"$BATS_TEST_TMPDIR/said" 3>&- &
+    exec 4>"$BATS_TEST_TMPDIR/frames"
+    printf abc >&4
+    eventually grep -q abc "$BATS_TEST_TMPDIR/out"
+    rm frame
+    ctl alloc frame u8 3
+    printf def >&4
+    exec 4>&-
+    status=0
+    wait $! || status=$?
+    same "$status $(cat "$BATS_TEST_TMPDIR/out")" "1 abc"
+    grep removed "$BATS_TEST_TMPDIR/said"
+}

@@ -266,3 +266,18 @@ for path in ("copy", f"{os.environ['MNT']}/cpu/copy"):
     assert Path(path).read_bytes() == (expected + 1).T.tobytes()
 EOF
 }
+
+@test "a directory attaches without the drafts of a publish, and shrink packs its small buffers again" {
+    with_package <<'EOF'
+def used():
+    return int(next(line for line in Path(".info").read_text().splitlines() if line.startswith("used ")).split()[1])
+
+names = [f"t{i}" for i in range(10)]
+for name in [*names, ".publish-0123"]:
+    Path(name).write_text(name)
+before = used()
+assert list(gpufs.attach(".")) == names and used() >= before + (16 << 20)
+ctl(*[f"shrink {name}" for name in names], "sync")
+assert used() <= before + (2 << 20) and all(Path(name).read_text() == name for name in names)
+EOF
+}

@@ -99,7 +99,7 @@ int plan_shrink(struct change *change, struct buffer *buffer)
     struct form tight = form_make(old->type, &old->shape, old->layout);
     uint64_t size = form_span(&tight), held = change->from.storage->block.size;
     bool spare = held > round_up(size, GRANULE) ||
-                 (!change->from.storage->alone && held >= 2 * MAX(size, 256) && !old->pinned);
+                 (!change->from.storage->attached && held >= 2 * MAX(size, 256) && !old->pinned);
     return plan_room(change, &old->shape, spare || !shape_equal(&tight.room, &old->room));
 }
 

@@ -33,7 +33,8 @@ static bool parse_text(const char *text, void *field)
 {
     char **kept = field;
     free(*kept);
-    *kept = COPY_TEXT(text);
+    const char *home = after_prefix(text, "~/") ? getenv("HOME") : NULL;
+    *kept = home ? format("%s%s", home, text + 1) : COPY_TEXT(text);
     return *text;
 }
 
@@ -159,7 +160,10 @@ static int set_option(struct mount_options *options, char *setting)
 
 static char *drop_comment(char *line)
 {
-    for (char *mark = line; (mark = strchr(mark, '#')); mark++)
+    char *from = line + strcspn(line, "=#");
+    from += strspn(from, "= \t");
+    char *closing = *from == '"' || *from == '\'' ? strchr(from + 1, *from) : NULL;
+    for (char *mark = closing ? closing : line; (mark = strchr(mark, '#')); mark++)
         if (mark == line || isspace((unsigned char)mark[-1])) {
             *mark = '\0';
             break;

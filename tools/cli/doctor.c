@@ -3,6 +3,7 @@
 #include "tools/cli/config.h"
 #include "tools/cli/mountpoint.h"
 
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -28,6 +29,11 @@ static int check_options(void)
     return config_load(&options, "");
 }
 
+static int check_devices(void)
+{
+    return strcmp(options.device.devices, "all") == 0 ? 0 : devices_open(&options.device);
+}
+
 static int check_fusermount(void)
 {
     return need_program("fusermount3", "users other than root need to mount", "fuse3");
@@ -38,6 +44,9 @@ static int check_mountpoint(void)
     bool exists = mountpoint_resolve(&options.mountpoint) == 0;
     const char *path = options.mountpoint;
     enum mount_state state = exists ? mountpoint_state(path) : UNMOUNTED;
+    struct stat status;
+    if (state == UNMOUNTED && stat(path, &status) == 0 && !S_ISDIR(status.st_mode))
+        return fail(ENOTDIR, "%s is not a directory: name another mountpoint", path);
     if (state == STALE)
         return fail(ENOTCONN, "the server of %s has gone: run `gpufs mount` again", path);
     if (state == UNMOUNTED && geteuid() != 0 && access(path, W_OK) < 0)
@@ -92,10 +101,15 @@ static const struct check {
     int (*run)(void);
     bool vital; /* nothing mounts without it */
 } checks[] = {
-    {"mount.conf", check_options, true},      {"FUSE device", fuse_device_check, true},
-    {"fusermount3", check_fusermount, false}, {"mountpoint", check_mountpoint, false},
-    {"mount helper", check_helper, false},    {"Linux", check_linux, false},
-    {"cpu compiler", check_compiler, false},  {"GPU", check_gpus, false},
+    {"mount.conf", check_options, true},
+    {"devices", check_devices, true},
+    {"FUSE device", fuse_device_check, true},
+    {"fusermount3", check_fusermount, false},
+    {"mountpoint", check_mountpoint, false},
+    {"mount helper", check_helper, false},
+    {"Linux", check_linux, false},
+    {"cpu compiler", check_compiler, false},
+    {"GPU", check_gpus, false},
     {"GPU compiler", check_nvrtc, false},
 };
 

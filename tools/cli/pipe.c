@@ -150,6 +150,9 @@ static int compute_frames(void)
         const struct frame *frame = next_full(&job.inputs);
         if (frame->size < job.frame_size)
             return end_of_input(frame);
+        struct stat in;
+        if (fstat(job.in_fd, &in) == 0 && in.st_nlink == 0)
+            return fail(ESTALE, "%s was removed or replaced between two frames", job.in.name);
         if (lseek(job.in_fd, 0, SEEK_SET) < 0 || write_all(job.in_fd, frame->bytes, frame->size) < 0)
             return place_fail(&job.in);
         sem_post(&job.inputs.empty);

@@ -6,6 +6,7 @@ from collections import deque
 from typing import Any
 
 from gpufs._buffer import Buffer
+from gpufs._publish import DRAFT
 
 # Enough for the server, the kernel and the driver each to work on a different buffer.
 THREADS = 4
@@ -24,7 +25,11 @@ def attach_buffer(path: str | os.PathLike[str]) -> Buffer:
 def attach_directory(path: str | os.PathLike[str]) -> dict[str, Buffer]:
     """Attaches all of a directory's buffers, or none, and gives them by name. Subdirectories are left out."""
     with os.scandir(path) as entries:
-        paths = {entry.name: entry.path for entry in entries if entry.is_file()}
+        paths = {
+            entry.name: entry.path
+            for entry in entries
+            if not entry.name.startswith(DRAFT) and entry.is_file()
+        }
     waiting = deque(paths)
     buffers: dict[str, Buffer] = {}
     failures: list[Exception] = []

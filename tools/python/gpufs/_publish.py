@@ -12,6 +12,8 @@ from typing import Any
 from gpufs._buffer import Buffer
 from gpufs._types import type_named
 
+DRAFT = ".publish-"  # starts the name of a buffer that is still being filled
+
 
 def publish(path: str | os.PathLike[str], array: Any) -> None:
     """Replaces `path`, all at once, with a copy of a PyTorch tensor, a CuPy array or whatever NumPy accepts.
@@ -20,7 +22,7 @@ def publish(path: str | os.PathLike[str], array: Any) -> None:
     """
     array, dtype, store = _adopt(array)
     path = Path(os.path.realpath(path))
-    draft = path.with_name(f".publish-{secrets.token_hex(8)}")
+    draft = path.with_name(DRAFT + secrets.token_hex(8))
     _allocate(draft, type_named(dtype), tuple(array.shape))
     try:
         draft_mode = draft.stat().st_mode
