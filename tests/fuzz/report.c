@@ -9,14 +9,21 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     return 0;
 }
 
+static void discard(void *context, const void *bytes, size_t size)
+{
+    (void)context, (void)bytes, (void)size;
+}
+
 static void read_stats(void)
 {
     struct node *views, *view;
     struct handle *handle;
     assert(directory->kind->lookup(directory, ".as", &caller, &views) == 0);
     assert(views->kind->lookup(views, "b.stats", &caller, &view) == 0);
-    if (ACCEPTED(file_open(view, O_RDONLY, caller_user(&caller), caller.pid, &handle)))
+    if (ACCEPTED(file_open(view, O_RDONLY, caller_user(&caller), caller.pid, &handle))) {
+        (void)ACCEPTED(file_read(handle, 0, KIB, (struct sink){discard, NULL}));
         file_release(handle);
+    }
     node_unref(view);
     node_unref(views);
 }
