@@ -66,13 +66,13 @@ PY
 }
 
 @test "SIGTERM after a lazy unmount leaves the next mount at that path alone" {
-    exec 5<"$WORK/faults.cu"
+    cd "$WORK"
     fusermount3 -uz "$MNT"
-    "$GPUFS" mount "$MNT" -o "devices=$DEVICE" 3>&- 5<&-
+    "$GPUFS" mount "$MNT" -o "devices=$DEVICE" 3>&-
     echo kept >"$DEV/file"
     kill -TERM "$SERVER_PID"
     all_gone
-    exec 5<&-
+    cd /
     same "$(cat "$DEV/file")" kept
     "$GPUFS" umount "$MNT"
 }
