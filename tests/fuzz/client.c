@@ -4,7 +4,6 @@
 #include "tests/fuzz/server.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
@@ -14,19 +13,11 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     return 0;
 }
 
-static int dial(void)
-{
-    struct sockaddr_un address;
-    socklen_t size = wire_address(attach_address, sizeof attach_address, &address);
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    assert(fd >= 0 && connect(fd, (struct sockaddr *)&address, size) == 0);
-    return fd;
-}
-
 /* Returns once the server has let go of the client. */
 static void converse(const struct gpufs_request *request, size_t size, int file)
 {
-    int server = dial(), fd;
+    int server = wire_dial(attach_address, sizeof attach_address), fd;
+    assert(server >= 0);
     for (int round = 0; round < 2; round++)
         wire_send(server, request, size, file, 0);
     shutdown(server, SHUT_WR);
