@@ -13,7 +13,7 @@ for number, name in enumerate("u8 i16 i64 f16 f32 f64".split()):
         limits = tuple(sorted(map(float, rng.choice(data.ravel(), 2) * 1.25))) if rng.random() < 0.5 else None
         ctl(f"hist a h bins={bins}" + (" range={!r}:{!r}".format(*limits) if limits else ""))
         assert info("h")["type"] == "u64"
-        equal(get("h"), np.histogram(data, bins, limits)[0], (name, data.shape, bins, limits))
+        equal(get("h"), np.histogram(data, bins, limits or (data.min().item(), data.max().item()))[0], (name, data.shape, bins, limits))
         os.remove("a"), os.remove("h")
 PY
 }

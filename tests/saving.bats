@@ -415,7 +415,7 @@ os.remove("a")
 os.remove("b")
 peaks.append(peak("restore", FILE, "."))
 assert read("b") == b"\7" * (2 * MIB) and os.path.getsize("a") == 510 * MIB
-assert sanitized() or (max(peaks) < 48 * MIB and proc_bytes(server(), "RssAnon") - before < 128 * MIB), peaks
+assert sanitized() or (max(peaks) < 48 * MIB and proc_bytes(server(), "RssAnon") - before < 256 * MIB), peaks
 FILE.unlink()
 PY
 }

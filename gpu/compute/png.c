@@ -105,6 +105,7 @@ int png_begin(struct png_work *work, const struct picture *picture, struct user 
     struct use use;
     bytes.unmanaged = true;
     *work = (struct png_work){.own = stream_new(device, user)};
+    work->own->encodes = true;
     TRY(content_create(device, user->uid, &bytes, &work->scratch));
     TRY(content_begin(&use, &work->scratch, UPDATE, 0, ALL_BYTES));
     lock_drop();

@@ -141,7 +141,8 @@ static void send_step(struct runner *runner, const struct job *job, const struct
             arg->region = block->region ? block->region->serial : 0;
             arg->offset += block->offset;
         }
-    if (step->kind == STEP_KERNEL || step->kind == STEP_PRODUCT || step->kind == STEP_TRANSFORM)
+    bool launches = step->kind == STEP_KERNEL || step->kind == STEP_PRODUCT || step->kind == STEP_TRANSFORM;
+    if (launches && !job->op.stream->encodes)
         runner->worker.device->launches += job->header.repeat;
     worker_send(&runner->worker, step, step_size(step), -1);
     free(step);
