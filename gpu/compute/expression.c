@@ -25,11 +25,11 @@ static char next_mark(const char *at)
 
 bool token_among(const struct token *token, const char *words)
 {
-    for (size_t length; *words; words += length + (words[length] == ' ')) {
-        length = strcspn(words, " ");
-        if (length == (size_t)token->length && memcmp(words, token->text, length) == 0)
+    size_t length = (size_t)token->length;
+    for (const char *word = words; length > 0 && (word = strchr(word, token->text[0])); word++)
+        if ((word == words || word[-1] == ' ') && strncmp(word, token->text, length) == 0 &&
+            (word[length] == ' ' || word[length] == '\0'))
             return true;
-    }
     return false;
 }
 
@@ -146,7 +146,7 @@ static int take_name(struct parser *parser)
     parser->at += strspn(start, WORD_LETTERS);
     if (parser->at - start > NAME_MAX)
         return fail(ENAMETOOLONG, "a name is limited to %d bytes", NAME_MAX);
-    snprintf(name, sizeof name, "%.*s", (int)(parser->at - start), start);
+    *(char *)mempcpy(name, start, (size_t)(parser->at - start)) = '\0';
     int found = parser->after_dot ? 0 : parser->is_buffer(parser->context, name);
     if (found)
         return found < 0 ? found : take_input(parser, start, name);
@@ -309,7 +309,7 @@ static void print_token(const struct token *token, FILE *out)
     else if (token_among(token, "/= %="))
         fprintf(out, "%c= gpufs_by{} =", token->text[0]);
     else
-        fprintf(out, "%.*s", length, token->text);
+        fwrite(token->text, 1, (size_t)length, out);
 }
 
 void expression_print(const struct expression *expression, FILE *out)
@@ -318,7 +318,8 @@ void expression_print(const struct expression *expression, FILE *out)
         print_token(token, out);
         for (unsigned i = 0; i < token->closers; i++)
             fputc(')', out);
-        fprintf(out, " %s", token->suffix ? token->suffix : "");
+        fputc(' ', out);
+        fputs(token->suffix ?: "", out);
     }
 }
 

@@ -48,11 +48,10 @@ void code_shape(struct coder *coder, struct shape *shape)
     CODE(coder, shape->axes);
     CODE(coder, shape->as_extent);
     CODE(coder, count);
-    for (unsigned axis = 0; axis < AXES_MAX; axis++)
-        if (axis < count)
-            CODE(coder, shape->size[axis]);
-        else if (coder->reading)
-            shape->size[axis] = 1;
+    for (unsigned axis = 0; axis < count; axis++)
+        CODE(coder, shape->size[axis]);
+    for (unsigned axis = count; coder->reading && axis < AXES_MAX; axis++)
+        shape->size[axis] = 1;
 }
 
 void code_form(struct coder *coder, struct form *form)

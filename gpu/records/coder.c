@@ -3,6 +3,8 @@
 
 #include <assert.h>
 
+#define NUMBER_MAX 10
+
 uint64_t coder_get(struct coder *coder)
 {
     uint64_t value = 0;
@@ -13,19 +15,18 @@ uint64_t coder_get(struct coder *coder)
     return value;
 }
 
-void coder_put(struct coder *coder, uint64_t value)
+void coder_put_slowly(struct coder *coder, uint64_t value)
 {
-    do {
-        if (coder->at < coder->size)
-            coder->bytes[coder->at] = (unsigned char)((value & 0x7f) | (value > 0x7f ? 0x80 : 0));
-        coder->at++;
-    } while (value >>= 7);
-}
-
-uint64_t code_value(struct coder *coder, uint64_t value)
-{
-    CODE(coder, value);
-    return value;
+    unsigned char spare[NUMBER_MAX];
+    unsigned char *start = coder->at + NUMBER_MAX <= coder->size ? coder->bytes + coder->at : spare,
+                  *to = start;
+    for (; value >= 0x80; value >>= 7)
+        *to++ = (unsigned char)(value | 0x80);
+    *to++ = (unsigned char)value;
+    if (start == spare)
+        code_bytes(coder, spare, (size_t)(to - start));
+    else
+        coder->at += (size_t)(to - start);
 }
 
 void code_bytes(struct coder *coder, void *bytes, size_t size)

@@ -13,7 +13,16 @@ struct coder {
 };
 
 uint64_t coder_get(struct coder *coder);
-void coder_put(struct coder *coder, uint64_t value);
+void coder_put_slowly(struct coder *coder, uint64_t value);
+
+/* Commits hold the lock, and this is most of their work. */
+static inline void coder_put(struct coder *coder, uint64_t value)
+{
+    if (value < 0x80 && coder->at < coder->size)
+        coder->bytes[coder->at++] = (unsigned char)value;
+    else
+        coder_put_slowly(coder, value);
+}
 
 /* For any integer, bool or enum. */
 #define CODE(coder, field)                                                                                   \
@@ -21,7 +30,12 @@ void coder_put(struct coder *coder, uint64_t value);
                       : coder_put(coder, (uint64_t)(field)))
 
 /* For a value that is no field: writes it, or ignores it and returns the one that was written. */
-uint64_t code_value(struct coder *coder, uint64_t value);
+static inline uint64_t code_value(struct coder *coder, uint64_t value)
+{
+    CODE(coder, value);
+    return value;
+}
+
 void code_bytes(struct coder *coder, void *bytes, size_t size);
 /* Both allocate what they read. Text may be NULL. */
 void code_blob(struct coder *coder, struct blob *blob);
