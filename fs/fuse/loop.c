@@ -219,10 +219,11 @@ static ssize_t listen_briefly(void *memory)
         uint64_t now = clock_now();
         start = start ? start : now;
         bool needed = active == 1 || now < last_backlog + BACKLOG_LASTS;
+        if (reader_warm_cache())
+            continue;
         if (!polling_pays() || now - start > (needed ? POLL_WHEN_NEEDED : POLL_WHEN_SPARE))
             break;
-        if (!reader_warm_cache())
-            poll_pause();
+        poll_pause();
     }
     listening--;
     return size;

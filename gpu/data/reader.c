@@ -139,8 +139,12 @@ static int read_held(struct reader *reader, const struct content *content, uint6
     if (reader && result == 0) {
         reader->streak = size + (offset == reader->next ? reader->streak : 0);
         reader->next = offset + size;
-        if (ahead && !is_at_hand(content))
+        if (ahead && is_at_hand(content)) {
+            warm_next = address_of(bytes) + size;
+            warm_end = warm_next + size;
+        } else if (ahead) {
             read_ahead(reader, content, size, horizon);
+        }
     }
     slot_give_back(own);
     use_end(&use);
