@@ -8,7 +8,7 @@
 #include "gpu/base/threads.h"
 #include "gpu/compute/png.h"
 
-#define DOWNLOADERS 4
+#define DOWNLOADERS 8
 
 struct request {
     const struct content *plane;
@@ -121,11 +121,22 @@ static int encode_on_threads(struct picture *picture, bool jpeg, uint64_t most, 
 static int download_piece(void *argument, uint64_t piece)
 {
     const struct download *download = argument;
-    uint64_t at = piece * HUGE_PAGE, size = MIN(HUGE_PAGE, form_bytes(&download->chunks.form) - at);
-    return transfer_run(&download->chunks, at, size, download->to + at, READ);
+    uint64_t at = piece * SLOT_ROOM, size = MIN(SLOT_ROOM, form_bytes(&download->chunks.form) - at);
+    struct slot *slot;
+    lock_take();
+    int result = slot_take(&slot);
+    lock_drop();
+    TRY(result);
+    result = transfer_run(&download->chunks, at, size, slot->payload, READ);
+    memcpy(download->to + at, slot->payload, size);
+    lock_take();
+    slot_give_back(slot);
+    lock_drop();
+    return result;
 }
 
-/* One thread would spend longer on filling new pages than the device did on the picture. */
+/* One thread would spend longer on filling new pages than the device did on the picture, and the driver's
+ * copies to memory that is not pinned take turns. */
 static int download_chunks(struct download *download)
 {
     uint64_t size = form_bytes(&download->chunks.form);
@@ -133,7 +144,7 @@ static int download_chunks(struct download *download)
     TRY(content_begin(&use, &download->chunks, READ, 0, ALL_BYTES));
     lock_drop();
     int result =
-        parallel_for(divide_up(size, HUGE_PAGE), MIN(core_count(), DOWNLOADERS), download_piece, download);
+        parallel_for(divide_up(size, SLOT_ROOM), MIN(core_count(), DOWNLOADERS), download_piece, download);
     lock_take();
     storage_device(download->chunks.storage)->bytes_out += size;
     use_end(&use);
