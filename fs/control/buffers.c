@@ -125,7 +125,7 @@ int command_fill(struct call *call)
     TRY(call_slice(call, call->words[0], WRITE, &out));
     TRY(element_parse(out->content.form.type, call->words[1], element));
     const struct form *form = &out->content.form;
-    if (!call->job && !(copy_wants_kernel(form, form) && suits_a_kernel(call, out)))
+    if (!call->job && !(copy_wants_kernel(call->stream, form, form) && suits_a_kernel(call, out)))
         return call_commit(call, edit_fill(&out->content, element));
     const struct content *content;
     TRY(call_lend(call, out, &content));
@@ -224,7 +224,7 @@ int command_copy(struct call *call)
     TRY(call->job ? call_lend(call, source, &from_content) : 0);
     struct content from = *from_content, to = *to_content;
     TRY(agree(target, &placement, &to.form, &from.form));
-    if (call->job || (placement.whole && copy_wants_kernel(&to.form, &from.form) &&
+    if (call->job || (placement.whole && copy_wants_kernel(call->stream, &to.form, &from.form) &&
                       suits_a_kernel(call, source) && suits_a_kernel(call, target)))
         return job_copy(call_job(call), &to, &from);
     return call_commit(call, edit_copy(&to, &from));

@@ -3,10 +3,13 @@
 
 #include "gpu/compute/builtin.h"
 #include "gpu/compute/evaluation.h"
+#include "gpu/compute/runner.h"
 
-/* Less than this is copied sooner than a kernel could be compiled, and longer rows go at full speed. */
+/* Less than this is copied sooner than a kernel could be compiled. */
 #define SMALL_BYTES (64 * KIB)
+/* A GPU copies longer rows at two thirds of a kernel's speed, which is not worth starting a worker for. */
 #define LONG_ROW 512
+#define LARGE_BYTES (64 * MIB)
 
 /* Stops at the second. */
 static int note_copy(void *width, const struct copy *copy)
@@ -25,10 +28,14 @@ static uint64_t row_of_one_copy(const struct form *to, const struct form *from)
     return one ? width : 0;
 }
 
-bool copy_wants_kernel(const struct form *to, const struct form *from)
+bool copy_wants_kernel(const struct stream *stream, const struct form *to, const struct form *from)
 {
-    return (to->sliced || from->sliced) && form_bytes(to) > SMALL_BYTES &&
-           row_of_one_copy(to, from) < LONG_ROW;
+    uint64_t bytes = form_bytes(to);
+    if (!(to->sliced || from->sliced) || bytes <= SMALL_BYTES)
+        return false;
+    uint64_t row = row_of_one_copy(to, from);
+    return row < LONG_ROW || (row < bytes && bytes >= LARGE_BYTES && !stream->device->backend->host &&
+                              runner_find(stream->device, stream->user->uid));
 }
 
 struct copying {
@@ -75,7 +82,8 @@ static int copy_by_kernel(struct job *job, const struct content *to, const struc
 static int copy_apart(struct job *job, const struct content *to, const struct content *from)
 {
     bool awkward = (to->form.sliced || from->form.sliced) && !row_of_one_copy(&to->form, &from->form);
-    if (form_bytes(&to->form) > 0 && (awkward || copy_wants_kernel(&to->form, &from->form)))
+    if (form_bytes(&to->form) > 0 &&
+        (awkward || copy_wants_kernel(job->requester.stream, &to->form, &from->form)))
         return copy_by_kernel(job, to, from);
     return box_split((struct box){&to->form, 0}, (struct box){&from->form, 0}, add_copy_step,
                      &(struct copying){job, to, from});

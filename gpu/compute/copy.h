@@ -3,8 +3,8 @@
 
 #include "gpu/compute/job.h"
 
-/* Whether a copy between these forms, or a fill of one, would be much slower without a kernel. */
-bool copy_wants_kernel(const struct form *to, const struct form *from);
+/* Whether a copy between these forms, or a fill of one, would be slower without a kernel. */
+bool copy_wants_kernel(const struct stream *stream, const struct form *to, const struct form *from);
 
 /* With a type that a kernel moves without changing a bit, and with no reference. */
 struct content content_as_bits(const struct content *content);
