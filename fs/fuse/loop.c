@@ -206,6 +206,35 @@ static bool rest(void)
     return true;
 }
 
+/* Threads that all asked the empty device would keep its spin lock from the clients, so they look in turns.
+ */
+static bool is_worth_asking(void)
+{
+    static atomic_bool looking;
+    if (listening == 1)
+        return true;
+    if (looking || atomic_exchange(&looking, true))
+        return false;
+    bool ready = has_request(0);
+    looking = false;
+    return ready;
+}
+
+/* Returns false once a thread that began to listen at `start` should sleep instead. */
+static bool pause_before_asking(uint64_t start)
+{
+    while (!reader_warm_cache()) {
+        uint64_t now = clock_now();
+        bool needed = active == 1 || now < last_backlog + BACKLOG_LASTS;
+        if (!polling_pays() || now - start > (needed ? POLL_WHEN_NEEDED : POLL_WHEN_SPARE))
+            return false;
+        poll_pause();
+        if (is_worth_asking())
+            break;
+    }
+    return true;
+}
+
 /* Returns 0 if no request came soon. */
 static ssize_t listen_briefly(void *memory)
 {
@@ -216,14 +245,9 @@ static ssize_t listen_briefly(void *memory)
         if (errno != EAGAIN && errno != EINTR && errno != ENOENT)
             break;
         size = 0;
-        uint64_t now = clock_now();
-        start = start ? start : now;
-        bool needed = active == 1 || now < last_backlog + BACKLOG_LASTS;
-        if (reader_warm_cache())
-            continue;
-        if (!polling_pays() || now - start > (needed ? POLL_WHEN_NEEDED : POLL_WHEN_SPARE))
+        start = start ?: clock_now();
+        if (!pause_before_asking(start))
             break;
-        poll_pause();
     }
     listening--;
     return size;
