@@ -98,13 +98,8 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
     }
 }
 
-/* With a kill pending, the kernel's copy of a reply gives up at a page that is not mapped in yet, and fails
- * the read for good. A new server has mapped in none of what it inherited. */
 static void deliver(void *request, const void *bytes, size_t size)
 {
-    uint64_t end = address_of(bytes) + size, page = (uint64_t)getpagesize();
-    for (uint64_t at = address_of(bytes); at < end; at = round_up(at + 1, page))
-        (void)*(const volatile char *)pointer_to(at);
     fuse_reply_buf(request, bytes, size);
 }
 

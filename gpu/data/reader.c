@@ -3,6 +3,8 @@
 
 #include "gpu/base/lock.h"
 
+#include <unistd.h>
+
 #define STREAK_BEFORE_AHEAD (128 * KIB)
 /* Leaves most of the pinned pool to requests, however many files are open. */
 #define WINDOWS_IN_ALL 30
@@ -117,6 +119,15 @@ static int get_bytes(struct reader *reader, const struct content *content, uint6
     return result;
 }
 
+/* With a kill pending, the kernel's copy of a reply gives up at a page that is not mapped in yet, and fails
+ * the read for good. A new server has mapped in none of the buffers that it inherited. */
+static void map_in(const unsigned char *bytes, uint64_t size)
+{
+    uint64_t end = address_of(bytes) + size, page = (uint64_t)getpagesize();
+    for (uint64_t at = address_of(bytes); at < end; at = round_up(at + 1, page))
+        (void)*(const volatile char *)pointer_to(at);
+}
+
 static int read_held(struct reader *reader, const struct content *content, uint64_t offset, uint64_t size,
                      void (*deliver)(void *, const void *, size_t), void *context)
 {
@@ -132,7 +143,9 @@ static int read_held(struct reader *reader, const struct content *content, uint6
     int result = get_bytes(reader, content, offset, size, &own, &bytes);
     if (result == 0) {
         storage_device(content->storage)->bytes_out += size;
+        uint64_t in_place = is_at_hand(content) ? size : 0;
         lock_drop();
+        map_in(bytes, in_place);
         deliver(context, bytes, size);
         lock_take();
     }
