@@ -166,7 +166,7 @@ GPUFS_INLINE void seal_chunk(u8_t *chunks, u64_t stream_size)
 }
 
 // The last pass gives the size of the zlib stream, which is 0 if it had no room.
-__global__ void __launch_bounds__(PNG_THREADS, 4)
+__global__ void __launch_bounds__(PNG_THREADS)
     png(index_t pass, u8_t *memory, png_layout layout, u64_t *size)
 {
     png_totals &totals = *(png_totals *)memory;

@@ -4,10 +4,10 @@
 enum png_pass { PNG_FILTER, PNG_PLAN, PNG_WRITE, PNG_SEAL };
 
 enum {
-    PNG_THREADS = 256,
+    PNG_THREADS = 1024,
     /* A strip of the filtered bytes is a deflate block, and a thread codes a piece of it. In a shorter strip
      * the list of codes would be a large share of a flat drawing. */
-    PNG_PIECE = 1024,
+    PNG_PIECE = 256,
     PNG_STRIP = PNG_THREADS * PNG_PIECE,
     PNG_SYMBOLS = 286,
     PNG_PREAMBLE_WORDS = 72,
