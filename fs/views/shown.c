@@ -6,8 +6,13 @@
 #include "fs/tree/lend.h"
 #include "fs/views/view.h"
 #include "gpu/base/lock.h"
+#include "gpu/base/threads.h"
 #include "gpu/compute/shrink.h"
 #include "gpu/order/looks.h"
+
+/* Encoding on the GPU stops an attached program's kernels for some milliseconds, so threads take what they
+ * can encode in a few tens. */
+#define PIXELS_FOR_A_CORE (1 << 19)
 
 /* Replaces the plane. One who may only read gets a private copy of the plane alone. */
 static int shrink(const struct node *node, struct user *user, const struct shape *size, enum shrinking how,
@@ -102,11 +107,13 @@ int shown_make(const struct node *node, struct user *user, const struct content 
     enum shrinking how = kind == GPUFS_LOOK_SAMPLE    ? SHRINK_SAMPLE
                          : kind == GPUFS_LOOK_OUTLINE ? SHRINK_OUTLINE
                                                       : SHRINK_MEAN;
+    bool spares_gpu = content->storage->attached && shape_count(&size) / core_count() <= PIXELS_FOR_A_CORE;
+    enum encoder encoder = spares_gpu ? THREAD_ENCODER : ANY_ENCODER;
     int result = shape_within(&form.shape, &size) ? 0 : shrink(node, user, &size, how, &plane);
     if (result == 0)
-        result = kind == GPUFS_LOOK_PNG ? picture_draw(&plane, form.type.scalar, options, user,
-                                                       &(enum encoder){ANY_ENCODER}, answer)
-                                        : print_within_quota(&plane, options, kind, user->uid, answer);
+        result = kind == GPUFS_LOOK_PNG
+                     ? picture_draw(&plane, form.type.scalar, options, user, &encoder, answer)
+                     : print_within_quota(&plane, options, kind, user->uid, answer);
     content_clear(&plane);
     return result;
 }
