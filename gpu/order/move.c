@@ -9,7 +9,11 @@
 #include "gpu/order/slot.h"
 #include "gpu/order/use.h"
 
-#define THREADS_MAX 16
+/* An eviction has a thread for each chunk of the spill. Coming back is bound by the bus, so fewer threads
+ * take short stretches as they become free. */
+#define EVICTING_THREADS 16
+#define RESTORING_THREADS 12
+#define STRETCHES_FOR_A_THREAD 8
 #define STRETCH_MIN (8 * MIB)
 
 struct move {
@@ -194,10 +198,11 @@ static int copy_all(struct move *move)
 {
     for (size_t i = 1; i < move->count; i++)
         move->ends[i] += move->ends[i - 1];
-    move->stretches =
-        MIN(divide_up(move->ends[move->count - 1], STRETCH_MIN), MIN(core_count(), THREADS_MAX));
+    unsigned threads = MIN(core_count(), move->evicts ? EVICTING_THREADS : RESTORING_THREADS);
+    move->stretches = MIN(divide_up(move->ends[move->count - 1], STRETCH_MIN),
+                          move->evicts ? threads : threads * STRETCHES_FOR_A_THREAD);
     lock_drop_for_long();
-    int result = parallel_for(move->stretches, THREADS_MAX, copy_stretch, move);
+    int result = parallel_for(move->stretches, threads, copy_stretch, move);
     lock_take();
     return result;
 }
