@@ -72,8 +72,9 @@ int call_take_assignment(const struct call *call, char **out, const char **rest)
     bool has_quote = **rest == '`';
     TRY(has_quote ? expression_unquote(rest, quoted) : 0);
     TRY(word_next(rest, "=", &word));
-    *out = has_quote || word.text ? format("%s%s", quoted, word.text ?: "") : NULL;
-    free(word.text);
+    *out = has_quote ? format("%s%s", quoted, word.text ?: "") : word.text;
+    if (has_quote)
+        free(word.text);
     if (!*out || (*rest)[0] != '=' || (*rest)[1] == '=')
         return fail(EINVAL, "usage: %s %s", call->command->verb, call->command->usage);
     *rest += 1 + strspn(*rest + 1, " \t");

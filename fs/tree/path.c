@@ -48,7 +48,7 @@ static int walk_path(struct walk *walk, struct node *base, const char *text, str
         if (length > NAME_MAX)
             return fail(ENAMETOOLONG, "a name is limited to %d bytes", NAME_MAX);
         path->directory = directory;
-        snprintf(path->name, sizeof path->name, "%.*s", (int)length, text);
+        *(char *)mempcpy(path->name, text, length) = '\0';
         if (strcmp(path->name, "..") == 0 && !directory->parent)
             return leaves_the_mount(walk);
         path->node = strcmp(path->name, ".") == 0    ? directory

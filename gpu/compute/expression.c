@@ -127,7 +127,7 @@ static int take_input(struct parser *parser, const char *start, char name[INPUT_
         return fail(E2BIG, "an expression is limited to %d buffers and slices", INPUTS_MAX);
     if (!use) {
         use = &expression->inputs[expression->input_count++];
-        snprintf(use->name, sizeof use->name, "%s", name);
+        memcpy(use->name, name, strlen(name) + 1);
     }
     struct token *token = add_token(parser, INPUT, start);
     token->input = (size_t)(use - expression->inputs);
