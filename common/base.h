@@ -16,7 +16,7 @@
 #include <sys/param.h>
 #include <sys/types.h>
 
-#define GPUFS_VERSION "0.1.0"
+#define GPUFS_VERSION "0.2.0"
 
 #define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)
