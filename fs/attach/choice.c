@@ -28,8 +28,7 @@ enum access choice_access(const struct choice *choice)
 
 static void end_uses(struct choice *choice)
 {
-    for (size_t i = 0; choice->uses && i < choice->count; i++)
-        use_end(&choice->uses[i]);
+    uses_end(choice->uses, choice->uses ? choice->count : 0);
     free(choice->uses);
     choice->uses = NULL;
 }

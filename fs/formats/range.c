@@ -11,7 +11,6 @@
 #define STRIP_PIXELS (UINT64_C(1) << 17)
 #define BIN_BITS 10
 #define SEARCHES 4 /* each end lies between two values */
-#define SIGN (UINT64_C(1) << 63)
 
 /* Values by their keys, whose order is theirs. */
 struct bin {
@@ -41,13 +40,12 @@ static uint64_t key_of(double value)
 {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    return bits & SIGN ? ~bits : bits | SIGN;
+    return rank_of_double(bits);
 }
 
 static double value_of(uint64_t key)
 {
-    key = key & SIGN ? key ^ SIGN : ~key;
-    return scalar_load(F64, &key);
+    return scalar_load(F64, &(uint64_t){double_of_rank(key)});
 }
 
 static void merge(struct bin *into, struct bin other)

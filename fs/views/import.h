@@ -178,6 +178,10 @@ struct planned {
     bool has_part;
 };
 
+/* Adds a buffer with no memory yet as the import's next part, which `part` describes but for its content and
+ * size. */
+struct node *lay_out_buffer(struct import *import, struct node *parent, mode_t mode, uid_t uid,
+                            const struct form *form, struct part part);
 int lay_out_metadata(struct node *directory, const char *json, size_t size);
 /* These take the place of a load's steps. The first two are for a saved tree alone. */
 int restore_entry(struct import *import, const struct listed *listed, struct planned *plan, int number);

@@ -17,19 +17,27 @@ static int read_form(const struct gpufs_entry *entry, const struct device *devic
     return device_check_form(device, form);
 }
 
+struct node *lay_out_buffer(struct import *import, struct node *parent, mode_t mode, uid_t uid,
+                            const struct form *form, struct part part)
+{
+    struct content content = {*form, storage_new(import->device, uid)};
+    part.content = content_ref(&content);
+    part.size = form_bytes(form);
+    *APPEND(import->container.parts, import->container.part_count) = part;
+    return node_new_buffer(parent, mode, uid, import->user->gid, &content);
+}
+
 static int make_buffer(struct import *import, const struct gpufs_entry *entry, struct node *parent,
                        struct node **made)
 {
     const struct user *user = import->user;
     struct container *container = &import->container;
-    struct content content;
-    TRY(read_form(entry, import->device, &content.form));
-    content.storage = storage_new(import->device, user->uid);
-    content.storage->managed |= entry->managed != 0;
-    *APPEND(container->parts, container->part_count) = (struct part){
-        .content = content_ref(&content), .offset = container->size, .size = form_bytes(&content.form)};
-    container->size = size_add(container->size, form_bytes(&content.form));
-    *made = node_new_buffer(parent, entry->mode & ACCESSPERMS & ~user->umask, user->uid, user->gid, &content);
+    struct form form;
+    TRY(read_form(entry, import->device, &form));
+    *made = lay_out_buffer(import, parent, entry->mode & ACCESSPERMS & ~user->umask, user->uid, &form,
+                           (struct part){.offset = container->size});
+    (*made)->buffer.content.storage->managed |= entry->managed != 0;
+    container->size = size_add(container->size, form_bytes(&form));
     return 0;
 }
 

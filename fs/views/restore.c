@@ -17,19 +17,14 @@ static struct timespec time_of(struct gpufs_time time)
 static int make_buffer(struct import *import, const struct listed *listed, struct node *parent, uid_t uid,
                        struct node **made)
 {
-    struct container *container = &import->container;
-    struct content content;
-    TRY(saved_form(&listed->entry, &content.form));
-    TRY(device_check_form(import->device, &content.form));
-    content.storage = storage_new(import->device, uid);
-    content.storage->managed = content.form.managed;
-    *APPEND(container->parts, container->part_count) =
-        (struct part){.name = must(strndup(listed->text, MIN(listed->entry.text_size, NAME_MAX))),
-                      .content = content_ref(&content),
-                      .offset = listed->entry.offset,
-                      .size = form_bytes(&content.form),
-                      .checksum = listed->entry.kept.checksum};
-    *made = node_new_buffer(parent, 0, uid, import->user->gid, &content);
+    struct form form;
+    TRY(saved_form(&listed->entry, &form));
+    TRY(device_check_form(import->device, &form));
+    struct part part = {.name = must(strndup(listed->text, MIN(listed->entry.text_size, NAME_MAX))),
+                        .offset = listed->entry.offset,
+                        .checksum = listed->entry.kept.checksum};
+    *made = lay_out_buffer(import, parent, 0, uid, &form, part);
+    (*made)->buffer.content.storage->managed = form.managed;
     return 0;
 }
 

@@ -6,8 +6,6 @@
 
 #include <math.h>
 
-#define SIGN (UINT64_C(1) << 63)
-
 static const struct {
     const char *key;
     int width; /* of its column, which most values fit */
@@ -37,9 +35,7 @@ static enum scalar value_ranked(enum scalar scalar, uint64_t rank, uint64_t *bit
 {
     enum family family = scalars[scalar].family;
     family = family != FLOATING && scalars[scalar].size < 4 ? SIGNED : family;
-    *bits = family == SIGNED || (family == FLOATING && rank & SIGN) ? rank ^ SIGN
-            : family == FLOATING                                    ? ~rank
-                                                                    : rank;
+    *bits = family == FLOATING ? double_of_rank(rank) : family == SIGNED ? rank ^ SIGN : rank;
     return family == FLOATING ? F64 : family == SIGNED ? I64 : U64;
 }
 

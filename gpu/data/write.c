@@ -178,8 +178,7 @@ static int64_t try_copy(struct buffer *to, uint64_t to_offset, struct buffer *fr
     uint64_t size_before = form_bytes(&to->content.form);
     bool unchanged = is_still_placed(&write, to, to_version, to_offset) && from->version == from_version;
     int result = unchanged ? copy_in_turn(&write, to, from->content, from_offset) : -ERESTART;
-    use_end(&write.uses[0]);
-    use_end(&write.uses[1]);
+    uses_end(write.uses, 2);
     if (result < 0 && to->version == to_version && size_before < form_bytes(&to->content.form))
         buffer_truncate(to, size_before);
     return result < 0 ? result : (int64_t)write.size;

@@ -140,8 +140,7 @@ static void retire(struct op *op)
     stream->pending--;
     stream->sent -= op->state == OP_SENT;
     charge_clear(&op->charge);
-    for (size_t i = 0; i < op->use_count; i++)
-        use_end(&op->uses[i]);
+    uses_end(op->uses, op->use_count);
     if (op->gate)
         DL_DELETE2(op->gate->gated, op, prev_gated, next_gated);
     if (op->mark) {

@@ -147,6 +147,12 @@ static int await_turns(struct use *uses, size_t count)
     return result;
 }
 
+void uses_end(struct use *uses, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        use_end(&uses[i]);
+}
+
 static int begin_at(struct use *uses, size_t count, enum residence residence)
 {
     int result;
@@ -159,8 +165,7 @@ static int begin_at(struct use *uses, size_t count, enum residence residence)
             use_join(&uses[i]);
         result = result < 0 ? result : await_turns(uses, count);
         if (result == 0 && (result = residence_await(uses, count, residence)) < 0)
-            for (size_t i = 0; i < count; i++)
-                use_end(&uses[i]);
+            uses_end(uses, count);
     } while (result > 0);
     if (result == 0)
         residence_activate(uses, count);

@@ -37,6 +37,7 @@ bool use_may_go(const struct use *use);
 /* Waits. Called once the use may go, and is active: waits for transfers that are in its way. */
 void use_start(struct use *use);
 void use_end(struct use *use);
+void uses_end(struct use *uses, size_t count);
 
 /* Waits. Joins with each use, waits for their turn, and starts them. On failure they have ended. */
 int uses_begin(struct use *uses, size_t count);
