@@ -24,6 +24,7 @@ PACKAGE = Path(__file__).resolve().parents[2] / "python"
 TENSORS = 300
 FRAME = 1920 * 1080 * 3
 PLAIN = "parallel writes"
+CACHING = "reading it through the page cache"
 WRITERS = (2, 8)
 
 
@@ -58,6 +59,25 @@ def put(bench: Bench) -> Rows:
     )
     targets = [Target(0.85, PINNED)]
     yield Row(f"put of a cached {size_name(size)} file", size / seconds / 1e9, "GB/s", beside, targets)
+
+
+def put_from_disk(bench: Bench) -> Rows:
+    size = bench.scaled(2 * GIB)
+    with tempfile.NamedTemporaryFile(dir=bench.build) as source:
+        bench.run("bench-data", "write", source.name, size)
+        os.fsync(source.fileno())
+
+        def rate(program: str, *words: object) -> float:
+            def forget() -> None:
+                os.posix_fadvise(source.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                remove(Path("cold"))
+
+            return size / median_time(lambda: bench.run(program, *words), forget) / 1e9
+
+        beside = {CACHING: rate("bench-data", "read", source.name, size)}
+        ours = rate("gpufs", "put", source.name, "cold")
+    bench.run("bench-data", "check", "cold", size)
+    yield Row(f"put of {size_name(size)} from the disk", ours, "GB/s", beside, [Target(1, CACHING)])
 
 
 def beside_plain_writes(bench: Bench, work: str, size: int, file: Path, *command: object) -> Row:
@@ -235,6 +255,7 @@ def pipe(bench: Bench) -> Rows:
 
 CASES = [
     Case("put", put, 45),
+    Case("disk", put_from_disk, 60),
     Case("weights", weights, 45),
     Case("loaders", loaders, 90),
     Case("get", get),
