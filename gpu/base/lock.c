@@ -12,6 +12,8 @@
  * before it sleeps. */
 #define POLL_ALONE (80 * MICROSECOND)
 #define POLL_IN_ALL (1000 * MICROSECOND)
+/* A commit outlasts the mutex's own spinning, and is still far shorter than a sleep. */
+#define POLL_FOR_LOCK (50 * MICROSECOND)
 #define ASK_EVERY (50 * MILLISECOND)
 /* Each asking reads /proc, so in a crowd each thread asks less often. */
 #define ASK_IN_ALL_EVERY (500 * MICROSECOND)
@@ -39,10 +41,21 @@ bool lock_is_held(void)
     return self.holds;
 }
 
+static bool poll_for_lock(void)
+{
+    for (uint64_t start = 0; pthread_mutex_trylock(&mutex) != 0; poll_pause()) {
+        start = start ?: clock_now();
+        if (!polling_pays() || clock_now() - start > POLL_FOR_LOCK)
+            return false;
+    }
+    return true;
+}
+
 void lock_take(void)
 {
     assert(!self.holds);
-    pthread_mutex_lock(&mutex);
+    if (!poll_for_lock())
+        pthread_mutex_lock(&mutex);
     self.holds = true;
 }
 
