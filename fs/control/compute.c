@@ -107,11 +107,12 @@ int command_map(struct call *call)
 {
     const char *text;
     char *out = NULL;
-    struct expression *expression = NEW(struct expression);
     int result = call_take_assignment(call, &out, &text);
-    result = result < 0 ? result : plan_map(call, out, text, expression);
-    expression_clear(expression);
-    free(expression);
+    if (result == 0) {
+        struct expression expression;
+        result = plan_map(call, out, text, &expression);
+        expression_clear(&expression);
+    }
     free(out);
     return result;
 }

@@ -126,7 +126,7 @@ static int take_input(struct parser *parser, const char *start, char name[INPUT_
     if (!use && expression->input_count == INPUTS_MAX)
         return fail(E2BIG, "an expression is limited to %d buffers and slices", INPUTS_MAX);
     if (!use) {
-        use = &expression->inputs[expression->input_count++];
+        use = memset(&expression->inputs[expression->input_count++], 0, sizeof *use);
         memcpy(use->name, name, strlen(name) + 1);
     }
     struct token *token = add_token(parser, INPUT, start);
@@ -280,7 +280,7 @@ static int take_all(struct parser *parser)
 int expression_parse(const char *text, int (*is_buffer)(void *context, const char *name), void *context,
                      struct expression *expression)
 {
-    memset(expression, 0, sizeof *expression);
+    memset(expression, 0, offsetof(struct expression, inputs));
     if (!next_mark(text))
         return fail(EINVAL, "the expression is missing");
     if (strlen(text) > EXPRESSION_MAX)

@@ -31,8 +31,6 @@ struct token {
 };
 
 struct expression {
-    struct input_use inputs[INPUTS_MAX];
-    size_t input_count;
     bool placed;            /* uses a coordinate or a random number, or reads elsewhere */
     bool heavy, statements; /* has a function call, or a lambda, so that unrolling it would not pay */
     struct token *tokens;   /* the last is END */
@@ -46,6 +44,8 @@ struct expression {
         unsigned bytes;      /* of that */
     } value;
     char warning[256];
+    size_t input_count;
+    struct input_use inputs[INPUTS_MAX]; /* last, since they are large, and cleared only as they are used */
 };
 
 /* `is_buffer` returns 1 or 0, or fails. `text` must outlive the expression, which the caller clears even on

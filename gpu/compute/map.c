@@ -136,7 +136,9 @@ static int add_nested_launch(struct job *job, struct mapping *mapping)
 static int add_launch(struct job *job, const struct content *out, const struct expression *expression,
                       const struct content *inputs, bool search)
 {
-    struct mapping mapping = {.out = *out, .search = search};
+    struct mapping mapping;
+    mapping.out = *out;
+    mapping.search = search;
     int result =
         evaluation_begin(&mapping.evaluation, job, expression, inputs, &out->form, search ? NULL : out);
     bool plain = !out->form.sliced;
