@@ -136,3 +136,17 @@ ctl("copy text[::-1] back", "fill text[:2] 45")
 assert (read("back"), read("text")) == (b"desserts", b"--ressed")
 PY
 }
+
+@test "a large slice with long rows and gaps is copied and filled" {
+    py <<'PY'
+a = put("a", noise("u32", (4400, 4099)))
+for number in range(2):
+    ctl(f"copy a[1:-1,1:-2] o{number}", f"fill a[2:,3:] {number}")
+    equal(get(f"o{number}"), a[1:-1, 1:-2])
+    a = a.copy()
+    a[2:, 3:] = number
+    equal(get("a"), a)
+    ctl("map a = a ^ @x", "sync")
+    a ^= np.arange(4099, dtype="u4")
+PY
+}
