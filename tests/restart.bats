@@ -160,25 +160,28 @@ PY
     fails_with "only root and the user who mounted" setpriv --reuid 60001 --regid 60001 --clear-groups ./copy restart "$MNT"
 }
 
+# A sanitizer would report SIGSEGV, and leaves SIGILL alone.
 @test "if servers keep dying, the keeper backs off and keeps the memory" {
     once
-    SERVER_MAY_DIE='signal 11'
+    SERVER_MAY_DIE='signal 4'
     echo kept >file
     py <<'PY'
 while b"servers keep dying" not in read(os.environ["SERVER_LOG"]):
     assert int(status()["restarts"]) < 20
-    crash(11)
+    crash(4)
 assert read("file") == b"kept\n"
 PY
 }
 
 @test "a signal to a keeper that has no server unmounts" {
     once
-    SERVER_MAY_DIE='signal 11'
+    SERVER_MAY_DIE='signal 4'
     cd /
     py <<'PY'
 while b"next starts in 2 s" not in read(os.environ["SERVER_LOG"]):
-    os.kill(int(status(MNT / "cpu")["server"]), 11)
+    dying = int(status(MNT / "cpu")["server"])
+    os.kill(dying, 4)
+    eventually(lambda: is_gone(dying))
     time.sleep(0.1)
 os.kill(keeper(), 15)
 eventually(lambda: is_gone(keeper()))
