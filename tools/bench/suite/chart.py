@@ -4,7 +4,7 @@ from html import escape
 
 from suite.rows import RATES, Row, figure
 
-WIDTH, LABELS, BARS, BAR, GAP, TOP = 900, 310, 390, 14, 10, 54
+WIDTH, LABELS, BARS, BAR, GAP, TOP = 1060, 390, 390, 14, 10, 54
 OURS, THEIRS = "#2a7d2e", "#b0b6bd"
 
 
