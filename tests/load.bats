@@ -107,7 +107,7 @@ for damage, cause in (
     (lambda: os.truncate(folder / SHARDS[0], 5000), f"{SHARDS[0]}: the file is too short"),
     (lambda: os.truncate(folder / SHARDS[0], 20), f"{SHARDS[0]}: the file is too short"),
     (lambda: os.truncate(folder / SHARDS[0], 0), f"{SHARDS[0]}: the file is too short"),
-    (lambda: write(folder / SHARDS[0], "version https://git-lfs.github.com/spec/v1\n"), f"{SHARDS[0]}: .*header"),
+    (lambda: write(folder / SHARDS[0], "version https://git-lfs.github.com/spec/v1\n"), f"{SHARDS[0]}: .*git lfs pull"),
     (lambda: save(folder / SHARDS[2], {"last": tensors["last"], "small": tensors["small"]}), f'"small" is in two shards, {SHARDS[1]} and {SHARDS[2]}'),
     (lambda: index_with(x="../../outside.safetensors"), "outside its folder"),
     (lambda: index_with(x=str(TMP / "outside.safetensors")), "outside its folder"),

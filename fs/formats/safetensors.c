@@ -255,6 +255,12 @@ int64_t safetensors_parse(const char *bytes, size_t size, struct container *cont
     if (size < LENGTH_SIZE)
         return LENGTH_SIZE;
     memcpy(&length, bytes, LENGTH_SIZE);
+    /* The format has no signature, but text and most other formats read as an absurd length. */
+    if (length > UINT32_MAX)
+        return fail(EFBIG, "bad safetensors file: %s",
+                    memcmp(bytes, "version ", LENGTH_SIZE) == 0
+                        ? "it starts as a Git LFS pointer does, with no header. Run `git lfs pull`"
+                        : "it starts with no header's length, so it is another format or was damaged");
     TRY(check_length(length));
     if (size < LENGTH_SIZE + length)
         return (int64_t)(LENGTH_SIZE + length);
