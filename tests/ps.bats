@@ -50,9 +50,10 @@ start() {
     expected="$(ps -o pid=,user:32= -p "$CLIENT" | xargs) attach $DEVICE $((6 << 20)) $(ps -o comm= -p "$CLIENT")"
     same "$(rows "$GPUFS" ps "$MNT")" "$expected"
     same "$(rows "$GPUFS" ps .)" "$expected"
+    same "$(rows "$GPUFS" ps)" "$expected"
     mkdir -p "$HOME/.config/gpufs"
     echo "mountpoint = $MNT" >"$HOME/.config/gpufs/mount.conf"
-    same "$(rows "$GPUFS" ps)" "$expected"
+    same "$(cd / && rows "$GPUFS" ps)" "$expected"
     exec 7>&-
     eventually has_no_rows
     fails_with "not in a gpufs mount" "$GPUFS" ps "$HOME"

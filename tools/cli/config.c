@@ -2,6 +2,7 @@
 #include "tools/cli/config.h"
 
 #include "gpu/base/text.h"
+#include "tools/cli/mountpoint.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -343,6 +344,17 @@ int config_load(struct mount_options *options, const char *list)
     TRY(read_file(options, SYSTEM_FILE, false));
     TRY(read_users_file(options));
     return config_apply(options, list);
+}
+
+int config_default_directory(const char **directory)
+{
+    static struct mount_options options;
+    if (*directory)
+        return 0;
+    bool inside = mountpoint_server(".") >= 0;
+    TRY(inside ? 0 : config_load(&options, ""));
+    *directory = inside ? "." : options.mountpoint;
+    return 0;
 }
 
 int config_check_remount(const struct mount_options *now, const struct mount_options *wanted)

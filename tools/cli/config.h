@@ -15,6 +15,9 @@ int config_load(struct mount_options *options, const char *list);
 /* The last two steps alone. */
 int config_apply(struct mount_options *options, const char *list);
 
+/* Replaces NULL with the working directory, or from outside a mount, with the option `mountpoint`. */
+int config_default_directory(const char **directory);
+
 /* The options as words of a command line, with no quoting; and from a list of those that ends with NULL. */
 void config_add_words(const struct mount_options *options, char ***words, size_t *count);
 int config_take_words(struct mount_options *options, char **words);

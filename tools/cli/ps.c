@@ -70,11 +70,11 @@ int ps_name_attached(const char *directory, FILE *out)
 
 int cli_ps(int count, char **words)
 {
-    static struct mount_options options;
     if (count > 2)
         return EXIT_USAGE;
-    TRY(count == 2 ? 0 : config_load(&options, ""));
+    const char *directory = words[1];
+    TRY(config_default_directory(&directory));
     char heading[80];
     snprintf(heading, sizeof heading, ROW, "PID", "USER", "ROLE", "DEVICE", "BYTES", "COMMAND");
-    return print_each(count == 2 ? words[1] : options.mountpoint, heading, print_row, stdout);
+    return print_each(directory, heading, print_row, stdout);
 }

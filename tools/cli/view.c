@@ -169,15 +169,9 @@ static int make_token(void)
     return 0;
 }
 
-/* With no directory named, it is the working one, or from outside a mount, the whole mount. */
 static int choose_root(const char *directory)
 {
-    static struct mount_options options;
-    if (!directory && mountpoint_server(".") < 0) {
-        TRY(config_load(&options, ""));
-        directory = options.mountpoint;
-    }
-    directory = directory ?: ".";
+    TRY(config_default_directory(&directory));
     TRY(mountpoint_server(directory));
     /* A working directory in the mount would keep it busy. */
     return realpath(directory, root) && chdir("/") == 0 ? 0 : fail_errno("%s", directory);
