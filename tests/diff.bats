@@ -76,7 +76,7 @@ END
     printf a | tee one/{a,z} >two/a && printf b >two/z
     ln -s nowhere one/broken && touch two/broken
     said=$(diffs 2 one two)
-    [[ $said == *'no buffer "./broken"'*$'\n''one/z two/z differ: 1 of 1 values, by up to 1 at [0]' ]]
+    [[ $said == *'no buffer "./broken"'*'cannot compare one/broken with two/broken'$'\n''one/z two/z differ: 1 of 1 values, by up to 1 at [0]' ]]
     diffs 2 one/a missing | grep -x '.*no buffer "../missing"'
     diffs 2 one/a "$BATS_TEST_FILENAME" | tail -n 1 | grep 'gpufs'
     diffs 2 one/.as/a.npy two/a | tail -n 1 | grep 'is a view'

@@ -28,13 +28,13 @@ static void conclude(struct differ *differ, enum verdict verdict)
     differ->verdict = MAX(differ->verdict, verdict);
 }
 
-/* For a result as a subcommand's. */
 static void note_result(struct differ *differ, int result)
 {
     fflush(stdout);
-    if (result < 0)
+    if (result < 0) {
         complain();
-    conclude(differ, result ? TROUBLE : SAME);
+        conclude(differ, TROUBLE);
+    }
 }
 
 static void print_name(const char *name, const char *after)
@@ -80,7 +80,8 @@ static int compare_buffers(struct differ *differ, const struct side sides[2])
         report(differ, sides, colon + 2);
     blob_clear(&line);
     blob_clear(&reply);
-    return result;
+    /* The server's words name the paths as they were sent. */
+    return result > 0 ? fail(EIO, "cannot compare %s with %s", sides[0].shown, sides[1].shown) : result;
 }
 
 static struct side side_below(const struct side *side, const char *name)
@@ -124,11 +125,6 @@ static int compare_entries(struct differ *differ, const struct side sides[2])
     return 0;
 }
 
-static int is_named(const struct dirent *entry)
-{
-    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
-}
-
 /* Merges two sorted lists. */
 static void compare_lists(struct differ *differ, const struct side sides[2], struct dirent **lists[2],
                           const int counts[2])
@@ -158,7 +154,7 @@ static int compare_directories(struct differ *differ, const struct side sides[2]
     struct dirent **lists[2] = {NULL, NULL};
     int counts[2] = {0, 0}, result = 0;
     for (size_t i = 0; i < 2 && result == 0; i++)
-        if ((counts[i] = scandir(sides[i].shown, &lists[i], is_named, versionsort)) < 0)
+        if ((counts[i] = scandir(sides[i].shown, &lists[i], is_not_dots, versionsort)) < 0)
             result = fail_errno("%s", sides[i].shown);
     if (result == 0)
         compare_lists(differ, sides, lists, counts);

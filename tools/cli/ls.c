@@ -67,11 +67,6 @@ static int add_to_total(struct lister *lister, const char *path)
     return 0;
 }
 
-static int is_listed(const struct dirent *entry)
-{
-    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
-}
-
 static int list_directory(struct lister *lister, const char *directory);
 
 static void list_entry(struct lister *lister, const char *directory, const struct dirent *entry)
@@ -93,7 +88,7 @@ static void list_entry(struct lister *lister, const char *directory, const struc
 static int list_directory(struct lister *lister, const char *directory)
 {
     struct dirent **entries;
-    int found = scandir(directory, &entries, is_listed, versionsort);
+    int found = scandir(directory, &entries, is_not_dots, versionsort);
     if (found < 0)
         return fail_errno("%s", directory);
     for (int i = 0; i < found; i++) {

@@ -213,3 +213,8 @@ int fuse_device_check(void)
                 "with --device /dev/fuse",
                 strerror(errno));
 }
+
+int is_not_dots(const struct dirent *entry)
+{
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}

@@ -3,6 +3,8 @@
 
 #include "common/base.h"
 
+#include <dirent.h>
+
 enum mount_state { UNMOUNTED, SERVING, STALE };
 
 /* Replaces the path with an absolute one that has no symlinks. It works on a stale mount. */
@@ -32,3 +34,5 @@ int fuse_device_check(void);
 void strip_slashes(char *path);
 /* Returns DIRECTORY/NAME, to free, with one slash between them. */
 char *join_path(const char *directory, const char *name);
+/* A filter for scandir(), which leaves out "." and "..". */
+int is_not_dots(const struct dirent *entry);

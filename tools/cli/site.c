@@ -6,6 +6,7 @@
 #include "fs/tree/node.h"
 #include "gpu/kernels/embedded.h"
 #include "tools/cli/info.h"
+#include "tools/cli/mountpoint.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -140,15 +141,14 @@ static int list(const struct question *question, int unused, struct answer *answ
     int fd = open_resolved(real, O_PATH | O_DIRECTORY);
     TRY(fd);
     struct dirent **entries;
-    int found = scandirat(fd, ".", &entries, NULL, versionsort), wanted = 0;
+    int found = scandirat(fd, ".", &entries, is_not_dots, versionsort), wanted = 0;
     int result = found < 0 ? fail_errno("%s", real) : 0;
     close(fd);
     TRY(result);
     FILE *out = blob_open(&answer->body);
     for (int i = 0; i < found; i++) {
         const char *name = entries[i]->d_name;
-        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
-            (entries[i]->d_type == DT_DIR || strcasestr(name, question->options)) && ++wanted <= LISTED_MAX)
+        if ((entries[i]->d_type == DT_DIR || strcasestr(name, question->options)) && ++wanted <= LISTED_MAX)
             print_entry(question->root, real, name, out);
         free(entries[i]);
     }
