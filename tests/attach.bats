@@ -202,7 +202,8 @@ $PLACE u8 1 5/1"
     printf 'fill a 66\nsync\n' >.ctl
     let_go
     same "$(cat "$HOST/seen")" BBBBBBBB
-    run client -r store a <<<XYZ
+    # The fault is meant, so a sanitizer is not to report it.
+    ASAN_OPTIONS=handle_segv=0 TSAN_OPTIONS=handle_segv=0 run client -r store a <<<XYZ
     ((status != 0))
     same "$(cat a)" BBBBBBBB
 }

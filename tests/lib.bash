@@ -7,6 +7,7 @@ export TESTS BUILD GPUFS DEVICE PYTHON
 need() { command -v "$1" >/dev/null || skip "needs $1"; }
 need_gpu() { [[ $DEVICE != cpu ]] || skip "needs a GPU"; }
 need_root() { ((EUID == 0)) || skip "needs root"; }
+need_plain_library() { [[ -z ${SANITIZE:-} ]] || skip "Python cannot load a sanitized library"; }
 need_gigabytes() { [[ ${SANITIZE:-} != *thread* ]] || skip "ThreadSanitizer would need five times the memory"; }
 once() { [[ $DEVICE == cpu ]] || skip "runs on cpu only"; }
 

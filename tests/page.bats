@@ -36,7 +36,7 @@ with viewing() as viewer, browsing(viewer.address + "#zoom=4&path=photo") as pag
     ctl(f"png stack shot slice=8 cmap=magma range={stack.min()}:{stack.max()} crop=4x4")
     page.point(300, 300)
     page.draws(picture("shot"), 8)
-    eventually(lambda: page.fragment().get("zoom", "").startswith(("8", "7.99")))
+    eventually(lambda: abs(float(page.fragment().get("zoom", 0)) - 8) < 0.01)
     page.driver.refresh()
     page.draws(picture("shot"), 8)
 
@@ -47,6 +47,7 @@ PY
 }
 
 @test "the page follows commands, an attached program's stores, a long replay and the tree" {
+    need_plain_library
     py <<'PY'
 from viewing import attached, browsing, viewing
 with viewing() as viewer, browsing(viewer.address) as page:

@@ -60,7 +60,7 @@ start() {
 }
 
 @test "a process has one row, which counts a buffer or a pack once however often it is attached" {
-    [[ -z ${SANITIZE:-} ]] || skip "Python cannot load a sanitized library"
+    need_plain_library
     py <<'PY'
 import ctypes, json
 library = ctypes.CDLL(os.environ["BUILD"] + "/libgpufs.so")

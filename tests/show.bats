@@ -40,6 +40,7 @@ PY
 }
 
 @test "show --watch redraws at each change and only then, outlives a removal, and ends at Ctrl-C" {
+    need_plain_library
     py <<'PY'
 from viewing import attached
 ctl("alloc a u8 2,2 memory=pinned")
