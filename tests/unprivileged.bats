@@ -64,3 +64,23 @@ mount_and_kill
 same "$(findmnt -n "$PWD/gpu")" ""
 SH
 }
+
+@test "umount does not take a new mount that got the old one's device number for a bind mount of it" {
+    once
+    need_root
+    export -f is_gone same
+    with_user <<'SH'
+cd "$1"
+trap 'umount -ql gpu next || true' EXIT
+mkdir bin
+user_gpufs=(env -u XDG_CONFIG_HOME -u XDG_RUNTIME_DIR HOME="$PWD" PATH="$PATH" ./gpufs)
+printf '#!/bin/bash\ndev/fusermount3 "$@" && %s mount next -o devices=cpu\n' "${user_gpufs[*]@Q}" >bin/fusermount3
+chmod 755 bin bin/fusermount3
+as_user "${user_gpufs[@]}" mount gpu -o devices=cpu
+keeper=$(as_user sed -n 's/^keeper //p' gpu/cpu/.info)
+said=$(as_user env PATH="$PWD/bin:$PATH" ./gpufs umount gpu 2>&1)
+same "$said" ""
+is_gone "$keeper"
+as_user ./gpufs umount next
+SH
+}

@@ -171,15 +171,16 @@ static int watch_server(const char *path)
 /* Attached processes do not hold the mount, but keep their memory after it. */
 static int unmount_and_wait(const char *path)
 {
-    struct stat status = {0};
-    bool bound = stat(path, &status) == 0 && mountpoint_count(status.st_dev) > 1;
+    /* Asked before too, since a filesystem that has gone leaves its device number to the next. */
+    struct statx mount = {0};
+    bool bound = statx(AT_FDCWD, path, 0, STATX_MNT_ID, &mount) == 0 && mountpoint_is_bound(&mount);
     struct pollfd server = {.fd = watch_server(path), .events = POLLIN};
     struct blob attached;
     FILE *out = blob_open(&attached);
     ps_name_attached(path, out); /* no reason not to unmount, if it fails */
     fclose(out);
     int result = mountpoint_unmount(path, false);
-    if (result == 0 && bound && mountpoint_count(status.st_dev) > 0) {
+    if (result == 0 && bound && mountpoint_is_bound(&mount)) {
         fputs("gpufs: the server goes on, since a bind mount shows it elsewhere: `findmnt -t fuse.gpufs` "
               "says where\n",
               stderr);

@@ -11,7 +11,6 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
-#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -92,17 +91,17 @@ enum mount_state mountpoint_state(const char *path)
     return stale ? STALE : SERVING;
 }
 
-static unsigned count_seen_by(const char *process, dev_t filesystem)
+static unsigned others_seen_by(const char *process, const struct statx *mount)
 {
-    char *path = join_path(process, "mountinfo"), wanted[32], found[32];
+    char *path = join_path(process, "mountinfo"), wanted[32], id[32], found[32];
     FILE *table = fopen(path, "re");
     free(path);
     if (!table)
         return 0;
-    snprintf(wanted, sizeof wanted, "%u:%u", major(filesystem), minor(filesystem));
+    snprintf(wanted, sizeof wanted, "%u:%u", mount->stx_dev_major, mount->stx_dev_minor);
     unsigned count = 0;
-    while (fscanf(table, "%*s %*s %31s%*[^\n]", found) == 1)
-        count += strcmp(found, wanted) == 0;
+    while (fscanf(table, "%31s %*s %31s%*[^\n]", id, found) == 2)
+        count += strcmp(found, wanted) == 0 && strtoull(id, NULL, 10) != mount->stx_mnt_id;
     fclose(table);
     return count;
 }
@@ -117,17 +116,17 @@ static bool has_our_root(const char *process)
     return same;
 }
 
-unsigned mountpoint_count(dev_t filesystem)
+bool mountpoint_is_bound(const struct statx *mount)
 {
-    unsigned count = count_seen_by("/proc/self", filesystem);
+    bool bound = others_seen_by("/proc/self", mount) > 0;
     glob_t processes = {0};
     glob("/proc/[0-9]*", GLOB_NOSORT, NULL, &processes);
-    for (size_t i = 0; i < processes.gl_pathc && count < 2; i++) {
-        unsigned seen = count_seen_by(processes.gl_pathv[i], filesystem);
-        count += seen - (seen > 0 && has_our_root(processes.gl_pathv[i]));
+    for (size_t i = 0; i < processes.gl_pathc && !bound; i++) {
+        unsigned seen = others_seen_by(processes.gl_pathv[i], mount);
+        bound = seen > 1 || (seen == 1 && !has_our_root(processes.gl_pathv[i]));
     }
     globfree(&processes);
-    return count;
+    return bound;
 }
 
 static int unmount_as_user(const char *path, bool lazily)

@@ -4,6 +4,7 @@
 #include "common/base.h"
 
 #include <dirent.h>
+#include <sys/stat.h>
 
 enum mount_state { UNMOUNTED, SERVING, STALE };
 
@@ -16,10 +17,9 @@ enum mount_state mountpoint_state(const char *path);
 char *mountpoint_flags(const char *path);
 int mountpoint_unmount(const char *path, bool lazily);
 
-/* Tells whether a filesystem is mounted, whole or in part, at no place, one or more, here and in the
- * containers in sight. The copy that a sandboxed command inherits is not counted: it ends with the command.
- */
-unsigned mountpoint_count(dev_t filesystem);
+/* Whether another mount shows this one's filesystem, whole or in part, here or in a container in sight. The
+ * copy that a sandboxed command inherits does not count: it ends with the command. */
+bool mountpoint_is_bound(const struct statx *mount);
 
 /* The process that serves a directory of a mount. */
 pid_t mountpoint_server(const char *path);
