@@ -85,7 +85,8 @@ put("a", np.array([1, 2, 3], "i4"))
 with open(".as/a.stats") as file:
     ctl("fill a 9")
     assert "max 3\n" in file.read()
-ctl(hold("a"))
+# Behind a fill that has yet to run, the kernel would go to the next worker.
+ctl("sync", hold("a"))
 os.close(os.open(".as/a.stats", os.O_RDONLY))
 with open(".as/a.stats") as file:
     os.kill(worker(), 9)
