@@ -15,12 +15,6 @@ struct copying {
     const char *root; /* the target of the source that is being walked */
 };
 
-static bool is_directory(const char *path)
-{
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
 static bool is_same(const struct stat *source, const char *path)
 {
     struct stat target;

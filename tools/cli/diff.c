@@ -97,12 +97,6 @@ static void clear_sides(struct side sides[2])
     }
 }
 
-static bool is_directory(const char *path)
-{
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
 static int compare_directories(struct differ *differ, const struct side sides[2]);
 
 /* A symlink to a directory may make a loop, so two of them are compared as text. */

@@ -247,9 +247,8 @@ static int load_into(const struct model *model, char *target, bool restores)
     strip_slashes(target);
     char resolved[PATH_MAX];
     struct place place = {0};
-    struct stat status;
     bool exists = realpath(target, resolved);
-    bool fills = restores && exists && stat(resolved, &status) == 0 && S_ISDIR(status.st_mode);
+    bool fills = restores && exists && is_directory(resolved);
     /* A directory that a container has bound has no parent in the mount. */
     if (fills)
         snprintf(place.name, sizeof place.name, "%.*s", NAME_MAX, basename(resolved));

@@ -33,7 +33,7 @@ static void describe(const char *directory, const char *name, struct description
 }
 
 static void print_row(const struct lister *lister, const struct description *row, const char *name,
-                      bool is_directory)
+                      bool directory)
 {
     /* Each shape is spelled in the way that gives its layout by default. */
     bool as_extent = strcmp(row->layout, "linear") != 0 && strcmp(row->extent, "-") != 0;
@@ -42,7 +42,7 @@ static void print_row(const struct lister *lister, const struct description *row
     if (lister->long_rows)
         printf("%-8s %-8s %-8s ", row->memory, row->resident, row->attached);
     print_escaped(stdout, name, strlen(name));
-    puts(is_directory ? "/" : "");
+    puts(directory ? "/" : "");
 }
 
 static int compare_inodes(const void *a, const void *b)

@@ -165,8 +165,7 @@ int model_of_file(const char *source, struct model *model)
 
 int model_find(const char *source, struct model *model)
 {
-    struct stat status;
-    if (stat(source, &status) < 0 || !S_ISDIR(status.st_mode))
+    if (!is_directory(source))
         return model_of_file(source, model);
     *model = (struct model){.folder = true};
     char *folder = COPY_TEXT(source);

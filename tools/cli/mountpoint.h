@@ -34,5 +34,7 @@ int fuse_device_check(void);
 void strip_slashes(char *path);
 /* Returns DIRECTORY/NAME, to free, with one slash between them. */
 char *join_path(const char *directory, const char *name);
+/* It follows symlinks. */
+bool is_directory(const char *path);
 /* A filter for scandir(), which leaves out "." and "..". */
 int is_not_dots(const struct dirent *entry);

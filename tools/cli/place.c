@@ -40,8 +40,7 @@ int place_open(const struct place *place, int flags)
 {
     char *path = path_of(place);
     int fd = open(path, flags | O_CLOEXEC | (place->view ? 0 : O_DIRECT));
-    struct stat status;
-    if (fd < 0 && errno == EINVAL && !place->view && stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+    if (fd < 0 && errno == EINVAL && !place->view && is_directory(path))
         errno = EISDIR;
     if (fd < 0)
         fd = place_fail(place);
