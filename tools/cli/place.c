@@ -5,7 +5,6 @@
 #include "tools/cli/mountpoint.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 static int place_named(const char *path, struct place *place)
 {
