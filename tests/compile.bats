@@ -122,6 +122,7 @@ PY
 for text, lack in [
     ("int main() { k<<<1, 1>>>(); }", "launches with <<<>>>.*__CUDACC_RTC__"), ("int main() { void *p; cudaMalloc(&p, 4); }", "CUDA's cudaMalloc"),
     ("#include <thrust/sort.h>", "thrust/sort.h"), ("#include <cooperative_groups.h>", "cooperative_groups.h"),
+    ("#include <cuda_profiler_api.h>", "cuda_profiler_api.h"),
 ]:
     write("k.cu", f"__global__ void k() {{}}\n{text}\n")
     before = len(log())

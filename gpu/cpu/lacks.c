@@ -3,15 +3,18 @@
 
 #include <regex.h>
 
+#define TOOLKIT_HEADER                                                                                       \
+    "((cuda|cub/|thrust/|cooperative_groups|cublas|curand|cufft|cusparse|cusolver|cudnn|nvtx)[^:]*)"
+
 /* A pattern's first group goes between the two halves of its description. */
 static const struct {
     const char *pattern, *before, *after;
     bool in_host_code;
 } lacks[] = {
     {"error: .*the cpu device cannot run ([[:alnum:]_./]+)", "", "", false},
-    {"error: ((cuda|cub/|thrust/|cooperative_groups|cublas|curand|cufft|cusparse|cusolver|cudnn|nvtx)[^:]*): "
-     "No such",
-     "", "", false},
+    {"error: " TOOLKIT_HEADER ": No such", "", "", false},
+    /* Where the Toolkit is on g++'s own path, its headers are found, and clash with the prelude. */
+    {"/include/" TOOLKIT_HEADER ":[0-9]", "", "", false},
     {"error: [^']*'((cuda|cu)[A-Z][[:alnum:]_]*)' (was not declared|does not name|has not been)", "CUDA's ",
      "", true},
     {"error: expected primary-expression before '(<)' token", "launches with <<", ">>>", true},
