@@ -319,7 +319,7 @@ static int converse(struct save *save, struct node *directory)
     if (request.verb != GPUFS_SAVE_END)
         return fail(EPROTO, "a save's requests came out of order");
     /* An origin vouches for the bytes only if they stayed as they were loaded throughout. */
-    for (const struct item *item = save->items; item < save->items + save->count; item++)
+    for (const struct item *item = save->items; item && item < save->items + save->count; item++)
         if (item->node->kind == &directory_kind && item->node->directory.loaded)
             describe_again(save, item, NULL);
     return send_entries(save);
@@ -328,7 +328,7 @@ static int converse(struct save *save, struct node *directory)
 static void clear(struct save *save)
 {
     end_buffer(save);
-    for (struct item *item = save->items; item < save->items + save->count; item++) {
+    for (struct item *item = save->items; item && item < save->items + save->count; item++) {
         if (item->handle)
             file_release(item->handle);
         node_unref(item->node);

@@ -229,7 +229,8 @@ int npz_describe(struct container *container)
     blob_clear(&entries);
     TRY(blob_close(out) ?: result);
     container->size = container->header.size;
-    for (struct part *part = container->parts; part < container->parts + container->part_count; part++) {
+    for (struct part *part = container->parts; part && part < container->parts + container->part_count;
+         part++) {
         part->later_header = container->size - part->offset;
         container->size += part->size;
     }

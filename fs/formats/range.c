@@ -4,6 +4,7 @@
 
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
+#include "gpu/kernels/gpufs_summary.h"
 
 #include <math.h>
 #include <pthread.h>

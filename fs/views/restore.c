@@ -202,7 +202,7 @@ int restore_take_memory(struct import *import, const struct planned *plan)
     free(members);
     TRY(result);
     container_sort(container);
-    for (const struct part *part = container->parts; part < container->parts + container->part_count;
+    for (const struct part *part = container->parts; part && part < container->parts + container->part_count;
          part++) {
         if (part->offset != container->size)
             return fail(EPROTO, "the buffers do not lie end to end");

@@ -69,7 +69,7 @@ static int list_rows(struct handle *handle, const struct node *directory, struct
 static int summarise_rows(struct handle *handle, struct pending_stats *pending)
 {
     struct stream *stream = pending->stream;
-    for (struct row *row = pending->rows; row < pending->rows + pending->row_count; row++) {
+    for (struct row *row = pending->rows; row && row < pending->rows + pending->row_count; row++) {
         TRY(stream->fault ? job_wait(stream) : stream_admit(stream));
         if (!node_allows(row->node, handle->user, R_OK))
             return fail(EACCES, "no permission to read \"%s\"", row->name);
@@ -109,7 +109,7 @@ static void print_table(const struct pending_stats *pending, FILE *out)
 {
     size_t number = 0;
     stats_print_heading(out);
-    for (const struct row *row = pending->rows; row < pending->rows + pending->row_count; row++) {
+    for (const struct row *row = pending->rows; row && row < pending->rows + pending->row_count; row++) {
         stats_print_row(row->summarised ? pending->stream : NULL, number, row->scalar, row->name, out);
         number += row->summarised;
     }

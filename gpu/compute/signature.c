@@ -168,7 +168,8 @@ void signature_lay_out(struct signature *signature, const char *lines)
         }
     }
     /* The lines may have been cut short, and are a worker's. */
-    for (struct param *part = signature->parts; part < signature->parts + signature->part_count; part++)
+    for (struct param *part = signature->parts; part && part < signature->parts + signature->part_count;
+         part++)
         if ((part->kind == PARAM_STRUCT || part->kind == PARAM_ARRAY) &&
             part->first + (part->kind == PARAM_ARRAY ? 1 : part->count) > signature->part_count)
             part->kind = PARAM_OTHER;

@@ -35,7 +35,7 @@ static enum scalar value_ranked(enum scalar scalar, uint64_t rank, uint64_t *bit
 {
     enum family family = scalars[scalar].family;
     family = family != FLOATING && scalars[scalar].size < 4 ? SIGNED : family;
-    *bits = family == FLOATING ? double_of_rank(rank) : family == SIGNED ? rank ^ SIGN : rank;
+    *bits = family == FLOATING ? double_of_rank(rank) : family == SIGNED ? rank ^ 1ULL << 63 : rank;
     return family == FLOATING ? F64 : family == SIGNED ? I64 : U64;
 }
 

@@ -16,19 +16,6 @@ struct extremes {
     bool has_nan;
 };
 
-#define SIGN (UINT64_C(1) << 63)
-
-/* The rank of a double is an integer in the same order. These take and give its bits. */
-static inline uint64_t rank_of_double(uint64_t bits)
-{
-    return bits & SIGN ? ~bits : bits | SIGN;
-}
-
-static inline uint64_t double_of_rank(uint64_t rank)
-{
-    return rank & SIGN ? rank ^ SIGN : ~rank;
-}
-
 /* From the first summary. */
 struct extremes stats_extremes(const struct stream *own, enum scalar scalar);
 

@@ -88,7 +88,7 @@ int write_begin(struct write *write, struct buffer *buffer, uint64_t offset, uin
     write->behind = !storage->attached && !storage_fault(storage);
     storage->storing += write->behind;
     if (write->behind)
-        request_slot_stamp(slot, &write->content, write->offset, write->size);
+        request_slot_set_destination(slot, &write->content, write->offset, write->size);
     return 0;
 }
 
@@ -97,7 +97,7 @@ static int upload_behind(const struct write *write, struct slot *slot)
     struct storage *storage = write->content.storage;
     int result = content_upload(&write->content, write->offset, write->size, slot->payload, slot);
     if (!slot->transfer.storage)
-        record_drop(&slot->stamp.id);
+        record_drop(&slot->destination.id);
     if (result < 0)
         storage_lose_upload(storage);
     storage->storing--;

@@ -160,18 +160,16 @@ template <class V, bool Sought> struct seeking {
 
 template <class V> GPUFS_INLINE u64_t rank_of(V value)
 {
-    if constexpr (floating<V>) {
-        u64_t bits = bits_as<u64_t>((double)value);
-        return bits >> 63 ? ~bits : bits | 1ULL << 63;
-    } else {
+    if constexpr (floating<V>)
+        return rank_of_double(bits_as<u64_t>((double)value));
+    else
         return (V)-1 > 0 ? (u64_t)value : (u64_t)(i64_t)value ^ 1ULL << 63;
-    }
 }
 
 template <class V> GPUFS_INLINE double of_rank(u64_t rank)
 {
     if constexpr (floating<V>)
-        return bits_as<double>(rank >> 63 ? rank ^ 1ULL << 63 : ~rank);
+        return bits_as<double>(double_of_rank(rank));
     else
         return (V)-1 > 0 ? (double)rank : (double)(i64_t)(rank ^ 1ULL << 63);
 }

@@ -19,6 +19,17 @@ struct difference {
     double largest;
 };
 
+/* The rank of a double is an integer in the same order. These take and give its bits. */
+GPUFS_SHARED unsigned long long rank_of_double(unsigned long long bits)
+{
+    return bits >> 63 ? ~bits : bits | 1ULL << 63;
+}
+
+GPUFS_SHARED unsigned long long double_of_rank(unsigned long long rank)
+{
+    return rank >> 63 ? rank ^ 1ULL << 63 : ~rank;
+}
+
 /* Merging about the means keeps the deviation accurate far from zero. */
 GPUFS_SHARED void summary_merge(struct summary *into, const struct summary *other)
 {

@@ -118,7 +118,7 @@ int blocks_allocate_packed(struct account *account, struct device *pinned_for, s
     struct region *region;
     TRY(region_create(account, pinned_for, round_up(total, GRANULE), &region));
     struct slab *slab = slab_new(region, 0, total);
-    for (struct block *block = blocks; block < blocks + count; block++)
+    for (struct block *block = blocks; block && block < blocks + count; block++)
         if (block->size > 0) {
             block->region = region;
             block->slab = slab;

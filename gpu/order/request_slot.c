@@ -124,10 +124,10 @@ void request_slot_thin(struct slot *slot, size_t used)
         madvise(slot->payload - SLOT_MARGIN + kept, GRANULE - kept, MADV_REMOVE);
 }
 
-void request_slot_stamp(struct slot *slot, const struct content *to, uint64_t offset, uint64_t size)
+void request_slot_set_destination(struct slot *slot, const struct content *to, uint64_t offset, uint64_t size)
 {
-    assert(slot->for_requests && !slot->stamp.id);
-    slot->stamp = (struct stamp){record_new(UPLOAD_RECORD, slot), *to, offset, size};
+    assert(slot->for_requests && !slot->destination.id);
+    slot->destination = (struct destination){record_new(UPLOAD_RECORD, slot), *to, offset, size};
 }
 
 /* What is read is a slot only in name, and holds a reference to the storage. */
@@ -135,11 +135,11 @@ static int code_upload(struct coder *coder, void *object)
 {
     struct slot *slot = object;
     CODE(coder, slot->index);
-    code_content(coder, &slot->stamp.to);
-    CODE(coder, slot->stamp.offset);
-    CODE(coder, slot->stamp.size);
+    code_content(coder, &slot->destination.to);
+    CODE(coder, slot->destination.offset);
+    CODE(coder, slot->destination.size);
     if (coder->reading)
-        slot->stamp.id = coder->id;
+        slot->destination.id = coder->id;
     return 0;
 }
 
@@ -147,14 +147,14 @@ static int code_upload(struct coder *coder, void *object)
 static void redo_upload(void *object)
 {
     struct slot *slot = object;
-    struct stamp *stamp = &slot->stamp;
-    char *bytes = must(malloc(stamp->size + 1));
-    if ((request_slot_peek(slot->index, 0, bytes, stamp->size)
-             ?: content_write(&stamp->to, stamp->offset, stamp->size, bytes)) < 0)
-        storage_lose_upload(stamp->to.storage);
+    struct destination *destination = &slot->destination;
+    char *bytes = must(malloc(destination->size + 1));
+    if ((request_slot_peek(slot->index, 0, bytes, destination->size)
+             ?: content_write(&destination->to, destination->offset, destination->size, bytes)) < 0)
+        storage_lose_upload(destination->to.storage);
     free(bytes);
-    record_drop(&stamp->id);
-    content_clear(&stamp->to);
+    record_drop(&destination->id);
+    content_clear(&destination->to);
     free(slot);
 }
 

@@ -25,6 +25,7 @@ void request_slot_thin(struct slot *slot, size_t used);
 
 /* Notes where the payload is bound, until its upload has been awaited. The caller has a use of those bytes.
  */
-void request_slot_stamp(struct slot *slot, const struct content *to, uint64_t offset, uint64_t size);
+void request_slot_set_destination(struct slot *slot, const struct content *to, uint64_t offset,
+                                  uint64_t size);
 
 extern const struct record_kind upload_records;

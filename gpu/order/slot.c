@@ -103,7 +103,7 @@ void slot_await(struct slot *slot)
     if (result < 0 && transfer.upload)
         storage_lose_upload(transfer.storage);
     slot->transfer.storage = NULL;
-    record_drop(&slot->stamp.id);
+    record_drop(&slot->destination.id);
     DL_DELETE(transfer.storage->transfers, slot);
     storage_unref(transfer.storage);
     lane_return(transfer.lane);

@@ -27,11 +27,11 @@ struct slot {
     /* See request_slot.h. */
     bool for_requests, thin;
     uint32_t index;
-    struct stamp {
+    struct destination {
         uint32_t id;
         struct content to; /* with no reference but the use's, and then the transfer's */
         uint64_t offset, size;
-    } stamp;
+    } destination;
 
     struct transfer transfer;
     uint64_t transfers_begun;

@@ -139,7 +139,7 @@ static int await_turns(struct use *uses, size_t count)
     }
     if (result == 0)
         return 0;
-    for (struct use *use = uses; use < uses + count; use++)
+    for (struct use *use = uses; use && use < uses + count; use++)
         if (use != busy)
             use_end(use);
     result = result < 0 ? result : await_turn(busy) ?: 1;

@@ -125,8 +125,8 @@ static int by_name(const FTSENT **a, const FTSENT **b)
 /* Hidden folders belong to git, or to the hub's client. */
 static bool is_left_out(const struct model *model, const FTSENT *entry, const char *name)
 {
-    for (const struct model_file *file = model->files; file < model->files + model->file_count && file->shard;
-         file++)
+    for (const struct model_file *file = model->files;
+         file && file < model->files + model->file_count && file->shard; file++)
         if (strcmp(file->name, name) == 0)
             return true;
     return fnmatch(weights, entry->fts_name, FNM_EXTMATCH | FNM_CASEFOLD) == 0 ||

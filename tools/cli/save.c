@@ -103,7 +103,7 @@ static int plan(struct save *save, uint64_t slack)
         }
     if (save->count > 0)
         qsort(save->tensors, save->count, sizeof *save->tensors, by_alignment);
-    for (struct tensor *tensor = save->tensors; tensor < save->tensors + save->count; tensor++) {
+    for (struct tensor *tensor = save->tensors; tensor && tensor < save->tensors + save->count; tensor++) {
         listed[tensor->number].entry.offset = save->progress.total;
         save->progress.total += bytes_of(&listed[tensor->number].entry, &tensor->alignment);
     }
@@ -168,7 +168,8 @@ static int write_header(struct save *save)
     TRY(ask_for_tree(save, &(struct gpufs_request){.verb = GPUFS_SAVE_END}));
     if (save->tree.count != count)
         return fail(EPROTO, "the server and this program are of different versions");
-    for (const struct tensor *tensor = save->tensors; tensor < save->tensors + save->count; tensor++) {
+    for (const struct tensor *tensor = save->tensors; tensor && tensor < save->tensors + save->count;
+         tensor++) {
         struct gpufs_entry *entry = &save->tree.listed[tensor->number].entry;
         entry->offset = tensor->offset;
         entry->kept.checksum = tensor->checksum;
