@@ -176,3 +176,18 @@ equal(get("o"), a)
 assert info("o")["layout"] == "pitched"
 PY
 }
+
+@test "expressions that look alike do not share a program" {
+    py <<'PY'
+a, b = put("a", noise("i8", (3, 40))).astype(int), put("b", noise("i8", (3, 40))).astype(int)
+wide, real = put("wide", a.astype("i2") * 200).astype(int), put("real", a.astype("f4") / 2)
+ctl("alloc o i32 3,40")
+for text, wanted in 2 * [
+    ("a - b + a", 2 * a - b), ("a - b + b", a), ("b - a + b", 2 * b - a), ("a - -1", a + 1), ("a - 1", a - 1), ("a - 11", a - 11),
+    ("wide - 1", wide - 1), ("real * 2", a), ("a * 2", a * 2), ("a[0] * 2", a[[0] * 3] * 2), ("a[:,:1] * 2", a[:, [0] * 40] * 2),
+    ("a[:,::-1] * 2", a[:, ::-1] * 2),
+]:
+    ctl(f"map o = {text}")
+    equal(get("o"), wanted, text)
+PY
+}

@@ -131,7 +131,7 @@ static int parse(struct call *call, const char *line)
     TRY(word_next(&line, "", &word));
     const char *verb = word.text ? word.text : "";
     for (size_t i = 0; i < COUNT(commands); i++)
-        if (strcmp(commands[i].verb, verb) == 0)
+        if (*commands[i].verb == *verb && strcmp(commands[i].verb, verb) == 0)
             call->command = &commands[i];
     int result = call->command ? 0 : fail(EINVAL, "unknown command \"%s\": read .ctl for the list", verb);
     free(word.text);

@@ -97,35 +97,67 @@ enum reading nest_reading(const struct nest *nest, unsigned track, const struct 
     return group == 1 || (stride[0] == size && aligned) ? ADJACENT : stride[0] == 0 ? REPEATED : SCATTERED;
 }
 
-static void print_operand(FILE *out, const struct form *form)
+/* All that a source is written from, besides the expression's tokens and the caller's own lines. Writing it
+ * takes longer than the rest of a command, so a program is looked up by this. */
+struct recipe {
+    uint32_t huge_bits;
+    uint8_t small_as_int, doubles, group, batch, dense, search, axes, input_count;
+    struct ingredient {
+        uint8_t scalar, channels, axes, reading;
+    } out, inputs[INPUTS_MAX];
+};
+
+static struct ingredient ingredient_of(const struct form *form, enum reading reading)
 {
-    fprintf(out, "%s_t, %u, %u", scalars[form->type.scalar].name, form->type.channels,
-            MAX(MIN(form->shape.axes, 3), 1));
+    return (struct ingredient){form->type.scalar, form->type.channels, MAX(MIN(form->shape.axes, 3), 1),
+                               reading};
 }
 
-static void write_source(const struct evaluation *evaluation, const char *rest, FILE *out)
+static struct recipe recipe_of(const struct evaluation *evaluation)
 {
     const struct expression *expression = evaluation->expression;
     const struct nest *nest = &evaluation->nest;
-    bool doubles = type_has_doubles(evaluation->over.type);
-    fprintf(out, "gpufs%c#define GPUFS_INPUTS(X)", '\0');
+    struct recipe recipe = {.huge_bits = expression->huge_bits,
+                            .small_as_int = expression->small_as_int,
+                            .doubles = type_has_doubles(evaluation->over.type),
+                            .group = evaluation->group,
+                            .batch = evaluation->batch,
+                            .dense = evaluation->dense,
+                            .search = evaluation->search,
+                            .axes = nest->axes,
+                            .input_count = expression->input_count,
+                            .out = ingredient_of(&evaluation->over, ADJACENT)};
     for (unsigned i = 0; i < expression->input_count; i++) {
         const struct form *form = &evaluation->inputs[i].form;
-        doubles |= type_has_doubles(form->type);
-        fprintf(out, " X(%u, %d, ", i,
-                !expression->inputs[i].here ? NOT_IN_STEP
-                : nest->axes                ? nest_reading(nest, i, form, evaluation->group)
-                                            : ADJACENT);
-        print_operand(out, form);
+        recipe.doubles |= type_has_doubles(form->type);
+        recipe.inputs[i] = ingredient_of(form, !expression->inputs[i].here ? NOT_IN_STEP
+                                               : nest->axes ? nest_reading(nest, i, form, evaluation->group)
+                                                            : ADJACENT);
+    }
+    return recipe;
+}
+
+static void print_ingredient(FILE *out, struct ingredient ingredient)
+{
+    fprintf(out, "%s_t, %u, %u", scalars[ingredient.scalar].name, ingredient.channels, ingredient.axes);
+}
+
+static void write_source(const struct recipe *recipe, const struct expression *expression, const char *rest,
+                         FILE *out)
+{
+    fprintf(out, "gpufs%c#define GPUFS_INPUTS(X)", '\0');
+    for (unsigned i = 0; i < recipe->input_count; i++) {
+        fprintf(out, " X(%u, %u, ", i, recipe->inputs[i].reading);
+        print_ingredient(out, recipe->inputs[i]);
         fputc(')', out);
     }
-    fprintf(out, "\n#define GPUFS_SMALL %s\n#define GPUFS_OUT ",
-            expression->small_as_int ? "int" : "long long");
-    print_operand(out, &evaluation->over);
-    fprintf(out,
-            "\n#define GPUFS_REAL %s\n#define GPUFS_HUGE_BITS %u\n#define GPUFS_GROUP %u\n#define GPUFS_AXES "
-            "%u\n",
-            doubles ? "double" : "float", expression->huge_bits, evaluation->group, nest->axes);
+    fprintf(out, "\n#define GPUFS_SMALL %s\n#define GPUFS_OUT ", recipe->small_as_int ? "int" : "long long");
+    print_ingredient(out, recipe->out);
+    fprintf(out, "\n#define GPUFS_REAL %s\n#define GPUFS_HUGE_BITS %u\n",
+            recipe->doubles ? "double" : "float", recipe->huge_bits);
+    fprintf(out, "#define GPUFS_GROUP %u\n#define GPUFS_BATCH %u\n#define GPUFS_AXES %u\n", recipe->group,
+            recipe->batch, recipe->axes);
+    fprintf(out, "#define GPUFS_DENSE %u\n#define GPUFS_SEARCH %u\n", recipe->dense, recipe->search);
     fprintf(out, "%s%cgpufs_expression%c#line 1 \"expression\"\n", rest, '\0', '\0');
     expression_print(expression, out);
     fprintf(out, "\n%c", '\0');
@@ -134,11 +166,18 @@ static void write_source(const struct evaluation *evaluation, const char *rest, 
 int evaluation_compile(const struct evaluation *evaluation, struct requester requester, const char *rest,
                        const char *kernel, struct program **program)
 {
+    struct recipe recipe = recipe_of(evaluation);
+    struct digest digest = {0};
+    digest_add(&digest, &recipe, sizeof recipe);
+    digest_add(&digest, rest, strlen(rest));
+    expression_digest(evaluation->expression, &digest);
+    if ((*program = program_find(requester, digest, kernel)))
+        return 0;
     struct blob source;
     FILE *out = blob_open(&source);
-    write_source(evaluation, rest, out);
+    write_source(&recipe, evaluation->expression, rest, out);
     fclose(out);
-    int result = program_get(requester, SOURCE_TEXT, &source, kernel, program);
+    int result = program_make(requester, digest, SOURCE_TEXT, &source, kernel, program);
     blob_clear(&source);
     return result == -EINVAL ? expression_explain(evaluation->expression, error_text()) : result;
 }

@@ -15,6 +15,8 @@ struct evaluation {
     struct content inputs[INPUTS_MAX]; /* with references */
     struct form over;                  /* its shape and channels, and the type that the values are for */
     unsigned group;                    /* how many adjacent values the kernel asks for at once */
+    unsigned batch;                    /* how many groups a thread takes at once */
+    bool dense, search;                /* for gpufs_map.cuh */
     /* For a kernel that includes gpufs_nest.cuh. Its tracks are the inputs, @i, @c and then the caller's, who
      * may reorder and merge its loops. */
     struct nest nest;
@@ -30,7 +32,7 @@ int evaluation_begin(struct evaluation *evaluation, struct job *job, const struc
                      const struct content *inputs, const struct form *over, const struct content *written);
 /* Makes the nest. With `indexed`, or if the expression needs them, @i and @c move with it. */
 void evaluation_nest(struct evaluation *evaluation, bool indexed);
-/* Waits. `rest` follows the macros of gpufs_inputs.cuh and gpufs_nest.cuh, and includes the kernel. */
+/* Waits. `rest` follows the macros that come from the evaluation, and includes the kernel. */
 int evaluation_compile(const struct evaluation *evaluation, struct requester requester, const char *rest,
                        const char *kernel, struct program **program);
 /* Adds the arguments for GPUFS_NEST_PARAMETERS. */

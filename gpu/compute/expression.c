@@ -228,7 +228,7 @@ static void add_mark(struct parser *parser)
     if (last &&
         token_among(&joined, "<< >> <= >= == != && || ++ -- -> :: += -= *= /= %= &= |= ^= <<= >>= .. ..."))
         last->length = joined.length;
-    else if (!isblank((unsigned char)parser->at[-1]))
+    else
         add_token(parser, MARK, parser->at - 1);
 }
 
@@ -239,9 +239,9 @@ static int take_mark(struct parser *parser)
     int column = (int)(parser->at - parser->text) + 1;
     static const char *const hazards[] = {"//", "/*", "<%", "%>", "<:", ":>", "%:"};
     for (size_t i = 0; i < COUNT(hazards); i++)
-        if (after_prefix(parser->at, hazards[i]))
+        if (mark == hazards[i][0] && parser->at[1] == hazards[i][1])
             return fail(EINVAL, "an expression cannot hold \"%s\", at column %d", hazards[i], column);
-    if (!strchr("()[]{}+-*/%<>=!&|^~?:,.; \t", mark) ||
+    if (!strchr("()[]{}+-*/%<>=!&|^~?:,.;", mark) ||
         (mark == ';' && !memchr(parser->closers, '}', parser->depth)))
         return fail(EINVAL, "an expression cannot hold \"%.*s\", at column %d",
                     MAX(mblen(parser->at, MB_CUR_MAX), 1), parser->at, column);
@@ -261,7 +261,9 @@ static int take_all(struct parser *parser)
 {
     while (*parser->at) {
         unsigned char first = (unsigned char)*parser->at;
-        if (isdigit(first) || (first == '.' && isdigit((unsigned char)parser->at[1])))
+        if (first == ' ' || first == '\t')
+            parser->at++;
+        else if (isdigit(first) || (first == '.' && isdigit((unsigned char)parser->at[1])))
             TRY(take_number(parser));
         else if (strchr(WORD_LETTERS, first))
             TRY(take_name(parser));
@@ -320,6 +322,20 @@ void expression_print(const struct expression *expression, FILE *out)
             fputc(')', out);
         fputc(' ', out);
         fputs(token->suffix ?: "", out);
+    }
+}
+
+/* An input's name is left out, so that one program serves any buffers. */
+void expression_digest(const struct expression *expression, struct digest *digest)
+{
+    for (const struct token *token = expression->tokens; token->kind != END; token++) {
+        uint32_t facts[] = {token->kind | token->elsewhere << 8 | token->precise << 9, (uint32_t)token->input,
+                            token->closers};
+        digest_add(digest, facts, sizeof facts);
+        if (token->kind != INPUT)
+            digest_add(digest, token->text, (size_t)token->length);
+        if (token->suffix)
+            digest_add(digest, token->suffix, strlen(token->suffix) + 1);
     }
 }
 

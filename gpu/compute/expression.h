@@ -1,6 +1,7 @@
 /* The expressions of `map` and `points`, as C++ for the kernel in gpu/kernels/gpufs_map.cuh. */
 #pragma once
 
+#include "gpu/base/digest.h"
 #include "gpu/base/text.h"
 #include "gpu/form.h"
 
@@ -59,6 +60,8 @@ int expression_fit(struct expression *expression, const struct form *const *inpu
 /* Makes the expression that is one input and no more, fitted. The caller clears it even on failure. */
 int expression_of_input(struct expression *expression, const struct form *input, const struct form *out);
 void expression_print(const struct expression *expression, FILE *out);
+/* Adds all that expression_print() goes by. */
+void expression_digest(const struct expression *expression, struct digest *digest);
 void expression_clear(struct expression *expression);
 
 /* Takes a name in backticks, where two of them stand for one. */

@@ -1,15 +1,14 @@
 /* Building jobs. */
 #include "gpu/compute/job.h"
 
+#include "gpu/base/lock.h"
 #include "gpu/compute/runner.h"
 
-static void destroy_job(struct op *op)
+static void free_job(void *argument)
 {
-    struct job *job = CONTAINER(op, struct job, op);
+    struct job *job = argument;
     for (size_t i = 0; i < job->step_count; i++)
         free(job->steps[i]);
-    for (size_t i = 0; i < job->program_count; i++)
-        program_unref(job->programs[i]);
     for (size_t i = 0; i < job->note_count; i++)
         free(job->notes[i]);
     free(job->steps);
@@ -17,6 +16,15 @@ static void destroy_job(struct op *op)
     free(job->notes);
     free(job->histories);
     free(job);
+}
+
+/* Whoever waits for the job needs the lock first, and freeing another thread's memory is slow. */
+static void destroy_job(struct op *op)
+{
+    struct job *job = CONTAINER(op, struct job, op);
+    for (size_t i = 0; i < job->program_count; i++)
+        program_unref(job->programs[i]);
+    lock_defer(free_job, job);
 }
 
 static const struct op_kind job_kind = {runner_send, destroy_job, runner_stop};

@@ -11,7 +11,6 @@
 struct mapping {
     struct evaluation evaluation;
     struct content out;
-    bool search;
 };
 
 /* How many adjacent values a thread should take, or with `whole_elements` how many elements. Wide loads pay
@@ -36,18 +35,16 @@ static unsigned group_wanted(const struct mapping *mapping, bool whole_elements)
         group = MIN(group, 4);
     while (group * widest > THREAD_BYTES_MAX)
         group /= 2;
-    return group == 0 || mapping->search || expression->statements || expression->huge_bits ? 1 : group;
+    return group == 0 || mapping->evaluation.search || expression->statements || expression->huge_bits
+               ? 1
+               : group;
 }
 
-static int add_kernel(struct job *job, const struct mapping *mapping, const char *header, const char *macro,
-                      unsigned value, struct launch launch)
+static int add_kernel(struct job *job, const struct mapping *mapping, const char *include,
+                      struct launch launch)
 {
     struct program *program;
-    char *rest = format("#define %s %u\n#define GPUFS_SEARCH %d\n#include \"%s\"\n", macro, value,
-                        mapping->search, header);
-    int result = evaluation_compile(&mapping->evaluation, job->requester, rest, "gpufs::evaluate", &program);
-    free(rest);
-    TRY(result);
+    TRY(evaluation_compile(&mapping->evaluation, job->requester, include, "gpufs::evaluate", &program));
     job_kernel(job, program, launch);
     return 0;
 }
@@ -85,7 +82,7 @@ static int add_plain_launch(struct job *job, struct mapping *mapping)
 {
     struct evaluation *evaluation = &mapping->evaluation;
     const struct form *out = &mapping->out.form;
-    if (!mapping->search)
+    if (!evaluation->search)
         merge_channels(evaluation->expression, &mapping->out, evaluation->inputs);
     evaluation->over = *out;
     struct grid grid = form_grid(out);
@@ -97,12 +94,13 @@ static int add_plain_launch(struct job *job, struct mapping *mapping)
             aligned &= form_grid(&evaluation->inputs[i].form).pitch % VECTOR == 0;
         }
     unsigned group = evaluation->group = dense || aligned ? group_wanted(mapping, true) : 1;
-    TRY(add_kernel(job, mapping, "gpufs_map.cuh", "GPUFS_DENSE", dense,
+    evaluation->dense = dense;
+    TRY(add_kernel(job, mapping, "#include \"gpufs_map.cuh\"\n",
                    dense ? launch_for(divide_up(shape_count(&out->shape), group))
                          : launch_over_rows(grid, group)));
     for (size_t i = 0; i < evaluation->expression->input_count; i++)
         job_buffer(job, &evaluation->inputs[i], READ);
-    job_buffer(job, &mapping->out, mapping->search ? READ : WRITE);
+    job_buffer(job, &mapping->out, evaluation->search ? READ : WRITE);
     return 0;
 }
 
@@ -113,7 +111,7 @@ static int add_nested_launch(struct job *job, struct mapping *mapping)
     struct evaluation *evaluation = &mapping->evaluation;
     struct nest *nest = &evaluation->nest;
     const struct form *out = &mapping->out.form;
-    evaluation_nest(evaluation, mapping->search);
+    evaluation_nest(evaluation, evaluation->search);
     unsigned track = nest_add(nest, out), wanted = group_wanted(mapping, false), group = wanted;
     nest_merge(nest);
     uint64_t width = nest->size[0], rows = 1;
@@ -123,12 +121,12 @@ static int add_nested_launch(struct job *job, struct mapping *mapping)
     evaluation->group = group;
     for (unsigned axis = 1; axis < nest->axes; axis++)
         rows *= nest->size[axis];
-    unsigned batch = MIN(wanted / group, BATCH_MAX);
+    unsigned batch = evaluation->batch = MIN(wanted / group, BATCH_MAX);
     uint64_t threads =
-        mapping->search ? shape_count(&out->shape) : divide_up(divide_up(width, group) * rows, batch);
-    TRY(add_kernel(job, mapping, "gpufs_map_nest.cuh", "GPUFS_BATCH", batch, launch_for(threads)));
+        evaluation->search ? shape_count(&out->shape) : divide_up(divide_up(width, group) * rows, batch);
+    TRY(add_kernel(job, mapping, "#include \"gpufs_map_nest.cuh\"\n", launch_for(threads)));
     evaluation_pass(evaluation, job);
-    job_address(job, ARG_POINTER, &mapping->out, mapping->search ? READ : WRITE);
+    job_address(job, ARG_POINTER, &mapping->out, evaluation->search ? READ : WRITE);
     job_steps(job, nest->stride[track]);
     return 0;
 }
@@ -138,9 +136,9 @@ static int add_launch(struct job *job, const struct content *out, const struct e
 {
     struct mapping mapping;
     mapping.out = *out;
-    mapping.search = search;
     int result =
         evaluation_begin(&mapping.evaluation, job, expression, inputs, &out->form, search ? NULL : out);
+    mapping.evaluation.search = search;
     bool plain = !out->form.sliced;
     for (size_t i = 0; i < expression->input_count; i++) {
         const struct form *form = &mapping.evaluation.inputs[i].form;

@@ -6,8 +6,6 @@
 #include "gpu/worker/clerk.h"
 
 #include <unistd.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #define CACHED_MAX 512
 #define CACHED_BYTES_MAX (256 * MIB)
@@ -92,53 +90,75 @@ static void uncache(struct program *program)
     program_unref(program);
 }
 
-static void put_in_cache(struct program *program)
+static struct program_key key_of(const struct stream *stream, struct digest digest, const char *kernel)
 {
+    digest_add(&digest, kernel, strlen(kernel));
+    return (struct program_key){digest, stream->user->uid, stream->device,
+                                strchr(kernel, ';') ? stream : NULL};
+}
+
+static struct program *find_cached(const struct program_key *key)
+{
+    struct program *found;
+    HASH_FIND_BYHASHVALUE(hh, cache, key, sizeof *key, (unsigned)key->digest.low, found);
+    return found;
+}
+
+/* Makes it the most recently used, and gives a reference. */
+static struct program *hand_out(struct program *program, struct requester requester)
+{
+    HASH_ADD_BYHASHVALUE(hh, cache, key, sizeof program->key, (unsigned)program->key.digest.low, program);
     program->refs++;
-    cached_bytes += program->image.size;
-    struct program *older;
-    HASH_FIND(hh, cache, &program->key, sizeof program->key, older);
+    if (*program->host_function)
+        log_line(&requester.stream->log, requester.origin, "warning: " HOST_FUNCTION_ADVICE,
+                 program->host_function);
+    return program;
+}
+
+struct program *program_find(struct requester requester, struct digest digest, const char *kernel)
+{
+    struct program_key key = key_of(requester.stream, digest, kernel);
+    struct program *found = find_cached(&key);
+    if (!found)
+        return NULL;
+    HASH_DEL(cache, found);
+    return hand_out(found, requester);
+}
+
+int program_make(struct requester requester, struct digest digest, enum source_kind kind,
+                 const struct blob *source, const char *kernel, struct program **program)
+{
+    const struct stream *stream = requester.stream;
+    struct compile_request request = {.type = SAY_COMPILE, .kind = kind};
+    if (snprintf(request.kernel, sizeof request.kernel, "%s", kernel) >= (int)sizeof request.kernel)
+        return fail(EINVAL, "a kernel's name, with those of its variables, is limited to %zu bytes",
+                    sizeof request.kernel - 1);
+    if (*kernel)
+        runner_warm(stream->device, stream->user);
+    struct program *made = NEW(struct program);
+    *made = (struct program){.refs = 1, .id = PROGRAM_ID | ++last_id, .key = key_of(stream, digest, kernel)};
+    int result = compile(requester, &request, source, made);
+    if (result < 0) {
+        program_unref(made);
+        return result;
+    }
+    cached_bytes += made->image.size;
+    struct program *older = find_cached(&made->key);
     if (older)
         uncache(older);
     while (cache && (HASH_COUNT(cache) >= CACHED_MAX || cached_bytes > CACHED_BYTES_MAX))
         uncache(cache);
-    HASH_ADD(hh, cache, key, sizeof program->key, program);
-    charge_clear(&program->charge);
+    *program = hand_out(made, requester);
+    return 0;
 }
 
 int program_get(struct requester requester, enum source_kind kind, const struct blob *source,
                 const char *kernel, struct program **program)
 {
-    const struct stream *stream = requester.stream;
-    XXH128_hash_t hash =
-        XXH3_128bits_withSeed(source->bytes, source->size, XXH3_64bits(kernel, strlen(kernel)) + kind);
-    struct program_key key = {
-        {hash.low64, hash.high64}, stream->user->uid, stream->device, strchr(kernel, ';') ? stream : NULL};
-    struct program *found;
-    HASH_FIND(hh, cache, &key, sizeof key, found);
-    if (found) {
-        found->refs++;
-    } else {
-        struct compile_request request = {.type = SAY_COMPILE, .kind = kind};
-        if (snprintf(request.kernel, sizeof request.kernel, "%s", kernel) >= (int)sizeof request.kernel)
-            return fail(EINVAL, "a kernel's name, with those of its variables, is limited to %zu bytes",
-                        sizeof request.kernel - 1);
-        if (*kernel)
-            runner_warm(stream->device, stream->user);
-        found = NEW(struct program);
-        *found = (struct program){.refs = 1, .id = PROGRAM_ID | ++last_id, .key = key};
-        int result = compile(requester, &request, source, found);
-        if (result < 0) {
-            program_unref(found);
-            return result;
-        }
-    }
-    put_in_cache(found);
-    if (*found->host_function)
-        log_line(&requester.stream->log, requester.origin, "warning: " HOST_FUNCTION_ADVICE,
-                 found->host_function);
-    *program = found;
-    return 0;
+    struct digest digest = {kind, 0};
+    digest_add(&digest, source->bytes, source->size);
+    *program = program_find(requester, digest, kernel);
+    return *program ? 0 : program_make(requester, digest, kind, source, kernel, program);
 }
 
 int program_get_builtin(struct requester requester, const char *header, const char *kernel,

@@ -1,6 +1,7 @@
 /* Programs: compiled kernels, cached in the server for each user and device so that they outlive a worker. */
 #pragma once
 
+#include "gpu/base/digest.h"
 #include "gpu/compute/signature.h"
 #include "gpu/compute/traits.h"
 #include "gpu/order/stream.h"
@@ -20,7 +21,8 @@ struct program {
 
     struct charge charge; /* once it has left the cache, and only queued work keeps it */
     struct program_key {
-        uint64_t hash[2], uid;
+        struct digest digest;
+        uint64_t uid;
         const struct device *device;
         /* Streams run side by side, so each has its own copy of the variables that launches fill. */
         const struct stream *stream;
@@ -37,7 +39,12 @@ struct requester {
 /* Waits. Compiles if need be, in the user's compiler process, whose words go to the log. */
 int program_get(struct requester requester, enum source_kind kind, const struct blob *source,
                 const char *kernel, struct program **program);
-/* Likewise, for one of gpufs's own headers. */
+/* Its two halves, for a source that takes longer to write than to tell apart. `digest` is of all that the
+ * source is made from. The first gives NULL if the second is needed. */
+struct program *program_find(struct requester requester, struct digest digest, const char *kernel);
+int program_make(struct requester requester, struct digest digest, enum source_kind kind,
+                 const struct blob *source, const char *kernel, struct program **program);
+/* program_get(), for one of gpufs's own headers. */
 int program_get_builtin(struct requester requester, const char *header, const char *kernel,
                         struct program **program);
 void program_unref(struct program *program);

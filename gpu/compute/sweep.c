@@ -76,7 +76,7 @@ static void choose_loads(struct sweep *sweep)
     while (group > 1 && !group_suits(sweep, group))
         group /= 2;
     sweep->evaluation.group = group;
-    sweep->batch = MIN(MAX(THREAD_BYTES / (group * expression->value.bytes), 1), most);
+    sweep->evaluation.batch = MIN(MAX(THREAD_BYTES / (group * expression->value.bytes), 1), most);
 }
 
 /* Of a block's threads, how many share the values of one result. The rest take other results. */
@@ -129,13 +129,13 @@ static int add_launch(const struct sweep *sweep, struct job *job, const char *ke
     enum scalar read = evaluation->inputs[0].form.type.scalar;
     enum scalar edge = read == F16 ? F16 : evaluation->expression->value.natural == F32 ? F32 : F64;
     char *name = format("gpufs::reducing::%s", kernel);
-    char *rest = format("#define GPUFS_VALUE %s_t\n#define GPUFS_REDUCED %u\n#define GPUFS_BATCH %u\n"
-                        "#define GPUFS_THREADS %u\n#define GPUFS_REDUCER %s\n#define GPUFS_REDUCER_BYTES %u\n"
-                        "#define GPUFS_RESULT %s\n#define GPUFS_EDGE %s_t\n"
-                        "#define GPUFS_BARRIER __syncthreads\n#include \"gpufs_%s.cuh\"\n",
-                        evaluation->expression->value.holder, sweep->reduced, sweep->batch,
-                        launch.block[0] * launch.block[1], sweep->reducer, sweep->reducer_bytes,
-                        sweep->result, scalars[edge].name, kernel);
+    char *rest =
+        format("#define GPUFS_VALUE %s_t\n#define GPUFS_REDUCED %u\n"
+               "#define GPUFS_THREADS %u\n#define GPUFS_REDUCER %s\n#define GPUFS_REDUCER_BYTES %u\n"
+               "#define GPUFS_RESULT %s\n#define GPUFS_EDGE %s_t\n"
+               "#define GPUFS_BARRIER __syncthreads\n#include \"gpufs_%s.cuh\"\n",
+               evaluation->expression->value.holder, sweep->reduced, launch.block[0] * launch.block[1],
+               sweep->reducer, sweep->reducer_bytes, sweep->result, scalars[edge].name, kernel);
     struct program *program;
     int result = evaluation_compile(evaluation, job->requester, rest, name, &program);
     free(rest);

@@ -11,7 +11,7 @@ struct sweep {
     const char *reducer, *result;
     unsigned reducer_bytes;
 
-    unsigned reduced, batch; /* a bit for each of the nest's loops; groups that a thread loads at once */
+    unsigned reduced; /* a bit for each of the nest's loops */
     struct launch launch;
 };
 

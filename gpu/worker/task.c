@@ -1,13 +1,12 @@
 /* Issuing a job's steps, one by one or as a graph. */
 #include "gpu/worker/task.h"
 
+#include "gpu/base/digest.h"
 #include "gpu/base/list.h"
 #include "gpu/worker/resources.h"
 #include "gpu/worker/self.h"
 
 #include <sys/mman.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 /* Launching blocks once the device's queue is full, and other streams would wait for it. */
 #define STEPS_AT_ONCE 512
@@ -15,7 +14,7 @@
 
 /* The same steps on the same memory replay the same graph. */
 struct cached_graph {
-    XXH128_hash_t hash;
+    struct digest hash;
     void *graph;
     unsigned users;
     struct cached_graph *prev, *next;
@@ -156,9 +155,9 @@ static int issue_step(void *queue, struct step *step, struct bound_arg *bound)
 }
 
 /* Region ids and serials are never reused, so a graph over memory that has gone is never found again. */
-static XXH128_hash_t hash_task(struct task *task)
+static struct digest hash_task(struct task *task)
 {
-    XXH128_hash_t hash = {task->job.queue, 0};
+    struct digest hash = {task->job.queue, 0};
     for (size_t i = 0; i < task->step_count; i++) {
         struct step *step = task->steps[i];
         memset(&step->job, 0, sizeof step->job);
@@ -168,8 +167,7 @@ static XXH128_hash_t hash_task(struct task *task)
             if (task->bound[i][k].array)
                 step->args[k].array.generation = step->args[k].array.next_generation =
                     task->bound[i][k].array->serial;
-        XXH128_hash_t chained[] = {hash, XXH3_128bits(step, step_size(step))};
-        hash = XXH3_128bits(chained, sizeof chained);
+        digest_add(&hash, step, step_size(step));
     }
     return hash;
 }
@@ -188,10 +186,10 @@ static int build_graph(struct task *task, void *queue, void **graph)
 
 static int find_graph(struct task *task, void *queue)
 {
-    XXH128_hash_t hash = hash_task(task);
+    struct digest hash = hash_task(task);
     struct cached_graph *cached, *next;
     DL_FOREACH_SAFE (graphs, cached, next) {
-        bool wanted = XXH128_isEqual(cached->hash, hash);
+        bool wanted = memcmp(&cached->hash, &hash, sizeof hash) == 0;
         if (!wanted && (cached->users > 0 || graph_count < GRAPHS_CACHED))
             continue;
         DL_DELETE(graphs, cached);
