@@ -11,10 +11,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A piece is still in the processor's cache when its turn comes: filesystems take one file's writes in turn.
- */
+/* Filesystems take one file's writes in turn. A few readers have the next piece ready, and still in the
+ * processor's cache. More only contend for the file. */
 #define PIECE (2 * MIB)
-#define MOST_READERS 8
+#define MOST_READERS 3
 
 struct download {
     struct place place;
