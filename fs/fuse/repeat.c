@@ -29,9 +29,10 @@ static struct envelope *envelope_of(const struct slot *slot)
     return (struct envelope *)slot->payload - 1;
 }
 
+/* Not `&envelope->header`, which would tell the compiler that the request ends there. */
 struct fuse_in_header *request_in(const struct slot *slot)
 {
-    return &envelope_of(slot)->header;
+    return (void *)((char *)envelope_of(slot) + offsetof(struct envelope, header));
 }
 
 void request_take_up(const struct slot *slot)
