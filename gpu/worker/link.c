@@ -40,12 +40,18 @@ struct worker *worker_find(const struct role *role, const struct device *device,
     return NULL;
 }
 
+static void wake_minder(struct worker *worker)
+{
+    worker->woken = true;
+    eventfd_write(worker->wake, 1);
+}
+
 void worker_end(struct worker *worker, const char *why)
 {
     if (worker->ending)
         return;
     worker->ending = COPY_TEXT(why);
-    eventfd_write(worker->wake, 1);
+    wake_minder(worker);
 }
 
 static void close_unlocked(void *fd)
@@ -95,7 +101,7 @@ void worker_send(struct worker *worker, const void *message, size_t size, int fd
     if (first)
         flush_outbox(worker);
     if (first && worker->outbox)
-        eventfd_write(worker->wake, 1);
+        wake_minder(worker);
 }
 
 /* Another user's worker sees none of the server's environment but what finds and chooses the tools. */
@@ -158,18 +164,19 @@ static ssize_t receive(struct worker *worker, struct report *report, int *fd, ui
     struct pollfd waits[] = {{worker->socket, POLLIN | (worker->outbox ? POLLOUT : 0), 0},
                              {worker->wake, POLLIN, 0}};
     int timeout = keep_time(worker);
+    bool polls = polling_pays() && !worker->outbox;
+    worker->woken = false;
     lock_drop();
-    while (poll(waits, 2, 0) == 0) {
-        if (!polling_pays() || clock_now() - last_news > POLL_AFTER_NEWS) {
-            poll(waits, 2, timeout);
-            break;
-        }
+    ssize_t size = -EAGAIN;
+    while (polls && !worker->woken && clock_now() - last_news < POLL_AFTER_NEWS &&
+           (size = wire_receive(worker->socket, report, MESSAGE_MAX, fd, MSG_DONTWAIT)) == -EAGAIN)
         poll_pause();
+    if (size == -EAGAIN) {
+        eventfd_t count;
+        if (poll(waits, COUNT(waits), timeout) > 0 && waits[1].revents)
+            eventfd_read(worker->wake, &count);
+        size = wire_receive(worker->socket, report, MESSAGE_MAX, fd, MSG_DONTWAIT);
     }
-    eventfd_t count;
-    if (waits[1].revents)
-        eventfd_read(worker->wake, &count);
-    ssize_t size = wire_receive(worker->socket, report, MESSAGE_MAX, fd, MSG_DONTWAIT);
     lock_take();
     return size;
 }

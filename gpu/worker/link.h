@@ -27,7 +27,8 @@ struct worker {
     uid_t uid;
     pid_t pid;
     int socket, far_end, wake;
-    char *ending; /* why, once it takes no more work */
+    _Atomic bool woken; /* says what `wake` does, to a thread that polls */
+    char *ending;       /* why, once it takes no more work */
     bool dead;
     unsigned busy; /* it is not ended for idleness while this is above 0 */
     uint64_t ready_at, last_active;
