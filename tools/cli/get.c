@@ -1,4 +1,4 @@
-/* `gpufs get`: reads a buffer with several threads, or a view from its start to its end. */
+/* `gpufs get`: reads a buffer with two threads, or a view from its start to its end. */
 #include "fs/server.h"
 #include "gpu/base/threads.h"
 #include "tools/cli/cli.h"
@@ -11,10 +11,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Filesystems take one file's writes in turn. A few readers have the next piece ready, and still in the
+/* Filesystems take one file's writes in turn. A second reader has the next piece ready, and still in the
  * processor's cache. More only contend for the file. */
 #define PIECE (2 * MIB)
-#define MOST_READERS 3
+#define MOST_READERS 2
 
 struct download {
     struct place place;

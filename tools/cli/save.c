@@ -1,4 +1,4 @@
-/* `gpufs save`: takes a tree's buffers from the server one after another, and writes them on several threads.
+/* `gpufs save`: takes a tree's buffers from the server one after another, and writes them on two threads.
  * A buffer may change until its turn, so the header is written last, in room that was left for it. */
 #include "common/request.h"
 #include "common/wire.h"
@@ -17,6 +17,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Filesystems take one file's writes in turn. A second writer has the next ready, and more only contend. */
+#define WRITERS 2
 #define SHARED_SIZE ((size_t)GPUFS_SAVE_FRAMES * GPUFS_SAVE_FRAME)
 #define FIRST_SLACK (2 * KIB)
 
@@ -139,7 +141,6 @@ static int take_piece(struct save *save, uint64_t frame, struct piece *piece)
     return 0;
 }
 
-/* Filesystems take one file's writes in turn, so a few threads are enough to have the next always ready. */
 static int write_pieces(void *argument, uint64_t frame)
 {
     struct save *save = argument;
@@ -191,7 +192,7 @@ static int converse(struct save *save, int control, uint64_t slack)
     TRY(map_frames(save));
     TRY(plan(save, slack));
     save->progress = progress_begin(basename(save->draft->path), save->progress.total);
-    int result = parallel_for(GPUFS_SAVE_FRAMES, GPUFS_SAVE_FRAMES, write_pieces, save);
+    int result = parallel_for(WRITERS, WRITERS, write_pieces, save);
     progress_end(&save->progress, result == 0 ? MAX(save->progress.total, save->done) : save->done);
     return result < 0 ? result : write_header(save);
 }
