@@ -15,6 +15,7 @@ import numpy as np
 
 __all__ = ["MIB", "Path", "ctl", "gpufs", "noise", "np", "os", "store", "sweep", "sweep_mounting"]
 
+SWEEPS_MAX = 5
 MIB = 1 << 20
 WORK = Path(os.environ["BATS_TEST_TMPDIR"])
 PLAN = WORK / "plan"
@@ -144,17 +145,21 @@ def sweep(prepare, work, expected=None, may_change=None, reaches=()):
 
     `expected` has the files that the work changes, with None for those that it removes. `may_change` has those
     that a failure may leave half done, each with how many of its first bytes must stay. `reaches` names calls
-    that the sweep must come to.
+    that the sweep must come to. A serving thread that starts meanwhile pins its slot, and may take the turn of
+    one of them, so the sweep is repeated if need be.
     """
     failed = set()
-    for countdown in itertools.count(1):
-        arm(0)
-        with mounted():
-            call = attempt(countdown, prepare, work, expected or {}, may_change or {})
-        if not call:
-            break
-        failed.add(call)
-    assert failed and failed >= set(reaches), f"only {failed} were reached"
+    for _ in range(SWEEPS_MAX):
+        for countdown in itertools.count(1):
+            arm(0)
+            with mounted():
+                call = attempt(countdown, prepare, work, expected or {}, may_change or {})
+            if not call:
+                break
+            failed.add(call)
+        if failed and failed >= set(reaches):
+            return
+    raise AssertionError(f"only {failed} were reached")
 
 
 def sweep_mounting():
