@@ -17,6 +17,8 @@ from suite.transfers import Load
 
 MODEL_TENSORS = 300
 TURNS = 5
+# A turn of some milliseconds is soon over, and varies by a third.
+SHORT_TURNS = 25
 
 
 def crash() -> float:
@@ -74,9 +76,11 @@ def cached_map(_: Bench) -> dict[str, float]:
     return {"a cached map and sync": seconds * 1e6}
 
 
-def in_turns(measure: Callable[[], dict[str, float]], unit: str, ours: Path, theirs: Path) -> Rows:
+def in_turns(
+    measure: Callable[[], dict[str, float]], turns: int, unit: str, ours: Path, theirs: Path
+) -> Rows:
     figures: dict[Path, list[dict[str, float]]] = {ours: [], theirs: []}
-    for turn in range(TURNS):
+    for turn in range(turns):
         for directory in (ours, theirs) if turn % 2 else (theirs, ours):
             os.chdir(directory)
             figures[directory].append(measure())
@@ -101,9 +105,9 @@ def beside_the_release(bench: Bench) -> Rows:
         release.mount()
         sides = Path.cwd(), release.point / bench.device
         for name, load in loads.items():
-            yield from in_turns(partial(transfers, name, load, bench), "GB/s", *sides)
+            yield from in_turns(partial(transfers, name, load, bench), TURNS, "GB/s", *sides)
         for measure in (creates, cached_map):
-            yield from in_turns(partial(measure, bench), "µs", *sides)
+            yield from in_turns(partial(measure, bench), SHORT_TURNS, "µs", *sides)
     finally:
         release.stop()
         release.point.rmdir()
