@@ -10,7 +10,8 @@
 
 static struct plan {
     _Atomic int64_t countdown; /* the call that takes it from 1 to 0 fails */
-    char failed[56];           /* that call's name */
+    char only[32];             /* if not empty, calls of other names do not count */
+    char failed[56];           /* the name of the call that failed */
 } * plan;
 
 __attribute__((constructor)) static void open_plan(void)
@@ -26,7 +27,7 @@ __attribute__((constructor)) static void open_plan(void)
 
 int fault_at(const char *call, int code)
 {
-    if (!plan || plan->countdown-- != 1)
+    if (!plan || (*plan->only && strcmp(plan->only, call) != 0) || plan->countdown-- != 1)
         return 0;
     snprintf(plan->failed, sizeof plan->failed, "%s", call);
     return fail(code, "injected failure of %s", call);

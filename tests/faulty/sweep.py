@@ -15,7 +15,6 @@ import numpy as np
 
 __all__ = ["MIB", "Path", "ctl", "gpufs", "noise", "np", "os", "store", "sweep", "sweep_mounting"]
 
-SWEEPS_MAX = 5
 MIB = 1 << 20
 WORK = Path(os.environ["BATS_TEST_TMPDIR"])
 PLAN = WORK / "plan"
@@ -46,16 +45,16 @@ def gpufs(*words):
         raise OSError(errno.EIO, done.stderr)
 
 
-def arm(countdown):
+def arm(countdown, only=""):
     with open(os.open(PLAN, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as plan:
-        plan.write(struct.pack("q56x", countdown))
+        plan.write(struct.pack("q32s56x", countdown, only.encode()))
 
 
 def disarm():
     """Gives the name of the call that failed, or nothing."""
     with open(PLAN, "r+b", buffering=0) as plan:
         plan.write(bytes(8))
-        return plan.read().rstrip(b"\0").decode()
+        return plan.read()[32:].rstrip(b"\0").decode()
 
 
 def wait_until(condition, what):
@@ -114,12 +113,12 @@ def check_failure(error, call, before, may_change):
             assert after.get(name) == before.get(name), f"{name} changed"
 
 
-def attempt(countdown, prepare, work, expected, may_change):
+def attempt(countdown, prepare, work, expected, may_change, only):
     store("small neighbour", noise(100))
     store("large neighbour", noise(MIB + 1))
     prepare()
     before = contents()
-    arm(countdown)
+    arm(countdown, only)
     try:
         outcome = work()
     except OSError as error:
@@ -145,21 +144,18 @@ def sweep(prepare, work, expected=None, may_change=None, reaches=()):
 
     `expected` has the files that the work changes, with None for those that it removes. `may_change` has those
     that a failure may leave half done, each with how many of its first bytes must stay. `reaches` names calls
-    that the sweep must come to. A serving thread that starts meanwhile pins its slot, and may take the turn of
-    one of them, so the sweep is repeated if need be.
+    that the sweep must come to.
     """
-    failed = set()
-    for _ in range(SWEEPS_MAX):
-        for countdown in itertools.count(1):
-            arm(0)
-            with mounted():
-                call = attempt(countdown, prepare, work, expected or {}, may_change or {})
-            if not call:
-                break
-            failed.add(call)
-        if failed and failed >= set(reaches):
-            return
-    raise AssertionError(f"only {failed} were reached")
+
+    def fail_call(countdown, only=""):
+        arm(0)
+        with mounted():
+            return attempt(countdown, prepare, work, expected or {}, may_change or {}, only)
+
+    failed = set(itertools.takewhile(bool, map(fail_call, itertools.count(1))))
+    # A serving thread that starts meanwhile pins its slot, and may take another call's turn.
+    failed |= {fail_call(1, name) for name in set(reaches) - failed} - {""}
+    assert failed and failed >= set(reaches), f"only {failed} were reached"
 
 
 def sweep_mounting():
