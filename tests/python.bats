@@ -409,23 +409,6 @@ assert Path("d/inner/notes").read_bytes() == b"\1"
 EOF
 }
 
-@test "an attach during publishes gets one whole version" {
-    with_package <<'EOF'
-import threading
-def version(number):
-    return {"a": np.array([number]), "inner": {f"t{i}": np.array([number]) for i in range(20)}}
-gpufs.publish("d", version(0))
-writer = threading.Thread(target=lambda: [gpufs.publish("d", version(number)) for number in range(1, 150)])
-seen = {int(values(gpufs.attach("d/a"))[0])}
-writer.start()
-while 149 not in seen:
-    alive, tree = writer.is_alive(), gpufs.attach("d", recursive=True)
-    (number,) = {int(values(buffer)[0]) for buffer in (tree["a"], *tree["inner"].values())}
-    assert len(tree["inner"]) == 20 and (alive or number == 149)
-    seen.add(number)
-EOF
-}
-
 @test "the default mount is /gpu, or else the user's only one, or root's, and never a stranger's" {
     once
     with_package <<'EOF'

@@ -16,6 +16,7 @@ again() {
 @test "rights hold" { again rights; }
 @test "users who share buffers agree with their model" { again sharing; }
 @test "readers of a file that is replaced keep no memory" { again replace 'keeps no memory'; }
+@test "an attach during publishes gets one version" { again republish 'during publishes'; }
 @test "packs keep their bytes and their rights" { again packs; }
 @test "eviction is invisible" { again managed_models 'serial|soak'; }
 @test "a save takes each buffer at one moment" { again saving 'one moment|in its turn'; }

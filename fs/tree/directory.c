@@ -245,18 +245,34 @@ int directory_remove(struct node *directory, const char *name, const struct call
     return 0;
 }
 
+/* The kernel gives a directory one parent, so a replaced directory cannot hand out its successor's
+ * subdirectory. It gives an empty one that counts as replaced too, and so leads there. So does its `.as`. */
+static struct node *stand_in(struct node *parent, const char *name, const struct node *successor)
+{
+    struct node *node = node_beside(&directory_kind, parent, successor, 0, successor->mode);
+    node->mode = successor->mode;
+    node->links = 0;
+    note_replacement(node, name);
+    return node;
+}
+
 static int lookup(struct node *directory, const char *name, const struct caller *caller, struct node **found)
 {
     (void)caller;
     struct node *current = directory_current(directory), *node = directory_find(current, name);
     bool reserved = !node && (current == tree_root || (name_is_reserved(name) && current->links));
-    /* A directory has one parent, so for that the kernel must walk the path again, as it does on this error.
-     */
-    if (current != directory && (reserved || (node && S_ISDIR(node->mode))))
-        return -ESTALE;
-    TRY(reserved ? reserve_check(URGENT) : 0);
-    *found = node ? node_ref(node) : reserved ? directory_reserved(directory, name) : NULL;
+    bool stands_in = node && current != directory && S_ISDIR(node->mode);
+    TRY(reserved || stands_in ? reserve_check(URGENT) : 0);
+    *found = stands_in  ? stand_in(directory, name, node)
+             : node     ? node_ref(node)
+             : reserved ? directory_reserved(strcmp(name, ".as") == 0 ? directory : current, name)
+                        : NULL;
     return *found ? 0 : strlen(name) > NAME_MAX ? -ENAMETOOLONG : -ENOENT;
+}
+
+static void list(struct node *directory, struct listing *listing)
+{
+    directory_list(directory_current(directory), listing);
 }
 
 static void destroy(struct node *directory)
@@ -283,6 +299,6 @@ static int code_directory(struct coder *coder, struct node *node)
 const struct kind directory_kind = {.lookup = lookup,
                                     .create = directory_create,
                                     .remove = directory_remove,
-                                    .list = directory_list,
+                                    .list = list,
                                     .destroy = destroy,
                                     .code = code_directory};

@@ -128,9 +128,10 @@ static int lookup(struct node *views, const char *name, const struct caller *cal
     if (was_hidden(name, caller))
         return -ENOENT;
     TRY(reserve_check(ORDINARY));
-    size_t index_at = cut_index(views->parent, stem);
+    const struct node *directory = directory_current(views->parent);
+    size_t index_at = cut_index(directory, stem);
     /* Learning the caller's groups takes longer than all the rest, and only a symlink's way needs them. */
-    const struct node *named = directory_find(views->parent, stem);
+    const struct node *named = directory_find(directory, stem);
     struct user *user = named && named->kind == &symlink_kind ? user_of(caller) : NULL;
     struct node *subject = view_find_subject(views, name, index_at, user);
     *found = subject ? view_new(views, format, sub_number_of(format), name, index_at, subject)
@@ -196,7 +197,8 @@ static bool is_listed(const struct node *subject, const struct view_format *form
 static void list(struct node *views, struct listing *listing)
 {
     directory_list(views, listing);
-    for (const struct entry *entry = views->parent->directory.entries; entry; entry = entry->hh.next)
+    for (const struct entry *entry = directory_current(views->parent)->directory.entries; entry;
+         entry = entry->hh.next)
         for (size_t i = 0; i < LISTED_FORMATS; i++) {
             char name[NAME_MAX + 1];
             if (is_listed(entry->node, formats[i]) &&
@@ -226,9 +228,12 @@ const struct kind views_kind = {.unstored = true,
 struct node *views_of(struct node *directory, unsigned sub_number)
 {
     if (!directory->directory.views) {
-        directory->directory.views =
-            node_beside(&views_kind, directory, directory, sub_number, directory->mode);
-        directory->directory.views->links = 2;
+        struct node *views = node_beside(&views_kind, directory, directory, sub_number, directory->mode);
+        views->links = directory->links ? 2 : 0;
+        /* Nothing would let go of one that a replaced directory kept. */
+        if (!views->links)
+            return views;
+        directory->directory.views = views;
         record_touch(directory->id);
     }
     return node_ref(directory->directory.views);

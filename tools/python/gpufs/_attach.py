@@ -5,6 +5,7 @@ import os
 import threading
 from collections import deque
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpufs import _native
@@ -23,6 +24,10 @@ class Apart(NamedTuple):
     tree: dict[str, Any]
     name: str
     path: str
+
+
+class Replaced(Exception):
+    """A directory was replaced between its listing and the last file that was attached apart."""
 
 
 def attach(
@@ -48,11 +53,24 @@ def attach_directory(
 
 def attach_tree(path: str, wants: int, origin: bytes = protocol.NO_ORIGIN) -> tuple[dict[str, Any], str]:
     """Gives the buffers and, for an origin, the directory's metadata."""
+    for _ in range(TRIES):
+        with suppress(Replaced):
+            return _try_tree(path, wants, origin)
+    raise OSError(errno.EBUSY, "the directory keeps being replaced", path)
+
+
+def _try_tree(path: str, wants: int, origin: bytes) -> tuple[dict[str, Any], str]:
     trees: list[dict[str, Any]] = []
     waiting: deque[Apart] = deque()
+    controls: dict[str, int] = {}
     try:
-        metadata = _gather(path, wants, origin, {}, trees, waiting)
-        _attach_apart(waiting, wants)
+        try:
+            metadata = _gather(path, wants, origin, {}, trees, waiting, controls)
+            _attach_apart(waiting, wants)
+        except OSError:
+            _check_in_place(controls)
+            raise
+        _check_in_place(controls)
     except BaseException:
         waiting.clear()
         for tree in trees:
@@ -65,16 +83,33 @@ def attach_tree(path: str, wants: int, origin: bytes = protocol.NO_ORIGIN) -> tu
     return trees[0], metadata
 
 
-def _list(path: str, wants: int, origin: bytes) -> list[tuple[int, int, str, str, Any]]:
+def _check_in_place(controls: dict[str, int]) -> None:
+    """The kernel never caches a .ctl, and its inode number comes from its directory's."""
+    for path, inode in controls.items():
+        with suppress(FileNotFoundError):
+            if os.stat(path).st_ino == inode:
+                continue
+        raise Replaced
+
+
+def _is_in_mount(path: str) -> bool:
+    device = os.stat(path).st_dev
+    wanted = b"%d:%d" % (os.major(device), os.minor(device))
+    lines = Path("/proc/self/mountinfo").read_bytes().split(b"\n")
+    return any(b" - fuse.gpufs " in line and line.split(b" ")[2] == wanted for line in lines)
+
+
+def _list(path: str, wants: int, origin: bytes) -> tuple[list[tuple[int, int, str, str, Any]], int | None]:
+    """Gives the entries, and the inode number of the .ctl that gave them."""
     for _ in range(TRIES):
         with suppress(FileNotFoundError), protocol.naming(path), protocol.control_of(path) as control:
-            return _native.attach_listing(control, wants | protocol.LISTING, origin)
-        if not os.path.exists(os.path.join(path, ".ctl")):
-            break
-    if wants & protocol.ORIGIN:
-        raise OSError(errno.ENOENT, "not a directory on a gpufs device", path)
-    # A folder on the host may hold symlinks to buffers.
-    return [(protocol.APART, 0, name, name, None) for name in os.listdir(path)]
+            return _native.attach_listing(control, wants | protocol.LISTING, origin), os.fstat(control).st_ino
+        if not _is_in_mount(path):
+            if wants & protocol.ORIGIN:
+                break
+            # A folder on the host may hold symlinks to buffers.
+            return [(protocol.APART, 0, name, name, None) for name in os.listdir(path)], None
+    raise OSError(errno.ENOENT, "not a directory on a gpufs device", path)
 
 
 def _gather(
@@ -84,9 +119,10 @@ def _gather(
     into: dict[str, Any],
     trees: list[dict[str, Any]],
     waiting: deque[Apart],
+    controls: dict[str, int],
 ) -> str:
     """Takes what the server gives at once, and notes the rest."""
-    listing = _list(top, wants, origin)
+    listing, inode = _list(top, wants, origin)
     directories = {0: (into, os.path.join(top, ""))}
     trees.append(into)
     metadata, apart = "", []
@@ -108,11 +144,13 @@ def _gather(
         else:
             tree[name] = Buffer._of(folder + file, listing[thing - 1][4] if kind == protocol.LINK else thing)
     listing = thing = None  # type: ignore[assignment]
+    if apart and inode:
+        controls[os.path.join(top, ".ctl")] = inode
     for each in apart:
         if os.path.isfile(each.path):
             waiting.append(each)
         elif wants & protocol.RECURSIVE and os.path.isdir(each.path) and not os.path.islink(each.path):
-            _gather(each.path, wants, origin, each.tree.setdefault(each.name, {}), trees, waiting)
+            _gather(each.path, wants, origin, each.tree.setdefault(each.name, {}), trees, waiting, controls)
     return metadata
 
 
