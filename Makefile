@@ -36,12 +36,12 @@ libraries := $(shell pkg-config --libs fuse3 2>/dev/null) -llodepng -lz -ltiff -
 # clang does not say that it sanitizes, as gcc does.
 fuzz_flags := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D__SANITIZE_ADDRESS__
 
-unbuilt := $(if $(toolkit),,gpu/cuda/% tests/stand_in/%)
-core := $(filter-out $(unbuilt) tools/cli/main.c,$(call find,common fs gpu keeper tools/cli,*.c) $(call find,fs gpu,*.cpp))
+unbuilt := $(if $(toolkit),,gpu/cuda/% tests/doubles/stand_in/%)
+core := $(filter-out $(unbuilt) tools/cli/main.c,$(call find,common fs gpu keeper tools/cli tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
 client := $(wildcard tools/client/*.c common/*.c)
-faulty := $(filter-out gpu/gpu_backend.c,$(core)) $(wildcard tests/faulty/*.c)
-yielding := $(filter-out gpu/base/yield.c,$(core)) $(wildcard tests/yielding/*.c)
-mortal := $(filter-out gpu/records/checkpoint.c,$(core)) $(wildcard tests/mortal/*.c)
+faulty := $(filter-out gpu/device/gpu_backend.c,$(core)) $(wildcard tests/doubles/faulty/*.c)
+yielding := $(filter-out gpu/base/yield.c,$(core)) $(wildcard tests/doubles/yielding/*.c)
+mortal := $(filter-out gpu/records/checkpoint.c,$(core)) $(wildcard tests/doubles/mortal/*.c)
 benchmarks := $(call programs,bench,tools/bench)
 test_servers := $(addprefix $(BUILD)/gpufs-,faulty yielding mortal)
 test_programs := $(call programs,test,tests/programs) $(test_servers)
@@ -77,7 +77,7 @@ cuda12: ## build with CUDA 12.0 from NVIDIA's wheels, and compile the built-in k
 	@$(remake) $(BUILD)/cuda12/toolkit/ready
 	@$(remake) BUILD=$(BUILD)/cuda12 CUDA_HOME=$(BUILD)/cuda12/toolkit CFLAGS=-O0 WERROR=1 \
 		$(addprefix $(BUILD)/cuda12/,gpufs test-attach test-peer stand-in/libcuda.so.1)
-	BUILD=$(abspath $(BUILD))/cuda12 DEVICES=cpu tests/run tests/driver.bats
+	BUILD=$(abspath $(BUILD))/cuda12 DEVICES=cpu tests/run tests/mount/driver.bats
 
 bench: ## measure speed beside tmpfs, the bus and PyTorch [ARGS=...]
 	@tools/setup/packages build
@@ -106,7 +106,7 @@ c_files = $(foreach kind,c h cpp cu,$(call find,common fs gpu keeper tools tests
 scripts = $(shell grep -rlIE '^\#!.*\b(bash|sh|bats)$$' .ci tools tests docs)
 python_files = $(shell grep -rlI '^\#!/usr/bin/env python' tools tests) $(call find,tools tests,*.py)
 venv := $(BUILD)/venv
-deno := cd tools/cli/page && DENO_NO_UPDATE_CHECK=1 DENO_DIR=$(abspath $(BUILD))/deno $(abspath $(venv))/bin/deno -q
+deno := cd tools/viewer/page && DENO_NO_UPDATE_CHECK=1 DENO_DIR=$(abspath $(BUILD))/deno $(abspath $(venv))/bin/deno -q
 
 lint: ## check formatting, warnings, clang-tidy, shellcheck, ruff, mypy and deno
 	@tools/setup/packages build lint
@@ -182,7 +182,7 @@ $(BUILD)/objects/tools/python/%: private includes += \
 
 # The assembler includes these, so the compiler's list of dependencies misses them.
 $(foreach kind,objects fuzzed,$(call objects,$(kind),gpu/kernels/embedded.c)): $(call find,gpu/kernels,*.*)
-$(foreach kind,objects fuzzed,$(call objects,$(kind),tools/cli/site.c)): $(call find,tools/cli/page,*.*)
+$(foreach kind,objects fuzzed,$(call objects,$(kind),tools/viewer/site.c)): $(call find,tools/viewer/page,*.*)
 
 $(BUILD)/objects/core.a: $(call objects,objects,$(core))
 $(BUILD)/fuzzed/core.a: $(call objects,fuzzed,$(core))
@@ -205,8 +205,8 @@ $(BUILD)/libgpufs.so.0: $(call objects,shared,$(client)) tools/packaging/libgpuf
 $(BUILD)/libgpufs.so: $(BUILD)/libgpufs.so.0
 	@ln -sf $(<F) $@
 
-$(BUILD)/old-system.so: $(call objects,shared,tests/preload/old_system.c)
-$(BUILD)/stand-in/libcuda.so.1: $(call objects,shared,$(wildcard tests/stand_in/*.c))
+$(BUILD)/old-system.so: $(call objects,shared,tests/doubles/preload/old_system.c)
+$(BUILD)/stand-in/libcuda.so.1: $(call objects,shared,$(wildcard tests/doubles/stand_in/*.c))
 $(test_libraries):
 	$(call step,LINK)
 	@$(CC) -shared $(link) $^ -ldl -lm

@@ -1,7 +1,7 @@
 /* What the `gpufs` command calls to serve a mount. */
 #pragma once
 
-#include "gpu/device.h"
+#include "gpu/device/device.h"
 
 #include <sys/ioctl.h>
 

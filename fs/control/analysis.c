@@ -2,9 +2,9 @@
 #include "fs/control/commands.h"
 
 #include "fs/control/compute.h"
-#include "gpu/compute/evaluation.h"
-#include "gpu/compute/fft.h"
-#include "gpu/compute/reduce.h"
+#include "gpu/operations/evaluation.h"
+#include "gpu/operations/fft.h"
+#include "gpu/operations/reduce.h"
 
 #include <ctype.h>
 #include <math.h>

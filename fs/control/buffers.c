@@ -1,8 +1,8 @@
 /* The commands that make, reshape, fill and copy buffers. */
 #include "fs/control/commands.h"
 
-#include "gpu/compute/copy.h"
 #include "gpu/data/change.h"
+#include "gpu/operations/copy.h"
 
 /* From the second and third words, and `layout=`. */
 static int parse_form(const struct call *call, struct form *form)

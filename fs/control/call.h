@@ -6,7 +6,7 @@
 #include "fs/tree/path.h"
 #include "fs/tree/user_state.h"
 #include "gpu/base/words.h"
-#include "gpu/compute/job.h"
+#include "gpu/operations/job.h"
 
 #define LINE_MAX_BYTES (64 * KIB)
 #define OPTIONS_MAX 8

@@ -2,8 +2,8 @@
 #include "fs/control/compute.h"
 
 #include "fs/control/commands.h"
-#include "gpu/compute/builtin.h"
-#include "gpu/compute/evaluation.h"
+#include "gpu/operations/builtin.h"
+#include "gpu/operations/evaluation.h"
 
 static int is_buffer(void *call, const char *name)
 {

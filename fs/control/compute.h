@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fs/control/call.h"
-#include "gpu/compute/expression.h"
+#include "gpu/expression/expression.h"
 
 /* Takes `OUT[:TYPE] =` off the call's text. `out` is to be freed even on failure. */
 int call_take_assignment(const struct call *call, char **out, const char **rest);

@@ -1,7 +1,7 @@
 /* The command `diff`, which `gpufs diff` sends for each pair of buffers. */
 #include "fs/control/commands.h"
 
-#include "gpu/compute/difference.h"
+#include "gpu/operations/difference.h"
 
 /* What is on another device comes over as a private copy. */
 static int bring(struct call *call, struct operand *operand, struct content *content)

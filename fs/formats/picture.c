@@ -6,7 +6,7 @@
 #include "fs/formats/range.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
-#include "gpu/compute/png.h"
+#include "gpu/operations/png.h"
 
 #define DOWNLOADERS 8
 

@@ -2,7 +2,7 @@
 #include "fs/formats/picture_options.h"
 
 #include "gpu/base/words.h"
-#include "gpu/slice.h"
+#include "gpu/shape/slice.h"
 
 #include <math.h>
 

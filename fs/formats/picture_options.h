@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fs/formats/colours.h"
-#include "gpu/form.h"
+#include "gpu/shape/form.h"
 
 #define FIT_MAX 65536
 

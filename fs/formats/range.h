@@ -2,9 +2,9 @@
 #pragma once
 
 #include "fs/formats/picture_options.h"
-#include "gpu/compute/stats.h"
 #include "gpu/data/transfer.h"
 #include "gpu/kernels/gpufs_paint.h"
+#include "gpu/operations/stats.h"
 
 /* Unlocked, under a use of the plane. Reads its values, on many threads, as often as the options need. Only
  * the finite ones count, and on a logarithmic scale only those above 0. With none, `low` is above `high`.

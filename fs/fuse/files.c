@@ -1,10 +1,10 @@
 /* FUSE requests about open files. */
 #include "fs/fuse/fuse.h"
 
-#include "fs/attach/attach.h"
 #include "fs/control/control.h"
-#include "fs/options.h"
 #include "fs/restart/restart.h"
+#include "fs/socket/attach.h"
+#include "fs/status/options.h"
 #include "fs/tree/buffer_file.h"
 #include "fs/tree/directory.h"
 #include "fs/views/shown.h"

@@ -1,10 +1,10 @@
 /* The life of a server: making the mount or taking it over, and ending it. */
 #include "fs/fuse/fuse.h"
 
-#include "fs/attach/attach.h"
-#include "fs/options.h"
 #include "fs/restart/restart.h"
-#include "fs/status.h"
+#include "fs/socket/attach.h"
+#include "fs/status/options.h"
+#include "fs/status/status.h"
 #include "gpu/base/lock.h"
 #include "gpu/data/tidy.h"
 #include "gpu/order/op.h"

@@ -2,9 +2,9 @@
  * kills this server, and the next answers the request. */
 #include "fs/restart/restart.h"
 
-#include "fs/attach/attach.h"
+#include "fs/socket/attach.h"
+#include "fs/transfer/import.h"
 #include "fs/tree/receipt.h"
-#include "fs/views/import.h"
 #include "gpu/base/lock.h"
 #include "gpu/order/stream.h"
 #include "gpu/worker/link.h"

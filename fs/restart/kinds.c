@@ -1,11 +1,11 @@
 /* Every kind of record. Each refers only to those above it, and work is taken up from the bottom. */
 #include "fs/restart/restart.h"
 
-#include "fs/attach/attach.h"
 #include "fs/control/names.h"
 #include "fs/fuse/fuse.h"
+#include "fs/socket/attach.h"
+#include "fs/transfer/import.h"
 #include "fs/tree/receipt.h"
-#include "fs/views/import.h"
 #include "gpu/data/edit.h"
 #include "gpu/memory/pack.h"
 #include "gpu/order/request_slot.h"

@@ -3,9 +3,9 @@
 
 #include "fs/control/control.h"
 #include "fs/formats/container.h"
-#include "fs/log_file.h"
-#include "fs/processes.h"
-#include "fs/status.h"
+#include "fs/status/log_file.h"
+#include "fs/status/processes.h"
+#include "fs/status/status.h"
 #include "fs/tree/directory.h"
 #include "fs/tree/file.h"
 #include "fs/tree/removal.h"

@@ -5,7 +5,7 @@
 #include "fs/tree/origin.h"
 #include "gpu/memory/pack.h"
 #include "gpu/order/looks.h"
-#include "gpu/slice.h"
+#include "gpu/shape/slice.h"
 
 #include <unistd.h>
 

@@ -7,7 +7,7 @@
 #include "fs/views/view.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
-#include "gpu/compute/shrink.h"
+#include "gpu/operations/shrink.h"
 #include "gpu/order/looks.h"
 
 /* Encoding on the GPU stops an attached program's kernels for some milliseconds, so threads take what they

@@ -5,7 +5,7 @@
 
 #include "fs/tree/file.h"
 #include "fs/tree/lend.h"
-#include "gpu/compute/stats.h"
+#include "gpu/operations/stats.h"
 #include "gpu/order/looks.h"
 
 #include <unistd.h>

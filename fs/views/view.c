@@ -2,9 +2,9 @@
  * with another's. */
 #include "fs/views/view.h"
 
+#include "fs/transfer/import.h"
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
-#include "fs/views/import.h"
 #include "gpu/order/looks.h"
 
 #include <unistd.h>

@@ -1,9 +1,9 @@
 /* A file in `.as` that is being written: what joins it to its import. */
 #include "fs/views/view.h"
 
+#include "fs/transfer/import.h"
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
-#include "fs/views/import.h"
 #include "gpu/base/list.h"
 
 #include <fcntl.h>

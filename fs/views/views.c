@@ -1,9 +1,9 @@
 /* The `.as` directory: the table of formats, and the names that they give each buffer. */
 #include "fs/views/views.h"
 
+#include "fs/transfer/import.h"
 #include "fs/tree/path.h"
 #include "fs/tree/user_state.h"
-#include "fs/views/import.h"
 #include "fs/views/view.h"
 
 #include <unistd.h>

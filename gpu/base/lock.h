@@ -16,7 +16,7 @@ void lock_drop(void);
 /* Drops the lock before something slow, so that another thread takes over this one's duties. */
 void lock_drop_for_long(void);
 
-/* Called at each drop. It does nothing, but tests/yielding links one that lets other threads in. */
+/* Called at each drop. It does nothing, but tests/doubles/yielding links one that lets other threads in. */
 void lock_yield(void);
 /* Runs `work`, unlocked, when this thread next drops the lock. */
 void lock_defer(void (*work)(void *), void *argument);

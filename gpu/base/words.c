@@ -1,7 +1,7 @@
 /* Taking a line of words apart. */
 #include "gpu/base/words.h"
 
-#include "gpu/slice.h"
+#include "gpu/shape/slice.h"
 
 #define BLANKS " \t\r\v\f"
 

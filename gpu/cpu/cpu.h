@@ -1,7 +1,7 @@
 /* What the parts of the cpu back end share. */
 #pragma once
 
-#include "gpu/backend.h"
+#include "gpu/device/backend.h"
 
 #define CPU_ENTRY "gpufs_entry"
 

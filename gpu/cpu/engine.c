@@ -3,7 +3,7 @@
 
 #include "gpu/base/list.h"
 #include "gpu/base/threads.h"
-#include "gpu/compiling.h"
+#include "gpu/device/compiling.h"
 #include "gpu/kernels/gpufs_cpu_abi.h"
 
 #include <dlfcn.h>

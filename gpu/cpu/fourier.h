@@ -1,7 +1,7 @@
 /* Fourier transforms on the host. The work is split into shares, which may run at once. */
 #pragma once
 
-#include "gpu/transform.h"
+#include "gpu/shape/transform.h"
 
 #ifdef __cplusplus
 extern "C" {

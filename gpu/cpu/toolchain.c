@@ -1,7 +1,7 @@
 /* Compiling CUDA C for the cpu device, with the host's C++ compiler and the headers in gpu/kernels. */
 #include "gpu/cpu/cpu.h"
 
-#include "gpu/compiling.h"
+#include "gpu/device/compiling.h"
 
 #include <regex.h>
 

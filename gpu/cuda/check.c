@@ -2,7 +2,7 @@
  * memory from a GPU, and disturbs no mount. */
 #include "gpu/cuda/driver.h"
 
-#include "gpu/compiling.h"
+#include "gpu/device/compiling.h"
 #include "gpu/kernels/embedded.h"
 
 /* Drivers are numbered here by the CUDA version that they serve. One of the Toolkit's major version runs what

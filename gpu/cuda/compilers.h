@@ -1,7 +1,7 @@
 /* The two compilers behind the CUDA toolchain. */
 #pragma once
 
-#include "gpu/compiling.h"
+#include "gpu/device/compiling.h"
 
 /* What to make: PTX, which the driver translates, or a cubin. */
 struct architecture {

@@ -1,7 +1,7 @@
 /* Copies to, from and between CUDA devices. */
 #include "gpu/cuda/driver.h"
 
-#include "gpu/device.h"
+#include "gpu/device/device.h"
 
 #include <stdatomic.h>
 

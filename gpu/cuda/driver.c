@@ -1,7 +1,7 @@
 /* Loading the CUDA driver, checking its results, and its contexts. */
 #include "gpu/cuda/driver.h"
 
-#include "gpu/device.h"
+#include "gpu/device/device.h"
 
 #include <dlfcn.h>
 #include <syslog.h>

@@ -1,8 +1,8 @@
 /* The CUDA driver: one table of its functions, and one wrapper that checks them. */
 #pragma once
 
-#include "gpu/backend.h"
 #include "gpu/cuda/library.h"
+#include "gpu/device/backend.h"
 
 #include <cuda.h>
 

@@ -1,7 +1,7 @@
 /* A CUDA device's memory, through the virtual memory API so that every chunk has a descriptor. */
 #include "gpu/cuda/driver.h"
 
-#include "gpu/device.h"
+#include "gpu/device/device.h"
 
 #include <ctype.h>
 #include <fcntl.h>

@@ -10,7 +10,7 @@
 
 namespace gpufs {
 
-// How an input's values for one group of elements lie. gpu/compute/evaluation.h has the same list.
+// How an input's values for one group of elements lie. gpu/operations/evaluation.h has the same list.
 enum reading { NOT_IN_STEP, ADJACENT, REPEATED, SCATTERED };
 
 template <class T, int Channels, int Axes> struct buffer {

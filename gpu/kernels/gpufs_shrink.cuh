@@ -4,7 +4,7 @@
 
 namespace gpufs {
 
-// As in gpu/compute/shrink.h.
+// As in gpu/operations/shrink.h.
 enum { SHRINK_MEAN, SHRINK_SAMPLE, SHRINK_OUTLINE };
 
 // Strides are in bytes, and may be negative. `out` is dense.

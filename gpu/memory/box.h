@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/memory/lane.h"
-#include "gpu/slice.h"
+#include "gpu/shape/slice.h"
 
 /* A form, sliced or not, in the memory at `base`. Those of one copy have the same type and sizes. */
 struct box {

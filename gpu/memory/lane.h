@@ -1,7 +1,7 @@
 /* Lanes: the queues on which the server copies and clears. All of this is called unlocked. */
 #pragma once
 
-#include "gpu/device.h"
+#include "gpu/device/device.h"
 
 struct lane {
     struct device *device;

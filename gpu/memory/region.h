@@ -1,7 +1,7 @@
 /* A region: contiguous addresses over one or more chunks. It is the unit that other processes map. */
 #pragma once
 
-#include "gpu/device.h"
+#include "gpu/device/device.h"
 
 struct chunk {
     uint64_t handle, size;

@@ -4,8 +4,8 @@
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
-#include "gpu/order/residence.h"
 #include "gpu/order/stream.h"
+#include "gpu/residence/residence.h"
 
 #include <semaphore.h>
 #include <unistd.h>

@@ -2,7 +2,7 @@
  * may go. One that runs in a worker may also follow others that its stream has sent there. */
 #pragma once
 
-#include "gpu/order/residence.h"
+#include "gpu/residence/residence.h"
 
 struct stream;
 

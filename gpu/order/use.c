@@ -8,9 +8,9 @@
 #include "gpu/order/guests.h"
 #include "gpu/order/looks.h"
 #include "gpu/order/op.h"
-#include "gpu/order/residence.h"
 #include "gpu/order/slot.h"
 #include "gpu/order/stream.h"
+#include "gpu/residence/residence.h"
 
 /* How long a thread keeps a turn on one storage while it waits for its turn on another. */
 #define HOLD_AND_WAIT_MAX (500 * MILLISECOND)

@@ -91,7 +91,8 @@ static inline uint64_t next_in_mount(uint64_t *count)
     return (restart_count << 40) + ++*count;
 }
 
-/* Called before and after each commit takes effect. It does nothing, but tests/mortal links one that dies. */
+/* Called before and after each commit takes effect. It does nothing, but tests/doubles/mortal links one that
+ * dies. */
 void records_checkpoint(bool committed);
 /* For that one: aborts if an object differs from its record. Returns how many there are. */
 size_t records_audit(void);

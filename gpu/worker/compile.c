@@ -1,8 +1,8 @@
 /* The compiler process: from a source or a module, and a kernel's name, to an image and a signature. */
-#include "gpu/compiling.h"
-#include "gpu/compute/signature.h"
-#include "gpu/compute/traits.h"
+#include "gpu/device/compiling.h"
 #include "gpu/kernels/embedded.h"
+#include "gpu/operations/signature.h"
+#include "gpu/operations/traits.h"
 #include "gpu/worker/cache.h"
 #include "gpu/worker/layout.h"
 #include "gpu/worker/options.h"

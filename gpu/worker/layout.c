@@ -3,7 +3,7 @@
 #include "gpu/worker/layout.h"
 
 #include "gpu/base/library.h"
-#include "gpu/compute/signature.h"
+#include "gpu/operations/signature.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/base/user.h"
-#include "gpu/device.h"
+#include "gpu/device/device.h"
 #include "gpu/worker/messages.h"
 
 struct worker;

@@ -2,7 +2,7 @@
  * that it hears; a worker trusts the server. */
 #pragma once
 
-#include "gpu/backend.h"
+#include "gpu/device/backend.h"
 
 #define MESSAGE_MAX (60 * KIB)
 #define RESULT_MAX (48 * KIB)

@@ -1,7 +1,7 @@
 /* The worker's plans for Fourier transforms, which take far longer to make than to run. */
 #pragma once
 
-#include "gpu/backend.h"
+#include "gpu/device/backend.h"
 
 /* It has memory to work in, so it serves one queue. */
 struct pooled_plan {

@@ -1,5 +1,5 @@
 /* A compiler process's answer, and the kernel signature in it. */
-#include "gpu/compute/program.h"
+#include "gpu/operations/program.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

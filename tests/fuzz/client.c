@@ -1,7 +1,7 @@
 /* Requests on the socket for attach, put and load. An input is a verb, a byte that picks the ticket, a hold
  * or what is wanted, a name that ends at a newline, and the file to put or a load's entries. It is sent
  * twice, so that a used ticket is tried too. */
-#include "fs/attach/attach.h"
+#include "fs/socket/attach.h"
 #include "tests/fuzz/server.h"
 
 #include <sys/socket.h>

@@ -1,5 +1,5 @@
 /* mount.conf, read and then printed. */
-#include "tools/cli/config.h"
+#include "tools/mount/config.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool parse(struct mount_options *options, const void *text, size_t size)

@@ -1,5 +1,5 @@
 /* map's expressions. The code that comes out must not be able to leave the brackets that it is put in. */
-#include "gpu/compute/expression.h"
+#include "gpu/expression/expression.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Names of one letter are buffers, but "z" cannot be looked up. */

@@ -1,5 +1,5 @@
 /* Indices, as "SHAPE TYPE [INDEX]...". A slice must stay inside its buffer. */
-#include "gpu/slice.h"
+#include "gpu/shape/slice.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check(const struct form *whole, const char *indices)

@@ -2,7 +2,7 @@
  * checksum, so an input is also taken as a line of tensors and then the lines of a tree, and sealed here. */
 #include "fs/formats/saved.h"
 #include "fs/formats/checksum.h"
-#include "fs/views/import.h"
+#include "fs/transfer/import.h"
 #include "tests/fuzz/server.h"
 
 #include <jansson.h>

@@ -3,11 +3,11 @@
 #pragma once
 
 #include "fs/control/control.h"
-#include "fs/status.h"
+#include "fs/status/status.h"
+#include "fs/transfer/decoder.h"
 #include "fs/tree/directory.h"
 #include "fs/tree/file.h"
 #include "fs/tree/receipt.h"
-#include "fs/views/decoder.h"
 #include "gpu/base/lock.h"
 #include "gpu/order/op.h"
 #include "gpu/worker/main.h"

@@ -3,8 +3,8 @@
 
 #include "common/protocol.h"
 #include "tools/cli/cli.h"
-#include "tools/cli/mountpoint.h"
 #include "tools/cli/prompt.h"
+#include "tools/mount/mountpoint.h"
 
 #include <fcntl.h>
 #include <unistd.h>

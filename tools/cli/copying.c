@@ -2,7 +2,7 @@
 #include "tools/cli/copying.h"
 
 #include "tools/cli/cli.h"
-#include "tools/cli/mountpoint.h"
+#include "tools/mount/mountpoint.h"
 
 #include <fts.h>
 #include <limits.h>

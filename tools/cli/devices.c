@@ -1,7 +1,7 @@
 /* `gpufs devices`: the table of devices, with no mount. */
 #include "gpu/base/lock.h"
 #include "tools/cli/cli.h"
-#include "tools/cli/config.h"
+#include "tools/mount/config.h"
 
 int cli_devices(int count, char **words)
 {

@@ -1,9 +1,9 @@
 /* `gpufs diff`: pairs buffers by name, and has the server compare each pair. */
-#include "gpu/compute/difference.h"
+#include "gpu/operations/difference.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/control.h"
-#include "tools/cli/mountpoint.h"
 #include "tools/cli/place.h"
+#include "tools/mount/mountpoint.h"
 
 #include <dirent.h>
 #include <getopt.h>

@@ -1,9 +1,9 @@
 /* `gpufs doctor`: what this machine lacks, and how to mend it. */
 #include "fs/fuse/fuse.h"
 #include "tools/cli/cli.h"
-#include "tools/cli/config.h"
-#include "tools/cli/mountpoint.h"
-#include "tools/cli/serve.h"
+#include "tools/mount/config.h"
+#include "tools/mount/mountpoint.h"
+#include "tools/mount/serve.h"
 
 #include <sys/stat.h>
 #include <sys/utsname.h>

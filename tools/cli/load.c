@@ -7,9 +7,9 @@
 #include "tools/cli/cli.h"
 #include "tools/cli/control.h"
 #include "tools/cli/model.h"
-#include "tools/cli/mountpoint.h"
 #include "tools/cli/place.h"
 #include "tools/cli/progress.h"
+#include "tools/mount/mountpoint.h"
 
 #include <getopt.h>
 #include <signal.h>

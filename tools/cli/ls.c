@@ -1,7 +1,7 @@
 /* `gpufs ls`: a table of a directory's buffers, from their `.info` views. */
 #include "tools/cli/cli.h"
 #include "tools/cli/info.h"
-#include "tools/cli/mountpoint.h"
+#include "tools/mount/mountpoint.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* The `gpufs` command: a table of subcommands, which also yields --help. */
 #include "gpu/worker/main.h"
-#include "fs/views/decoder.h"
+#include "fs/transfer/decoder.h"
 #include "tools/cli/cli.h"
-#include "tools/cli/serve.h"
+#include "tools/mount/serve.h"
 
 #include <fcntl.h>
 #include <locale.h>

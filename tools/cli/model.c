@@ -1,7 +1,7 @@
 /* Finding a model's shards and other files. */
 #include "tools/cli/model.h"
 
-#include "tools/cli/mountpoint.h"
+#include "tools/mount/mountpoint.h"
 
 #include <dirent.h>
 #include <fcntl.h>

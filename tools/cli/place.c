@@ -2,7 +2,7 @@
 #include "tools/cli/place.h"
 
 #include "gpu/base/text.h"
-#include "tools/cli/mountpoint.h"
+#include "tools/mount/mountpoint.h"
 
 #include <fcntl.h>
 

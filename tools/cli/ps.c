@@ -2,8 +2,8 @@
 #include "tools/cli/ps.h"
 
 #include "tools/cli/cli.h"
-#include "tools/cli/config.h"
-#include "tools/cli/mountpoint.h"
+#include "tools/mount/config.h"
+#include "tools/mount/mountpoint.h"
 
 #include <pwd.h>
 

@@ -1,0 +1,122 @@
+/* Tickets: proof, on the socket, of a file that is open. An attach is made when its ticket is, since a signal
+ * can end a wait in an ioctl, and a wait on the socket would hold up the client's other threads. */
+#include "fs/socket/attach.h"
+
+#include "fs/control/control.h"
+#include "fs/tree/user_state.h"
+#include "gpu/base/lock.h"
+
+#include <sys/random.h>
+
+#define ATTACHES (GPUFS_WANT_BUFFER | GPUFS_WANT_LISTING)
+
+struct ticket {
+    uint8_t token[sizeof((struct gpufs_ticket *)NULL)->token];
+    struct handle *handle;
+    struct grant *grant;
+    bool to_save;
+    UT_hash_handle hh;
+};
+
+static struct ticket *tickets;
+
+/* Gives its grant. */
+static struct grant *tear_up(struct handle *handle)
+{
+    struct ticket *ticket = handle->ticket;
+    struct grant *grant = ticket->grant;
+    HASH_DEL(tickets, ticket);
+    handle->ticket = NULL;
+    free(ticket);
+    return grant;
+}
+
+bool tickets_are_out(void)
+{
+    return tickets;
+}
+
+void ticket_revoke(struct handle *handle)
+{
+    while (handle->ticket)
+        grant_free(tear_up(handle));
+}
+
+static int check_rights(const struct handle *handle, unsigned wants)
+{
+    if (!handle)
+        return fail(EISDIR, "a directory is not a buffer");
+    int access = handle->flags & O_ACCMODE;
+    if ((wants & ATTACHES) == ATTACHES ||
+        handle->node->kind != (wants & GPUFS_WANT_BUFFER ? &buffer_kind : &control_kind))
+        return fail(EINVAL, "not a buffer in a gpufs mount");
+    if (wants == GPUFS_WANT_SAVE)
+        return 0;
+    if (!(wants & GPUFS_WANT_BUFFER))
+        return access == O_RDWR || access == O_WRONLY ? 0 : fail(EACCES, ".ctl is not open for writing");
+    if (access == O_RDWR || (access == O_RDONLY && wants & GPUFS_WANT_COPY))
+        return 0;
+    return fail(EACCES, "the file is not open for reading%s", wants & GPUFS_WANT_COPY ? "" : " and writing");
+}
+
+static int issue(struct handle *handle, const struct caller *caller, struct gpufs_pass *pass)
+{
+    struct gpufs_ticket *issued = &pass->ticket;
+    TRY(check_rights(handle, pass->wants));
+    while (streams_draining)
+        TRY(lock_wait());
+    if (getrandom(issued->token, sizeof issued->token, 0) != sizeof issued->token)
+        return fail_errno("getrandom");
+    memcpy(issued->socket, abstract_listener.name, sizeof issued->socket);
+    memcpy(pass->path, path_listener.name, sizeof pass->path);
+    struct grant *grant = NULL;
+    if (pass->wants & ATTACHES) {
+        bool listing = pass->wants & GPUFS_WANT_LISTING;
+        struct user *user = listing ? user_ref(handle->user) : user_of(caller);
+        int result = grant_node(listing ? handle->node->parent : handle->node, user, pass, &grant);
+        user_unref(user);
+        TRY(result);
+    }
+    ticket_revoke(handle);
+    struct ticket *ticket = handle->ticket = NEW(struct ticket);
+    *ticket = (struct ticket){.handle = handle, .grant = grant, .to_save = pass->wants == GPUFS_WANT_SAVE};
+    memcpy(ticket->token, issued->token, sizeof ticket->token);
+    HASH_ADD(hh, tickets, token, sizeof ticket->token, ticket);
+    return 0;
+}
+
+int ticket_issue(struct handle *handle, const struct caller *caller, struct gpufs_ticket *issued)
+{
+    struct gpufs_pass pass = {.wants =
+                                  handle->node->kind == &buffer_kind ? GPUFS_WANT_BUFFER | WANT_ALONE : 0};
+    TRY(issue(handle, caller, &pass));
+    *issued = pass.ticket;
+    return 0;
+}
+
+int pass_issue(struct handle *handle, const struct caller *caller, struct gpufs_pass *pass)
+{
+    *pass = (struct gpufs_pass){.wants = pass->wants & ~WANT_ALONE, .origin = pass->origin};
+    int result = issue(handle, caller, pass);
+    pass->error = -result;
+    error_copy(pass->text, sizeof pass->text, result < 0 ? error_text() : "");
+    if (result == -EIO || result == -ENOSPC || result == -EBUSY || result == -ENOMEM)
+        user_log_error(handle->node, caller->uid, "attach");
+    return result == -EINTR ? result : 0;
+}
+
+int ticket_redeem(const uint8_t *token, struct redeemed *redeemed)
+{
+    struct ticket *ticket;
+    HASH_FIND(hh, tickets, token, sizeof ticket->token, ticket);
+    if (!ticket)
+        return fail(EACCES, "the ticket is unknown, used, or for a file that has been closed");
+    struct handle *handle = ticket->handle;
+    *redeemed = (struct redeemed){.to_save = ticket->to_save};
+    redeemed->grant = tear_up(handle);
+    if (!redeemed->grant) {
+        redeemed->directory = node_ref(handle->node->parent);
+        redeemed->user = user_ref(handle->user);
+    }
+    return 0;
+}

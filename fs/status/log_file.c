@@ -1,0 +1,97 @@
+/* A directory's `.log`. An open sees the lines of that moment, up to an end of file, so `cat` always ends. A
+ * read after that gets the lines that have come since, which lets `tail -f` follow. */
+#include "fs/status/log_file.h"
+
+#include "fs/tree/file.h"
+#include "fs/tree/user_state.h"
+
+/* The handle's `text` is the newest part of what it has been given. */
+struct follower {
+    uint64_t start; /* of that text, in the file */
+    uint64_t seen;  /* the number of its last line */
+    bool ended;     /* the last read met the end */
+    bool follows;   /* some read has */
+};
+
+static const struct log *log_of(const struct handle *handle)
+{
+    static const struct log empty;
+    const struct user_state *mine = user_state_find(handle->node->parent, handle->user->uid);
+    return mine ? &mine->stream->log : &empty;
+}
+
+/* Takes the lines after number `seen` for the text at `start`. */
+static int take_lines(struct handle *handle, uint64_t start, uint64_t seen)
+{
+    const struct log *log = log_of(handle);
+    struct follower *follower = handle->state;
+    struct blob text;
+    FILE *out = blob_open(&text);
+    log_print(log, seen, out);
+    int result = blob_close(out) ?: handle_replace_text(handle, &text);
+    blob_clear(&text);
+    TRY(result);
+    follower->start = start;
+    follower->seen = log->last_number;
+    return 0;
+}
+
+static int open_log(struct handle *handle)
+{
+    if ((handle->flags & O_ACCMODE) != O_RDONLY)
+        return fail(EACCES, "the file is for reading");
+    handle->state = NEW(struct follower);
+    return take_lines(handle, 0, 0);
+}
+
+static int read_log(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
+{
+    struct follower *follower = handle->state;
+    if (offset < follower->start)
+        TRY(take_lines(handle, 0, 0));
+    else if (follower->ended && offset == follower->start + handle->text.size &&
+             log_bytes(log_of(handle), follower->seen) > 0)
+        TRY(take_lines(handle, offset, follower->seen));
+    bool ended = offset >= follower->start + handle->text.size;
+    if (ended != follower->ended)
+        record_touch(handle->id);
+    follower->ended = ended;
+    follower->follows |= ended;
+    sink_deliver(sink, &handle->text, offset - follower->start, size);
+    return 0;
+}
+
+/* `tail` reads only when the size changes, and starts again if it falls below what it has read. Each lookup
+ * gives a node of its own, so the size can be that of one handle. */
+static void stat_log(struct node *node, struct stat *status)
+{
+    const struct handle *handle = node->handles;
+    const struct follower *follower = handle ? handle->state : NULL;
+    if (follower && follower->follows)
+        status->st_size =
+            (off_t)(follower->start + handle->text.size + log_bytes(log_of(handle), follower->seen));
+}
+
+static void release_log(struct handle *handle)
+{
+    free(handle->state);
+}
+
+static void code_follower(struct coder *coder, struct handle *handle)
+{
+    struct follower *follower = handle->state = handle->state ?: NEW(struct follower);
+    code_blob(coder, &handle->text);
+    CODE(coder, follower->start);
+    CODE(coder, follower->seen);
+    CODE(coder, follower->ended);
+    CODE(coder, follower->follows);
+}
+
+const struct kind log_kind = {.per_lookup = true,
+                              .unstored = true,
+                              .grows = true,
+                              .stat = stat_log,
+                              .open = open_log,
+                              .read = read_log,
+                              .release = release_log,
+                              .code_handle = code_follower};

@@ -1,0 +1,244 @@
+/* The life of an import: the order of its bytes, and when it commits.
+ *
+ * No program says that its file is complete. It closes a descriptor, and so do a shell before the first write
+ * and every child that inherited one. So a whole file commits at any close, and a short one fails only the
+ * close of a process that had a part in it, and may still be continued. */
+#include "fs/transfer/import.h"
+
+#include "fs/tree/user_state.h"
+#include "gpu/base/lock.h"
+
+static int log_failure(const struct import *import, int result)
+{
+    char *request = format("%s %s",
+                           import->kind == IMPORT_BYTES     ? "put"
+                           : import->kind == IMPORT_TREE    ? "load"
+                           : import->kind == IMPORT_RESTORE ? "restore"
+                                                            : "import",
+                           import->name);
+    user_log_error(import->directory, import->user->uid, request);
+    free(request);
+    return result;
+}
+
+static void free_what_was_built(struct import *import)
+{
+    blob_clear(&import->header);
+    container_clear(&import->container);
+    directory_discard(import->tree);
+    import->tree = NULL;
+    charge_clear(&import->charge);
+}
+
+/* A writer may keep its file open for long, so memory goes back at once. Not so for `put`, whose other
+ * threads may still be filling it, and which ends at once anyway. */
+int import_fail(struct import *import, int result)
+{
+    if (result < 0 && !import->state.error) {
+        import->state.error = log_failure(import, result);
+        if (import->size == SIZE_UNKNOWN) {
+            free_what_was_built(import);
+            packed_close(import);
+        }
+    }
+    return result;
+}
+
+static int prepare(struct import *import)
+{
+    struct node *old = NULL;
+    TRY(quota_check(quota_of(import->user->uid), QUOTA_IMPORTS, 0));
+    int result = install_check(import, &old);
+    import->managed = old && old->kind == &buffer_kind ? old->buffer.content.storage->managed
+                                                       : import->device->options->managed;
+    if (result == 0 && import->kind == IMPORT_BYTES)
+        result = receive_plain_bytes(import, old);
+    node_unref(old);
+    return result == 0 && import_is_decoded(import) ? packed_open(import) : result;
+}
+
+int import_begin(struct node *directory, const char *name, enum import_kind kind, struct user *user,
+                 uint64_t size, struct import **begun)
+{
+    struct import *import = NEW(struct import);
+    *import = (struct import){.kind = kind,
+                              .directory = node_ref(directory),
+                              .name = COPY_TEXT(name),
+                              .user = user_ref(user),
+                              .size = size,
+                              .packed.fd = -1,
+                              .state = {.mode = DEFFILEMODE, .short_at = SIZE_UNKNOWN}};
+    if (kind == IMPORT_BYTES || import_is_tree(import))
+        snprintf(import->stem, sizeof import->stem, "%s", name);
+    else
+        view_format_of(name, import->stem);
+    quota_add(quota_of(user->uid), QUOTA_IMPORTS, 1);
+    int result = import_fail(import, prepare(import));
+    if (result < 0)
+        import_free(import);
+    else
+        *begun = import;
+    return result;
+}
+
+void import_free(struct import *import)
+{
+    quota_add(quota_of(import->user->uid), QUOTA_IMPORTS, -1);
+    free_what_was_built(import);
+    packed_close(import);
+    import_forget(import);
+    user_unref(import->user);
+    node_unref(import->directory);
+    free(import->name);
+    free(import);
+}
+
+int import_lay_out(struct import *import, struct entries *entries)
+{
+    return import_fail(import, receive_tree(import, entries));
+}
+
+int import_place(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot)
+{
+    return import_fail(import, receive_body(import, offset, bytes, size, slot));
+}
+
+/* After EINTR, this can go on. */
+static int fill_hole(struct import *import, uint64_t end)
+{
+    if (import->state.received >= end || import->state.stage == INSTALLED)
+        return 0;
+    if (import_is_decoded(import))
+        return import_write(import, end - 1, "", 1);
+    char *zeros = NULL;
+    int result = host_allocate(SLOT_PAYLOAD, &zeros);
+    while (result == 0 && import->state.received < end) {
+        lock_drop_for_long();
+        result = lock_check_context();
+        lock_take();
+        result = result < 0 ? result
+                            : receive_next(import, zeros, MIN(end - import->state.received, SLOT_PAYLOAD));
+    }
+    free(zeros);
+    return result == -EINTR ? result : import_fail(import, result);
+}
+
+#define NOT_IN_PLACE                                                                                         \
+    "a view cannot be changed in place or through mmap: write it whole, or map the buffer itself"
+
+static int take(struct import *import, uint64_t offset, const char *bytes, size_t size)
+{
+    if (import->state.stage == INSTALLED)
+        return fail(EINVAL, "the file goes on past the end that its header describes");
+    if (offset != import->state.received)
+        return fail(ESPIPE, "an import is written in order, from its start");
+    return receive_next(import, bytes, size);
+}
+
+int import_write(struct import *import, uint64_t offset, const char *bytes, size_t size)
+{
+    TRY(import->state.error);
+    if (offset > 0 && import->state.received == 0)
+        return import_fail(import, fail(EINVAL, "an import is written from its start, so " NOT_IN_PLACE));
+    import->state.extended_to = 0;
+    if (import_is_decoded(import)) {
+        int result = packed_write(import, offset, bytes, size);
+        return result == -EINTR ? result : import_fail(import, result);
+    }
+    TRY(fill_hole(import, offset));
+    return import_fail(import, take(import, offset, bytes, size));
+}
+
+void import_truncate(struct import *import, uint64_t size)
+{
+    import->state.extended_to = import->state.received > 0 ? size : 0;
+    if (import_is_decoded(import) && size < import->state.received) {
+        import->state.received = size;
+        import->state.judged = false;
+    }
+}
+
+/* Each process that closes it hears this, but the log hears it once for each length. */
+static int refuse_short(struct import *import)
+{
+    const struct container *container = &import->container;
+    error_set("the file is short: it ends after %" PRIu64 " bytes", import->state.received);
+    if (import->state.stage == IN_HEADER && !import_is_decoded(import))
+        error_set("%s, within its header", error_text());
+    if (import->state.stage == IN_BODY)
+        error_set("%s, and its header describes %" PRIu64, error_text(), container->size);
+    if (import->state.stage == IN_BODY && container->part_count > 0 &&
+        import->state.received == container->parts[0].offset)
+        error_set("%s. If the header was written alone so as to map the rest: " NOT_IN_PLACE, error_text());
+    bool news = import->state.short_at != import->state.received;
+    import->state.short_at = import->state.received;
+    return news ? log_failure(import, -EINVAL) : -EINVAL;
+}
+
+/* No verdict is final, since more may come. After a signal there is none, and the next close tries again. */
+static int judge(struct import *import)
+{
+    if (import->state.judged)
+        return import->state.verdict;
+    import->state.judged = true;
+    import->state.judged_size = import->state.received;
+    int result = packed_decode(import) ?: receive_finish(import) ?: install(import);
+    import->state.judged &= result != -EINTR;
+    import->state.verdict = result == -ENODATA ? refuse_short(import) : result < 0       ? log_failure(import, result)
+                                                                      : 0;
+    free_what_was_built(import);
+    return import->state.verdict;
+}
+
+int import_finish(struct import *import)
+{
+    if (import->state.error || import->state.stage == INSTALLED)
+        return import->state.error;
+    if (import_is_decoded(import))
+        return judge(import);
+    if (!received_whole(import))
+        return refuse_short(import);
+    TRY(import_fail(import, receive_finish(import) ?: install(import)));
+    import->state.stage = INSTALLED;
+    free_what_was_built(import);
+    return 0;
+}
+
+int import_flush(struct import *import, bool closing)
+{
+    if (import->state.error)
+        return closing ? import->state.error : 0;
+    TRY(closing ? fill_hole(import, import->state.extended_to) : 0);
+    if (closing && import_is_decoded(import) && packed_can_wait(import))
+        return 0;
+    return received_whole(import) || (closing && import->state.received > 0) ? import_finish(import) : 0;
+}
+
+static int feed(struct import *import, const struct content *file, struct slot *slot)
+{
+    for (uint64_t offset = 0, size; offset < import->size; offset += size) {
+        size = MIN(SLOT_PAYLOAD, import->size - offset);
+        TRY(content_read(file, offset, size, slot->payload));
+        TRY(import_write(import, offset, (char *)slot->payload, size));
+    }
+    return import_finish(import);
+}
+
+int import_buffer(struct node *directory, const char *name, enum import_kind kind, struct user *user,
+                  const struct content *file)
+{
+    struct content held = content_ref(file);
+    struct import *import;
+    struct slot *slot = NULL;
+    /* This takes as long as the file is, so another thread serves meanwhile. */
+    lock_drop_for_long();
+    lock_take();
+    int result = import_begin(directory, name, kind, user, form_bytes(&held.form), &import);
+    if (result == 0) {
+        result = slot_take(&slot) ?: feed(import, &held, slot);
+        slot_give_back(slot);
+        import_free(import);
+    }
+    content_clear(&held);
+    return result;
+}

@@ -1,0 +1,125 @@
+/* Arrays that came big-endian or in Fortran order. They are put right a tile at a time, through the host. */
+#include "fs/transfer/import.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/base/threads.h"
+
+#define TILE_BYTES (2 * MIB)
+#define THREADS_MAX 8
+
+struct tiling {
+    const struct part *part;
+    struct content from, to; /* `from` has the axes reversed if the part is column-major */
+    struct shape tile;
+    uint64_t across[AXES_MAX];
+};
+
+static void swap_bytes(struct type type, unsigned char *bytes, uint64_t size)
+{
+    unsigned width = scalars[type.scalar].size / (scalars[type.scalar].family == COMPLEX ? 2 : 1);
+    for (unsigned char *value = bytes; value < bytes + size; value += width)
+        for (unsigned i = 0; i < width / 2; i++) {
+            unsigned char byte = value[i];
+            value[i] = value[width - 1 - i];
+            value[width - 1 - i] = byte;
+        }
+}
+
+static void reverse(uint64_t *values, uint32_t count)
+{
+    for (uint32_t i = 0; i < count / 2; i++) {
+        uint64_t value = values[i];
+        values[i] = values[count - 1 - i];
+        values[count - 1 - i] = value;
+    }
+}
+
+/* `box` is the shape that comes out. */
+static void reverse_axes(const struct shape *box, size_t element, const unsigned char *in, unsigned char *out)
+{
+    uint64_t stride[AXES_MAX] = {0}, at[AXES_MAX] = {0}, step = element;
+    for (uint32_t axis = box->axes; axis-- > 0; step *= box->size[axis])
+        stride[axis] = step;
+    for (uint64_t left = shape_count(box); left > 0; left--, out += element) {
+        memcpy(out, in, element);
+        for (uint32_t axis = 0; axis < box->axes; axis++) {
+            in += stride[axis];
+            if (++at[axis] < box->size[axis])
+                break;
+            in -= at[axis] * stride[axis];
+            at[axis] = 0;
+        }
+    }
+}
+
+static int fix_tile(void *argument, uint64_t index)
+{
+    const struct tiling *tiling = argument;
+    const struct form *form = &tiling->to.form;
+    struct shape box = tiling->tile;
+    uint64_t origin[AXES_MAX], from_origin[AXES_MAX];
+    for (unsigned axis = 0; axis < AXES_MAX; index /= tiling->across[axis++]) {
+        origin[axis] = from_origin[axis] = index % tiling->across[axis] * box.size[axis];
+        box.size[axis] = MIN(box.size[axis], form->shape.size[axis] - origin[axis]);
+    }
+    struct shape from_box = box;
+    bool turns = tiling->part->column_major;
+    reverse(from_box.size, turns ? box.axes : 0);
+    reverse(from_origin, turns ? box.axes : 0);
+    uint64_t size = shape_count(&box) * type_size(form->type);
+    unsigned char *in;
+    TRY(host_allocate(2 * size, &in));
+    unsigned char *out = turns ? in + size : in;
+    int result = transfer_box(&tiling->from, from_origin, &from_box, in, READ);
+    if (result == 0 && tiling->part->big_endian)
+        swap_bytes(form->type, in, size);
+    if (result == 0 && turns)
+        reverse_axes(&box, type_size(form->type), in, out);
+    result = result < 0 ? result : transfer_box(&tiling->to, origin, &box, out, WRITE);
+    free(in);
+    return result;
+}
+
+/* Halving the longest side keeps rows long on both sides of a turn. Returns the number of tiles. */
+static uint64_t choose_tile(struct tiling *tiling)
+{
+    const struct form *form = &tiling->to.form;
+    struct shape *tile = &tiling->tile;
+    for (*tile = form->shape; shape_count(tile) * type_size(form->type) > TILE_BYTES;) {
+        uint64_t *longest = tile->size;
+        for (unsigned axis = 1; axis < AXES_MAX; axis++)
+            longest = tile->size[axis] >= *longest ? &tile->size[axis] : longest;
+        *longest = divide_up(*longest, 2);
+    }
+    uint64_t count = 1;
+    for (unsigned axis = 0; axis < AXES_MAX; axis++)
+        count *= tiling->across[axis] = divide_up(form->shape.size[axis], tile->size[axis]);
+    return count;
+}
+
+int part_normalise(struct part *part, struct device *device, uid_t owner)
+{
+    if (part->size == 0 || (!part->big_endian && !part->column_major))
+        return 0;
+    struct tiling tiling = {.part = part, .from = part->content};
+    if (part->column_major) {
+        reverse(tiling.from.form.shape.size, tiling.from.form.shape.axes);
+        TRY(content_create(device, owner, &part->content.form, &tiling.to));
+    } else {
+        tiling.to = content_ref(&part->content);
+    }
+    struct use uses[] = {{.storage = tiling.to.storage, .access = UPDATE, .end = ALL_BYTES},
+                         {.storage = tiling.from.storage, .access = READ, .end = ALL_BYTES}};
+    size_t count = part->column_major ? 2 : 1;
+    int result = uses_begin(uses, count);
+    if (result == 0) {
+        lock_drop_for_long();
+        result = parallel_for(choose_tile(&tiling), MIN(core_count(), THREADS_MAX), fix_tile, &tiling);
+        lock_take();
+        while (count > 0)
+            use_end(&uses[--count]);
+    }
+    content_clear(&part->content);
+    part->content = tiling.to;
+    return result;
+}

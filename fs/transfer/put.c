@@ -1,0 +1,209 @@
+/* `gpufs put`, and the files of a load. The client opens the file, and the server's threads read it straight
+ * into pinned memory: a client that did so itself would spend longer starting CUDA than moving the data. */
+#include "fs/socket/attach.h"
+
+#include "common/wire.h"
+#include "fs/formats/checksum.h"
+#include "fs/transfer/import.h"
+#include "fs/transfer/source_file.h"
+#include "gpu/base/lock.h"
+#include "gpu/base/threads.h"
+
+#include <stdatomic.h>
+#include <sys/socket.h>
+
+#define THREADS_MAX 12
+/* Summing takes the processor and not the bus, so it is worth more threads. */
+#define SUMMING_THREADS_MAX 16
+#define SUMMED_AT_ONCE (4 * CHECKSUM_BLOCK)
+/* Those that read from a disk mostly sleep. */
+#define DISK_THREADS_MIN 4
+/* Less than this is not worth pinning wide slots for. */
+#define WIDE_FROM (64 * MIB)
+#define PROGRESS_EVERY (64 * MIB)
+
+struct put {
+    const struct client *client;
+    struct import *import;
+    struct source_file file;
+    uint64_t start, end; /* of what is left to move, in the import */
+    uint64_t shift;      /* from there to the file, modulo 2^64 */
+    uint64_t blocks, stretches;
+    bool wide;
+    /* One pass reads the blocks that are cached. Another reads the rest past the cache, where the host would
+     * otherwise hold a second copy of them. */
+    bool *uncached, direct;
+    _Atomic uint64_t done;
+    atomic_bool failed;
+};
+
+/* This is also how the server learns that the client has gone. */
+static int send_progress(const struct put *put, uint64_t done)
+{
+    int result = wire_send(put->client->socket, &(struct gpufs_reply){.done = done},
+                           sizeof(struct gpufs_reply), -1, MSG_DONTWAIT);
+    return result == -EAGAIN ? 0 : result;
+}
+
+/* A saved file is cut only where its checksums' blocks end, which may be so much earlier. */
+static uint64_t step_of(const struct put *put)
+{
+    return (put->wide ? WIDE_SLOT_ROOM : SLOT_ROOM) - (put->import->saved ? CHECKSUM_BLOCK : 0);
+}
+
+static uint64_t start_of(const struct put *put, uint64_t block)
+{
+    uint64_t offset = MIN(put->start + block * step_of(put), put->end);
+    return put->import->saved ? restore_cut(put->import, offset) : offset;
+}
+
+/* A little at a time, while the bytes are still in the processor's cache. */
+static int read_and_sum(const struct put *put, uint64_t offset, uint64_t size, unsigned char *to)
+{
+    for (uint64_t end = offset + size; offset < end; offset += size, to += size) {
+        size = (offset + SUMMED_AT_ONCE < end ? restore_cut(put->import, offset + SUMMED_AT_ONCE) : end) -
+               offset;
+        TRY(source_read(&put->file, offset + put->shift, size, to));
+        restore_sum(put->import, offset, to, size);
+    }
+    return 0;
+}
+
+/* Gives where in the slot the bytes are. Its margin is the room for aligning them. */
+static int read_block(const struct put *put, uint64_t offset, uint64_t size, struct slot *slot, char **bytes)
+{
+    static_assert(SLOT_MARGIN == DIRECT_ALIGNMENT, "a slot holds a block and its alignment");
+    uint64_t from = offset + put->shift;
+    *bytes = (char *)slot->payload - (put->direct ? SLOT_MARGIN - from % DIRECT_ALIGNMENT : 0);
+    if (!put->direct)
+        return put->import->saved ? read_and_sum(put, offset, size, slot->payload)
+                                  : source_read(&put->file, from, size, slot->payload);
+    TRY(source_read_aligned(&put->file, from, size, slot->payload - SLOT_MARGIN));
+    if (put->import->saved)
+        restore_sum(put->import, offset, (unsigned char *)*bytes, size);
+    return 0;
+}
+
+/* Unlocked. With another slot, which is free afterwards, blocks may come in any order. */
+static int move_block(struct put *put, uint64_t block, struct slot *slot, struct slot *other)
+{
+    uint64_t offset = start_of(put, block), size = start_of(put, block + 1) - offset;
+    char *bytes;
+    TRY(read_block(put, offset, size, slot, &bytes));
+    lock_take();
+    int result = other ? import_place(put->import, offset, bytes, size, slot)
+                       : import_write(put->import, offset, bytes, size);
+    if (other)
+        slot_await(other);
+    lock_drop();
+    TRY(result);
+    uint64_t done = atomic_fetch_add(&put->done, size) + size;
+    return done / PROGRESS_EVERY != (done - size) / PROGRESS_EVERY ? send_progress(put, done) : 0;
+}
+
+/* Threads start far apart, so that they allocate different tensors at once, and each reads in order. */
+static int move_stretch(void *argument, uint64_t stretch)
+{
+    struct put *put = argument;
+    lock_take();
+    struct slot *slots[2] = {0};
+    int (*take)(struct slot **) = put->wide ? slot_take_wide : slot_take;
+    int result = take(&slots[0]) ?: take(&slots[1]);
+    lock_drop();
+    uint64_t end = put->blocks * (stretch + 1) / put->stretches, turn = 0;
+    for (uint64_t block = put->blocks * stretch / put->stretches; block < end && result == 0 && !put->failed;
+         block++)
+        if (put->uncached[block] == put->direct) {
+            result = move_block(put, block, slots[turn], slots[1 - turn]);
+            turn = 1 - turn;
+        }
+    if (result < 0)
+        put->failed = true;
+    lock_take();
+    slot_give_back(slots[0]);
+    slot_give_back(slots[1]);
+    lock_drop();
+    return result;
+}
+
+/* Unlocked. The blocks are sorted before any is read, since a read makes the kernel cache those after it. */
+static int move_body(struct put *put)
+{
+    put->wide = put->end - put->start >= WIDE_FROM;
+    put->blocks = divide_up(put->end - put->start, step_of(put));
+    TRY(host_allocate(put->blocks, &put->uncached));
+    source_find_uncached(&put->file, put->start + put->shift, step_of(put), put->blocks, put->uncached);
+    unsigned threads = MIN(core_count(), put->import->saved ? SUMMING_THREADS_MAX : THREADS_MAX);
+    put->stretches = MIN(divide_up(put->blocks, put->wide ? 2 : 4), threads * 8);
+    int result = parallel_for(put->stretches, threads, move_stretch, put);
+    put->direct = memchr(put->uncached, true, put->blocks);
+    if (result == 0 && put->direct) {
+        source_set_direct(&put->file, true);
+        result = parallel_for(put->stretches, MAX(threads, DISK_THREADS_MIN), move_stretch, put);
+        source_set_direct(&put->file, false);
+    }
+    free(put->uncached);
+    return result;
+}
+
+static int move_file(struct put *put)
+{
+    struct slot *slot;
+    TRY(slot_take(&slot));
+    lock_drop();
+    int result = 0;
+    for (; result == 0 && put->import->state.stage == IN_HEADER && put->start < put->end;
+         put->start += SLOT_ROOM)
+        result = move_block(put, 0, slot, NULL);
+    result = result < 0 || put->start >= put->end ? result : move_body(put);
+    result = result < 0 ? result : send_progress(put, put->done);
+    lock_take();
+    slot_give_back(slot);
+    return result;
+}
+
+static int examine(int fd, struct source_file *file)
+{
+    lock_drop();
+    int result = source_examine(fd, file);
+    lock_take();
+    return result;
+}
+
+int put_serve(const struct client *client, struct node *directory, struct user *user, const char *name,
+              int fd, uint64_t *size)
+{
+    const char *view = after_prefix(name, ".as/");
+    char stem[NAME_MAX + 1];
+    const struct view_format *format = view ? view_format_of(view, stem) : NULL;
+    if (view && (!format || !format->import))
+        return fail(EINVAL, NOT_IMPORTED);
+    if (!view && (strchr(name, '/') || strlen(name) > NAME_MAX))
+        return fail(EINVAL, "a file's name has 1 to %d bytes, and no \"/\"", NAME_MAX);
+    struct put put = {.client = client};
+    TRY(examine(fd, &put.file));
+    *size = put.end = put.file.size;
+    TRY(import_begin(directory, view ? view : name, view ? format->import : IMPORT_BYTES, user, *size,
+                     &put.import));
+    put.import->state.mode = view ? put.file.mode & DEFFILEMODE : put.file.mode;
+    int result = move_file(&put);
+    result = result < 0 ? result : import_finish(put.import);
+    import_free(put.import);
+    return result;
+}
+
+int put_range(const struct client *client, struct import *import, int fd, const struct gpufs_request *request)
+{
+    struct source_file file;
+    TRY(examine(fd, &file));
+    if (size_add(request->from, request->size) > file.size)
+        return fail(EIO, "the file shrank while it was being read");
+    if (size_add(request->at, request->size) > import->size)
+        return fail(EINVAL, "the bytes go past the end of the buffers");
+    return move_file(&(struct put){.client = client,
+                                   .import = import,
+                                   .file = file,
+                                   .start = request->at,
+                                   .end = request->at + request->size,
+                                   .shift = request->from - request->at});
+}

@@ -1,0 +1,199 @@
+/* What becomes of an import's bytes. A header is gathered on the host and parsed, and then each byte of the
+ * body goes straight to the device. Memory is taken as the bytes arrive, and never on a header's word alone.
+ */
+#include "fs/transfer/import.h"
+
+#include "gpu/base/lock.h"
+
+#include <unistd.h>
+
+/* Host memory for each byte of a header as it is gathered and parsed, and for each part after that. */
+#define HEADER_COST 12
+#define PART_COST 512
+
+static int charge_for(struct import *import, uint64_t bytes)
+{
+    return charge_set(&import->charge, import->user->uid, QUOTA_MEMORY, bytes);
+}
+
+int receive_plain_bytes(struct import *import, const struct node *old)
+{
+    struct form form =
+        old && !old->buffer.content.form.plain ? old->buffer.content.form : form_plain(import->size);
+    if (form_bytes(&form) != import->size)
+        return fail(EINVAL, "the file has %" PRIu64 " bytes, but \"%s\" is %s of %s, which has %" PRIu64,
+                    import->size, import->stem, shape_name(&form.shape).text, type_name(form.type).text,
+                    form_bytes(&form));
+    struct part *part = APPEND(import->container.parts, import->container.part_count);
+    part->size = import->container.size = import->size;
+    form.managed = import->managed;
+    import->state.stage = IN_BODY;
+    return content_create(import->device, import->owner, &form, &part->content);
+}
+
+static int append_to_header(struct import *import, const char *bytes, size_t size)
+{
+    struct blob *header = &import->header;
+    if (header->size + size > import->header_room) {
+        size_t room = header->size + size + header->size / 2;
+        TRY(charge_for(import, room * HEADER_COST));
+        char *larger = realloc(header->bytes, room);
+        if (!larger)
+            return fail(ENOMEM, "no host memory for the file");
+        header->bytes = larger;
+        import->header_room = room;
+    }
+    if (import->id && pwrite(import->packed.fd, bytes, size, (off_t)header->size) != (ssize_t)size)
+        return fail(ENOMEM, "no host memory for the file");
+    memcpy(header->bytes + header->size, bytes, size);
+    import->state.header_size = header->size += size;
+    import->state.received += size;
+    return 0;
+}
+
+/* A file that cannot fit is refused now, before its writer has sent it all. Its parts start with no memory.
+ */
+static int begin_body(struct import *import)
+{
+    struct container *container = &import->container;
+    if (import->size != SIZE_UNKNOWN && import->size != container->size)
+        return fail(EINVAL, "the file is too %s: it has %" PRIu64 " bytes, and its header describes %" PRIu64,
+                    import->size < container->size ? "short" : "long", import->size, container->size);
+    TRY(charge_for(import, import->header.size + container->part_count * PART_COST));
+    for (size_t i = 0; i < container->part_count; i++) {
+        struct part *part = &container->parts[i];
+        TRY(device_check_form(import->device, &part->content.form));
+        part->content.storage = storage_new(import->device, import->owner);
+        part->content.storage->managed = part->content.form.managed = import->managed;
+    }
+    if (!import->managed)
+        TRY(account_check(device_account(import->device, import->owner),
+                          container->size - import->header.size));
+    blob_clear(&import->header);
+    import->state.stage = IN_BODY;
+    return 0;
+}
+
+static int64_t parse_header(struct import *import)
+{
+    return (import->kind == IMPORT_NPY ? npy_parse : safetensors_parse)(
+        import->header.size ? import->header.bytes : "", import->header.size, &import->container);
+}
+
+int receive_again(struct import *import)
+{
+    struct blob *header = &import->header;
+    import->header_room = header->size = import->state.header_size;
+    TRY(host_allocate(header->size, &header->bytes));
+    if (pread(import->packed.fd, header->bytes, header->size, 0) != (ssize_t)header->size)
+        return fail(EIO, "cannot read the header of an import");
+    bool parsed = import->state.stage == IN_BODY;
+    TRY(parsed ? (int)parse_header(import) : 0);
+    charge_force(&import->charge, import->user->uid, QUOTA_MEMORY,
+                 parsed ? header->size + import->container.part_count * PART_COST
+                        : header->size * HEADER_COST);
+    if (parsed)
+        blob_clear(header);
+    return 0;
+}
+
+/* The parser says how much of the file it needs, and gets no more, so the body never passes through the
+ * header. Moves `bytes` and `size` past what it took. */
+static int receive_header(struct import *import, const char **bytes, size_t *size)
+{
+    for (;;) {
+        lock_drop();
+        int64_t needed = parse_header(import);
+        lock_take();
+        if (needed <= 0)
+            return needed < 0 ? (int)needed : begin_body(import);
+        size_t more = MIN((size_t)needed - import->header.size, *size);
+        if (more == 0)
+            return 0;
+        TRY(append_to_header(import, *bytes, more));
+        *bytes += more;
+        *size -= more;
+    }
+}
+
+/* A file of known size is all there, so its parts get their memory at once. Otherwise it follows the bytes.
+ */
+static int grow_part(const struct import *import, const struct part *part, uint64_t end,
+                     struct content *grown)
+{
+    struct storage *storage = part->content.storage;
+    uint64_t span = form_span(&part->content.form);
+    uint64_t wanted = import->size == SIZE_UNKNOWN ? MIN(MAX(end, GRANULE), span) : span;
+    /* Until it has all of its memory, a part is just a run of bytes. */
+    *grown = (struct content){wanted == span ? part->content.form : form_plain(wanted), storage};
+    if (storage->block.size >= wanted)
+        return 0;
+    struct use use;
+    TRY(use_begin(&use, storage, UPDATE, 0, ALL_BYTES));
+    int result = storage_grow(storage, wanted, span);
+    use_end(&use);
+    return result;
+}
+
+/* With a slot, the upload is left in flight. */
+static int store_in_part(const struct import *import, const struct part *part, uint64_t offset,
+                         const char *bytes, uint64_t size, struct slot *slot)
+{
+    struct content grown;
+    TRY(grow_part(import, part, offset + size, &grown));
+    if (!slot)
+        return content_write(&grown, offset, size, bytes);
+    struct use use;
+    TRY(use_begin(&use, grown.storage, WRITE, offset, offset + size));
+    int result = content_upload(&grown, offset, size, bytes, slot);
+    use_end(&use);
+    return result;
+}
+
+/* A slot can have one upload in flight, so of the parts that its bytes fall in, only the last is not waited
+ * for. */
+int receive_body(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot)
+{
+    const struct container *container = &import->container;
+    assert(import->state.stage == IN_BODY);
+    if (size > container->size - offset)
+        return fail(EINVAL, "the file is longer than the %" PRIu64 " bytes that its header describes",
+                    container->size);
+    for (uint64_t end = offset + size, length; offset < end; offset += length, bytes += length) {
+        const struct part *part = &container->parts[container_find(container, offset)];
+        length = MIN(end, part->offset + part->size) - offset;
+        TRY(store_in_part(import, part, offset - part->offset, bytes, length,
+                          offset + length == end ? slot : NULL));
+    }
+    import->state.received += size;
+    return 0;
+}
+
+int receive_next(struct import *import, const char *bytes, size_t size)
+{
+    TRY(import->state.stage == IN_HEADER ? receive_header(import, &bytes, &size) : 0);
+    return import->state.stage == IN_BODY ? receive_body(import, import->state.received, bytes, size, NULL)
+                                          : 0;
+}
+
+bool received_whole(const struct import *import)
+{
+    /* A tree may be filled through a mapping. */
+    return import->state.stage == IN_BODY &&
+           (import_is_tree(import) || import->state.received == import->container.size);
+}
+
+int receive_finish(struct import *import)
+{
+    for (size_t i = 0; i < import->container.part_count; i++) {
+        struct part *part = &import->container.parts[i];
+        if (part->checksum != 0)
+            return fail(EBADMSG, "the file is damaged: the bytes of \"%s\" do not match their checksum",
+                        part->name);
+        TRY(storage_report_lost_upload(part->content.storage, false));
+        if (part->big_endian && !part->column_major)
+            import_checkpoint_unrepeatable(import);
+        TRY(part_normalise(part, import->device, import->owner));
+    }
+    return 0;
+}

@@ -1,0 +1,230 @@
+/* An import that a worker decodes. Its bytes are kept in a memfd, and the user's decoder is asked first what
+ * they hold, and then, if there is room for that, for the elements. Nothing that it says is trusted, and no
+ * memory that it could take away is mapped. */
+#include "fs/transfer/import.h"
+
+#include "common/wire.h"
+#include "fs/transfer/decoder.h"
+#include "fs/tree/directory.h"
+#include "gpu/base/lock.h"
+#include "gpu/base/threads.h"
+#include "gpu/worker/clerk.h"
+#include "keeper/line.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+/* A shell ignores an error at close, so this much of a file is checked as it is written. */
+#define START_SIZE (4 * KIB)
+/* Up to here, a file is cheap enough to decode at every close. */
+#define SMALL_FILE (64 * KIB)
+/* Host memory for each byte of a list of parts, as it is parsed and afterwards. */
+#define LIST_COST 8
+
+/* One for each file that a user may have decoded at once on a device. */
+static const struct role decoders[] = {CLERK_ROLE("decode"), CLERK_ROLE("decode"), CLERK_ROLE("decode"),
+                                       CLERK_ROLE("decode"), CLERK_ROLE("decode"), CLERK_ROLE("decode"),
+                                       CLERK_ROLE("decode"), CLERK_ROLE("decode")};
+
+int packed_open(struct import *import)
+{
+    struct packed *packed = &import->packed;
+    TRY(charge_set(&packed->descriptor, import->user->uid, QUOTA_DESCRIPTORS, 1));
+    return MIN(packed->fd = memfd_of("", 0), 0);
+}
+
+static void close_kept(void *fd)
+{
+    keeper_drop((int)address_of(fd));
+    close((int)address_of(fd));
+}
+
+void packed_close(struct import *import)
+{
+    struct packed *packed = &import->packed;
+    if (import->id && packed->fd >= 0)
+        lock_defer(close_kept, pointer_to((uint64_t)packed->fd));
+    else
+        worker_discard(packed->fd);
+    record_touch(import->id);
+    packed->fd = -1;
+    charge_clear(&packed->descriptor);
+    charge_clear(&packed->memory);
+}
+
+static int ask(struct import *import, enum decode_step step, uint64_t size, int *answer)
+{
+    /* A server that is not root cannot act as anyone else. */
+    struct user own = {.uid = geteuid(), .gid = getegid()};
+    struct decode_request request = {import->kind, step, size, import->container.size};
+    struct clerk *clerk;
+    TRY(clerk_claim(decoders, MIN(COUNT(decoders), core_count()), import->device,
+                    own.uid == 0 ? import->user : &own, &clerk));
+    int fd = fcntl(import->packed.fd, F_DUPFD_CLOEXEC, 0);
+    return clerk_ask(clerk, &request, sizeof request, fd < 0 ? fail_errno("cannot pass the file on") : fd, 0,
+                     answer);
+}
+
+/* Unlocked. Drops what a truncation cut off. */
+static int set_size(int fd, uint64_t size)
+{
+    return ftruncate(fd, (off_t)size) < 0 ? fail_errno("cannot hold the file") : 0;
+}
+
+int packed_write(struct import *import, uint64_t offset, const char *bytes, size_t size)
+{
+    struct packed *packed = &import->packed;
+    uint64_t before = import->state.received, end = MAX(size_add(offset, size), before);
+    /* A hole counts too, since whoever maps it fills it. */
+    TRY(charge_set(&packed->memory, import->user->uid, QUOTA_MEMORY,
+                   import->size == SIZE_UNKNOWN ? end : import->size));
+    lock_drop();
+    int result = set_size(packed->fd, before);
+    if (result == 0 && pwrite(packed->fd, bytes, size, (off_t)offset) != (ssize_t)size)
+        result = fail(ENOMEM, "no host memory for the file");
+    lock_take();
+    TRY(result);
+    import->state.received = end;
+    import->state.judged = false;
+    if (size == 0 || (offset >= START_SIZE && before >= START_SIZE))
+        return 0;
+    int answer = -1;
+    result = ask(import, CHECK_START, MIN(end, START_SIZE), &answer);
+    worker_discard(answer);
+    return result;
+}
+
+/* Unlocked. */
+static int read_exactly(int fd, void *to, size_t size, uint64_t offset)
+{
+    return pread(fd, to, size, (off_t)offset) == (ssize_t)size ? 0 : fail(EIO, "the decoder's file is short");
+}
+
+int packed_read(struct import *import, uint64_t offset, size_t size, struct blob *bytes)
+{
+    TRY(import->state.error);
+    bytes->size = MIN(size, import->state.received - MIN(offset, import->state.received));
+    TRY(host_allocate(bytes->size + 1, &bytes->bytes));
+    lock_drop();
+    int result = read_exactly(import->packed.fd, bytes->bytes, bytes->size, offset);
+    lock_take();
+    return result;
+}
+
+/* Unlocked. A descriptor that is being closed has left the table already. */
+static bool opener_holds_it(const struct import *import)
+{
+    char *path = format("/proc/%d/fd", import->state.opener), *name = format("/.as/%s", import->name);
+    DIR *table = opendir(path);
+    bool found = false;
+    for (const struct dirent *entry; table && !found && (entry = readdir(table));) {
+        char target[PATH_MAX] = "";
+        const char *last = readlinkat(dirfd(table), entry->d_name, target, sizeof target - 1) > 0
+                               ? strstr(target, name)
+                               : NULL;
+        found = last && (!last[strlen(name)] || strcmp(last + strlen(name), " (deleted)") == 0);
+    }
+    if (table)
+        closedir(table);
+    free(path);
+    free(name);
+    return found;
+}
+
+/* A loop may close a copy of the descriptor after each of its writes, as a shell's does, and NumPy's
+ * tofile(). Decoding only when the file has doubled keeps the work in proportion. */
+bool packed_can_wait(const struct import *import)
+{
+    if (import->state.judged || import->state.received < SMALL_FILE ||
+        import->state.received >= 2 * import->state.judged_size)
+        return false;
+    lock_drop_for_long();
+    bool holds = opener_holds_it(import);
+    lock_take();
+    return holds;
+}
+
+static int take_list(struct import *import, int answer)
+{
+    struct blob list = {0};
+    lock_drop();
+    uint64_t size = (uint64_t)lseek(answer, 0, SEEK_END);
+    lock_take();
+    TRY(charge_set(&import->charge, import->user->uid, QUOTA_MEMORY, size_mul(size, LIST_COST)));
+    lock_drop_for_long();
+    int result = blob_read(&list, answer, size)
+                     ?: decoded_list_parse(&list, import->kind == IMPORT_NPZ, &import->container);
+    blob_clear(&list);
+    lock_take();
+    return result;
+}
+
+static int check_room(struct import *import)
+{
+    const struct container *container = &import->container;
+    uint64_t span = 0;
+    for (size_t i = 0; i < container->part_count; i++) {
+        TRY(device_check_form(import->device, &container->parts[i].content.form));
+        span = size_add(span, form_span(&container->parts[i].content.form));
+    }
+    int result = charge_set(&import->charge, import->user->uid, QUOTA_MEMORY,
+                            size_add(import->charge.amount, container->size));
+    if (result < 0)
+        return fail(-result, "the file unpacks to %" PRIu64 " bytes: %s", container->size, error_text());
+    TRY(import->kind == IMPORT_NPZ ? directory_check_files(import->user->uid, container->part_count + 1) : 0);
+    return import->managed ? 0 : account_check(device_account(import->device, import->owner), span);
+}
+
+static int fill_part(const struct import *import, struct part *part, int answer, struct slot *slot)
+{
+    struct form form = part->content.form;
+    form.managed = import->managed;
+    TRY(content_create(import->device, import->owner, &form, &part->content));
+    for (uint64_t offset = 0, size; offset < part->size; offset += size) {
+        size = MIN(SLOT_ROOM, part->size - offset);
+        lock_drop_for_long();
+        int result = read_exactly(answer, slot->payload, size, part->offset + offset);
+        lock_take();
+        TRY(result ?: content_write(&part->content, offset, size, slot->payload));
+    }
+    return 0;
+}
+
+static int take_elements(struct import *import, int answer)
+{
+    struct slot *slot;
+    TRY(slot_take(&slot));
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < import->container.part_count; i++)
+        result = fill_part(import, &import->container.parts[i], answer, slot);
+    slot_give_back(slot);
+    return result;
+}
+
+/* numpy.savetxt makes an empty file, and then opens it again only if it is there. */
+static int take_nothing(struct import *import)
+{
+    if (import->kind != IMPORT_TEXT || import->size != SIZE_UNKNOWN)
+        return -ENODATA;
+    struct shape none = shape_of(1, (uint64_t[]){0});
+    struct part *part = APPEND(import->container.parts, import->container.part_count);
+    part->content.form = form_make((struct type){F64, 1}, &none, LINEAR);
+    TRY(take_elements(import, -1));
+    return directory_find(import->directory, import->stem) ? -ENODATA : 0;
+}
+
+int packed_decode(struct import *import)
+{
+    uint64_t size = import->state.received;
+    if (size == 0)
+        return take_nothing(import);
+    lock_drop();
+    int result = set_size(import->packed.fd, size), list = -1, elements = -1;
+    lock_take();
+    result = result ?: ask(import, LIST_PARTS, size, &list) ?: take_list(import, list) ?: check_room(import);
+    worker_discard(list);
+    result = result ?: ask(import, UNPACK_PARTS, size, &elements) ?: take_elements(import, elements);
+    worker_discard(elements);
+    return result;
+}

@@ -1,0 +1,122 @@
+/* The devices that a mount serves, and the count of what each holds. They live as long as the server. */
+#pragma once
+
+#include "gpu/base/quota.h"
+#include "gpu/device/backend.h"
+#include "gpu/records/record.h"
+#include "gpu/shape/form.h"
+
+#define DEVICES_MAX 65
+
+/* Bytes, or a share of a device's memory. All zero means the default. */
+struct amount {
+    uint64_t bytes;
+    double percent;
+};
+
+struct device_options {
+    char *devices; /* such as "0:2:cpu"; NULL for all */
+    struct amount size, user_size, spill;
+    bool managed;
+    double kernel_timeout, compile_timeout, worker_idle; /* seconds */
+};
+
+struct device {
+    char id[12];
+    const struct backend *backend;
+    int index;
+    struct device_facts facts;
+    const struct device_options *options;
+    _Atomic uint64_t limit; /* changes under the server's lock, and is never less than `used` */
+    /* Each device has a *spill*: host memory for what it has evicted, which is a device too, and knows its
+     * home. All spills share one limit. */
+    struct device *spill, *home;
+
+    /* Under the server's lock. */
+    uint64_t used, user_limit;
+    struct account *accounts;
+    unsigned arriving; /* regions that are counted as used, and on their way to a storage */
+    unsigned freeing;  /* regions that are counted as used, and on their way out */
+    uint64_t bytes_in, bytes_out, bytes_copied, launches, faults;
+    uint64_t spilled, evictions, restores, bytes_evicted, bytes_restored;
+    struct storage *evictable; /* the managed that are resident, least recently used first */
+
+    struct lane *idle_lanes; /* under the lock in lane.c */
+};
+
+/* What one user holds and runs on one device. */
+struct account {
+    uint32_t id;
+    struct device *device;
+    uid_t uid;
+    struct quota *quota;
+    uint64_t used;
+    uint64_t displaced;          /* in a spill: what other users' need of room has put there */
+    struct slab *open_slabs[16]; /* by size class */
+
+    /* See order/stream.h. */
+    struct stream *busy_streams, *failed_streams;
+    unsigned busy_homeless;
+    uint64_t resets;      /* in the device's own directory */
+    char *untold_failure; /* of a directory that is gone, until `sync device` has reported it */
+    struct account *next;
+};
+
+extern struct device *devices[DEVICES_MAX];
+extern size_t device_count;
+
+/* Holds pinned buffers, and so exists even where the mount does not list it. */
+extern struct device *host_device;
+
+/* Waits. Set by the tree: frees the buffers that were removed, which may have waited for the kernel. */
+extern void (*device_collect)(void);
+
+/* Waits. Set by data/tidy.c: gives back what packs waste. */
+extern void (*device_tidy)(const struct device *device);
+
+/* What a request lacks, of the device and of its user's share. */
+struct shortage {
+    uint64_t on_device, of_user;
+    uint64_t since;
+};
+
+/* Waits. Set by order/residence.c: makes some room, or waits for the chance. 0 means that it is worth looking
+ * again. */
+extern int (*device_evict)(const struct account *account, struct shortage shortage);
+
+uint64_t amount_of(struct amount amount, uint64_t whole, double usual_percent);
+/* Whether this is `all` or a list such as 0:2:cpu, in any letter case. */
+bool devices_list_is_valid(const char *list);
+/* Unlocked. With no GPU, the default list is `cpu`, and standard error hears why. */
+int devices_open(const struct device_options *options);
+
+/* These wait. Afterwards, `used` no longer counts what was removed before. */
+void device_settle(const struct device *device);
+void devices_print(FILE *out);
+uint64_t device_free_bytes(struct device *device);
+/* For every device, or for none if one holds more than `size`. */
+int devices_resize(struct amount size, struct amount user_size);
+
+/* What is left of its limit. */
+uint64_t device_room(const struct device *device);
+
+struct account *device_account(struct device *device, uid_t uid);
+/* Both wait, when memory that would make room is being freed. */
+int account_check(const struct account *account, uint64_t bytes);
+/* Waits. For when other programs have filled the device: 0 if it is worth trying again. `since` is when the
+ * request began. */
+int account_evict(const struct account *account, uint64_t since);
+/* Whether so much could never be on the device at once. */
+bool account_is_outgrown(const struct account *account, uint64_t bytes);
+struct shortage account_shortage(const struct account *account, uint64_t bytes);
+int account_charge(struct account *account, uint64_t bytes);
+/* Lets the calling thread pass every limit, for a move that ends with less memory than it began with. */
+void accounts_overdraw(bool allowed);
+void account_refund(struct account *account, uint64_t bytes);
+
+/* Whether the device can have a buffer of this form, space aside. */
+int device_check_form(const struct device *device, const struct form *form);
+
+/* It may be NULL, or a spill. Every server of a mount has the same devices. */
+void code_device(struct coder *coder, struct device **device);
+extern const struct record_kind account_records;

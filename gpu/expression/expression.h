@@ -1,0 +1,75 @@
+/* The expressions of `map` and `points`, as C++ for the kernel in gpu/kernels/gpufs_map.cuh. */
+#pragma once
+
+#include "gpu/base/digest.h"
+#include "gpu/base/text.h"
+#include "gpu/shape/form.h"
+
+#define EXPRESSION_MAX (8 * KIB)
+#define EXPRESSION_DEPTH 64
+#define INPUTS_MAX 16
+#define INPUT_NAME_MAX 512
+
+struct input_use {
+    char name[INPUT_NAME_MAX]; /* with its index, if it is a slice */
+    bool declared;             /* a variable has the name too, and what follows it in brackets is C's */
+    bool here;                 /* read at the element's own coordinates */
+    bool elsewhere;            /* called, or sampled */
+};
+
+enum token_kind { END, MARK, NAME, INPUT, COORDINATE, WHOLE, DECIMAL, IMAGINARY };
+
+struct token {
+    enum token_kind kind;
+    const char *text; /* in the user's line */
+    int length;
+    size_t input;
+    bool elsewhere;
+    /* What expression_fit() adds. */
+    bool precise;       /* a decimal that is to be a double */
+    const char *suffix; /* code that follows the token */
+    unsigned closers;   /* brackets that end with it, which earlier suffixes opened */
+};
+
+struct expression {
+    bool placed;            /* uses a coordinate or a random number, or reads elsewhere */
+    bool heavy, statements; /* has a function call, or a lambda, so that unrolling it would not pay */
+    struct token *tokens;   /* the last is END */
+    size_t token_count;
+    /* What expression_fit() adds. */
+    bool small_as_int;  /* integers of 8 and 16 bits may load as int, which a GPU is much faster with */
+    unsigned huge_bits; /* the size of integers past 128 bits, or 0 */
+    struct {
+        enum scalar natural; /* bool, or a type of 64 bits for an integer, or a float or complex type */
+        const char *holder;  /* the cheapest type of a kernel's that holds it, with no _t */
+        unsigned bytes;      /* of that */
+    } value;
+    char warning[256];
+    size_t input_count;
+    struct input_use inputs[INPUTS_MAX]; /* last, since they are large, and cleared only as they are used */
+};
+
+/* `is_buffer` returns 1 or 0, or fails. `text` must outlive the expression, which the caller clears even on
+ * failure. */
+int expression_parse(const char *text, int (*is_buffer)(void *context, const char *name), void *context,
+                     struct expression *expression);
+/* Chooses types in which no integer wraps or loses digits, for these buffers. With `search`, the result is a
+ * condition on `out`, and is not stored. */
+int expression_fit(struct expression *expression, const struct form *const *inputs, const struct form *out,
+                   bool search);
+/* Makes the expression that is one input and no more, fitted. The caller clears it even on failure. */
+int expression_of_input(struct expression *expression, const struct form *input, const struct form *out);
+void expression_print(const struct expression *expression, FILE *out);
+/* Adds all that expression_print() goes by. */
+void expression_digest(const struct expression *expression, struct digest *digest);
+void expression_clear(struct expression *expression);
+
+/* Takes a name in backticks, where two of them stand for one. */
+int expression_unquote(const char **cursor, char name[INPUT_NAME_MAX]);
+
+/* Whether the token is one of `words`, which have a blank between them. */
+bool token_among(const struct token *token, const char *words);
+/* Whether it is a decimal with no suffix or a constant such as M_PI, which take the expression's precision.
+ */
+bool token_is_real(const struct token *token);
+bool token_is_type(const struct token *token);

@@ -1,0 +1,311 @@
+/* Walking an expression by C's precedence, to fit types to it. This is no full parser of C++: it steps over
+ * statements, and leaves errors of syntax to the compiler. */
+#include "gpu/expression/value.h"
+
+#include <assert.h>
+#include <math.h>
+
+#define NESTING_MAX 256
+#define ARGUMENTS_MAX 5
+
+static struct value parse(struct fitter *fitter, int loosest);
+
+static bool take(struct fitter *fitter, const char *words)
+{
+    bool found = token_among(fitter->at, words);
+    fitter->at += found;
+    return found;
+}
+
+/* One coordinate more than the axes is the channel. Axes past the third all count as z, so a fourth
+ * coordinate cannot choose among them. */
+static void check_coordinates(struct fitter *fitter, size_t input, const struct value *given, size_t count)
+{
+    const struct form *form = fitter->inputs[input];
+    const char *name = fitter->expression->inputs[input].name;
+    bool too_many = count > (form->shape.axes > 2 ? 4 : 3);
+    if (count == 4 && form->shape.axes > 3) {
+        const struct value *last = &given[3];
+        if (token_among(last->last, "@c") || (last->sort == INTEGER && value_magnitude(last) == 0))
+            return;
+        too_many = form->type.channels == 1;
+        if (!too_many)
+            fitter_warn(fitter,
+                        "a fourth coordinate is the channel: Z counts through all axes past the second");
+    }
+    if (too_many && fitter->result == 0)
+        fitter->result =
+            fail(EINVAL, "too many coordinates for %s, which has the shape %s%s", name,
+                 shape_name(&form->shape).text,
+                 form->shape.axes > 3 ? ": give X, Y and a Z that counts through all the other axes" : "");
+}
+
+/* Reads up to the bracket that closes the one just taken. Gives the first few values between its commas. */
+static size_t parse_list(struct fitter *fitter, struct value values[ARGUMENTS_MAX])
+{
+    size_t count = 0;
+    bool plain = true;
+    while (fitter->at->kind != END && !take(fitter, ") ] }")) {
+        bool returned = take(fitter, "return");
+        struct value value = parse(fitter, 0);
+        if (returned)
+            fitter_check_result(fitter, &value);
+        values[MIN(count, ARGUMENTS_MAX - 1)] = value;
+        count++;
+        if (!take(fitter, ",") && fitter->at->kind != END && !token_among(fitter->at, ") ] }")) {
+            plain = false;
+            fitter->at += fitter->at->kind == MARK && !token_among(fitter->at, "( [ {");
+        }
+    }
+    count = MIN(count, ARGUMENTS_MAX);
+    for (size_t i = 0; !plain && i < count; i++)
+        values[i].sort = FOREIGN;
+    return count;
+}
+
+static struct value parse_call(struct fitter *fitter, const struct token *name)
+{
+    struct value values[ARGUMENTS_MAX];
+    const struct token *sampled =
+        token_among(name, "sample") && fitter->at->kind == INPUT ? fitter->at : NULL;
+    if (sampled) {
+        fitter->at++;
+        take(fitter, ",");
+    }
+    size_t count = parse_list(fitter, values);
+    const struct token *buffer = name->kind == INPUT ? name : sampled;
+    if (!buffer)
+        return count ? apply_function(fitter, name, values, count) : (struct value){.varies = true};
+    check_coordinates(fitter, buffer->input, values, count);
+    struct value value = value_of_element(fitter, fitter->inputs[buffer->input]);
+    if (buffer == sampled)
+        value = (struct value){
+            .sort = FLOAT,
+            .varies = true,
+            .loaded = true,
+            .is_complex = value.is_complex,
+            .width = value.width >= 64 && (value.sort == FLOAT || value.high > 0x1p24L) ? 64 : 0};
+    return value;
+}
+
+/* What follows "(": a cast with its operand, or an expression. */
+static struct value parse_bracket(struct fitter *fitter, int unary)
+{
+    struct token *end = fitter->at;
+    while (end->kind == NAME)
+        end++;
+    if (token_among(end, ")") && token_is_type(end - 1)) {
+        fitter->met_foreign |= !token_among(end - 1, "float");
+        fitter->at = end + 1;
+        if (!token_among(fitter->at, ") , ;"))
+            parse(fitter, unary);
+        return (struct value){.varies = true};
+    }
+    struct value values[ARGUMENTS_MAX];
+    size_t count = parse_list(fitter, values);
+    return count > 0 && count < ARGUMENTS_MAX ? values[count - 1] : (struct value){.varies = true};
+}
+
+/* Loosest first. */
+static const char *const levels[] = {"?",     "||",        "&&",    "|",   "^",    "&",
+                                     "== !=", "< > <= >=", "<< >>", "+ -", "* / %"};
+#define UNARY ((int)COUNT(levels))
+
+static struct value parse_primary(struct fitter *fitter)
+{
+    struct token *token = fitter->at;
+    struct value ignored[ARGUMENTS_MAX], foreign = {.varies = true};
+    if (token->kind == END || token_among(token, ") ] }"))
+        return foreign;
+    fitter->at++;
+    if (token_among(token, "static_cast reinterpret_cast") && take(fitter, "<"))
+        while (fitter->at->kind == NAME || token_among(fitter->at, ":: * & >"))
+            fitter->at++;
+    if ((token->kind == INPUT || token->kind == NAME) && take(fitter, "("))
+        return parse_call(fitter, token);
+    if (token->kind == INPUT)
+        return value_of_element(fitter, fitter->inputs[token->input]);
+    if (token->kind == COORDINATE)
+        return value_of_coordinate(fitter, token->text[1]);
+    if (token->kind == WHOLE)
+        return value_of_literal(fitter, token);
+    if (token_is_real(token) || token->kind == IMAGINARY)
+        return (struct value){.sort = FLOAT, .is_complex = token->kind == IMAGINARY};
+    if (token->kind == DECIMAL)
+        return (struct value){.sort = FLOAT,
+                              .width = (token->text[token->length - 1] | ' ') == 'f' ? 32 : 64};
+    if (token_among(token, "INFINITY NAN FLT_MAX FLT_MIN FLT_EPSILON"))
+        return (struct value){.sort = FLOAT, .width = 32};
+    if (token_among(token, "+ - ~ !"))
+        return apply_unary(fitter, token, parse(fitter, UNARY));
+    if (token_among(token, "("))
+        return parse_bracket(fitter, UNARY);
+    if (token_among(token, "[ {"))
+        parse_list(fitter, ignored);
+    else if (token_among(token, "* & ++ -- ::"))
+        parse(fitter, UNARY);
+    fitter->met_foreign = true;
+    return foreign;
+}
+
+/* A primary, with the members, calls and the like that follow it. */
+static struct value parse_operand(struct fitter *fitter)
+{
+    struct value value = parse_primary(fitter), ignored[ARGUMENTS_MAX];
+    while (token_among(fitter->at, "( [ { . -> :: ++ --")) {
+        if (take(fitter, "( [ {"))
+            parse_list(fitter, ignored);
+        else if (!take(fitter, "++ --") && (++fitter->at)->kind == NAME)
+            fitter->at++;
+        value = (struct value){.varies = true};
+        fitter->met_foreign = true;
+        if (token_among(fitter->at - 1, "}") && !token_among(fitter->at, "("))
+            break;
+    }
+    return value;
+}
+
+/* The value's tokens run from `first` to where the walk is. */
+static void finish(const struct fitter *fitter, struct value *value, struct token *first)
+{
+    value->first = first;
+    value->last = fitter->at - 1;
+    if (value->sort == INTEGER && value->low >= 0)
+        value->complement.first = NULL;
+}
+
+/* A chain of `?:` may be a long table, so it is kept on the heap, and then joined from its end. */
+static struct value parse_choices(struct fitter *fitter, struct value value)
+{
+    struct {
+        struct value condition, arm;
+    } *links = NULL;
+    size_t count = 0;
+    while (take(fitter, "?")) {
+        APPEND(links, count)->condition = value;
+        links[count - 1].arm = parse(fitter, 0);
+        if (!take(fitter, ":")) {
+            free(links);
+            return (struct value){.varies = true};
+        }
+        value = parse(fitter, 1);
+    }
+    while (count-- > 0) {
+        value = apply_choice(fitter, &links[count].condition, (struct value[]){links[count].arm, value});
+        finish(fitter, &value, links[count].condition.first);
+    }
+    free(links);
+    return value;
+}
+
+/* Reads operands, and the operators between them from that level on. */
+static struct value parse(struct fitter *fitter, int loosest)
+{
+    struct token *first = fitter->at;
+    if (++fitter->nesting > NESTING_MAX) {
+        fitter->result = fail(E2BIG, "an expression is limited to %d levels of operators", NESTING_MAX);
+        fitter->at = &fitter->expression->tokens[fitter->expression->token_count - 1];
+    }
+    struct value value = parse_operand(fitter);
+    for (;;) {
+        finish(fitter, &value, first);
+        int level = loosest;
+        while (level < UNARY && !token_among(fitter->at, levels[level]))
+            level++;
+        if (level == UNARY)
+            break;
+        if (level == 0) {
+            value = parse_choices(fitter, value);
+        } else {
+            struct token *mark = fitter->at++;
+            value = apply_binary(fitter, mark, (struct value[]){value, parse(fitter, level + 1)});
+        }
+    }
+    fitter->nesting--;
+    return value;
+}
+
+static void describe_integer(struct expression *expression, const struct value *value)
+{
+    static const struct holder {
+        const char *name;
+        unsigned bytes;
+        long double low, high;
+    } holders[] = {{"i32", 4, INT32_MIN, INT32_MAX},
+                   {"u32", 4, 0, UINT32_MAX},
+                   {"i64", 8, INT64_MIN, INT64_MAX},
+                   {"u64", 8, 0, UINT64_MAX},
+                   {"i128", 16, -INFINITY, INFINITY}};
+    const struct holder *holder = holders;
+    while (value->low < holder->low || value->high > holder->high)
+        holder++;
+    bool truth = value->mask == 1 && value->low == 0 && value->high == 1;
+    expression->value.natural = truth ? BOOL : value->low >= 0 && value->high > INT64_MAX ? U64 : I64;
+    expression->value.holder = holder->name;
+    expression->value.bytes = holder->bytes;
+}
+
+/* What is foreign, and an integer past 128 bits, are taken for doubles. */
+static void describe_value(const struct fitter *fitter, const struct value *value)
+{
+    struct expression *expression = fitter->expression;
+    if (value->sort == INTEGER && value->width <= 128) {
+        describe_integer(expression, value);
+        return;
+    }
+    bool doubles = value->sort != FLOAT || value->width == 64 || type_has_doubles(fitter->out->type);
+    for (size_t i = 0; i < expression->input_count; i++)
+        doubles |= type_has_doubles(fitter->inputs[i]->type);
+    enum scalar natural = value->is_complex ? (doubles ? C128 : C64) : doubles ? F64 : F32;
+    expression->value.natural = natural;
+    expression->value.holder = scalars[natural].name;
+    expression->value.bytes = scalars[natural].size;
+}
+
+static void fit_once(struct fitter *fitter)
+{
+    struct expression *expression = fitter->expression;
+    for (struct token *token = expression->tokens; token->kind != END; token++) {
+        token->precise = false;
+        token->suffix = NULL;
+        token->closers = 0;
+    }
+    expression->huge_bits = 0;
+    *expression->warning = '\0';
+    fitter->at = expression->tokens;
+    fitter->cut_shifts = 0;
+    struct value values[ARGUMENTS_MAX];
+    size_t count = parse_list(fitter, values);
+    assert(count > 0);
+    fitter_check_result(fitter, &values[count - 1]);
+    describe_value(fitter, &values[count - 1]);
+    if (fitter->search || value_of_element(fitter, fitter->out).sort == INTEGER)
+        fitter->cut_shifts -= values[count - 1].cut_shifts;
+}
+
+int expression_fit(struct expression *expression, const struct form *const *inputs, const struct form *out,
+                   bool search)
+{
+    struct fitter fitter = {.expression = expression, .inputs = inputs, .out = out, .search = search};
+    expression->small_as_int = true;
+    fit_once(&fitter);
+    if (fitter.result == 0 && (fitter.met_foreign || fitter.cut_shifts)) {
+        /* What is foreign has no bounds, so small integers need room to spare. */
+        expression->small_as_int = !fitter.met_foreign;
+        fitter.full_shifts = fitter.cut_shifts > 0;
+        fit_once(&fitter);
+    }
+    return fitter.result;
+}
+
+static int any_name(void *context, const char *name)
+{
+    (void)context, (void)name;
+    return 1;
+}
+
+int expression_of_input(struct expression *expression, const struct form *input, const struct form *out)
+{
+    return expression_parse("source", any_name, NULL, expression)
+               ?: expression_fit(expression, &input, out, false);
+}

@@ -1,0 +1,53 @@
+/* What is known of each value in an expression before it runs. fit.c walks the expression, and value.c has
+ * the rule for each operation. */
+#pragma once
+
+#include "gpu/expression/expression.h"
+
+/* What the walk does not know, such as a variable or a cast, is FOREIGN and keeps C's rules. */
+enum sort { FOREIGN, INTEGER, FLOAT };
+
+struct value {
+    long double low, high; /* of an integer */
+    struct token *first, *last;
+    enum sort sort;
+    unsigned width;   /* of its C type, in bits; 0 for a float of the expression's own precision */
+    bool is_unsigned; /* a literal that C takes so */
+    bool is_complex;
+    bool varies, loaded; /* it depends on a coordinate or a buffer; on a buffer */
+    uint64_t mask;       /* every bit of the widest unsigned buffer in it */
+    /* A ~ that made it negative, and what it applied to. */
+    struct {
+        const struct token *first, *last;
+        uint64_t mask;
+    } complement;
+    unsigned cut_shifts; /* see shift_left() */
+};
+
+struct fitter {
+    struct expression *expression;
+    const struct form *const *inputs, *out;
+    bool search;
+    struct token *at;
+    unsigned nesting;
+    int result;
+    bool met_foreign;
+    bool full_shifts;    /* see shift_left() */
+    unsigned cut_shifts; /* those not yet known to be right */
+};
+
+struct value value_of_element(const struct fitter *fitter, const struct form *form);
+struct value value_of_coordinate(const struct fitter *fitter, char letter);
+struct value value_of_literal(struct fitter *fitter, const struct token *token);
+long double value_magnitude(const struct value *value);
+
+/* The first warning is the one that is kept. */
+void fitter_warn(struct fitter *fitter, const char *text);
+void fitter_check_result(struct fitter *fitter, const struct value *value);
+
+/* Each gives the result, and marks the tokens of the operands with the casts that it needs. */
+struct value apply_unary(struct fitter *fitter, const struct token *mark, struct value operand);
+struct value apply_binary(struct fitter *fitter, struct token *mark, struct value pair[2]);
+struct value apply_choice(struct fitter *fitter, const struct value *condition, struct value arms[2]);
+struct value apply_function(struct fitter *fitter, const struct token *name, struct value *values,
+                            size_t count);

@@ -1,0 +1,137 @@
+/* Copies and fills as steps of a job: the device's own copies where they serve, and otherwise kernels. */
+#include "gpu/operations/copy.h"
+
+#include "gpu/operations/builtin.h"
+#include "gpu/operations/evaluation.h"
+#include "gpu/operations/runner.h"
+
+/* Less than this is copied sooner than a kernel could be compiled. */
+#define SMALL_BYTES (64 * KIB)
+/* A GPU copies longer rows at two thirds of a kernel's speed, which is not worth starting a worker for. */
+#define LONG_ROW 512
+#define LARGE_BYTES (64 * MIB)
+
+/* Stops at the second. */
+static int note_copy(void *width, const struct copy *copy)
+{
+    bool first = *(uint64_t *)width == 0;
+    *(uint64_t *)width = copy->width;
+    return first ? 0 : -E2BIG;
+}
+
+/* The length of the rows if the back end takes it as one copy, and otherwise 0. */
+static uint64_t row_of_one_copy(const struct form *to, const struct form *from)
+{
+    uint64_t width = 0;
+    bool one = box_runs_forward(to) && box_runs_forward(from) &&
+               box_split((struct box){to, 0}, (struct box){from, 0}, note_copy, &width) == 0;
+    return one ? width : 0;
+}
+
+bool copy_wants_kernel(const struct stream *stream, const struct form *to, const struct form *from)
+{
+    uint64_t bytes = form_bytes(to);
+    if (!(to->sliced || from->sliced) || bytes <= SMALL_BYTES)
+        return false;
+    uint64_t row = row_of_one_copy(to, from);
+    return row < LONG_ROW || (row < bytes && bytes >= LARGE_BYTES && !stream->device->backend->host &&
+                              runner_find(stream->device, stream->user->uid));
+}
+
+struct copying {
+    struct job *job;
+    const struct content *to, *from;
+};
+
+static int add_copy_step(void *context, const struct copy *copy)
+{
+    const struct copying *copying = context;
+    TRY(copying->job->step_count > STEPS_MAX ? job_check(copying->job) : 0);
+    job_box(copying->job, copy, copying->to, copying->from);
+    return 0;
+}
+
+struct content content_as_bits(const struct content *content)
+{
+    static const uint8_t of_size[] = {[1] = U8, [2] = U16, [3] = U8, [4] = U32, [8] = F64, [16] = C128};
+    struct content bits = *content;
+    unsigned size = scalars[bits.form.type.scalar].size;
+    bits.form.type.scalar = of_size[size];
+    if (size == 3) {
+        bits.form.type.channels = 3;
+        bits.form.slice.channel = 1;
+    }
+    return bits;
+}
+
+int job_convert(struct job *job, const struct content *to, const struct content *from)
+{
+    struct expression *same = NEW(struct expression);
+    int result = expression_of_input(same, &from->form, &to->form) ?: map_plan(job, to, same, from);
+    expression_clear(same);
+    free(same);
+    return result;
+}
+
+static int copy_by_kernel(struct job *job, const struct content *to, const struct content *from)
+{
+    struct content target = content_as_bits(to), source = content_as_bits(from);
+    return job_convert(job, &target, &source);
+}
+
+static int copy_apart(struct job *job, const struct content *to, const struct content *from)
+{
+    bool awkward = (to->form.sliced || from->form.sliced) && !row_of_one_copy(&to->form, &from->form);
+    if (form_bytes(&to->form) > 0 &&
+        (awkward || copy_wants_kernel(job->requester.stream, &to->form, &from->form)))
+        return copy_by_kernel(job, to, from);
+    return box_split((struct box){&to->form, 0}, (struct box){&from->form, 0}, add_copy_step,
+                     &(struct copying){job, to, from});
+}
+
+int job_snapshot(struct job *job, const struct content *content, struct content *copy)
+{
+    struct form form = form_compact(&content->form);
+    TRY(job_scratch(job, &form, copy));
+    return copy_apart(job, copy, content);
+}
+
+int job_copy(struct job *job, const struct content *to, const struct content *from)
+{
+    if (to->storage != from->storage || !forms_may_overlap(&to->form, &from->form))
+        return copy_apart(job, to, from);
+    struct content between = {0};
+    int result = job_snapshot(job, from, &between);
+    result = result < 0 ? result : copy_apart(job, to, &between);
+    content_clear(&between);
+    return result;
+}
+
+static int fill_whole(struct job *job, const struct content *out, const void *element)
+{
+    struct program *program;
+    TRY(program_get_builtin(job->requester, "gpufs_rearrange.cuh", "gpufs::fill", &program));
+    uint64_t pattern[ELEMENT_MAX / 8] = {0}, count = shape_count(&out->form.shape);
+    memcpy(pattern, element, type_size(out->form.type));
+    job_kernel(job, program, launch_for(count));
+    job_buffer(job, out, WRITE);
+    job_number(job, type_size(out->form.type));
+    job_value(job, pattern, sizeof pattern / 2);
+    job_value(job, pattern + COUNT(pattern) / 2, sizeof pattern / 2);
+    return 0;
+}
+
+/* A slice gets one element, broadcast. */
+int fill_plan(struct job *job, const struct content *out, const void *element)
+{
+    if (!out->form.sliced)
+        return fill_whole(job, out, element);
+    struct shape none = shape_of(0, NULL);
+    struct form form = form_make(out->form.type, &none, LINEAR);
+    struct content one = {0};
+    int result = job_scratch(job, &form, &one) ?: fill_whole(job, &one, element);
+    one.form = form_broadcast(&form, &out->form.shape);
+    result = result < 0 ? result : copy_apart(job, out, &one);
+    content_clear(&one);
+    return result;
+}

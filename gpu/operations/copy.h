@@ -1,0 +1,20 @@
+/* Copies and fills as steps of a job. They take slices. */
+#pragma once
+
+#include "gpu/operations/job.h"
+
+/* Whether a copy between these forms, or a fill of one, would be slower without a kernel. */
+bool copy_wants_kernel(const struct stream *stream, const struct form *to, const struct form *from);
+
+/* With a type that a kernel moves without changing a bit, and with no reference. */
+struct content content_as_bits(const struct content *content);
+
+/* These wait, and add whole steps. */
+
+/* The contents have the same type and sizes, and may overlap. */
+int job_copy(struct job *job, const struct content *to, const struct content *from);
+/* Likewise, but of any types, by a kernel that stores as `map` does. */
+int job_convert(struct job *job, const struct content *to, const struct content *from);
+/* Makes a copy with no slice, for a later step that would overwrite the original, or that takes no slice. */
+int job_snapshot(struct job *job, const struct content *content, struct content *copy);
+int fill_plan(struct job *job, const struct content *out, const void *element);

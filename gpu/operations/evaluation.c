@@ -1,0 +1,223 @@
+/* An expression over a shape, on its way into a kernel. */
+#include "gpu/operations/evaluation.h"
+
+#include "gpu/expression/complaint.h"
+#include "gpu/operations/copy.h"
+
+static_assert(NEST_TRACKS >= INPUTS_MAX + 4, "the inputs, @i, @c, a position and a result each have a track");
+
+int expression_shape(const struct expression *expression, const struct form *const *inputs,
+                     struct shape *shape)
+{
+    const struct input_use *uses = expression->inputs;
+    *shape = shape_of(0, NULL);
+    for (size_t i = 0; i < expression->input_count; i++) {
+        for (size_t k = 0; k < i && uses[i].here; k++) {
+            struct shape both = inputs[k]->shape;
+            if (uses[k].here && !shape_join(&both, &inputs[i]->shape))
+                return fail(EINVAL,
+                            "%s has the shape %s and %s has %s, which do not broadcast: to read one by "
+                            "coordinates, write %s(@x,@y)",
+                            uses[k].name, shape_spelled(&inputs[k]->shape).text, uses[i].name,
+                            shape_spelled(&inputs[i]->shape).text, uses[i].name);
+        }
+        if (uses[i].here)
+            shape_join(shape, &inputs[i]->shape);
+    }
+    /* The first input sets the shape if it can, even if it is only read by coordinates. */
+    if (shape->axes <= inputs[0]->shape.axes && shape_broadcasts(shape, &inputs[0]->shape))
+        *shape = inputs[0]->shape;
+    return 0;
+}
+
+static int check_input(const struct input_use *use, const struct form *form, const struct form *over)
+{
+    TRY(type_check_unpacked(form->type, "an expression"));
+    if (use->here && !shape_broadcasts(&form->shape, &over->shape))
+        return fail(EINVAL,
+                    "%s has the shape %s, which does not broadcast to %s: to read it by coordinates, write "
+                    "%s(@x,@y)",
+                    use->name, shape_spelled(&form->shape).text, shape_spelled(&over->shape).text, use->name);
+    if (use->here && form->type.channels != 1 && form->type.channels != over->type.channels)
+        return fail(EINVAL, "%s has %u channels, not %u: to pick one, write %s[...,0]", use->name,
+                    form->type.channels, over->type.channels, use->name);
+    if (use->elsewhere && shape_count(&form->shape) == 0)
+        return fail(EINVAL, "%s has no elements to read", use->name);
+    return 0;
+}
+
+/* A thread may read a value in step and then write over it, but no other. */
+static bool needs_a_copy(const struct input_use *use, const struct content *input,
+                         const struct content *written)
+{
+    if (use->elsewhere && !form_is_grid(&input->form))
+        return true;
+    return written && input->storage == written->storage && forms_may_overlap(&input->form, &written->form) &&
+           (use->elsewhere || !forms_coincide(&input->form, &written->form));
+}
+
+int evaluation_begin(struct evaluation *evaluation, struct job *job, const struct expression *expression,
+                     const struct content *inputs, const struct form *over, const struct content *written)
+{
+    *evaluation = (struct evaluation){.expression = expression, .over = *over, .group = 1};
+    TRY(type_check_unpacked(over->type, "an expression"));
+    for (size_t i = 0; i < expression->input_count; i++)
+        TRY(check_input(&expression->inputs[i], &inputs[i].form, over));
+    for (size_t i = 0; i < expression->input_count; i++)
+        if (needs_a_copy(&expression->inputs[i], &inputs[i], written))
+            TRY(job_snapshot(job, &inputs[i], &evaluation->inputs[i]));
+        else
+            evaluation->inputs[i] = content_ref(&inputs[i]);
+    return 0;
+}
+
+void evaluation_nest(struct evaluation *evaluation, bool indexed)
+{
+    const struct expression *expression = evaluation->expression;
+    struct nest *nest = &evaluation->nest;
+    *nest = nest_over(&evaluation->over);
+    /* Offsets in a buffer of bytes are indices, and a track that stands still keeps no loops apart. */
+    struct shape none = shape_of(0, NULL);
+    struct form still = form_make((struct type){U8, 1}, &none, LINEAR);
+    struct form indices = form_make(still.type, &evaluation->over.shape, LINEAR);
+    struct form channels = form_make((struct type){U8, evaluation->over.type.channels}, &none, LINEAR);
+    for (size_t i = 0; i < expression->input_count; i++)
+        nest_add(nest, expression->inputs[i].here ? &evaluation->inputs[i].form : &still);
+    nest_add(nest, indexed || expression->placed ? &indices : &still);
+    nest_add(nest, expression->placed ? &channels : &still);
+}
+
+enum reading nest_reading(const struct nest *nest, unsigned track, const struct form *form, unsigned group)
+{
+    const int64_t *stride = nest->stride[track];
+    int64_t size = scalars[form->type.scalar].size, word = MIN(size * group, VECTOR);
+    bool aligned = (int64_t)form->slice.origin % word == 0;
+    for (unsigned axis = 1; axis < nest->axes; axis++)
+        aligned &= stride[axis] % word == 0;
+    return group == 1 || (stride[0] == size && aligned) ? ADJACENT : stride[0] == 0 ? REPEATED : SCATTERED;
+}
+
+/* All that a source is written from, besides the expression's tokens and the caller's own lines. Writing it
+ * takes longer than the rest of a command, so a program is looked up by this. */
+struct recipe {
+    uint32_t huge_bits;
+    uint8_t small_as_int, doubles, group, batch, dense, search, axes, input_count;
+    struct ingredient {
+        uint8_t scalar, channels, axes, reading;
+    } out, inputs[INPUTS_MAX];
+};
+
+static struct ingredient ingredient_of(const struct form *form, enum reading reading)
+{
+    return (struct ingredient){form->type.scalar, form->type.channels, MAX(MIN(form->shape.axes, 3), 1),
+                               reading};
+}
+
+static struct recipe recipe_of(const struct evaluation *evaluation)
+{
+    const struct expression *expression = evaluation->expression;
+    const struct nest *nest = &evaluation->nest;
+    struct recipe recipe = {.huge_bits = expression->huge_bits,
+                            .small_as_int = expression->small_as_int,
+                            .doubles = type_has_doubles(evaluation->over.type),
+                            .group = evaluation->group,
+                            .batch = evaluation->batch,
+                            .dense = evaluation->dense,
+                            .search = evaluation->search,
+                            .axes = nest->axes,
+                            .input_count = expression->input_count,
+                            .out = ingredient_of(&evaluation->over, ADJACENT)};
+    for (unsigned i = 0; i < expression->input_count; i++) {
+        const struct form *form = &evaluation->inputs[i].form;
+        recipe.doubles |= type_has_doubles(form->type);
+        recipe.inputs[i] = ingredient_of(form, !expression->inputs[i].here ? NOT_IN_STEP
+                                               : nest->axes ? nest_reading(nest, i, form, evaluation->group)
+                                                            : ADJACENT);
+    }
+    return recipe;
+}
+
+static void print_ingredient(FILE *out, struct ingredient ingredient)
+{
+    fprintf(out, "%s_t, %u, %u", scalars[ingredient.scalar].name, ingredient.channels, ingredient.axes);
+}
+
+static void write_source(const struct recipe *recipe, const struct expression *expression, const char *rest,
+                         FILE *out)
+{
+    fprintf(out, "gpufs%c#define GPUFS_INPUTS(X)", '\0');
+    for (unsigned i = 0; i < recipe->input_count; i++) {
+        fprintf(out, " X(%u, %u, ", i, recipe->inputs[i].reading);
+        print_ingredient(out, recipe->inputs[i]);
+        fputc(')', out);
+    }
+    fprintf(out, "\n#define GPUFS_SMALL %s\n#define GPUFS_OUT ", recipe->small_as_int ? "int" : "long long");
+    print_ingredient(out, recipe->out);
+    fprintf(out, "\n#define GPUFS_REAL %s\n#define GPUFS_HUGE_BITS %u\n",
+            recipe->doubles ? "double" : "float", recipe->huge_bits);
+    fprintf(out, "#define GPUFS_GROUP %u\n#define GPUFS_BATCH %u\n#define GPUFS_AXES %u\n", recipe->group,
+            recipe->batch, recipe->axes);
+    fprintf(out, "#define GPUFS_DENSE %u\n#define GPUFS_SEARCH %u\n", recipe->dense, recipe->search);
+    fprintf(out, "%s%cgpufs_expression%c#line 1 \"expression\"\n", rest, '\0', '\0');
+    expression_print(expression, out);
+    fprintf(out, "\n%c", '\0');
+}
+
+int evaluation_compile(const struct evaluation *evaluation, struct requester requester, const char *rest,
+                       const char *kernel, struct program **program)
+{
+    struct recipe recipe = recipe_of(evaluation);
+    struct digest digest = {0};
+    digest_add(&digest, &recipe, sizeof recipe);
+    digest_add(&digest, rest, strlen(rest));
+    expression_digest(evaluation->expression, &digest);
+    if ((*program = program_find(requester, digest, kernel)))
+        return 0;
+    struct blob source;
+    FILE *out = blob_open(&source);
+    write_source(&recipe, evaluation->expression, rest, out);
+    fclose(out);
+    int result = program_make(requester, digest, SOURCE_TEXT, &source, kernel, program);
+    blob_clear(&source);
+    return result == -EINVAL ? expression_explain(evaluation->expression, error_text()) : result;
+}
+
+static void job_extent(struct job *job, const struct form *form)
+{
+    struct grid grid = form_grid(form);
+    job_number(job, grid.width);
+    job_number(job, grid.height);
+    job_number(job, grid.depth);
+}
+
+void job_buffer(struct job *job, const struct content *content, enum access access)
+{
+    job_rows(job, content, access);
+    job_extent(job, &content->form);
+}
+
+void job_steps(struct job *job, const int64_t steps[NEST_AXES])
+{
+    for (unsigned axis = 0; axis < NEST_AXES; axis += 3)
+        job_value(job, steps + axis, 3 * sizeof *steps);
+}
+
+void evaluation_pass(const struct evaluation *evaluation, struct job *job)
+{
+    const struct nest *nest = &evaluation->nest;
+    size_t count = evaluation->expression->input_count;
+    for (size_t i = 0; i < count; i++) {
+        job_buffer(job, &evaluation->inputs[i], READ);
+        job_steps(job, nest->stride[i]);
+    }
+    job_extent(job, &evaluation->over);
+    job_steps(job, nest->stride[count]);
+    job_steps(job, nest->stride[count + 1]);
+    job_steps(job, (const int64_t *)nest->size);
+}
+
+void evaluation_clear(struct evaluation *evaluation)
+{
+    for (size_t i = 0; i < INPUTS_MAX; i++)
+        content_clear(&evaluation->inputs[i]);
+}

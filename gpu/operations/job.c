@@ -1,0 +1,273 @@
+/* Building jobs. */
+#include "gpu/operations/job.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/operations/runner.h"
+
+static void free_job(void *argument)
+{
+    struct job *job = argument;
+    for (size_t i = 0; i < job->step_count; i++)
+        free(job->steps[i]);
+    for (size_t i = 0; i < job->note_count; i++)
+        free(job->notes[i]);
+    free(job->steps);
+    free(job->programs);
+    free(job->notes);
+    free(job->histories);
+    free(job);
+}
+
+/* Whoever waits for the job needs the lock first, and freeing another thread's memory is slow. */
+static void destroy_job(struct op *op)
+{
+    struct job *job = CONTAINER(op, struct job, op);
+    for (size_t i = 0; i < job->program_count; i++)
+        program_unref(job->programs[i]);
+    lock_defer(free_job, job);
+}
+
+static const struct op_kind job_kind = {runner_send, destroy_job, runner_stop};
+
+struct job *job_new(struct requester requester)
+{
+    struct job *job = NEW(struct job);
+    job->op = (struct op){
+        .kind = &job_kind, .remote = true, .quick = true, .origin = requester.origin, .bytes = sizeof *job};
+    job->requester = requester;
+    job->op.rounds = job->header.repeat = 1;
+    return job;
+}
+
+static struct step *add_step(struct job *job, enum step_kind kind)
+{
+    struct step *step = *APPEND(job->steps, job->step_count) = NEW(struct step);
+    /* Here, and again on its way to the worker. */
+    job->op.bytes += 2 * sizeof *step;
+    step->type = SAY_STEP;
+    step->kind = kind;
+    return step;
+}
+
+static struct arg *add_arg(struct job *job, enum arg_kind kind, size_t size)
+{
+    struct step **step = &job->steps[job->step_count - 1];
+    if ((*step)->arg_count % 16 == 0)
+        *step = must(realloc(*step, step_size(*step) + 16 * sizeof(struct arg)));
+    struct arg *arg = &(*step)->args[(*step)->arg_count++];
+    memset(arg, 0, sizeof *arg);
+    job->op.bytes += 2 * sizeof *arg;
+    arg->kind = kind;
+    arg->size = (uint32_t)size;
+    return arg;
+}
+
+int job_check(const struct job *job)
+{
+    if (job->step_count > STEPS_MAX)
+        return fail(E2BIG, "the work has %zu steps, over the limit of %d", job->step_count, STEPS_MAX);
+    for (size_t i = 0; i < job->step_count; i++)
+        if (job->steps[i]->arg_count > ARGS_MAX)
+            return fail(E2BIG, "a launch is limited to %d arguments and list items together, and this has %u",
+                        ARGS_MAX, job->steps[i]->arg_count);
+    return 0;
+}
+
+/* Makes the newest step of a graph follow those that it conflicts with. */
+static void note_dependence(struct job *job, size_t place, enum access access)
+{
+    size_t index = job->step_count - 1;
+    if (!job->header.graph || index >= STEPS_MAX)
+        return;
+    while (job->history_count <= place)
+        (void)APPEND(job->histories, job->history_count);
+    struct history *history = &job->histories[place];
+    for (size_t word = 0; word < STEPS_MAX / 64; word++)
+        job->steps[index]->after[word] |=
+            history->writer[word] | (access & WRITE ? history->readers[word] : 0);
+    if (access & WRITE)
+        *history = (struct history){0};
+    uint64_t bit = UINT64_C(1) << index % 64;
+    (access & WRITE ? history->writer : history->readers)[index / 64] |= bit;
+    job->steps[index]->after[index / 64] &= ~bit;
+}
+
+static struct arg *add_memory(struct job *job, enum arg_kind kind, struct storage *storage,
+                              enum access access)
+{
+    struct arg *arg = add_arg(job, kind, sizeof(uint64_t));
+    arg->region = op_use(&job->op, storage, access);
+    note_dependence(job, arg->region, access);
+    return arg;
+}
+
+/* Steps that work in memory of their queue's keep their order in a graph. */
+static void take_turn(struct job *job)
+{
+    size_t last = job->last_turn - 1;
+    if (job->last_turn > 0 && job->last_turn < job->step_count && last < STEPS_MAX)
+        job->steps[job->step_count - 1]->after[last / 64] |= UINT64_C(1) << last % 64;
+    job->last_turn = job->step_count;
+}
+
+void job_kernel(struct job *job, struct program *program, struct launch launch)
+{
+    *APPEND(job->programs, job->program_count) = program;
+    job->header.prints |= program->prints;
+    struct step *step = add_step(job, STEP_KERNEL);
+    step->program = program->id;
+    step->launch = launch;
+    if (program->signature.variable_count > 0)
+        take_turn(job);
+}
+
+void job_cooperate(struct job *job)
+{
+    job->steps[job->step_count - 1]->cooperative = true;
+}
+
+void job_product(struct job *job, const struct product *product)
+{
+    add_step(job, STEP_PRODUCT)->product = *product;
+    take_turn(job);
+}
+
+void job_transform(struct job *job, const struct transform *transform)
+{
+    add_step(job, STEP_TRANSFORM)->transform = *transform;
+    take_turn(job);
+}
+
+void job_nothing(struct job *job)
+{
+    add_step(job, STEP_NOTHING);
+}
+
+void job_struct(struct job *job, size_t size)
+{
+    add_arg(job, ARG_VALUE, size)->is_struct = true;
+    job->op.bytes += size;
+}
+
+void job_member(struct job *job, size_t offset)
+{
+    struct step *step = job->steps[job->step_count - 1];
+    struct arg *arg = &step->args[step->arg_count - 1];
+    while (arg->kind == ARG_ITEM)
+        arg--;
+    arg->member = (uint16_t)(offset + 1);
+}
+
+void job_value(struct job *job, const void *value, size_t size)
+{
+    memcpy(add_arg(job, ARG_VALUE, size)->value, value, size);
+}
+
+void job_number(struct job *job, uint64_t number)
+{
+    job_value(job, &number, sizeof number);
+}
+
+void job_pointer(struct job *job, enum arg_kind kind, struct storage *storage, enum access access)
+{
+    add_memory(job, kind, storage, access);
+}
+
+static struct arg *add_content(struct job *job, enum arg_kind kind, const struct content *content,
+                               enum access access)
+{
+    op_use_content(&job->op, content, content_access(content, access));
+    return add_memory(job, kind, content->storage, access);
+}
+
+void job_address(struct job *job, enum arg_kind kind, const struct content *content, enum access access)
+{
+    add_content(job, kind, content, access)->offset = content->form.slice.origin;
+}
+
+void job_box(struct job *job, const struct copy *copy, const struct content *to, const struct content *from)
+{
+    add_step(job, STEP_COPY)->copy = *copy;
+    add_content(job, ARG_POINTER, from, READ);
+    add_content(job, ARG_POINTER, to, WRITE);
+}
+
+void job_fill_variable(struct job *job, const struct program *program, size_t index,
+                       const struct content *from)
+{
+    struct grid grid = form_grid(&from->form);
+    uint64_t row = grid.width * type_size(from->form.type);
+    struct step *step = add_step(job, STEP_VARIABLE);
+    step->program = program->id;
+    step->variable = (uint32_t)index;
+    step->copy = form_is_dense(&from->form)
+                     ? (struct copy){.width = form_bytes(&from->form), .height = 1, .depth = 1}
+                     : (struct copy){row, grid.height, grid.depth, 0, row, row * grid.height,
+                                     0,   grid.pitch,  grid.slice};
+    job_address(job, ARG_POINTER, from, READ);
+    take_turn(job);
+}
+
+void job_rows(struct job *job, const struct content *content, enum access access)
+{
+    struct grid grid = form_grid(&content->form);
+    job_address(job, ARG_POINTER, content, access);
+    job_number(job, grid.pitch);
+    job_number(job, grid.slice);
+}
+
+void job_array(struct job *job, const struct content *content, enum array_object object)
+{
+    const struct shape *shape = &content->form.shape;
+    struct arg *arg = add_memory(job, ARG_ARRAY, content->storage, object == SURFACE ? UPDATE : READ);
+    arg->array.format =
+        (struct array_format){content->form.type,
+                              (uint16_t)shape->axes,
+                              {(uint32_t)shape->size[0], (uint32_t)shape->size[1], (uint32_t)shape->size[2]}};
+    arg->array.object = object;
+    arg->array.written = object == SURFACE;
+}
+
+void job_result(struct job *job, size_t size)
+{
+    add_arg(job, ARG_RESULT, size);
+    job->result_size = size;
+}
+
+void job_workspace(struct job *job)
+{
+    add_arg(job, ARG_WORKSPACE, sizeof(uint64_t));
+    take_turn(job);
+}
+
+int job_scratch(struct job *job, const struct form *form, struct content *scratch)
+{
+    const struct stream *stream = job->requester.stream;
+    return content_create(stream->device, stream->user->uid, form, scratch);
+}
+
+int job_start(struct job *job, struct stream *own, int planned)
+{
+    if (planned < 0 || own->fault)
+        op_discard(&job->op);
+    else
+        op_submit(&job->op, own);
+    return planned;
+}
+
+int job_wait(struct stream *own)
+{
+    int result = stream_sync(own);
+    return result == -EIO && own->fault ? fail(EIO, "%s", own->fault->cause) : result;
+}
+
+int job_run(struct job *job, struct stream *own, int planned)
+{
+    TRY(job_start(job, own, planned));
+    return job_wait(own);
+}
+
+struct launch launch_for(uint64_t count)
+{
+    return (struct launch){{(uint32_t)divide_up(count, BLOCK_THREADS), 1, 1}, {BLOCK_THREADS, 1, 1}, 0};
+}

@@ -1,0 +1,166 @@
+/* Planning the kernels of `map` and `points`. A source depends on types, layouts and alignments but not on
+ * sizes, so one program serves buffers of many shapes. */
+#include "gpu/operations/builtin.h"
+
+#include "gpu/operations/evaluation.h"
+
+/* The most that a thread should hold of one buffer. */
+#define THREAD_BYTES_MAX 64
+#define BATCH_MAX 4
+
+struct mapping {
+    struct evaluation evaluation;
+    struct content out;
+};
+
+/* How many adjacent values a thread should take, or with `whole_elements` how many elements. Wide loads pay
+ * where memory is the limit; elsewhere the unrolled code only compiles for longer. */
+static unsigned group_wanted(const struct mapping *mapping, bool whole_elements)
+{
+    const struct expression *expression = mapping->evaluation.expression;
+    unsigned narrowest = VECTOR, widest = 1;
+    bool gathers = false;
+    for (size_t i = 0; i <= expression->input_count; i++) {
+        bool is_out = i == expression->input_count;
+        gathers |= !is_out && expression->inputs[i].elsewhere;
+        if (!is_out && !expression->inputs[i].here)
+            continue;
+        struct type type = (is_out ? &mapping->out : &mapping->evaluation.inputs[i])->form.type;
+        unsigned size = whole_elements ? type_size(type) : scalars[type.scalar].size;
+        narrowest = MIN(narrowest, size & -size);
+        widest = MAX(widest, size);
+    }
+    unsigned group = gathers ? 4 / narrowest : VECTOR / narrowest;
+    if (expression->heavy || expression->token_count > 64)
+        group = MIN(group, 4);
+    while (group * widest > THREAD_BYTES_MAX)
+        group /= 2;
+    return group == 0 || mapping->evaluation.search || expression->statements || expression->huge_bits
+               ? 1
+               : group;
+}
+
+static int add_kernel(struct job *job, const struct mapping *mapping, const char *include,
+                      struct launch launch)
+{
+    struct program *program;
+    TRY(evaluation_compile(&mapping->evaluation, job->requester, include, "gpufs::evaluate", &program));
+    job_kernel(job, program, launch);
+    return 0;
+}
+
+static struct launch launch_over_rows(struct grid grid, unsigned group)
+{
+    uint64_t rows = grid.height * grid.depth, across = divide_up(grid.width, group);
+    uint32_t wide = BLOCK_THREADS;
+    while (wide > 1 && wide / 2 >= across)
+        wide /= 2;
+    uint64_t down = divide_up(rows, BLOCK_THREADS / wide), layers = divide_up(down, UINT16_MAX);
+    return (struct launch){
+        {(uint32_t)divide_up(across, wide), (uint32_t)divide_up(down, MAX(layers, 1)), (uint32_t)layers},
+        {wide, BLOCK_THREADS / wide, 1},
+        0};
+}
+
+/* Where no value cares which channel it is, channels are just a longer row, which threads load in step. */
+static void merge_channels(const struct expression *expression, struct content *out, struct content *inputs)
+{
+    uint8_t channels = out->form.type.channels;
+    for (size_t i = 0; i < expression->input_count; i++)
+        if (inputs[i].form.type.channels != channels)
+            return;
+    for (size_t i = 0; !expression->placed && i <= expression->input_count; i++) {
+        struct form *form = i < expression->input_count ? &inputs[i].form : &out->form;
+        form->type.channels = 1;
+        form->shape.size[0] *= channels;
+        form->room.size[0] *= channels;
+    }
+}
+
+/* For whole buffers of one shape, whose rows all start on a word. */
+static int add_plain_launch(struct job *job, struct mapping *mapping)
+{
+    struct evaluation *evaluation = &mapping->evaluation;
+    const struct form *out = &mapping->out.form;
+    if (!evaluation->search)
+        merge_channels(evaluation->expression, &mapping->out, evaluation->inputs);
+    evaluation->over = *out;
+    struct grid grid = form_grid(out);
+    /* With no padding in anything that is read in step, rows do not matter. */
+    bool dense = form_is_dense(out), aligned = grid.pitch % VECTOR == 0;
+    for (size_t i = 0; i < evaluation->expression->input_count; i++)
+        if (evaluation->expression->inputs[i].here) {
+            dense &= form_is_dense(&evaluation->inputs[i].form);
+            aligned &= form_grid(&evaluation->inputs[i].form).pitch % VECTOR == 0;
+        }
+    unsigned group = evaluation->group = dense || aligned ? group_wanted(mapping, true) : 1;
+    evaluation->dense = dense;
+    TRY(add_kernel(job, mapping, "#include \"gpufs_map.cuh\"\n",
+                   dense ? launch_for(divide_up(shape_count(&out->shape), group))
+                         : launch_over_rows(grid, group)));
+    for (size_t i = 0; i < evaluation->expression->input_count; i++)
+        job_buffer(job, &evaluation->inputs[i], READ);
+    job_buffer(job, &mapping->out, evaluation->search ? READ : WRITE);
+    return 0;
+}
+
+/* A thread stores a group as one word. Where rows are too short or too ragged for that, it takes a batch of
+ * narrower ones, each beside the next thread's, so that as many loads are in flight. */
+static int add_nested_launch(struct job *job, struct mapping *mapping)
+{
+    struct evaluation *evaluation = &mapping->evaluation;
+    struct nest *nest = &evaluation->nest;
+    const struct form *out = &mapping->out.form;
+    evaluation_nest(evaluation, evaluation->search);
+    unsigned track = nest_add(nest, out), wanted = group_wanted(mapping, false), group = wanted;
+    nest_merge(nest);
+    uint64_t width = nest->size[0], rows = 1;
+    while (group > 1 && (nest_reading(nest, track, out, group) != ADJACENT ||
+                         (width % group && width < UINT64_C(8) * group)))
+        group /= 2;
+    evaluation->group = group;
+    for (unsigned axis = 1; axis < nest->axes; axis++)
+        rows *= nest->size[axis];
+    unsigned batch = evaluation->batch = MIN(wanted / group, BATCH_MAX);
+    uint64_t threads =
+        evaluation->search ? shape_count(&out->shape) : divide_up(divide_up(width, group) * rows, batch);
+    TRY(add_kernel(job, mapping, "#include \"gpufs_map_nest.cuh\"\n", launch_for(threads)));
+    evaluation_pass(evaluation, job);
+    job_address(job, ARG_POINTER, &mapping->out, evaluation->search ? READ : WRITE);
+    job_steps(job, nest->stride[track]);
+    return 0;
+}
+
+static int add_launch(struct job *job, const struct content *out, const struct expression *expression,
+                      const struct content *inputs, bool search)
+{
+    struct mapping mapping;
+    mapping.out = *out;
+    int result =
+        evaluation_begin(&mapping.evaluation, job, expression, inputs, &out->form, search ? NULL : out);
+    mapping.evaluation.search = search;
+    bool plain = !out->form.sliced;
+    for (size_t i = 0; i < expression->input_count; i++) {
+        const struct form *form = &mapping.evaluation.inputs[i].form;
+        plain &=
+            !expression->inputs[i].here || (!form->sliced && shape_equal(&form->shape, &out->form.shape));
+    }
+    result = result < 0 ? result : plain ? add_plain_launch(job, &mapping) : add_nested_launch(job, &mapping);
+    evaluation_clear(&mapping.evaluation);
+    return result;
+}
+
+int map_plan(struct job *job, const struct content *out, const struct expression *expression,
+             const struct content *inputs)
+{
+    return add_launch(job, out, expression, inputs, false);
+}
+
+int map_plan_search(struct job *job, const struct content *of, const struct expression *expression,
+                    const struct content *inputs, const struct content *list, uint64_t room)
+{
+    TRY(add_launch(job, of, expression, inputs, true));
+    job_pointer(job, ARG_POINTER, list->storage, WRITE);
+    job_number(job, room);
+    return 0;
+}

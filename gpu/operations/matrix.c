@@ -1,0 +1,181 @@
+/* Planning `transpose` and `matmul`. The last two axes are the matrix, and any before them count matrices. */
+#include "gpu/operations/builtin.h"
+
+#define TILE 32
+
+int transpose_form(const struct form *in, struct form *out)
+{
+    TRY(type_check_unpacked(in->type, "transpose"));
+    if (in->shape.axes < 2)
+        return fail(EINVAL, "transpose needs at least two axes, and the shape is %s",
+                    shape_name(&in->shape).text);
+    struct shape shape = in->shape;
+    shape.size[0] = in->shape.size[1];
+    shape.size[1] = in->shape.size[0];
+    *out = form_make(in->type, &shape, in->layout);
+    return 0;
+}
+
+static int check_result(const struct form *out, const struct form *expected)
+{
+    if (!type_equal(out->type, expected->type) || !shape_equal(&out->shape, &expected->shape))
+        return fail(EINVAL, "the result is %s of shape %s, but its buffer is %s of shape %s",
+                    type_name(expected->type).text, shape_numpy(&expected->shape).text,
+                    type_name(out->type).text, shape_numpy(&out->shape).text);
+    return 0;
+}
+
+/* Gives a reference to the input, or to a copy of it where it is a slice or the result would overwrite it. */
+static int kept_apart(struct job *job, const struct content *in, const struct content *out,
+                      struct content *source)
+{
+    if (in->form.sliced || in->storage == out->storage)
+        return job_snapshot(job, in, source);
+    *source = content_ref(in);
+    return 0;
+}
+
+/* Gives a reference to the result's buffer, or for a slice to memory from which deliver() will copy. */
+static int whole_result(struct job *job, const struct content *out, struct content *target)
+{
+    struct form form = form_compact(&out->form);
+    if (out->form.sliced)
+        return job_scratch(job, &form, target);
+    *target = content_ref(out);
+    return 0;
+}
+
+/* Clears `target`, even if the steps so far have failed with `result`. */
+static int deliver(struct job *job, const struct content *out, struct content *target, int result)
+{
+    result = result < 0 || !out->form.sliced ? result : job_copy(job, out, target);
+    content_clear(target);
+    return result;
+}
+
+static int add_transpose(struct job *job, const struct content *out, const struct content *in)
+{
+    char kernel[48];
+    struct program *program;
+    snprintf(kernel, sizeof kernel, "gpufs::transpose<%u>", type_size(in->form.type));
+    TRY(program_get_builtin(job->requester, "gpufs_rearrange.cuh", kernel, &program));
+    struct grid grid = form_grid(&in->form);
+    uint64_t tile = type_size(in->form.type) > 16 ? TILE / 2 : TILE;
+    uint64_t tiles = divide_up(grid.width, tile) * divide_up(grid.height, tile) * grid.depth;
+    uint32_t threads = job->requester.stream->device->facts.major ? BLOCK_THREADS : 1;
+    job_kernel(job, program, (struct launch){{(uint32_t)MIN(tiles, INT32_MAX), 1, 1}, {threads, 1, 1}, 0});
+    job_rows(job, in, READ);
+    job_rows(job, out, WRITE);
+    job_number(job, grid.width);
+    job_number(job, grid.height);
+    job_number(job, grid.depth);
+    return 0;
+}
+
+int transpose_plan(struct job *job, const struct content *out, const struct content *in)
+{
+    struct form expected;
+    TRY(transpose_form(&in->form, &expected));
+    TRY(check_result(&out->form, &expected));
+    struct content source = {0}, target = {0};
+    TRY(whole_result(job, out, &target));
+    int result = kept_apart(job, in, &target, &source);
+    result = result < 0 ? result : add_transpose(job, &target, &source);
+    content_clear(&source);
+    return deliver(job, out, &target, result);
+}
+
+/* As in NumPy, a vector is a row on the left and a column on the right. */
+int matmul_form(const struct form *a, const struct form *b, struct form *out)
+{
+    if (!type_equal(a->type, b->type) || a->type.channels != 1 || a->type.scalar < F16 ||
+        a->type.scalar > F64)
+        return fail(EINVAL, "matmul takes two buffers of one type, f16, bf16, f32 or f64, not %s and %s",
+                    type_name(a->type).text, type_name(b->type).text);
+    const struct shape *left = &a->shape, *right = &b->shape;
+    bool batches_differ = left->axes > 2 && right->axes > 2 &&
+                          (left->axes != right->axes ||
+                           memcmp(left->size + 2, right->size + 2, sizeof(uint64_t) * (AXES_MAX - 2)) != 0);
+    if (left->axes == 0 || right->axes == 0 || left->size[0] != right->size[right->axes > 1] ||
+        batches_differ)
+        return fail(EINVAL, "cannot multiply the shapes %s and %s (rows,columns)", shape_numpy(left).text,
+                    shape_numpy(right).text);
+    uint64_t sizes[AXES_MAX];
+    uint32_t axes = 0;
+    if (right->axes > 1)
+        sizes[axes++] = right->size[0];
+    if (left->axes > 1)
+        sizes[axes++] = left->size[1];
+    const struct shape *batch = left->axes > 2 ? left : right;
+    if (batch->axes > 2 && axes < 2)
+        return fail(EINVAL, "a stack of matrices needs a matrix, not a vector: reshape it to N,1 or 1,N");
+    for (uint32_t axis = 2; axis < batch->axes; axis++)
+        sizes[axes++] = batch->size[axis];
+    struct shape shape = shape_of(axes, sizes);
+    *out = form_make(a->type, &shape, a->layout == PITCHED && axes > 1 ? PITCHED : LINEAR);
+    return 0;
+}
+
+static int describe(const struct content *const matrices[3], struct product *product)
+{
+    const struct form *a = &matrices[0]->form, *b = &matrices[1]->form, *c = &matrices[2]->form;
+    *product = (struct product){.scalar = a->type.scalar,
+                                .rows = a->shape.size[1],
+                                .columns = b->shape.axes > 1 ? b->shape.size[0] : 1,
+                                .inner = a->shape.size[0],
+                                .batch = form_grid(c).depth};
+    for (size_t i = 0; i < 3; i++) {
+        const struct form *form = &matrices[i]->form;
+        struct grid grid = form_grid(form);
+        bool column = i > 0 && b->shape.axes == 1;
+        product->pitch[i] = column ? 1 : MAX(grid.pitch / type_size(form->type), 1);
+        product->slice[i] = form->shape.axes > 2 ? grid.slice / type_size(form->type) : 0;
+        if (MAX(MAX(product->pitch[i], grid.height), MAX(grid.depth, grid.width)) > INT32_MAX)
+            return fail(EINVAL, "matmul is limited to %d rows, columns and matrices", INT32_MAX);
+    }
+    return 0;
+}
+
+static int add_product(struct job *job, const struct content *const matrices[3])
+{
+    struct product product;
+    TRY(describe(matrices, &product));
+    bool has_blas = job->requester.stream->device->backend->engine->multiply != NULL;
+    if (has_blas) {
+        job_product(job, &product);
+    } else {
+        char kernel[48];
+        struct program *program;
+        snprintf(kernel, sizeof kernel, "gpufs::multiply<gpufs::%s_t>", scalars[product.scalar].name);
+        TRY(program_get_builtin(job->requester, "gpufs_rearrange.cuh", kernel, &program));
+        uint64_t rows = product.rows * product.batch;
+        job_kernel(job, program, (struct launch){{(uint32_t)MIN(rows, INT32_MAX), 1, 1}, {1, 1, 1}, 0});
+    }
+    for (size_t i = 0; i < 3; i++)
+        job_pointer(job, ARG_POINTER, matrices[i]->storage, i < 2 ? READ : WRITE);
+    for (size_t i = 0; !has_blas && i < 3; i++) {
+        job_number(job, product.pitch[i]);
+        job_number(job, product.slice[i]);
+    }
+    if (!has_blas)
+        job_value(job, (uint64_t[]){product.rows, product.columns, product.inner, product.batch},
+                  4 * sizeof(uint64_t));
+    return 0;
+}
+
+int matmul_plan(struct job *job, const struct content *out, const struct content *a, const struct content *b)
+{
+    struct form expected;
+    TRY(matmul_form(&a->form, &b->form, &expected));
+    TRY(check_result(&out->form, &expected));
+    if (a->form.shape.size[0] == 0 || shape_count(&out->form.shape) == 0)
+        return fill_plan(job, out, (char[ELEMENT_MAX]){0});
+    struct content left = {0}, right = {0}, target = {0};
+    TRY(whole_result(job, out, &target));
+    int result = kept_apart(job, a, &target, &left);
+    result = result < 0 ? result : kept_apart(job, b, &target, &right);
+    result = result < 0 ? result : add_product(job, (const struct content *[]){&left, &right, &target});
+    content_clear(&left);
+    content_clear(&right);
+    return deliver(job, out, &target, result);
+}

@@ -1,0 +1,87 @@
+/* `points`: the device lists the matches in any order, and the host sorts and prints them. */
+#include "gpu/base/lock.h"
+#include "gpu/operations/builtin.h"
+
+#define FIRST_GUESS 4096
+
+/* The list is a count, and then records of a dense index and an element. */
+static uint64_t record_size(const struct form *form)
+{
+    return sizeof(uint64_t) + round_up(type_size(form->type), sizeof(uint64_t));
+}
+
+static int search(struct requester requester, struct stream *own, const struct content *of,
+                  const struct expression *expression, const struct content *inputs, uint64_t room,
+                  struct content *list, uint64_t *count)
+{
+    struct form form = form_plain(sizeof *count + room * record_size(&of->form));
+    struct job *job = job_new(requester);
+    int result = job_scratch(job, &form, list);
+    result = result < 0 ? result : map_plan_search(job, of, expression, inputs, list, room);
+    TRY(job_run(job, own, result));
+    return content_read(list, 0, sizeof *count, count);
+}
+
+static int compare_records(const void *a, const void *b)
+{
+    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+    return (left > right) - (left < right);
+}
+
+static void print_record(FILE *out, const struct form *form, const char *record)
+{
+    const struct shape *shape = &form->shape;
+    uint64_t index = *(const uint64_t *)record, row = index / shape->size[0];
+    fprintf(out, "%" PRIu64 ", %" PRIu64, index % shape->size[0], row % shape->size[1]);
+    if (shape->axes > 2)
+        fprintf(out, ", %" PRIu64, row / shape->size[1]);
+    for (size_t channel = 0; channel < form->type.channels; channel++) {
+        char value[VALUE_TEXT_MAX];
+        scalar_print(form->type.scalar, record + sizeof index + channel * scalars[form->type.scalar].size,
+                     value);
+        fprintf(out, ", %s", value);
+    }
+    fputc('\n', out);
+}
+
+static int print_list(const struct content *list, uint64_t count, const struct form *form, FILE *out)
+{
+    uint64_t size = record_size(form);
+    /* Sorting takes the records again, and a line about four letters for each of a record's bytes. */
+    struct charge charge = {0};
+    char *records = NULL;
+    int result = charge_set(&charge, list->storage->account->uid, QUOTA_MEMORY, count * size * 6);
+    result = result < 0 ? result : host_allocate(count * size, &records);
+    result = result < 0 ? result : content_read(list, sizeof count, count * size, records);
+    lock_drop_for_long();
+    if (result == 0)
+        qsort(records, count, size, compare_records);
+    for (uint64_t i = 0; result == 0 && i < count; i++)
+        print_record(out, form, records + i * size);
+    free(records);
+    lock_take();
+    charge_clear(&charge);
+    return result;
+}
+
+int points_print(struct requester requester, struct stream *own, const struct content *of,
+                 const struct expression *expression, const struct content *inputs, FILE *out)
+{
+    if (shape_count(&of->form.shape) == 0)
+        return 0;
+    /* The count comes from the worker, so each round at least doubles the room, and the rounds come to an
+     * end. */
+    struct content list = {0};
+    uint64_t room = 0, count = FIRST_GUESS;
+    int result = 0;
+    while (result == 0 && count > room) {
+        content_clear(&list);
+        room = MAX(count, MIN(2 * room, POINTS_MAX));
+        result = room > POINTS_MAX
+                     ? fail(EFBIG, "%" PRIu64 " points are over the limit of %" PRIu64, room, POINTS_MAX)
+                     : search(requester, own, of, expression, inputs, room, &list, &count);
+    }
+    result = result < 0 ? result : print_list(&list, count, &of->form, out);
+    content_clear(&list);
+    return result;
+}

@@ -1,0 +1,53 @@
+/* Programs: compiled kernels, cached in the server for each user and device so that they outlive a worker. */
+#pragma once
+
+#include "gpu/base/digest.h"
+#include "gpu/operations/signature.h"
+#include "gpu/operations/traits.h"
+#include "gpu/order/stream.h"
+#include "gpu/worker/messages.h"
+
+#include <uthash.h>
+
+struct program {
+    int refs;
+    uint64_t id;
+    struct blob image; /* as SAY_LOAD carries it */
+    bool prints;
+    unsigned traits;        /* of enum trait */
+    char host_function[16]; /* one that it calls and that no GPU has, or "" */
+    char *types;            /* the parameters' types; or with no kernel named, a line for each kernel */
+    struct signature signature;
+
+    struct charge charge; /* once it has left the cache, and only queued work keeps it */
+    struct program_key {
+        struct digest digest;
+        uint64_t uid;
+        const struct device *device;
+        /* Streams run side by side, so each has its own copy of the variables that launches fill. */
+        const struct stream *stream;
+    } key;
+    UT_hash_handle hh;
+};
+
+/* Who wants work done, and so where its output is logged. */
+struct requester {
+    struct stream *stream;
+    uint64_t origin;
+};
+
+/* Waits. Compiles if need be, in the user's compiler process, whose words go to the log. */
+int program_get(struct requester requester, enum source_kind kind, const struct blob *source,
+                const char *kernel, struct program **program);
+/* Its two halves, for a source that takes longer to write than to tell apart. `digest` is of all that the
+ * source is made from. The first gives NULL if the second is needed. */
+struct program *program_find(struct requester requester, struct digest digest, const char *kernel);
+int program_make(struct requester requester, struct digest digest, enum source_kind kind,
+                 const struct blob *source, const char *kernel, struct program **program);
+/* program_get(), for one of gpufs's own headers. */
+int program_get_builtin(struct requester requester, const char *header, const char *kernel,
+                        struct program **program);
+void program_unref(struct program *program);
+
+/* Takes apart a compiler's answer. `words` points into it. */
+int program_parse(const struct blob *answer, struct program *program, const char **words);

@@ -1,0 +1,224 @@
+/* The reductions: what each one gives, and the steps of `reduce`, `hist` and `.stats`. */
+#include "gpu/operations/reduce.h"
+
+#include "gpu/kernels/gpufs_summary.h"
+#include "gpu/operations/copy.h"
+#include "gpu/operations/sweep.h"
+
+#define SMALL_REDUCER_BYTES 32
+
+/* What NumPy makes the result's type from. */
+enum outcome { TOTAL, AVERAGE, SPREAD, ONE_OF_THEM, POSITION, TRUTH };
+
+static const struct reducer {
+    const char *name;
+    enum outcome outcome;
+    const char *code; /* from gpufs_reducers.cuh */
+} reducers[] = {
+    {"sum", TOTAL, "adding<value_t, false, false>"},
+    {"mean", AVERAGE, "adding<value_t, false, true>"},
+    {"std", SPREAD, "deviation<value_t, false>"},
+    {"min", ONE_OF_THEM, "extreme<value_t, false, false, false>"},
+    {"max", ONE_OF_THEM, "extreme<value_t, false, true, false>"},
+    {"argmin", POSITION, "extreme<value_t, false, false, true>"},
+    {"argmax", POSITION, "extreme<value_t, false, true, true>"},
+    {"any", TRUTH, "seeking<value_t, true>"},
+    {"all", TRUTH, "seeking<value_t, false>"},
+    {"nansum", TOTAL, "adding<value_t, true, false>"},
+    {"nanmean", AVERAGE, "adding<value_t, true, true>"},
+    {"nanstd", SPREAD, "deviation<value_t, true>"},
+    {"nanmin", ONE_OF_THEM, "extreme<value_t, true, false, false>"},
+    {"nanmax", ONE_OF_THEM, "extreme<value_t, true, true, false>"},
+};
+
+int reducer_find(const char *name, size_t length, const struct reducer **reducer)
+{
+    char known[128] = "";
+    for (*reducer = reducers; *reducer < reducers + COUNT(reducers); ++*reducer) {
+        if (strlen((*reducer)->name) == length && memcmp((*reducer)->name, name, length) == 0)
+            return 0;
+        snprintf(known + strlen(known), sizeof known - strlen(known), " %s", (*reducer)->name);
+    }
+    return fail(EINVAL, "unknown reduction \"%.*s\": expected one of%s", (int)MIN(length, 100), name, known);
+}
+
+/* NumPy has no floats of 8 bits and no bf16, and sees them as f32. */
+static enum scalar result_scalar(enum outcome outcome, enum scalar of)
+{
+    enum family family = scalars[of].family;
+    if (outcome == ONE_OF_THEM)
+        return of;
+    if (outcome == POSITION || outcome == TRUTH)
+        return outcome == TRUTH ? BOOL : I64;
+    if (family == COMPLEX)
+        return outcome != SPREAD ? of : of == C64 ? F32 : F64;
+    if (family == FLOATING)
+        return of == F16 || of == F64 ? of : F32;
+    return outcome != TOTAL ? F64 : family == UNSIGNED ? U64 : I64;
+}
+
+int reduce_form(const struct reduction *reduction, const struct form *first, struct form *out)
+{
+    const struct form *over = &reduction->over;
+    const struct reducer *reducer = reduction->reducer;
+    uint64_t sizes[AXES_MAX + 1], kept[AXES_MAX + 1];
+    unsigned count = form_sizes(over, sizes), axes = 0;
+    bool keeps_channels = over->type.channels > 1 && !(reduction->axes & 1);
+    if (size_mul(shape_count(&over->shape), over->type.channels) > BYTES_MAX)
+        return fail(EFBIG, "a reduction is limited to 2^48 values, and the shape is %s",
+                    form_axes_name(over).text);
+    for (unsigned axis = keeps_channels; axis < count; axis++) {
+        bool reduced = reduction->axes >> axis & 1;
+        if (reduced && sizes[axis] == 0 && (reducer->outcome == ONE_OF_THEM || reducer->outcome == POSITION))
+            return fail(EINVAL, "%s has no values to choose from in the shape %s", reducer->name,
+                        form_axes_name(over).text);
+        if (!reduced || reduction->keepdims)
+            kept[axes++] = reduced ? 1 : sizes[axis];
+    }
+    if (axes > AXES_MAX)
+        return fail(EINVAL, "the result would have more than %d axes: leave keepdims out", AXES_MAX);
+    bool bare = reduction->expression->token_count == 2;
+    enum scalar scalar =
+        result_scalar(reducer->outcome, bare ? first->type.scalar : reduction->expression->value.natural);
+    struct shape shape = shape_of(axes, kept);
+    shape.as_extent = over->shape.as_extent && axes > 1;
+    *out =
+        form_make((struct type){(uint8_t)scalar, keeps_channels ? over->type.channels : 1}, &shape, LINEAR);
+    return 0;
+}
+
+/* As in an assignment in NumPy, leading axes of one element do not count. */
+int reduce_check_result(const struct form *made, const struct form *out, const char *name)
+{
+    uint64_t wanted[AXES_MAX + 1], found[AXES_MAX + 1];
+    form_sizes(made, wanted);
+    form_sizes(out, found);
+    TRY(type_check_unpacked(out->type, "reduce"));
+    if (memcmp(wanted, found, sizeof wanted) != 0)
+        return fail(EINVAL, "the result has the shape %s, but \"%s\" has %s", form_axes_name(made).text, name,
+                    form_axes_name(out).text);
+    if (scalars[made->type.scalar].family == COMPLEX && scalars[out->type.scalar].family != COMPLEX)
+        return fail(EINVAL, "the result is complex, and \"%s\" is %s: use abs, real, imag or arg", name,
+                    type_name(out->type).text);
+    return 0;
+}
+
+/* Gives a reference to where results are to go: scratch memory, if they would overwrite an input. */
+static int begin_results(struct job *job, const struct content *out, const struct content *inputs,
+                         size_t count, struct content *target)
+{
+    struct form form = form_compact(&out->form);
+    for (size_t i = 0; i < count; i++)
+        if (inputs[i].storage == out->storage && forms_may_overlap(&inputs[i].form, &out->form))
+            return job_scratch(job, &form, target);
+    *target = content_ref(out);
+    return 0;
+}
+
+static int end_results(struct job *job, const struct content *out, struct content *target, int result)
+{
+    if (result == 0 && target->storage != out->storage)
+        result = job_copy(job, out, target);
+    content_clear(target);
+    return result;
+}
+
+static int add_reduction(struct job *job, struct sweep *sweep, const struct content *out,
+                         const struct reduction *reduction)
+{
+    char stored[16];
+    snprintf(stored, sizeof stored, "%s_t", scalars[out->form.type.scalar].name);
+    bool complex = scalars[reduction->expression->value.natural].family == COMPLEX;
+    sweep->reducer = reduction->reducer->code;
+    sweep->reducer_bytes =
+        reduction->reducer->outcome == SPREAD ? sizeof(struct summary) << complex : SMALL_REDUCER_BYTES;
+    sweep->result = stored;
+    sweep_arrange(sweep, job->requester.stream->device, reduction->axes, &out->form);
+    int result = sweep_reduce(sweep, job);
+    sweep->result = NULL;
+    TRY(result);
+    job_address(job, ARG_POINTER, out, WRITE);
+    return 0;
+}
+
+int reduce_plan(struct job *job, const struct content *out, const struct reduction *reduction,
+                const struct content *inputs)
+{
+    struct sweep sweep = {0};
+    struct content target = {0};
+    int result =
+        evaluation_begin(&sweep.evaluation, job, reduction->expression, inputs, &reduction->over, NULL);
+    if (result == 0 && shape_count(&out->form.shape) > 0) {
+        result = begin_results(job, out, inputs, reduction->expression->input_count, &target)
+                     ?: add_reduction(job, &sweep, &target, reduction);
+        result = end_results(job, out, &target, result);
+    }
+    evaluation_clear(&sweep.evaluation);
+    return result;
+}
+
+/* A sweep of all of one content's values. The caller ends it even on failure. */
+struct survey {
+    struct expression expression;
+    struct sweep sweep;
+};
+
+static int begin_survey(struct survey *survey, struct job *job, const struct content *of, const char *command)
+{
+    TRY(type_check_computable(of->form.type, command));
+    struct content flat = *of;
+    flat.form = sweep_can_flatten(&of->form) ? sweep_flatten(&of->form) : of->form;
+    survey->sweep = (struct sweep){
+        .reducer = "summarising<value_t>", .result = "summary", .reducer_bytes = sizeof(struct summary)};
+    TRY(expression_of_input(&survey->expression, &flat.form, &flat.form));
+    TRY(evaluation_begin(&survey->sweep.evaluation, job, &survey->expression, &flat, &flat.form, NULL));
+    sweep_arrange(&survey->sweep, job->requester.stream->device, ALL_AXES, NULL);
+    return 0;
+}
+
+static void end_survey(struct survey *survey)
+{
+    evaluation_clear(&survey->sweep.evaluation);
+    expression_clear(&survey->expression);
+    free(survey);
+}
+
+int summary_plan(struct job *job, const struct content *of)
+{
+    struct survey *survey = NEW(struct survey);
+    int result = begin_survey(survey, job, of, "stats") ?: sweep_reduce(&survey->sweep, job);
+    if (result == 0)
+        job_result(job, sizeof(struct summary));
+    end_survey(survey);
+    return result;
+}
+
+/* With no range, a summary goes first, and stays in the workspace. */
+static int add_hist(struct job *job, const struct sweep *sweep, const struct content *out,
+                    const double *range)
+{
+    static const double no_range[2] = {1, 0};
+    TRY(fill_plan(job, out, &(uint64_t){0}));
+    if (!range) {
+        TRY(sweep_reduce(sweep, job));
+        job_workspace(job);
+    }
+    TRY(sweep_launch(sweep, job, "hist"));
+    range ? job_number(job, 0) : job_workspace(job);
+    for (size_t i = 0; i < 2; i++)
+        job_value(job, &(range ?: no_range)[i], sizeof *range);
+    job_number(job, out->form.shape.size[0]);
+    job_address(job, ARG_POINTER, out, WRITE);
+    job_number(job, (uint64_t)form_slice(&out->form).stride[0]);
+    return 0;
+}
+
+int hist_plan(struct job *job, const struct content *out, const struct content *in, const double range[2])
+{
+    struct survey *survey = NEW(struct survey);
+    struct content target = {0};
+    int result = begin_survey(survey, job, in, "hist")
+                     ?: begin_results(job, out, in, 1, &target) ?: add_hist(job, &survey->sweep, &target, range);
+    end_survey(survey);
+    return end_results(job, out, &target, result);
+}

@@ -1,0 +1,32 @@
+/* The computations that reduce many values to few. Their contents are on the job's device, may be lent to its
+ * user, and may be slices. */
+#pragma once
+
+#include "gpu/expression/expression.h"
+#include "gpu/operations/job.h"
+
+#define BINS_MAX (UINT64_C(1) << 24)
+
+struct reduction {
+    const struct reducer *reducer;
+    const struct expression *expression; /* fitted to `over` */
+    struct form over;                    /* the shape and the channels of its values */
+    unsigned axes;                       /* a bit for each that is reduced, as form_sizes() counts them */
+    bool keepdims;
+};
+
+int reducer_find(const char *name, size_t length, const struct reducer **reducer);
+/* Checks the reduction, and gives the form of a missing result. `first` is the expression's first input. */
+int reduce_form(const struct reduction *reduction, const struct form *first, struct form *out);
+/* Whether a buffer can take a result of the form `made`. */
+int reduce_check_result(const struct form *made, const struct form *out, const char *name);
+
+/* The rest wait, and add steps. */
+
+int reduce_plan(struct job *job, const struct content *out, const struct reduction *reduction,
+                const struct content *inputs);
+/* Counts the finite values into all of `out`, which is u64 with one axis. With no `range`, the bins run from
+ * the least to the greatest. */
+int hist_plan(struct job *job, const struct content *out, const struct content *in, const double range[2]);
+/* Sends a struct summary back. */
+int summary_plan(struct job *job, const struct content *of);

@@ -1,0 +1,174 @@
+/* Sharing a reduction out among threads. No choice here depends on which GPU it is, so neither does the order
+ * of a sum. */
+#include "gpu/operations/sweep.h"
+
+#define BLOCKS_WANTED 2048
+#define VALUES_WORTH_A_BLOCK 16384
+#define GROUPS_WORTH_A_THREAD 32
+#define WARP 32
+/* What a thread may hold of values in registers, and of reducers in shared memory. */
+#define THREAD_BYTES 128
+
+/* The nest's last two tracks. */
+#define POSITIONS(nest) ((nest)->stride[(nest)->tracks - 2])
+#define RESULTS(nest) ((nest)->stride[(nest)->tracks - 1])
+
+bool sweep_can_flatten(const struct form *form)
+{
+    return !form->sliced && form_is_dense(form);
+}
+
+struct form sweep_flatten(const struct form *form)
+{
+    uint64_t count = shape_count(&form->shape) * form->type.channels;
+    struct shape row = shape_of(1, &count);
+    return form_make((struct type){form->type.scalar, 1}, &row, LINEAR);
+}
+
+/* A position counts through the reduced loops, and a result's address through the others. So merging never
+ * joins a loop of one kind to one of the other. */
+static void add_tracks(struct nest *nest, unsigned loops, const struct form *out)
+{
+    struct nest results = {0};
+    if (out) {
+        results = nest_over(out);
+        nest_add(&results, out);
+    }
+    nest->tracks += 2;
+    assert(nest->tracks <= NEST_TRACKS);
+    for (uint64_t loop = 0, position = 1, next = 0; loop < nest->axes; loop++) {
+        if (loops >> loop & 1) {
+            POSITIONS(nest)[loop] = (int64_t)position;
+            position *= MAX(nest->size[loop], 1);
+        } else if (nest->size[loop] > 1) {
+            while (results.size[next] == 1)
+                next++;
+            RESULTS(nest)[loop] = results.stride[0][next++];
+        }
+    }
+}
+
+static bool group_suits(const struct sweep *sweep, unsigned group)
+{
+    const struct evaluation *evaluation = &sweep->evaluation;
+    const struct nest *nest = &evaluation->nest;
+    for (unsigned i = 0; i < evaluation->expression->input_count; i++) {
+        const struct form *form = &evaluation->inputs[i].form;
+        if (group * scalars[form->type.scalar].size > VECTOR ||
+            nest_reading(nest, i, form, group) == SCATTERED)
+            return false;
+    }
+    if (sweep->reduced & 1)
+        return nest->size[0] % group == 0 || nest->axes == 1 || nest->size[0] >= UINT64_C(8) * group;
+    return nest->size[0] % group == 0 && group * sweep->reducer_bytes <= THREAD_BYTES;
+}
+
+/* Many wide loads pay where memory is the limit; elsewhere the unrolled code only compiles for longer. */
+static void choose_loads(struct sweep *sweep)
+{
+    const struct expression *expression = sweep->evaluation.expression;
+    bool heavy = expression->heavy || expression->placed || expression->token_count > 64;
+    unsigned group = expression->statements || expression->huge_bits ? 1 : heavy ? 4 : VECTOR;
+    unsigned most = group == 1                             ? 1
+                    : expression->token_count > 64         ? 2
+                    : heavy || expression->input_count > 1 ? 4
+                                                           : 8;
+    while (group > 1 && !group_suits(sweep, group))
+        group /= 2;
+    sweep->evaluation.group = group;
+    sweep->evaluation.batch = MIN(MAX(THREAD_BYTES / (group * expression->value.bytes), 1), most);
+}
+
+/* Of a block's threads, how many share the values of one result. The rest take other results. */
+static uint32_t choose_lanes(uint32_t threads, bool along, uint64_t results, uint64_t groups)
+{
+    uint32_t lanes = threads;
+    uint64_t fewest = along ? MIN(groups / 2, WARP) : 1;
+    while (lanes > 1 && lanes / 2 >= fewest && threads / lanes < results &&
+           (groups < (uint64_t)lanes * GROUPS_WORTH_A_THREAD || (!along && threads / lanes < WARP)))
+        lanes /= 2;
+    return lanes;
+}
+
+static void choose_launch(struct sweep *sweep, uint32_t threads)
+{
+    const struct nest *nest = &sweep->evaluation.nest;
+    uint64_t results = 1, values = 1, group = sweep->evaluation.group;
+    for (unsigned loop = 0; loop < nest->axes; loop++)
+        *(sweep->reduced >> loop & 1 ? &values : &results) *= nest->size[loop];
+    bool along = sweep->reduced & 1;
+    uint64_t kept = along ? results : results / group;
+    uint32_t lanes = choose_lanes(threads, along, kept, along ? values / group : values),
+             others = threads / lanes;
+    uint64_t tiles = divide_up(kept, others), layers = divide_up(tiles, INT32_MAX);
+    assert(results > 0 && tiles > 0);
+    uint64_t parts = MIN(MIN(BLOCKS_WANTED, results * values / VALUES_WORTH_A_BLOCK) / tiles,
+                         WORKSPACE_BYTES / (results * sweep->reducer_bytes));
+    sweep->launch =
+        (struct launch){{(uint32_t)divide_up(tiles, layers), (uint32_t)MAX(parts, 1), (uint32_t)layers},
+                        {along ? lanes : others, along ? others : lanes, 1},
+                        0};
+}
+
+void sweep_arrange(struct sweep *sweep, const struct device *device, unsigned axes, const struct form *out)
+{
+    struct nest *nest = &sweep->evaluation.nest;
+    evaluation_nest(&sweep->evaluation, false);
+    /* The first loop is the channel's, even where that is no axis. */
+    add_tracks(nest, sweep->evaluation.over.type.channels > 1 ? axes : axes << 1 | 1, out);
+    nest_merge(nest);
+    for (unsigned loop = 0; loop < nest->axes; loop++)
+        sweep->reduced |= (unsigned)(POSITIONS(nest)[loop] != 0) << loop;
+    choose_loads(sweep);
+    choose_launch(sweep, device->backend->host ? 1 : BLOCK_THREADS);
+}
+
+static int add_launch(const struct sweep *sweep, struct job *job, const char *kernel, struct launch launch)
+{
+    const struct evaluation *evaluation = &sweep->evaluation;
+    enum scalar read = evaluation->inputs[0].form.type.scalar;
+    enum scalar edge = read == F16 ? F16 : evaluation->expression->value.natural == F32 ? F32 : F64;
+    char *name = format("gpufs::reducing::%s", kernel);
+    char *rest =
+        format("#define GPUFS_VALUE %s_t\n#define GPUFS_REDUCED %u\n"
+               "#define GPUFS_THREADS %u\n#define GPUFS_REDUCER %s\n#define GPUFS_REDUCER_BYTES %u\n"
+               "#define GPUFS_RESULT %s\n#define GPUFS_EDGE %s_t\n"
+               "#define GPUFS_BARRIER __syncthreads\n#include \"gpufs_%s.cuh\"\n",
+               evaluation->expression->value.holder, sweep->reduced, launch.block[0] * launch.block[1],
+               sweep->reducer, sweep->reducer_bytes, sweep->result, scalars[edge].name, kernel);
+    struct program *program;
+    int result = evaluation_compile(evaluation, job->requester, rest, name, &program);
+    free(rest);
+    free(name);
+    TRY(result);
+    job_kernel(job, program, launch);
+    evaluation_pass(evaluation, job);
+    return 0;
+}
+
+int sweep_launch(const struct sweep *sweep, struct job *job, const char *kernel)
+{
+    return add_launch(sweep, job, kernel, sweep->launch);
+}
+
+static int add_pass(const struct sweep *sweep, struct job *job, uint32_t parts_made, uint32_t parts_merged)
+{
+    struct launch launch = sweep->launch;
+    launch.grid[1] = parts_made;
+    TRY(add_launch(sweep, job, "reduce", launch));
+    job_steps(job, POSITIONS(&sweep->evaluation.nest));
+    job_steps(job, RESULTS(&sweep->evaluation.nest));
+    sweep->launch.grid[1] > 1 ? job_workspace(job) : job_number(job, 0);
+    job_number(job, parts_merged);
+    return 0;
+}
+
+int sweep_reduce(const struct sweep *sweep, struct job *job)
+{
+    uint32_t parts = sweep->launch.grid[1];
+    TRY(add_pass(sweep, job, parts, 0));
+    if (parts == 1)
+        return 0;
+    job_number(job, 0);
+    return add_pass(sweep, job, 1, parts);
+}

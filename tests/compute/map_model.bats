@@ -1,0 +1,20 @@
+#!/usr/bin/env bats
+# Random expressions over every type. For a longer run: SEED=7 MAP_ROUNDS=20 TEST_TIMEOUT=3600 tests/run FILE
+load ../lib
+load ../support/mounted
+
+@test "random integer expressions are exact, and store to every type" {
+    py <<<'import map_model; map_model.integers_are_exact()'
+}
+
+@test "each integer operator is exact on its own" {
+    py <<<'import map_model; map_model.each_operator_is_exact()'
+}
+
+@test "a store rounds once, from any type to any other" {
+    py <<<'import map_model; map_model.stores_round_once()'
+}
+
+@test "operators and functions on floats agree with NumPy, in any mix of types" {
+    py <<<'import map_model; map_model.floats_agree_with_numpy()'
+}

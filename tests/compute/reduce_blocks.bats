@@ -1,0 +1,41 @@
+#!/usr/bin/env bats
+# Reductions by blocks of many threads. `cpu` gives a block one, so the test device of tests/doubles/faulty stands in for it.
+load ../lib
+[[ $DEVICE != cpu ]] || GPUFS=$BUILD/gpufs-faulty DEVICE=0
+load ../support/mounted
+
+@test "every reduction is NumPy's, over other random cases" {
+    SEED=$((${SEED:-1} + 1000)) py <<<'import reduce_model; reduce_model.reductions_agree_with_numpy()'
+}
+
+@test "large reductions, which are split among blocks, are accurate and the same each time" {
+    py <<'PY'
+data = put("a", (noise("f64", (1500, 200)) + 1e6).astype("f4"))
+exact = data.astype("f8") - 1e6
+for name, axis in ("all", None), ("down", 0), ("across", 1):
+    where = "" if axis is None else f"axis={axis}"
+    ctl(f"reduce sum_{name}:f64 = sum(a) {where}", f"reduce std_{name}:f64 = std(a) {where}", f"reduce arg_{name} = argmax(a) {where}")
+    equal(get(f"sum_{name}"), data.sum(axis, "f8"))
+    close(get(f"std_{name}"), exact.std(axis), 1e-9)
+    equal(get(f"arg_{name}"), data.argmax(axis))
+    first = read(f"std_{name}")
+    ctl(f"reduce std_{name} = std(a) {where}")
+    assert read(f"std_{name}") == first
+PY
+}
+
+@test "stats and hist are NumPy's, with a row that ends in part of a group" {
+    py <<'PY'
+data = put("a", noise("f32", (301, 403)), "layout=pitched")
+ctl("hist a counts bins=100")
+equal(get("counts"), np.histogram(data, 100)[0])
+close([stats("a")[key] for key in ("count", "min", "max", "std")], [data.size, data.min(), data.max(), data.std(dtype="f8")], 1e-7)
+PY
+}
+
+@test "diff compares a buffer on another device by way of a copy" {
+    mkdir "$MNT/cpu/far"
+    printf '%s\n' 'alloc a i16 50x40' 'map a = @i' "copy a $MNT/cpu/far/a" 'fill a[7,9:10] 0' >.ctl
+    same "$("$GPUFS" diff 'a[5:]' "$MNT/cpu/far/a[5:]" | sed 's/.*: //')" "1 of 1750 values, by up to 359 at [2,9]"
+    same "$("$GPUFS" diff "$MNT/cpu/far" . | sed 's/.*: //')" "1 of 2000 values, by up to 359 at [7,9]"
+}

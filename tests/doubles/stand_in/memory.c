@@ -1,0 +1,323 @@
+/* The stand-in driver's memory. As on a GPU, the host cannot touch a device's address: the bytes are mapped
+ * elsewhere, and only a copy that has the right finds them. */
+#include "tests/doubles/stand_in/stand_in.h"
+
+#include "common/base.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define MEMORY GIB
+#define LEFT_BY_A_CROWD (32 * MIB)
+#define GRANULARITY (2 * MIB)
+#define IMPORTED (1ULL << 32)
+
+/* A handle is a memfd, which has its device in one more byte at the end. An imported one is marked. */
+static struct mapping {
+    uint64_t address, size;
+    char *bytes;
+    int owner;
+    CUmemAccess_flags granted[GPUS];
+} mappings[1024];
+static _Atomic uint64_t created;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void unlock(const int *unused)
+{
+    (void)unused;
+    pthread_mutex_unlock(&lock);
+}
+#define LOCK_UNTIL_RETURN __attribute__((cleanup(unlock), unused)) int locked = pthread_mutex_lock(&lock)
+
+static struct mapping *mapping_at(uint64_t address)
+{
+    for (struct mapping *mapping = mappings; mapping < mappings + COUNT(mappings); mapping++)
+        if (address - mapping->address < mapping->size)
+            return mapping;
+    return NULL;
+}
+
+CUresult cuDeviceTotalMem(size_t *total, CUdevice device)
+{
+    REQUIRE_DEVICE(device);
+    *total = MEMORY;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(size_t *spare, size_t *total)
+{
+    REQUIRE_CONTEXT(current);
+    *spare = *total = MEMORY;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *properties,
+                     unsigned long long flags)
+{
+    uint8_t owner = (uint8_t)properties->location.id;
+    REQUIRE(size > 0 && size % GRANULARITY == 0 && flags == 0 && owner < GPUS, INVALID_VALUE);
+    REQUIRE(exports_memory(owner) || !properties->requestedHandleTypes, NOT_SUPPORTED);
+    REQUIRE(!has_switch("crowded") || created + size <= LEFT_BY_A_CROWD, OUT_OF_MEMORY);
+    created += size;
+    int fd = memfd_create("stand-in", MFD_CLOEXEC);
+    REQUIRE(pwrite(fd, &owner, 1, (off_t)size) == 1, OUT_OF_MEMORY);
+    *handle = (uint64_t)fd;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
+{
+    created -= handle & IMPORTED ? 0 : (uint64_t)lseek((int)handle, 0, SEEK_END) - 1;
+    REQUIRE(close((int)handle) == 0, INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemExportToShareableHandle(void *fd, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags)
+{
+    REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && flags == 0, INVALID_VALUE);
+    REQUIRE(!(handle & IMPORTED), INVALID_VALUE);
+    REQUIRE((*(int *)fd = dup((int)handle)) >= 0, INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *fd,
+                                        CUmemAllocationHandleType type)
+{
+    REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, INVALID_VALUE);
+    int copy = fcntl((int)address_of(fd), F_DUPFD_CLOEXEC, 0);
+    REQUIRE(copy >= 0, INVALID_VALUE);
+    *handle = (uint64_t)copy | IMPORTED;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr wish,
+                             unsigned long long flags)
+{
+    REQUIRE(size % GRANULARITY == 0 && alignment % GRANULARITY == 0 && !wish && !flags, INVALID_VALUE);
+    void *range = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    REQUIRE(range != MAP_FAILED, OUT_OF_MEMORY);
+    *address = address_of(range);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr address, size_t size)
+{
+    LOCK_UNTIL_RETURN;
+    REQUIRE(!mapping_at(address) && munmap(pointer_to(address), size) == 0, INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                  unsigned long long flags)
+{
+    LOCK_UNTIL_RETURN;
+    uint8_t owner[2];
+    REQUIRE(!offset && !flags && !mapping_at(address), INVALID_VALUE);
+    REQUIRE(pread((int)handle, owner, 2, (off_t)size) == 1, NOT_SUPPORTED); /* only a whole handle maps */
+    struct mapping *mapping = mappings;
+    while (mapping->size)
+        REQUIRE(++mapping < mappings + COUNT(mappings), OUT_OF_MEMORY);
+    char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, (int)handle, 0);
+    REQUIRE(bytes != MAP_FAILED, OUT_OF_MEMORY);
+    *mapping = (struct mapping){.address = address, .size = size, .bytes = bytes, .owner = owner[0]};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemUnmap(CUdeviceptr address, size_t size)
+{
+    LOCK_UNTIL_RETURN;
+    for (uint64_t end = address + size; address < end;) {
+        struct mapping *mapping = mapping_at(address);
+        REQUIRE(mapping && mapping->address == address && mapping->size <= end - address, INVALID_VALUE);
+        munmap(mapping->bytes, mapping->size);
+        address += mapping->size;
+        *mapping = (struct mapping){0};
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count)
+{
+    LOCK_UNTIL_RETURN;
+    int device = access->location.id;
+    REQUIRE(count == 1 && access->location.type == CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE);
+    REQUIRE_DEVICE(device);
+    for (uint64_t end = address + size; address < end;) {
+        struct mapping *mapping = mapping_at(address);
+        REQUIRE(mapping && mapping->address == address, INVALID_VALUE);
+        REQUIRE(device == mapping->owner || has_switch("peers"), INVALID_DEVICE);
+        mapping->granted[device] = access->flags;
+        address += mapping->size;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
+{
+    REQUIRE_CONTEXT(current);
+    CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = current->device},
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemGenericAllocationHandle handle;
+    size = round_up(size, GRANULARITY);
+    return cuMemCreate(&handle, size, &(CUmemAllocationProp){.location = access.location}, 0)
+           ?: cuMemAddressReserve(address, size, 0, 0, 0) ?: cuMemMap(*address, size, 0, handle, 0)
+           ?: cuMemRelease(handle) ?: cuMemSetAccess(*address, size, &access, 1);
+}
+
+CUresult cuMemFree(CUdeviceptr address)
+{
+    REQUIRE_CONTEXT(current);
+    pthread_mutex_lock(&lock);
+    uint64_t size = mapping_at(address) ? mapping_at(address)->size : 0;
+    pthread_mutex_unlock(&lock);
+    REQUIRE(size > 0, INVALID_VALUE);
+    note("free\n");
+    return cuMemUnmap(address, size) ?: cuMemAddressFree(address, size);
+}
+
+CUresult cuMemHostRegister(void *memory, size_t size, unsigned flags)
+{
+    REQUIRE_CONTEXT(current);
+    REQUIRE(memory && size && flags & CU_MEMHOSTREGISTER_PORTABLE, INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *memory)
+{
+    REQUIRE_CONTEXT(current);
+    REQUIRE(memory, INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *memory, unsigned flags)
+{
+    REQUIRE(flags == 0, INVALID_VALUE);
+    *address = address_of(memory);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
+                                CUdeviceptr address)
+{
+    LOCK_UNTIL_RETURN;
+    const struct mapping *mapping = mapping_at(address);
+    for (unsigned i = 0; i < count; i++) {
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
+            *(unsigned *)values[i] = mapping ? CU_MEMORYTYPE_DEVICE : 0;
+            continue;
+        }
+        REQUIRE(attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, NOT_SUPPORTED);
+        note("owner\n");
+        *(int *)values[i] = mapping ? mapping->owner : CU_DEVICE_INVALID;
+    }
+    return CUDA_SUCCESS;
+}
+
+/* One end of a copy. `context` is the one that a peer call names, or NULL for a plain call. */
+struct end {
+    uint64_t address;
+    CUcontext context;
+};
+
+/* Finds the bytes at an end, and cuts `size` to those that are contiguous. NULL if the copy has no right. */
+static char *resolve(struct end end, uint64_t *size, bool writes)
+{
+    const struct mapping *mapping = mapping_at(end.address);
+    if (!mapping)
+        return end.context ? NULL : pointer_to(end.address);
+    CUmemAccess_flags granted = mapping->granted[end.context ? mapping->owner : current->device];
+    if ((end.context && end.context->device != mapping->owner) || !granted ||
+        (writes && granted != CU_MEM_ACCESS_FLAGS_PROT_READWRITE))
+        return NULL;
+    *size = MIN(*size, mapping->address + mapping->size - end.address);
+    return mapping->bytes + (end.address - mapping->address);
+}
+
+static CUresult move(struct end to, struct end from, uint64_t size)
+{
+    LOCK_UNTIL_RETURN;
+    for (uint64_t step; size > 0; size -= step, to.address += step, from.address += step) {
+        step = size;
+        char *target = resolve(to, &step, true), *source = resolve(from, &step, false);
+        REQUIRE(target && source, INVALID_VALUE);
+        memmove(target, source, step);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    REQUIRE_STREAM(stream);
+    return move((struct end){to, NULL}, (struct end){from, NULL}, size);
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size)
+{
+    return cuMemcpyAsync(to, from, size, NULL);
+}
+
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size)
+{
+    return cuMemcpyAsync(to, from, size, NULL);
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+                           size_t size, CUstream stream)
+{
+    REQUIRE_STREAM(stream);
+    REQUIRE_CONTEXT(to_context);
+    REQUIRE_CONTEXT(from_context);
+    note("peer row\n");
+    return move((struct end){to, to_context}, (struct end){from, from_context}, size);
+}
+
+static CUresult move_box(const CUDA_MEMCPY3D_PEER *box, CUmemorytype type)
+{
+    REQUIRE(box->srcMemoryType == type && box->dstMemoryType == type, INVALID_VALUE);
+    REQUIRE(box->WidthInBytes <= MIN(box->srcPitch, box->dstPitch), INVALID_VALUE);
+    REQUIRE(MAX(box->srcPitch, box->dstPitch) <= INT32_MAX, INVALID_VALUE);
+    REQUIRE(box->Depth == 1 || box->Height <= MIN(box->srcHeight, box->dstHeight), INVALID_VALUE);
+    for (size_t z = 0; z < box->Depth; z++)
+        for (size_t y = 0; y < box->Height; y++) {
+            struct end to = {box->dstDevice + (z * box->dstHeight + y) * box->dstPitch, box->dstContext};
+            struct end from = {box->srcDevice + (z * box->srcHeight + y) * box->srcPitch, box->srcContext};
+            REQUIRE(move(to, from, box->WidthInBytes) == CUDA_SUCCESS, INVALID_VALUE);
+        }
+    return CUDA_SUCCESS;
+}
+
+/* The plain box is the peers' own, with its contexts reserved as NULL. */
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *plain, CUstream stream)
+{
+    CUDA_MEMCPY3D_PEER box;
+    _Static_assert(sizeof box == sizeof *plain, "the two boxes differ");
+    memcpy(&box, plain, sizeof box);
+    REQUIRE_STREAM(stream);
+    REQUIRE(!box.srcContext && !box.dstContext, INVALID_VALUE);
+    return move_box(&box, CU_MEMORYTYPE_UNIFIED);
+}
+
+CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *box, CUstream stream)
+{
+    REQUIRE_STREAM(stream);
+    REQUIRE_CONTEXT(box->srcContext);
+    REQUIRE_CONTEXT(box->dstContext);
+    note("peer box\n");
+    return move_box(box, CU_MEMORYTYPE_DEVICE);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t size, CUstream stream)
+{
+    LOCK_UNTIL_RETURN;
+    REQUIRE_STREAM(stream);
+    for (uint64_t step; size > 0; size -= step, address += step) {
+        step = size;
+        char *bytes = resolve((struct end){address, NULL}, &step, true);
+        REQUIRE(bytes, INVALID_VALUE);
+        memset(bytes, byte, step);
+    }
+    return CUDA_SUCCESS;
+}

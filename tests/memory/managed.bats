@@ -1,0 +1,337 @@
+#!/usr/bin/env bats
+# Managed memory: more data than the device holds, moved to the host and back with nothing to show for it but time.
+load ../lib
+
+teardown() { unmount_gpufs; }
+
+# A device of 32 MiB, with the slow kernels loaded. Their source and counters take 4 MiB of it.
+start() {
+    mount_gpufs size=32M "$@"
+    fresh_dir
+    chmod 1777 .
+    install -m 644 "$TESTS/kernels/faults.cu" .
+    ctl <<<$'alloc busy u32 1 memory=device\nrun faults.cu:hold grid=1 block=1 busy 0 0\nrun faults.cu:bump grid=1 block=1 busy\nsync'
+}
+
+# As `py`, with a few more names.
+managed() {
+    {
+        cat <<'PY'
+def make(name, megabytes=8, options="memory=managed"):
+    return put(name, noise("u32", megabytes * MIB // 4), options)
+def resident(*names):
+    return "".join(name for name in names if info(name)["resident"] == "yes")
+def spilled():
+    return int(status()["spilled"])
+def metric(name):
+    return float(re.search(rf'^gpufs_device_{name}\{{device="{DEVICE}"\}} (\S+)', read(MNT / "metrics").decode(), re.M)[1])
+PY
+        cat
+    } | py
+}
+
+@test "the least recently used go to the host when the device is full, and a command brings them back" {
+    start
+    managed <<'PY'
+data = {name: make(name) for name in "abc"}
+assert info("a")["memory"] == "managed" and resident(*"abc") == "abc" and spilled() == 0
+read("a")
+data["d"] = make("d")
+assert resident(*"abcd") == "acd" and spilled() == 8 * MIB and used() <= 32 * MIB
+equal(get("b"), data["b"])
+assert resident("b") == ""
+ctl("run faults.cu:bump grid=1 block=1 b", "sync")
+data["b"][0] += 1
+assert resident(*"abcd") == "abd"
+for name, array in data.items():
+    equal(get(name), array)
+assert (metric("evictions_total"), metric("restores_total"), metric("spilled_bytes")) == (2, 1, 8 * MIB)
+for name in data:
+    os.remove(name)
+eventually(lambda: spilled() == 0)
+PY
+}
+
+@test "every read, write, view and command gives the same bytes for an evicted buffer, in every layout" {
+    start
+    managed <<'PY'
+for layout in LAYOUTS:
+    data = put("a", noise("u8", (700, 1001)), f"layout={layout} memory=managed")
+    def evicted():
+        ctl("evict a", "sync")
+        assert resident("a") == ""
+    with opened("a") as file:
+        evicted()
+        os.pwrite(file, b"\7" * 3000, 500)
+        data.reshape(-1)[500:3500] = 7
+        assert os.pread(file, data.size, 0) == data.tobytes()
+    equal(np.load(".as/a.npy"), data)
+    equal(picture(".as/a.png"), data)
+    equal(np.loadtxt(".as/a.txt"), data)
+    subprocess.run(["cp", "a", "twin"], check=True)
+    assert read("twin") == data.tobytes() and resident("a") == ""
+    assert stats("a")["sum"] == data.sum()
+    ctl("begin g", "map a = a ^ 1", "end")
+    for line, change in (("replay g 3", lambda: data ^ 1), ("resize a 900x800 fill=5", lambda: resized(data, (800, 900), 5)),
+                         ("reserve a 2000x900", lambda: data), ("resize a 950x850 fill=6", lambda: resized(data, (850, 950), 6)),
+                         ("copy a a size=10x10", lambda: data), ("shrink a", lambda: data), ("replay g", lambda: data ^ 1),
+                         ("fill a 9", lambda: np.full_like(data, 9))):
+        evicted()
+        ctl(line)
+        data = change()
+        equal(get("a"), data, line)
+        assert info("a")["memory"] == "managed"
+    os.remove("a")
+PY
+}
+
+@test "evict and prefetch move any buffer, or all under a directory, and no neighbour" {
+    start
+    managed <<'PY'
+os.makedirs("d/e")
+data = {"d/large": make("d/large", options=""), "d/e/small": put("d/e/small", noise("u8", 100)), "beside": put("beside", noise("u8", 100))}
+put("d/pinned", noise("u8", 100), "memory=pinned")
+write("d/empty", b"")
+os.link("d/large", "d/e/again")
+before = used()
+ctl("evict d")
+assert resident(*data) == "beside" and used() == before - 8 * MIB and info("d/large")["memory"] == "device"
+listing = subprocess.run([os.environ["GPUFS"], "ls", "-l", "d"], capture_output=True, text=True, check=True).stdout
+assert re.search(r"\bno\b.*large", listing), listing
+ctl("evict d", "prefetch d/e/small")
+assert resident(*data) == "d/e/smallbeside"
+ctl("prefetch .")
+assert spilled() == 0 and used() == before
+for name, array in data.items():
+    equal(get(name), array)
+refused("evict missing", ENOENT, "missing")
+PY
+}
+
+@test "evict and prefetch take their turn in the stream" {
+    start
+    managed <<'PY'
+data = make("a")
+ctl(hold("a", 1500, 77), "evict a")
+assert resident("a") == "a" and status()["pending"] == "2"
+ctl("sync")
+data[0] = 77
+assert resident("a") == ""
+ctl(hold("busy", 1500), "prefetch a")
+assert resident("a") == ""
+ctl("sync")
+assert resident("a") == "a"
+equal(get("a"), data)
+PY
+}
+
+@test "a second eviction has the bytes of every kind of write since the first" {
+    start
+    managed <<'PY'
+data = make("a")
+def by_file():
+    with opened("a") as file:
+        os.pwrite(file, np.uint32(data[0] + 1).tobytes(), 0)
+    data[0] += 1
+def by_kernel():
+    ctl("run faults.cu:bump grid=1 block=1 a")
+    data[0] += 1
+def by_a_const_pointer():
+    ctl("run faults.cu:scribble grid=1 block=1 a busy")
+    data[0] = 0xDEAD
+def by_truncation():
+    os.truncate("a", 4 * MIB)
+    data[MIB:] = 0
+for change in lambda: None, by_file, by_kernel, by_a_const_pointer, by_truncation:
+    ctl("evict a", "prefetch a")
+    change()
+    ctl("evict a", "sync")
+    equal(get("a"), data, change.__name__)
+PY
+}
+
+@test "with nothing to evict, or no room in the spill, a request gets ENOSPC and nothing is lost" {
+    start spill=10M
+    managed <<'PY'
+data = {"fixed": make("fixed", 12, ""), "a": make("a"), "b": make("b")}
+refused(f"alloc more u8 {20 * MIB}", ENOSPC, "no room on device.*too little")
+assert resident("a", "b") == "ab"
+data["c"] = make("c")
+refused(f"alloc more u8 {8 * MIB} memory=managed", ENOSPC, "no room on device.*spill")
+refused("evict b", ENOSPC, "spill")
+refused("prefetch a", ENOSPC, "spill")
+refused("run faults.cu:bump grid=1 block=1 a", ENOSPC, "spill")
+ctl("sync")
+for name, array in data.items():
+    equal(get(name), array)
+os.remove("c")
+ctl("prefetch a", "evict b")
+assert resident("a", "b") == "a"
+equal(get("b"), data["b"])
+PY
+}
+
+@test "a command whose operands cannot all be on the device is refused, but a copy is made on the host" {
+    start
+    managed <<'PY'
+data = make("a", 20)
+make("b", 20)
+refused("map b = a", ENOSPC, "no room")
+ctl("copy a b", "sync")
+equal(get("b"), data)
+PY
+}
+
+@test "what a kernel is using stays, and what is only queued does not" {
+    start
+    managed <<'PY'
+data = {name: make(name, 12) for name in "ab"}
+ctl(hold("a", 3000, 5), "run faults.cu:bump grid=1 block=1 a", "note apart", "run faults.cu:bump grid=1 block=1 b")
+os.mkdir("other")
+make("other/c", 12)
+assert resident("a", "b") == "a" and status()["state"] == "busy"
+ctl("sync")
+data["a"][0], data["b"][0] = 6, data["b"][0] + 1
+for name, array in data.items():
+    equal(get(name), array)
+PY
+}
+
+@test "two streams that need each other's room both finish" {
+    start
+    managed <<'PY'
+data = {name: make(name, 10) for name in "abcd"}
+def pump(folder, source, target):
+    os.mkdir(folder)
+    ctl(*[f"run ../faults.cu:late_copy grid=1 block=1 ../{source} ../{target} 3", f"run ../faults.cu:bump grid=1 block=1 ../{source}"] * 25,
+        "sync", where=folder)
+join(fork(pump, "one", "a", "b"), fork(pump, "two", "c", "d"))
+for source, target in "ab", "cd":
+    data[target][0] = data[source][0] + 24
+    data[source][0] += 25
+for name, array in data.items():
+    equal(get(name), array)
+PY
+}
+
+@test "reset drops a command that waits for room" {
+    start
+    managed <<'PY'
+data = make("a", 20)
+make("b", 20)
+os.mkdir("other")
+ctl(hold("b"))
+ctl("run ../faults.cu:bump grid=1 block=1 ../a", where="other")
+assert status("other")["pending"] == "1"
+ctl("reset", where="other")
+assert status()["state"] == "busy"
+ctl("reset")
+equal(get("a"), data)
+PY
+}
+
+@test "a managed buffer too large for the device stays on the host, where kernels use it" {
+    start
+    managed <<'PY'
+data = make("a", 48)
+ctl("map a = a / 2", "prefetch a", "sync")
+assert resident("a") == "" and spilled() == 48 * MIB
+equal(get("a"), data // 2)
+assert stats("a")["max"] == (data // 2).max()
+refused(f"alloc b u8 {48 * MIB}", ENOSPC)
+PY
+}
+
+@test "with managed=on, files and imports outgrow the device" {
+    start managed=on
+    managed <<'PY'
+data = {name: rng.bytes(size * MIB) for name, size in (("a", 20), ("b", 20), ("larger", 50))}
+for name, content in data.items():
+    write(name, content)
+array = noise("f32", (3000, 4000))
+np.save(".as/imported.npy", np.asfortranarray(array))
+write(TMP / "file", data["larger"])
+subprocess.run([os.environ["GPUFS"], "put", TMP / "file", "put"], check=True)
+assert all(read(name) == content for name, content in data.items()) and read("put") == data["larger"]
+equal(get("imported"), array)
+assert info("a")["memory"] == info("imported")["memory"] == "managed" and info("busy")["memory"] == "device"
+PY
+}
+
+@test "a buffer stays managed when it is replaced, copied or given away" {
+    need_root
+    start
+    managed <<'PY'
+make("a")
+array = noise("u8", 40 * MIB)
+np.save(".as/a.npy", array)
+os.chown("a", ANN, -1)
+ctl("copy a b")
+assert info("a")["memory"] == info("b")["memory"] == "managed"
+equal(get("b"), array)
+PY
+}
+
+@test "one user's need of room takes neither another's data nor their shares" {
+    need_root
+    start user_size=16M,spill=48M
+    managed <<'PY'
+with user(ANN):
+    data = {name: make(name) for name in "ab"}
+with user(BOB):
+    refused("evict a", EACCES)
+    make("x", 16)
+    assert resident("a", "b") == "b"
+    make("y", 16)
+    refused(f"alloc z u8 {16 * MIB} memory=managed", ENOSPC, "owner's share of the spill")
+    assert resident(*"bxy") == "by"
+    os.remove("y")
+with user(ANN):
+    data |= {name: make(name) for name in "cdef"}
+    assert resident(*"abcdef") == "ef"
+    for name, array in data.items():
+        equal(get(name), array)
+PY
+}
+
+@test "a buffer that fills most of the device gives way to its own new copy" {
+    need_root
+    start
+    managed <<'PY'
+data = make("a", 20)
+attach = [f"{os.environ['BUILD']}/test-attach", "-c", "dump", "a"]
+assert subprocess.check_output(attach) == data.tobytes()
+ctl("prefetch a")
+os.chown("a", ANN, -1)
+equal(get("a"), data)
+PY
+}
+
+@test "an overlapping copy passes through the host when the device has no room for it" {
+    start
+    managed <<'PY'
+data = make("a", 24)
+ctl(f"copy a a to=+1 size={data.size - 1}", "sync")
+equal(get("a"), np.concatenate([data[:1], data[:-1]]))
+PY
+}
+
+@test "requests that wait for a kernel to leave their room sleep meanwhile" {
+    start
+    managed <<'PY'
+def switches():
+    counts = (re.findall(rb"ctxt_switches:\s+(\d+)", read(task)) for task in Path(f"/proc/{server()}/task").glob("*/status"))
+    return sum(int(count) for pair in counts for count in pair)
+make("a", 24)
+ctl(hold("a"))
+waiting = []
+for name in "bc":
+    os.mkdir(name)
+    waiting.append(blocked(shell(f"echo 'alloc x u8 {8 * MIB}' >{name}/.ctl")))
+before = switches()
+time.sleep(1)
+assert switches() - before < 1000, switches() - before
+ctl("reset")
+assert [process.wait() for process in waiting] == [0, 0]
+PY
+}

@@ -1,0 +1,80 @@
+#!/usr/bin/env bats
+# A buffer's version, and looking at it while a long replay writes it.
+load ../lib
+load ../support/busy
+
+@test "version changes with every way of writing, never repeats, and stays over reads" {
+    py <<'PY'
+put("v", np.zeros((4, 4), "f4"))
+put("w", np.ones((4, 4), "f4"))
+array = read(".as/w.npy")
+def remake():
+    os.unlink("v")
+    ctl("alloc v f32 4,4")
+changes = [
+    lambda: write("v", b"\1"), lambda: os.truncate("v", 0), lambda: write(".as/v.npy", array), remake,
+    *(lambda line=line: ctl(line, "sync") for line in ("fill v 2", "map v = v + 1", "copy w v", "transpose w v", "resize v 5,5")),
+    lambda: os.rename("w", "v"),
+]
+seen = [info("v")["version"]]
+for change in changes:
+    change()
+    seen.append(info("v")["version"])
+    get("v"), stats("v"), read(".as/v.png"), ctl("map a = v(0, 0)", "sync")
+    assert info("v")["version"] == seen[-1]
+assert len(set(seen)) == len(seen), seen
+PY
+}
+
+@test "looks get in between the rounds of a long replay, and .info shows its progress" {
+    py <<'PY'
+ctl("alloc pair u32 2x1", "begin g", "map pair = pair + (@x == 0)", hold("b", 2), "map pair = pair + (@x == 1)", "end")
+ctl("replay g 4000000000", "fill pair 0")
+done = lambda facts: int(facts["progress"].removesuffix("/4000000000"))
+counts, versions = [], set()
+for _ in range(5):
+    before, seen, after = done(status()), stats("pair"), done(info("pair"))
+    assert before <= seen["min"] == seen["max"] == 4000000000 - seen["rounds_left"] <= after, seen
+    counts.append(seen["min"])
+    versions.add(info("pair")["version"])
+    eventually(lambda: done(status()) > after)
+assert counts == sorted(set(counts)) and len(versions) > 1
+subprocess.run(["ls", "-l", ".as"], check=True)
+assert os.path.getsize(".as/pair.png") > 0
+readers = [blocked(shell(f"exec cat {name}", stdout=subprocess.DEVNULL)) for name in ("pair", ".as/pair.npy", ".as/pair.png")]
+ctl("reset")
+assert [reader.wait() for reader in readers] == [0, 0, 0]
+assert "progress" not in status() | info("pair") and "rounds_left" not in stats("pair")
+PY
+}
+
+@test "a replay that is looked at loses no round, and what follows it still waits for the last" {
+    py <<'PY'
+ctl("alloc c u32 1", "begin g", hold("b", 2), "run faults.cu:bump grid=1 block=1 a", "end")
+launches = int(status()["launches"])
+ctl("replay g 1500", "run faults.cu:late_copy grid=1 block=1 a c 0")
+looks = 0
+while "rounds_left" in stats("a"):
+    looks += 1
+assert looks > 0 and get("a")[0] == get("c")[0] == 1500
+assert int(status()["launches"]) - launches == 2 * 1500 + 1 + looks + 1
+ctl("replay g 30")
+assert stats("a")["max"] == 1530
+PY
+}
+
+@test "other users' looks get in too, and none passes a resize" {
+    need_root
+    py <<'PY'
+os.chmod("b", 0o666)
+ctl("begin g", hold("b", 2, 7), "run faults.cu:bump grid=1 block=1 a", "end", "replay g 4000000000")
+with user(ANN):
+    assert stats("a")["rounds_left"] > 0 and stats("b")["max"] == 7
+ctl("resize a 3 fill=9")
+waiting = blocked(shell("exec cat .as/a.stats", stdout=subprocess.PIPE))
+stats("b"), stats("b")
+assert waiting.poll() is None
+ctl("reset")
+assert b"count 3\n" in waiting.communicate()[0]
+PY
+}

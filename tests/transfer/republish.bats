@@ -1,0 +1,86 @@
+#!/usr/bin/env bats
+# Replacing a directory is atomic: whoever walks or attaches it meanwhile gets the old one or the new one.
+
+load ../lib
+load ../attach/package
+
+setup_file() { install_package; }
+
+setup() {
+    [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"
+    mount_gpufs
+    fresh_dir
+}
+teardown() { unmount_gpufs; }
+
+@test "an attach during publishes gets one whole version" {
+    with_package <<'EOF'
+import threading
+def version(number):
+    return {"a": np.array([number]), "inner": {f"t{i}": np.array([number]) for i in range(20)}}
+gpufs.publish("d", version(0))
+writer = threading.Thread(target=lambda: [gpufs.publish("d", version(number)) for number in range(1, 150)])
+seen = {int(values(gpufs.attach("d/a"))[0])}
+writer.start()
+while 149 not in seen:
+    alive, tree = writer.is_alive(), gpufs.attach("d", recursive=True)
+    (number,) = {int(values(buffer)[0]) for buffer in (tree["a"], *tree["inner"].values())}
+    assert len(tree["inner"]) == 20 and (alive or number == 149)
+    seen.add(number)
+EOF
+}
+
+@test "and so it does where a buffer is outside the pack, whether the next version has that name or not" {
+    with_package <<'EOF'
+attach_apart = gpufs._attach._attach_apart
+for names in "ab", "a":
+    gpufs.publish("d", {"a": np.array([0]), "b": np.array([0])})
+    ctl("reserve d/b 1000000")
+    def publish_first(waiting, wants):
+        assert [each.name for each in waiting] == ["b"]
+        gpufs._attach._attach_apart = attach_apart
+        gpufs.publish("d", {name: np.array([1]) for name in names})
+        attach_apart(waiting, wants)
+    gpufs._attach._attach_apart = publish_first
+    assert {name: values(buffer)[0] for name, buffer in gpufs.attach("d").items()} == dict.fromkeys(names, 1)
+EOF
+}
+
+@test "a walk that is inside a directory as it is replaced finds all of the new one, and later nothing" {
+    export SERVER_MAY_DIE='signal 9'
+    with_package <<'EOF'
+import io
+def publish(number):
+    gpufs.publish("d", {"inner": {"below": {f"t{number}": np.array([number])}}})
+def content(path):
+    return Path(f"/proc/self/fd/{old}", path).read_bytes()
+publish(0)
+before = used()
+# The way there stays open only for a moment, which a busy machine may miss.
+for number in range(1, 100):
+    old = os.open("d", os.O_RDONLY)
+    publish(number)
+    top = f"/proc/self/fd/{old}"
+    try:
+        assert os.listdir(top) == ["inner"] and os.listdir(f"{top}/inner/below") == [f"t{number}"]
+        assert content(".ctl") == content("inner/.ctl") == Path(".ctl").read_bytes()
+        assert f"t{number}.npy" in os.listdir(f"{top}/inner/below/.as")
+        assert np.load(io.BytesIO(content(f"inner/below/.as/t{number}[:1].npy"))) == number
+        assert values(gpufs.attach(top, recursive=True)["inner"]["below"][f"t{number}"]) == number
+        views = os.open(f"{top}/inner/below/.as", os.O_RDONLY)
+        break
+    except (AssertionError, FileNotFoundError):
+        os.close(old)
+        if number == 99:
+            raise
+with raises(FileNotFoundError):
+    os.open(".temporary", os.O_CREAT | os.O_WRONLY, dir_fd=views)
+crash()
+eventually(lambda: os.listdir(top) == os.listdir(views) == [])
+with raises(FileNotFoundError, "not a directory on a gpufs device"):
+    gpufs.attach(top)
+os.close(old)
+os.close(views)
+eventually(lambda: used() == before)
+EOF
+}

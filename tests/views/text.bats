@@ -1,0 +1,76 @@
+#!/usr/bin/env bats
+# Importing .as/NAME.txt.
+load ../lib
+load ../support/mounted
+
+@test "a table gives the same values however it was saved" {
+    py <<'PY'
+clean = "1.5 -2 300\n4 5.25 -6e-3\n"
+commas, semicolons, tabs = (clean.replace(" ", separator) for separator in ",;\t")
+for text in (
+    clean, commas, semicolons, tabs, clean.replace(" ", ", "), clean.replace(" ", " ; "), clean.replace(" ", "  \t "),
+    clean.replace("\n", "\r\n"), clean.replace("\n", "\r"), clean[:-1], "\ufeff" + commas, clean.replace("\n", "\n\ufeff"),
+    "# x, y; z\n\n  1.5 -2 +300 # größe\n \t\n4. 5.25 -.6E-2\n\n#", ",,\n" + commas.replace("\n", ",,\n"), semicolons.replace("\n", ";\n;;\n"),
+    semicolons.replace(".", ","), tabs.replace(".", ","), '"1.5","-2","300"\n"4","5.25","-6e-3"', '"1,5",-2,300\n4,"5,25",-6e-3',
+    tabs.encode("utf-16"), ("\ufeff" + tabs).encode("utf-16-be"),
+):
+    write(".as/a.txt", text)
+    equal(get("a"), [[1.5, -2, 300], [4, 5.25, -0.006]], repr(text))
+    os.unlink("a")
+PY
+}
+
+@test "whole numbers become i64 and others f64, in the shape that loadtxt gives" {
+    py <<'PY'
+import io
+for text, type_name in (("1 2\n3 4", "i64"), ("1,2\n3,4", "i64"), ("1\n2\n3", "i64"), ("1 2 3", "i64"), ("7", "i64"), ("1.0 2e3", "i64"),
+                        ("1 2.5", "f64"), ("1 nan\n-Inf infinity", "f64"), ("1 1e30", "f64"), ("9223372036854775808 -0", "f64")):
+    write(".as/a.txt", text)
+    expected = np.loadtxt(io.StringIO(text.replace(",", " ")), "f8").astype(DTYPES[type_name])
+    assert info("a")["type"] == type_name and get("a").shape == expected.shape and read("a") == expected.tobytes(), text
+for type_name in ("i64", "f64"):
+    data = put(type_name, noise(type_name, (3000, 50)))
+    write(".as/a.txt", read(f".as/{type_name}.txt"))
+    equal(get("a"), data)
+for name in ["a", *range(50)]:
+    np.savetxt(f".as/{name}.txt", data[:9], delimiter=",", header="x,y")
+    equal(get(str(name)), data[:9])
+write(".as/a.txt", "")
+eventually(lambda: "0 bytes" in errors()[-1] and "a.txt" in errors()[-1])
+equal(get("a"), data[:9])
+PY
+}
+
+@test "a title, a ragged row and an ambiguous comma are refused with their line, and leave the old buffer" {
+    py <<'PY'
+old = put("a", noise("f32", (3, 4)))
+for text, cause in (
+    ("x,y\n1,2\n", 'line 1: "x".*title'), ("# a\r\n\r\nResults 2024\r\n1 2\r\n", "line 3.*Results"), ("1 2\n3\n", "line 2 has 1 value, but line 1 has 2"),
+    ("1 2\n" * 5000 + "1 2 3", "line 5001 has 3"), ("1,5 2,5\n", 'line 1: "1,5".*ambiguous'), ("1;2\n1,234;5\n", 'line 2: "1,234".*ambiguous'),
+    ("1.5;2\n1,5;2\n", "line 2.*ambiguous"), ("1.234,5;2\n", "line 1.*ambiguous"), ("1,5, 2,5\n3,5, 4,5\n", "line 1.*ambiguous"),
+    ("2,500\n1,000\n", "line 2.*ambiguous"), ('"1,234",5\n', "line 1.*ambiguous"), ("1,2,3\n1,,3\n", "line 2.*empty"),
+    ("1 2\n3 0x10\n", 'line 2: "0x10"'), ("1e\n", "line 1"), ("-\n", "line 1"), ("1\n2\x003\n", "line 2.*NUL"), ("1" * 5000, "line 1"),
+    ("1,2\n#N/A,3\n", 'line 2: "#N/A"'), ("1\n1.#INF\n", "line 2"), ("# nothing\n\n", "no numbers"), ("1 \x1b[2J\n", r"\\x1b"),
+):
+    refused_import(".as/a.txt", text, cause)
+    equal(get("a"), old)
+PY
+}
+
+@test "a shell can write a table in turns, hears of a title, and cannot append" {
+    # shellcheck disable=SC2005
+    { echo 1 2; /bin/echo 3 4; echo 5 6; } >.as/a.txt
+    same "$(cat .as/a.txt)" $'1 2\n3 4\n5 6'
+    fails_with Invalid bash -c 'echo title >.as/a.txt'
+    fails_with Invalid bash -c 'echo 7 8 >>.as/a.txt'
+    grep -q appended .log
+    same "$(cat .as/a.txt)" $'1 2\n3 4\n5 6'
+    py <<'PY'
+with open(".as/a.txt", "w") as file:
+    file.write("1 2 3 4 5")
+    file.seek(0)
+    file.truncate()
+    file.write("9 8")
+equal(get("a"), [9, 8])
+PY
+}

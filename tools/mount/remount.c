@@ -1,0 +1,106 @@
+/* A remount: the kernel's flags go to the kernel, the sizes to the server, and any other change is refused.
+ */
+#include "tools/mount/remount.h"
+
+#include "common/wire.h"
+#include "tools/mount/config.h"
+#include "tools/mount/mountpoint.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+static const struct flag {
+    const char *on, *off; /* the second is a pattern */
+    unsigned long bit;
+} flags[] = {
+    {"ro", "rw", MS_RDONLY},
+    {"noexec", "exec", MS_NOEXEC},
+    {"nosuid", "suid", MS_NOSUID},
+    {"nodev", "dev", MS_NODEV},
+    {"sync", "async", MS_SYNCHRONOUS},
+    {"noatime", "?(rel|strict)atime", MS_NOATIME},
+    {"dirsync", "dirsync", MS_DIRSYNC},
+};
+
+static unsigned long flags_after(unsigned long bits, const char *list)
+{
+    char *copy = COPY_TEXT(list ? list : "");
+    for (char *rest = copy, *word; (word = strsep(&rest, ","));)
+        for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++)
+            if (strcasecmp(word, flag->on) == 0)
+                bits |= flag->bit;
+            else if (fnmatch(flag->off, word, FNM_EXTMATCH | FNM_CASEFOLD) == 0)
+                bits &= ~flag->bit;
+    free(copy);
+    return bits;
+}
+
+static int set_flags(const char *path, unsigned long from, unsigned long to)
+{
+    if ((from ^ to) & MS_DIRSYNC)
+        return fail(EINVAL, "dirsync cannot change while it is mounted: unmount, and mount again");
+    /* With no word on access times, the kernel would keep noatime. */
+    if (from != to &&
+        mount(NULL, path, NULL, MS_REMOUNT | to | (to & MS_NOATIME ? 0 : MS_RELATIME), NULL) < 0)
+        return fail_errno("the kernel refused the new flags");
+    return 0;
+}
+
+static int set_sizes(const char *path, const struct device_options *wanted)
+{
+    struct gpufs_sizes sizes = {.size = wanted->size, .user_size = wanted->user_size};
+    int top = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int result = top < 0 || ioctl(top, GPUFS_IOC_RESIZE, &sizes) < 0 ? fail_errno("cannot reach the server")
+                 : sizes.error                                       ? fail(sizes.error, "%s", sizes.text)
+                                                                     : 0;
+    close_if_open(top);
+    return result;
+}
+
+/* mount(8) makes its list from fstab or else from the kernel's, which has user_id. Only the second is sure to
+ * name the nosuid and nodev that libfuse adds to every mount. */
+static unsigned long flags_kept(unsigned long now, const char *list, bool from_mount)
+{
+    return !from_mount ? now
+                       : now & (strstr(list, ",user_id=") ? MS_DIRSYNC : MS_DIRSYNC | MS_NOSUID | MS_NODEV);
+}
+
+static int apply(const char *path, const struct mount_options *wanted, const char *list, bool from_mount)
+{
+    char *listed = mountpoint_flags(path);
+    unsigned long now = flags_after(0, listed);
+    /* The options have the flags of a config= file, and the list has its words on access times. */
+    unsigned long next =
+        flags_after(flags_after(flags_kept(now, list, from_mount), wanted->kernel_options), list);
+    free(listed);
+    TRY(set_flags(path, now, next));
+    int result = set_sizes(path, &wanted->device);
+    if (result < 0)
+        set_flags(path, next, now);
+    return result;
+}
+
+static int read_options(const char *path, struct mount_options *options)
+{
+    FILE *file;
+    TRY(mountpoint_open(path, ".options", &file));
+    int result = config_parse(options, file, ".options");
+    fclose(file);
+    return result;
+}
+
+int remount(const char *path, const char *list, bool from_mount)
+{
+    if (mountpoint_state(path) != SERVING)
+        return fail(EINVAL, "cannot remount %s: no gpufs is serving there", path);
+    struct mount_options now, wanted;
+    config_defaults(&now);
+    config_defaults(&wanted);
+    int result = read_options(path, &now) ?: read_options(path, &wanted) ?: config_apply(&wanted, list) ?:
+                 config_check_remount(&now, &wanted) ?: apply(path, &wanted, list, from_mount);
+    config_free(&now);
+    config_free(&wanted);
+    return result < 0 ? fail(-result, "cannot remount %s: %s", path, error_text()) : 0;
+}

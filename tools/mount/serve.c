@@ -1,0 +1,83 @@
+/* The processes of a mount: `gpufs mount` becomes the keeper, and runs `gpufs serve` as each server. */
+#include "tools/mount/serve.h"
+
+#include "common/wire.h"
+#include "keeper/line.h"
+#include "tools/cli/cli.h"
+#include "tools/mount/config.h"
+#include "tools/mount/mountpoint.h"
+
+#include <fcntl.h>
+#include <sys/auxv.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#define FOREGROUND "foreground"
+
+static void open_log(bool foreground)
+{
+    openlog("gpufs", LOG_PID | (foreground ? LOG_PERROR : 0), LOG_DAEMON);
+}
+
+/* As it was started, with no symlink followed: an upgrade may point one elsewhere. */
+static char *own_path(void)
+{
+    const char *given = pointer_to(getauxval(AT_EXECFN));
+    char *here = *given == '/' ? NULL : getcwd(NULL, 0);
+    char *path = here ? format("%s/%s", here, given) : COPY_TEXT(given);
+    free(here);
+    return path;
+}
+
+int keep_mount(const struct mount_options *options, int ready)
+{
+    /* They last as long as the process. */
+    static char *program, **words;
+    size_t count = 0;
+    program = own_path();
+    *APPEND(words, count) = "gpufs";
+    *APPEND(words, count) = "serve";
+    *APPEND(words, count) = ready < 0 ? FOREGROUND : "background";
+    config_add_words(options, &words, &count);
+    *APPEND(words, count) = NULL;
+    open_log(ready < 0);
+    TRY(chdir("/") < 0 ? fail_errno("/") : 0);
+    int result = keeper_run(program, words, ready);
+    /* A server unmounts as it ends, but there may have been none. */
+    if (result >= 0 && mountpoint_state(options->mountpoint) == STALE)
+        mountpoint_unmount(options->mountpoint, true);
+    return result;
+}
+
+int cli_serve(int count, char **words)
+{
+    static struct mount_options options;
+    if (keeper_connect() < 0)
+        return complain();
+    bool foreground = count > 1 && strcmp(words[1], FOREGROUND) == 0;
+    open_log(foreground);
+    config_defaults(&options);
+    options.print = config_print;
+    options.unmount = mountpoint_unmount;
+    if (config_take_words(&options, words + MIN(count, 2)) < 0 || server_start(&options) < 0) {
+        keeper_give_up();
+        _exit(EXIT_FAILURE);
+    }
+    if (!foreground)
+        give_up_streams();
+    server_run();
+}
+
+pid_t mount_keeper(const char *path, bool wanted)
+{
+    struct gpufs_restart state = {.wanted = wanted};
+    TRY(mountpoint_server(path));
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int result = fd >= 0 && ioctl(fd, GPUFS_IOC_RESTART, &state) == 0 ? 0
+                 : errno == ENOTTY
+                     ? fail(ENOTTY, "the server of %s is too old to have a keeper: mount it again", path)
+                     : fail_errno("%s", path);
+    close_if_open(fd);
+    TRY(result);
+    return state.error ? fail(state.error, "%.*s", (int)sizeof state.text, state.text) : state.keeper;
+}

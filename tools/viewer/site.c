@@ -1,0 +1,274 @@
+/* The routes of `gpufs view`. Each only reads, with this user's rights, and holds nothing open afterwards, so
+ * that directories can be replaced and the mount can end. */
+#include "tools/viewer/site.h"
+
+#include "fs/formats/colours.h"
+#include "fs/tree/node.h"
+#include "gpu/kernels/embedded.h"
+#include "tools/cli/info.h"
+#include "tools/mount/mountpoint.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#define TEXT "text/plain; charset=utf-8"
+#define BYTES "application/octet-stream"
+#define LISTED_MAX 1000
+#define POLL_EVERY (10 * MILLISECOND)
+#define POLL_FOR SECOND
+
+#define PAGE_FILES(X)                                                                                        \
+    X(index, html)                                                                                           \
+    X(icon, svg)                                                                                             \
+    X(style, css)                                                                                            \
+    X(contrast, js)                                                                                          \
+    X(dom, js)                                                                                               \
+    X(main, js)                                                                                              \
+    X(model, js)                                                                                             \
+    X(numbers, js)                                                                                           \
+    X(picture, js)                                                                                           \
+    X(plot, js)                                                                                              \
+    X(server, js)                                                                                            \
+    X(stage, js)                                                                                             \
+    X(tree, js)
+
+#define DEFINE(stem, extension) EMBED(page_##stem, "tools/viewer/page/" #stem "." #extension)
+PAGE_FILES(DEFINE)
+#define LIST(stem, extension) {#stem "." #extension, page_##stem},
+static const struct embedded page_files[] = {PAGE_FILES(LIST)};
+
+static void tag_body(struct answer *answer)
+{
+    snprintf(answer->tag, sizeof answer->tag, "\"%016" PRIx64 "\"",
+             (uint64_t)XXH3_64bits(answer->body.bytes, answer->body.size));
+}
+
+/* Follows symlinks. What lies outside the root gets the same error as what is missing. */
+static int resolve(const char *root, const char *directory, const char *path, char real[PATH_MAX])
+{
+    char *joined = format("%s/%s", directory, path);
+    const char *rest = realpath(joined, real) ? after_prefix(real, root) : NULL;
+    free(joined);
+    return rest && (!*rest || *rest == '/') ? 0 : fail(ENOENT, "There is nothing by that name in %s.", root);
+}
+
+/* A symlink that has been put on the way since resolve() fails this. */
+static int open_resolved(const char *real, uint64_t flags)
+{
+    struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+    int fd = (int)syscall(SYS_openat2, AT_FDCWD, real, &how, sizeof how);
+    return fd < 0 ? fail_errno("%s", real) : fd;
+}
+
+static int read_and_close(int fd, struct blob *text)
+{
+    TRY(fd);
+    int result = text_read(fd, text);
+    close(fd);
+    return result;
+}
+
+/* The server follows a symlink for `.as` by itself, so this checks that the view is of the very file that has
+ * the name before and after the open. With no extension, it opens the buffer. */
+static int open_view(const char *real, const char *extension)
+{
+    struct stat before, opened, after;
+    if (lstat(real, &before) < 0 || !S_ISREG(before.st_mode))
+        return fail(ENOENT, "%s is not a buffer", real);
+    const char *name = basename(real);
+    char *path =
+        *extension ? format("%.*s.as/%s.%s", (int)(name - real), real, name, extension) : COPY_TEXT(real);
+    int fd = open_resolved(path, O_RDONLY);
+    free(path);
+    TRY(fd);
+    if (fstat(fd, &opened) == 0 && opened.st_ino - before.st_ino < INODE_STEP && lstat(real, &after) == 0 &&
+        after.st_ino == before.st_ino)
+        return fd;
+    close(fd);
+    return fail(EAGAIN, "%s was replaced meanwhile", real);
+}
+
+static int open_asked(const struct question *question, const char *extension)
+{
+    char real[PATH_MAX];
+    TRY(resolve(question->root, question->root, question->path, real));
+    return open_view(real, extension);
+}
+
+/* A name may hold any bytes, so it travels as it would in a URL. */
+static void print_name(const char *name, FILE *out)
+{
+    for (const unsigned char *letter = (const unsigned char *)name; *letter; letter++) {
+        bool plain = ((*letter | 32) >= 'a' && (*letter | 32) <= 'z') || strchr("0123456789._-", *letter);
+        fprintf(out, plain ? "%c" : "%%%02X", *letter);
+    }
+}
+
+/* A line: NAME, and for a buffer TYPE SHAPE BYTES ATTACHED, each "-" if this user may not read it. */
+static void print_entry(const char *root, const char *directory, const char *name, FILE *out)
+{
+    char real[PATH_MAX];
+    struct stat status;
+    if (resolve(root, directory, name, real) < 0 || lstat(real, &status) < 0)
+        return;
+    struct blob text = {0};
+    struct description row = {"-", "-", "-", "-", "-", "-", "-", "-"};
+    int result = S_ISDIR(status.st_mode) ? 0 : read_and_close(open_view(real, "info"), &text);
+    if (text.bytes)
+        description_parse(text.bytes, &row);
+    blob_clear(&text);
+    if (result < 0 && result != -EACCES)
+        return;
+    print_name(name, out);
+    if (!S_ISDIR(status.st_mode))
+        fprintf(out, " %s %s %jd %s", row.type, row.shape, (intmax_t)status.st_size, row.attached);
+    fputc('\n', out);
+}
+
+/* `options` is text that buffers' names must hold. The last line counts the entries that were left off. */
+static int list(const struct question *question, int unused, struct answer *answer)
+{
+    (void)unused;
+    char real[PATH_MAX];
+    TRY(resolve(question->root, question->root, question->path, real));
+    int fd = open_resolved(real, O_PATH | O_DIRECTORY);
+    TRY(fd);
+    struct dirent **entries;
+    int found = scandirat(fd, ".", &entries, is_not_dots, versionsort), wanted = 0;
+    int result = found < 0 ? fail_errno("%s", real) : 0;
+    close(fd);
+    TRY(result);
+    FILE *out = blob_open(&answer->body);
+    for (int i = 0; i < found; i++) {
+        const char *name = entries[i]->d_name;
+        if ((entries[i]->d_type == DT_DIR || strcasestr(name, question->options)) && ++wanted <= LISTED_MAX)
+            print_entry(question->root, real, name, out);
+        free(entries[i]);
+    }
+    free(entries);
+    fprintf(out, "%d", MAX(wanted - LISTED_MAX, 0));
+    return blob_close(out);
+}
+
+/* The `.info` of a directory, which the top of a mount lacks, after the root's own path. */
+static int describe_directory(const struct question *question, int unused, struct answer *answer)
+{
+    (void)unused;
+    char real[PATH_MAX], *path = format("./%s/.info", question->path);
+    struct blob text = {0};
+    FILE *out = blob_open(&answer->body);
+    fputs("root ", out);
+    print_name(question->root, out);
+    if (resolve(question->root, question->root, path, real) == 0 &&
+        read_and_close(open_resolved(real, O_RDONLY), &text) == 0)
+        fprintf(out, "\n%s", text.bytes);
+    blob_clear(&text);
+    free(path);
+    return blob_close(out);
+}
+
+/* Answers when the `.info` is not the one that the page has seen, or else soon enough that a page which has
+ * been closed costs nothing more. */
+static int await_change(const struct question *question, int unused, struct answer *answer)
+{
+    (void)unused;
+    for (uint64_t start = clock_now();; usleep(POLL_EVERY / MICROSECOND)) {
+        blob_clear(&answer->body);
+        TRY(read_and_close(open_asked(question, "info"), &answer->body));
+        tag_body(answer);
+        if (strcmp(answer->tag, question->seen) != 0 || clock_now() - start > POLL_FOR)
+            return 0;
+    }
+}
+
+static int summarise(const struct question *question, int unused, struct answer *answer)
+{
+    (void)unused;
+    return read_and_close(open_asked(question, "stats"), &answer->body);
+}
+
+static int look(const struct question *question, int kind, struct answer *answer)
+{
+    int info = open_asked(question, "info");
+    TRY(info);
+    int result = look_fetch(info, kind, question->options, &answer->body);
+    close(info);
+    return result;
+}
+
+static int download(const struct question *question, int as_npy, struct answer *answer)
+{
+    int info = open_asked(question, "info");
+    TRY(info);
+    close(info);
+    answer->file = open_asked(question, as_npy ? "npy" : "");
+    return MIN(answer->file, 0);
+}
+
+/* A line for each: its name and its colours. */
+static int list_colours(const struct question *question, int unused, struct answer *answer)
+{
+    (void)question, (void)unused;
+    FILE *out = blob_open(&answer->body);
+    for (const struct colour_map *map = colour_maps; map->name; map++) {
+        fputs(map->name, out);
+        for (size_t i = 0; i < COUNT(map->colours); i++)
+            fprintf(out, " #%06x", map->colours[i]);
+        fputc('\n', out);
+    }
+    return blob_close(out);
+}
+
+static const struct route {
+    const char *name, *type;
+    int (*answer)(const struct question *, int variant, struct answer *);
+    int variant;
+} routes[] = {
+    {"list", TEXT, list, 0},
+    {"directory", TEXT, describe_directory, 0},
+    {"colours", TEXT, list_colours, 0},
+    {"info", TEXT, await_change, 0},
+    {"stats", TEXT, summarise, 0},
+    {"picture", "image/png", look, GPUFS_LOOK_PNG},
+    {"text", TEXT, look, GPUFS_LOOK_TEXT},
+    {"sample", BYTES, look, GPUFS_LOOK_SAMPLE},
+    {"outline", BYTES, look, GPUFS_LOOK_OUTLINE},
+    {"npy", BYTES, download, true},
+    {"bytes", BYTES, download, false},
+};
+
+static int serve_file(const char *name, struct answer *answer)
+{
+    const struct embedded *file = page_files;
+    while (file < page_files + COUNT(page_files) && strcmp(file->name, name) != 0)
+        file++;
+    if (file == page_files + COUNT(page_files))
+        return fail(ENOENT, "There is no such page.");
+    answer->body = (struct blob){COPY_TEXT(file->text), strlen(file->text)};
+    answer->type = has_extension(name, "js")    ? "text/javascript; charset=utf-8"
+                   : has_extension(name, "css") ? "text/css; charset=utf-8"
+                   : has_extension(name, "svg") ? "image/svg+xml"
+                                                : "text/html; charset=utf-8";
+    return 0;
+}
+
+int site_answer(const struct question *question, struct answer *answer)
+{
+    *answer = (struct answer){.file = -1};
+    for (const struct route *route = routes; route < routes + COUNT(routes); route++)
+        if (strcmp(route->name, question->route) == 0) {
+            answer->type = route->type;
+            TRY(route->answer(question, route->variant, answer));
+            if (answer->file < 0)
+                tag_body(answer);
+            return 0;
+        }
+    return serve_file(*question->route ? question->route : "index.html", answer);
+}

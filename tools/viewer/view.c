@@ -1,0 +1,223 @@
+/* `gpufs view`: who may ask for the page, and HTTP. A page asks for each frame once it has the last, so
+ * nothing queues for a slow one, and nothing runs while none is open. */
+#include "gpu/base/library.h"
+#include "tools/cli/cli.h"
+#include "tools/mount/config.h"
+#include "tools/mount/mountpoint.h"
+#include "tools/viewer/site.h"
+
+#include <arpa/inet.h>
+#include <getopt.h>
+#include <limits.h>
+#include <microhttpd.h>
+#include <signal.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define TOKEN_BYTES 16
+#define CONNECTIONS_MAX 256
+#define IDLE_SECONDS 60
+
+/* Opened at run time, which keeps it and its TLS library out of the server and the workers. */
+#define FUNCTIONS(X)                                                                                         \
+    X(MHD_start_daemon)                                                                                      \
+    X(MHD_lookup_connection_value)                                                                           \
+    X(MHD_create_response_from_buffer)                                                                       \
+    X(MHD_create_response_from_fd64)                                                                         \
+    X(MHD_add_response_header)                                                                               \
+    X(MHD_queue_response)                                                                                    \
+    X(MHD_destroy_response)
+
+static struct {
+    FUNCTIONS(DECLARE_FUNCTION)
+} http;
+
+static char root[PATH_MAX], prefix[2 * TOKEN_BYTES + 3]; /* "/TOKEN/" */
+
+static const char *const safety_headers[][2] = {
+    {"Content-Security-Policy",
+     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"},
+    {"X-Content-Type-Options", "nosniff"},
+    {"Referrer-Policy", "no-referrer"},
+    {"Cross-Origin-Resource-Policy", "same-origin"},
+    {"Cache-Control", "no-store"},
+};
+
+/* Any other name could be one that a web site has pointed here. The port is whatever `ssh -L` made it. */
+static bool is_loopback(const char *host)
+{
+    static const char *const names[] = {"localhost", "127.0.0.1", "[::1]"};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        if (strncasecmp(host, names[i], strlen(names[i])) != 0)
+            continue;
+        const char *port = host + strlen(names[i]);
+        return !*port || (*port == ':' && !port[1 + strspn(port + 1, "0123456789")]);
+    }
+    return false;
+}
+
+/* How long this takes does not tell how much of a guess was right. */
+static bool has_token(const char *url)
+{
+    if (strlen(url) < strlen(prefix))
+        return false;
+    unsigned difference = 0;
+    for (size_t i = 0; prefix[i]; i++)
+        difference |= (unsigned char)(url[i] ^ prefix[i]);
+    return difference == 0;
+}
+
+static const char *value_of(struct MHD_Connection *connection, enum MHD_ValueKind kind, const char *key)
+{
+    return http.MHD_lookup_connection_value(connection, kind, key) ?: "";
+}
+
+static unsigned status_of(int result)
+{
+    return result == -ENOENT                       ? MHD_HTTP_NOT_FOUND
+           : result == -EACCES                     ? MHD_HTTP_FORBIDDEN
+           : result == -EROFS                      ? MHD_HTTP_METHOD_NOT_ALLOWED
+           : result == -EINVAL || result == -E2BIG ? MHD_HTTP_BAD_REQUEST
+                                                   : MHD_HTTP_SERVICE_UNAVAILABLE;
+}
+
+static int check_request(struct MHD_Connection *connection, const char *url, const char *method)
+{
+    if (!is_loopback(value_of(connection, MHD_HEADER_KIND, "Host")))
+        return fail(EACCES, "This page is served only as localhost, 127.0.0.1 or [::1].");
+    if (!has_token(url))
+        return fail(EACCES, "Open the whole address that `gpufs view` printed.");
+    return strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0 ? 0
+                                                                     : fail(EROFS, "This page only reads.");
+}
+
+/* Takes over the answer's body and file. */
+static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status, struct answer *answer)
+{
+    struct stat file = {0};
+    if (answer->file >= 0)
+        fstat(answer->file, &file);
+    struct MHD_Response *response =
+        must(answer->file >= 0 ? http.MHD_create_response_from_fd64((uint64_t)file.st_size, answer->file)
+                               : http.MHD_create_response_from_buffer(answer->body.size, answer->body.bytes,
+                                                                      MHD_RESPMEM_MUST_FREE));
+    for (size_t i = 0; i < COUNT(safety_headers); i++)
+        http.MHD_add_response_header(response, safety_headers[i][0], safety_headers[i][1]);
+    http.MHD_add_response_header(response, "Content-Type", answer->type);
+    if (*answer->tag)
+        http.MHD_add_response_header(response, "ETag", answer->tag);
+    enum MHD_Result queued = http.MHD_queue_response(connection, status, response);
+    http.MHD_destroy_response(response);
+    return queued;
+}
+
+static enum MHD_Result on_request(void *unused, struct MHD_Connection *connection, const char *url,
+                                  const char *method, const char *version, const char *upload,
+                                  size_t *upload_size, void **begun)
+{
+    (void)unused, (void)version, (void)upload;
+    int result = check_request(connection, url, method);
+    /* An answer before the end of the request would close the connection. */
+    if (result == 0 && (!*begun || *upload_size > 0)) {
+        *begun = connection;
+        *upload_size = 0;
+        return MHD_YES;
+    }
+    struct answer answer = {.file = -1};
+    const char *seen = value_of(connection, MHD_HEADER_KIND, "If-None-Match");
+    if (result == 0)
+        result = site_answer(&(struct question){root, url + strlen(prefix),
+                                                value_of(connection, MHD_GET_ARGUMENT_KIND, "path"),
+                                                value_of(connection, MHD_GET_ARGUMENT_KIND, "options"), seen},
+                             &answer);
+    bool unchanged = *answer.tag && strcmp(answer.tag, seen) == 0;
+    if (result < 0 || unchanged)
+        blob_clear(&answer.body);
+    if (result == 0)
+        return reply(connection, unchanged ? MHD_HTTP_NOT_MODIFIED : MHD_HTTP_OK, &answer);
+    answer =
+        (struct answer){"text/plain; charset=utf-8", {COPY_TEXT(error_text()), strlen(error_text())}, -1, ""};
+    return reply(connection, status_of(result), &answer);
+}
+
+/* Returns the socket, and gives the port that it got. */
+static int listen_on(uint16_t *port)
+{
+    struct sockaddr_in address = {
+        .sin_family = AF_INET, .sin_port = htons(*port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof address;
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, (struct sockaddr *)&address, &size) < 0)
+        return fail_errno("cannot listen on port %u", *port);
+    *port = ntohs(address.sin_port);
+    return fd;
+}
+
+static int make_token(void)
+{
+    unsigned char token[TOKEN_BYTES];
+    if (getentropy(token, sizeof token) < 0)
+        return fail_errno("cannot make a token");
+    char *end = stpcpy(prefix, "/");
+    for (size_t i = 0; i < sizeof token; i++)
+        end += snprintf(end, 3, "%02x", token[i]);
+    *end = '/';
+    return 0;
+}
+
+static int choose_root(const char *directory)
+{
+    TRY(config_default_directory(&directory));
+    TRY(mountpoint_server(directory));
+    /* A working directory in the mount would keep it busy. */
+    return realpath(directory, root) && chdir("/") == 0 ? 0 : fail_errno("%s", directory);
+}
+
+static int serve(uint16_t port)
+{
+    static const char *const names[] = {FUNCTIONS(NAME_FUNCTION)};
+    TRY(library_load("libmicrohttpd.so.12", &http, names, COUNT(names)));
+    TRY(make_token());
+    int listener = listen_on(&port);
+    TRY(listener);
+    sigset_t endings;
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGINT);
+    sigaddset(&endings, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &endings, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    if (!http.MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD, 0, NULL, NULL,
+                               on_request, NULL, MHD_OPTION_LISTEN_SOCKET, listener,
+                               MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT,
+                               IDLE_SECONDS, MHD_OPTION_END))
+        return fail(EIO, "cannot start serving");
+    printf("http://127.0.0.1:%u%s\n", port, prefix);
+    if (fflush(stdout) != 0)
+        return fail_errno("standard output");
+    if (isatty(STDERR_FILENO))
+        fprintf(stderr, "From another machine, first run `ssh -L %u:localhost:%u HOST`. Ctrl-C ends this.\n",
+                port, port);
+    sigwait(&endings, &(int){0});
+    /* Stopping the daemon would wait for answers that are waiting for a kernel. */
+    _exit(0);
+}
+
+int cli_view(int count, char **words)
+{
+    static const struct option options[] = {{"port", required_argument, NULL, 'p'}, {0}};
+    uint64_t port = 0;
+    for (int letter; (letter = getopt_long(count, words, "", options, NULL)) != -1;) {
+        if (letter == '?')
+            return EXIT_USAGE;
+        if (parse_count("port", optarg, &port) < 0 || port > UINT16_MAX)
+            return fail(EINVAL, "bad port \"%s\": expected a number up to %u", optarg, UINT16_MAX);
+    }
+    if (count - optind > 1)
+        return EXIT_USAGE;
+    TRY(choose_root(words[optind]));
+    return serve((uint16_t)port);
+}
