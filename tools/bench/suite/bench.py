@@ -80,7 +80,6 @@ class Bench:
     small: bool
     tmpfs: Path  # emptied after each case
     others: dict[str, Path]  # further columns, by name
-    release: Path | None  # an earlier release's program
     server: int = 0
     raw: dict[str, float] = field(default_factory=dict)  # the pinned copy's GB/s, for "write" and "read"
 

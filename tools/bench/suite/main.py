@@ -77,7 +77,6 @@ def parse() -> argparse.Namespace:
     add("--device", help="such as 0 or cpu (default: the first)")
     add("--small", action="store_true", help=f"use 1/{SMALL} of the data, as on cpu")
     add("--beside", type=column, action="append", default=[], metavar="[NAME=]DIR", help="a further column")
-    add("--release", type=Path, metavar="PROGRAM", help="an earlier gpufs, for the case `release`")
     add("--out", type=Path, help="the folder for bench.json and bench.svg (default: BUILD/bench)")
     options = parser.parse_args()
     known = [*GROUPS, *(case.name for cases in GROUPS.values() for case in cases)]
@@ -128,8 +127,7 @@ def main() -> int:
         point = Path(tempfile.mkdtemp(prefix="gpufs-bench-")).resolve()
         server = Server(build / "gpufs", point, machine["device"])
         try:
-            release = options.release and options.release.resolve()
-            bench = Bench(build, machine["device"], small, tmpfs / "case", dict(options.beside), release)
+            bench = Bench(build, machine["device"], small, tmpfs / "case", dict(options.beside))
             run_groups(options.groups, bench, server, report)
         finally:
             server.stop()
