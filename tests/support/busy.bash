@@ -1,5 +1,5 @@
 # As mounted.bash, with the slow and failing kernels loaded, two counters `a` and `b`, and a second stream `other`.
-load support/mounted
+load ../support/mounted
 
 setup() {
     fresh_dir
