@@ -37,7 +37,7 @@ libraries := $(shell pkg-config --libs fuse3 2>/dev/null) -llodepng -lz -ltiff -
 fuzz_flags := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D__SANITIZE_ADDRESS__
 
 unbuilt := $(if $(toolkit),,gpu/cuda/% tests/doubles/stand_in/%)
-core := $(filter-out $(unbuilt) tools/cli/main.c,$(call find,common fs gpu keeper tools/cli tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
+core := $(filter-out $(unbuilt) tools/cli/main.c,$(call find,common fs gpu keeper tools/cli tools/client tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
 client := $(wildcard tools/client/*.c common/*.c)
 faulty := $(filter-out gpu/device/gpu_backend.c,$(core)) $(wildcard tests/doubles/faulty/*.c)
 yielding := $(filter-out gpu/base/yield.c,$(core)) $(wildcard tests/doubles/yielding/*.c)
