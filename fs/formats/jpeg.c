@@ -34,10 +34,12 @@ static void on_error(j_common_ptr jpeg)
     char text[JMSG_LENGTH_MAX];
     int code = jpeg->err->msg_code;
     jpeg->err->format_message(jpeg, text);
-    leave(jpeg, fail(code == JWRN_JPEG_EOF        ? ENODATA
-                     : code == JERR_OUT_OF_MEMORY ? ENOMEM
-                                                  : EINVAL,
-                     "%s JPEG: %s", jpeg->is_decompressor ? "bad" : "cannot make a", text));
+    int cause = EINVAL;
+    if (code == JWRN_JPEG_EOF)
+        cause = ENODATA;
+    else if (code == JERR_OUT_OF_MEMORY)
+        cause = ENOMEM;
+    leave(jpeg, fail(cause, "%s JPEG: %s", jpeg->is_decompressor ? "bad" : "cannot make a", text));
 }
 
 /* After most warnings, libjpeg would make up the pixels that it lacks. */
@@ -96,6 +98,19 @@ static void inks_to_light(unsigned char *pixel, size_t count)
             pixel[i] = (unsigned char)((pixel[i] * pixel[3] + 127) / 255);
 }
 
+/* A file that ends properly after too few scans draws no warning. All its scans have been read by now. */
+static int check_scans(j_decompress_ptr jpeg)
+{
+    for (int component = 0; component < jpeg->num_components; component++) {
+        bool whole = jpeg->comp_info[component].quant_table != NULL;
+        for (int i = 0; whole && jpeg->progressive_mode && i < DCTSIZE2; i++)
+            whole = jpeg->coef_bits[component][i] == 0;
+        if (!whole)
+            return fail(EINVAL, "bad JPEG: it is cut short after %d of its scans", jpeg->input_scan_number);
+    }
+    return 0;
+}
+
 static int decompress(struct decoding *decoding, j_decompress_ptr jpeg)
 {
     jpeg_mem_src(jpeg, decoding->bytes, decoding->size);
@@ -119,11 +134,13 @@ static int decompress(struct decoding *decoding, j_decompress_ptr jpeg)
         return 0;
     struct canvas canvas = canvas_of(elements, width, height, channels, orientation);
     jpeg_start_decompress(jpeg);
+    TRY(check_scans(jpeg));
     size_t step = (size_t)jpeg->output_components;
     JSAMPROW row = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, width * step);
     for (uint32_t y = 0; y < height; y++) {
         jpeg_read_scanlines(jpeg, &row, 1);
-        inks_to_light(row, jpeg->out_color_space == JCS_CMYK ? width : 0);
+        if (jpeg->out_color_space == JCS_CMYK)
+            inks_to_light(row, width);
         canvas_draw(canvas, 0, y, width, row, channels, step);
     }
     return 0;
@@ -173,7 +190,8 @@ static int compress(const struct encoding *encoding, j_compress_ptr jpeg)
     unsigned rows = (unsigned)MIN(STRIP_BYTES / row_size, raster.height);
     JSAMPROW strip = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, rows * row_size);
     for (unsigned y = 0; y < raster.height; y++) {
-        TRY(y % rows ? 0 : encoding->draw(encoding->context, y, MIN(rows, raster.height - y), strip));
+        if (y % rows == 0)
+            TRY(encoding->draw(encoding->context, y, MIN(rows, raster.height - y), strip));
         JSAMPROW row = strip + y % rows * row_size;
         for (size_t x = 0; raster.channels == 2 && x < raster.width; x++)
             row[x] = row[2 * x];

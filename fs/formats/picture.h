@@ -5,8 +5,8 @@
 #include "gpu/base/user.h"
 #include "gpu/data/transfer.h"
 
-/* The two give the same pixels, in other bytes. */
-enum encoder { ANY_ENCODER, THREAD_ENCODER, DEVICE_ENCODER };
+/* The two give the same pixels, in other bytes. Records hold these numbers. */
+enum encoder { ANY_ENCODER = 0, THREAD_ENCODER = 1, DEVICE_ENCODER = 2 };
 
 /* Whether there can be a picture of that type and size. */
 int picture_check(struct type type, const struct shape *size, const struct picture_options *options);

@@ -39,6 +39,8 @@ for progressive in (False, True):
     for size in range(1, len(good) - 2, 5):
         refused_import(".as/a.jpg", good[:size], "short")
     refused_import(".as/a.jpg", good[:-60] + good[-2:], "corrupt")
+for table in list(re.finditer(b"\xff\xc4", good))[2:]:
+    refused_import(".as/a.jpg", good[: table.start()] + good[-2:], "short after . of its scans")
 refused_import(".as/a.jpg", read(TESTS.parent / "docs/pictures/edges.png"), "signature")
 scan = good[good.rindex(b"\xff\xc4", 0, good.rindex(b"\xff\xda")) : -2]
 refused_import(".as/a.jpg", good[:-2] + scan * 1000 + good[-2:], "JPEG")

@@ -133,6 +133,85 @@ for file, cause in ((read(TMP / "unlike"), "page 2 is 6x4"), (b"GIF89a" + good, 
 PY
 }
 
+@test "strips and tiles that are left out are zeros, or GDAL's value for no data" {
+    py <<'PY'
+import itertools, tifffile
+def leave_out(index):
+    with tifffile.TiffFile(TMP / "a", mode="r+b") as file:
+        for tag in file.pages[0].tags:
+            if re.fullmatch("(Strip|Tile)(Offsets|ByteCounts)", tag.name):
+                tag.overwrite([value * (i != index) for i, value in enumerate(tag.value)])
+    return read(TMP / "a")
+layouts = (({"rowsperstrip": 16}, 0, np.s_[:16]), ({"rowsperstrip": 16}, 2, np.s_[32:]), ({}, 0, np.s_[:]), ({"tile": (32, 32)}, 1, np.s_[:32, 32:]))
+palette = noise("u8", (3, 256))
+for (layout, index, place), compression, (type_name, shape, nodata, options) in itertools.product(layouts, (None, "zlib"), (
+    ("u16", (), None, {}), ("i16", (), "-9999", {"byteorder": ">"}), ("f32", (), "nan", {}), ("f32", (), "-3.4028234663852886e+38", {}),
+    ("u8", (3,), "255", {}), ("u8", (), "7", {"colormap": palette.astype("u2") * 257}), ("u8", (), None, {"colormap": palette.astype("u2") * 257}),
+)):
+    data = noise(type_name, (37, 45, *shape))
+    tifffile.imwrite(TMP / "a", data, compression=compression, extratags=[(42113, "s", 0, nodata)] * bool(nodata), **layout, **options)
+    write(".as/a.tif", leave_out(index))
+    data[place] = float(nodata or 0)
+    equal(get("a"), palette.T[data] if "colormap" in options else data, (layout, compression, type_name, nodata))
+tifffile.imwrite(TMP / "a", noise("u8", (32, 32)), tile=(16, 16), extratags=[(42113, "s", 0, "-9999")])
+write(".as/a.tif", read(TMP / "a"))
+refused_import(".as/a.tif", leave_out(1), "GDAL_NODATA.*-9999")
+PY
+}
+
+@test "a strip that is cut short, or not listed, is refused in every compression" {
+    py <<'PY'
+import itertools, tifffile
+from PIL import TiffImagePlugin
+photo = Image.fromarray(noise("u8", (48, 40, 3)))
+def changed(name, change):
+    write(TMP / "b", read(TMP / "a.tif"))
+    with tifffile.TiffFile(TMP / "b", mode="r+b") as file:
+        tag = file.pages[0].tags[name]
+        tag.overwrite(change(list(tag.value)))
+    return read(TMP / "b")
+cases = [*itertools.product(("L", "P"), "raw tiff_lzw packbits tiff_adobe_deflate zstd lzma".split()),
+         ("1", "tiff_ccitt"), ("1", "group3"), ("1", "group4"), ("L", "jpeg"), ("RGB", "jpeg"), ("YCbCr", "jpeg")]
+TiffImagePlugin.WRITE_LIBTIFF = True
+for (mode, compression), strips in itertools.product(cases, (1, 3)):
+    image = photo.convert(mode)
+    TiffImagePlugin.STRIP_SIZE = len(image.tobytes()) // strips
+    image.save(TMP / "a.tif", compression=compression)
+    for index, share in itertools.product({0, strips - 1}, (0.3, 0.6, 0.85)):
+        cut = changed("StripByteCounts", lambda counts: [*counts[:index], int(counts[index] * share), *counts[index + 1 :]])
+        refused_import(".as/a.tif", cut, "bad TIFF")
+    for name in ("StripOffsets", "StripByteCounts") * (strips > 1):
+        refused_import(".as/a.tif", changed(name, lambda values: values[:-1]), "bad TIFF")
+assert os.listdir() == []
+PY
+}
+
+@test "several series are refused, and a description moves no pixel" {
+    py <<'PY'
+import tifffile
+data = noise("u16", (5, 6, 7))
+for ome, series, options in ((True, (data, data), {}), (True, data[:2], {}), (False, (data, data[0]), {}), (False, (data[0], data), {}),
+                             (False, (data, data), {"truncate": True})):
+    with tifffile.TiffWriter(TMP / "a", ome=ome) as file:
+        for each in series:
+            file.write(each, **options)
+    refused_import(".as/a.tif", read(TMP / "a"), "several series")
+with tifffile.TiffWriter(TMP / "a") as file:
+    for frame in data:
+        file.write(frame)
+write(".as/frames.tif", read(TMP / "a"))
+equal(get("frames"), data)
+images = "".join(f'<Image><Pixels DimensionOrder="XYZCT"><TiffData><UUID FileName="{i}.tif">urn:uuid:{i}</UUID></TiffData></Pixels></Image>' for i in range(3))
+for stored, options, expected in (
+    (data, {"description": f'<OME UUID="urn:uuid:1">{images}</OME>'}, data), (data[0].T, {"description": '{"shape": [6, 7]}'}, data[0].T),
+    (data[0], {"extratags": [(33629, "2I", 5, [1] * 10)]}, data),
+):
+    tifffile.imwrite(TMP / "a", stored, metadata=None, **options)
+    write(".as/a.tif", read(TMP / "a") + data[1:].tobytes())
+    equal(get("a"), expected, options)
+PY
+}
+
 @test "an export has the exact values and shape, its true size, and imports again" {
     py <<'PY'
 import tifffile

@@ -1,120 +1,13 @@
-/* NumPy's .npz: a zip of .npy files. libzip reads one. Writing is done here, with no compression, so that the
- * file has a size before it is made and streams from the buffers. */
-#include "fs/formats/decoding.h"
-#include "gpu/base/library.h"
+/* Writing NumPy's .npz, a zip of .npy files. With no compression, the file has a size before it is made, and
+ * streams from the buffers. libzip could only write the whole file at once. */
+#include "fs/formats/container.h"
 
-#include <zip.h>
 #include <zlib.h>
 
 #define SUFFIX ".npy"
-#define NPY_START_MAX (NPY_HEADER_MAX + 12)
 #define ZIP64_VERSION 45
 #define UTF8_NAMES 0x800
 #define FIRST_DATE 0x21 /* 1 January 1980 */
-
-/* clang-format off */
-#define ZIP_FUNCTIONS(X) \
-    X(zip_discard) X(zip_error_code_zip) X(zip_error_fini) X(zip_error_init) X(zip_error_strerror) \
-    X(zip_fclose) X(zip_file_get_error) X(zip_fopen_index) X(zip_fread) X(zip_get_error) \
-    X(zip_get_num_entries) X(zip_open_from_source) X(zip_source_buffer_create) X(zip_source_free) \
-    X(zip_stat_index)
-/* clang-format on */
-
-static struct {
-    ZIP_FUNCTIONS(DECLARE_FUNCTION)
-} libzip;
-
-static int zip_failure(zip_error_t *error)
-{
-    return fail(libzip.zip_error_code_zip(error) == ZIP_ER_MEMORY ? ENOMEM : EINVAL, "%s",
-                libzip.zip_error_strerror(error));
-}
-
-static int read_exactly(zip_file_t *member, void *to, uint64_t size)
-{
-    for (zip_int64_t got; size > 0; to = (char *)to + got, size -= (uint64_t)got)
-        if ((got = libzip.zip_fread(member, to, MIN(size, GIB))) <= 0)
-            return got < 0 ? zip_failure(libzip.zip_file_get_error(member))
-                           : fail(EINVAL, "it is too short to be a .npy file");
-    return 0;
-}
-
-static int read_array(struct decoding *decoding, zip_file_t *member, uint64_t size, char *name,
-                      struct container *array)
-{
-    static char header[NPY_START_MAX];
-    int64_t needed;
-    for (size_t have = 0; (needed = npy_parse(header, have, array)) > 0; have = (size_t)needed)
-        TRY(read_exactly(member, header + have, (size_t)needed - have));
-    TRY((int)needed);
-    if (array->size != size)
-        return fail(EINVAL, "it has %" PRIu64 " bytes, and its header describes %" PRIu64, size, array->size);
-    struct part part = *array->parts;
-    unsigned char *elements;
-    part.name = name;
-    TRY(decoding_add(decoding, &part, &elements));
-    if (!elements)
-        return 0;
-    TRY(read_exactly(member, elements, part.size));
-    /* libzip compares the checksum on reaching the end. */
-    zip_int64_t more = libzip.zip_fread(member, header, 1);
-    return more < 0 ? zip_failure(libzip.zip_file_get_error(member))
-           : more   ? fail(EINVAL, "it is too long")
-                    : 0;
-}
-
-static int read_member(struct decoding *decoding, zip_t *zip, zip_uint64_t index)
-{
-    zip_stat_t status;
-    if (libzip.zip_stat_index(zip, index, 0, &status) < 0)
-        return zip_failure(libzip.zip_get_error(zip));
-    size_t length = strlen(status.name);
-    /* Archivers add these: folders, and the Finder's attributes. */
-    if ((length > 0 && status.name[length - 1] == '/') || after_prefix(status.name, "__MACOSX/"))
-        return 0;
-    if (length >= strlen(SUFFIX) && strcmp(status.name + length - strlen(SUFFIX), SUFFIX) == 0)
-        length -= strlen(SUFFIX);
-    char *name = must(strndup(status.name, length));
-    struct container array = {0};
-    zip_file_t *member = libzip.zip_fopen_index(zip, index, 0);
-    int result = member ? read_array(decoding, member, status.size, name, &array)
-                        : zip_failure(libzip.zip_get_error(zip));
-    if (member)
-        libzip.zip_fclose(member);
-    container_clear(&array);
-    free(name);
-    return result < 0 ? fail(-result, "bad member \"%.300s\": %s", status.name, error_text()) : 0;
-}
-
-int decode_npz(struct decoding *decoding)
-{
-    if (!decoding_starts_with(decoding, "PK", 2))
-        return fail(EINVAL, "this is not a .npz file, which is a zip%s",
-                    decoding_starts_with(decoding, "\x93NUMPY", 6) ? ", but a .npy file" : "");
-    if (decoding->step == CHECK_START)
-        return 0;
-    static const char *const names[] = {ZIP_FUNCTIONS(NAME_FUNCTION)};
-    /* Debian kept the older name for years after the library had moved on. */
-    if (library_load("libzip.so.4", &libzip, names, COUNT(names)) < 0)
-        TRY(library_load("libzip.so.5", &libzip, names, COUNT(names)));
-    zip_error_t error;
-    libzip.zip_error_init(&error);
-    zip_source_t *source = must(libzip.zip_source_buffer_create(decoding->bytes, decoding->size, 0, NULL));
-    zip_t *zip = libzip.zip_open_from_source(source, ZIP_RDONLY, &error);
-    int result = 0;
-    if (zip) {
-        for (zip_int64_t i = 0; result == 0 && i < libzip.zip_get_num_entries(zip, 0); i++)
-            result = read_member(decoding, zip, (zip_uint64_t)i);
-        libzip.zip_discard(zip);
-    } else {
-        /* A zip's directory is at its end. */
-        result = fail(libzip.zip_error_code_zip(&error) == ZIP_ER_NOZIP ? ENODATA : EINVAL, "bad .npz: %s",
-                      libzip.zip_error_strerror(&error));
-        libzip.zip_source_free(source);
-    }
-    libzip.zip_error_fini(&error);
-    return result;
-}
 
 /* Sizes and offsets are always in Zip64's fields. */
 struct __attribute__((packed)) member {

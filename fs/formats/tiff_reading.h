@@ -1,0 +1,60 @@
+/* What the files that read a TIFF share. They run in the decoder, one file at a time. */
+#pragma once
+
+#include "fs/formats/decoding.h"
+
+#include <tiffio.h>
+
+/* What every page of a stack has in common. It has no padding, so it compares as bytes. */
+struct page {
+    uint32_t width, height;
+    uint16_t samples, bits, format, photometric, planar, orientation;
+};
+
+struct reading {
+    TIFF *tiff;
+    struct page page;
+    bool to_rgb;      /* libtiff turns the samples into three of 8 bits */
+    bool keep_planes; /* samples that are stored apart stay apart */
+    enum scalar scalar;
+    unsigned samples;
+    uint64_t page_values, pages;
+    uint64_t run_at; /* in a stack that has one page's directory: where all the pages lie */
+};
+
+/* libtiff goes on after much that it finds wrong, and makes up what it lacks. tiff_check() fails with the
+ * first such finding since tiff_listen(), or if the caller's call has not `succeeded`. */
+enum tiff_subject { TIFF_FIELDS, TIFF_PIXELS };
+void tiff_listen(enum tiff_subject subject);
+int tiff_check(bool succeeded);
+
+/* Moves on to a page that is no thumbnail, level of a pyramid or mask. Returns 0 if there is none. */
+int tiff_find_page(TIFF *tiff, bool after_this);
+/* Fills in `reading`, from its current page to the last, and gives the form of the whole. */
+int tiff_survey(struct reading *reading, uint64_t file_size, struct form *form);
+/* Unpacks the current page into `elements`, which are zeros. */
+int tiff_unpack_page(const struct reading *reading, unsigned char *elements);
+
+static inline uint16_t short_field(TIFF *tiff, uint32_t tag)
+{
+    uint16_t value = 0;
+    TIFFGetFieldDefaulted(tiff, tag, &value);
+    return value;
+}
+
+static inline uint32_t long_field(TIFF *tiff, uint32_t tag)
+{
+    uint32_t value = 0;
+    TIFFGetFieldDefaulted(tiff, tag, &value);
+    return value;
+}
+
+/* The values of a field that libtiff does not know, or NULL. It keeps each such field with a 32-bit count. */
+static inline const void *private_field(TIFF *tiff, uint32_t tag, TIFFDataType type, uint32_t *count)
+{
+    const TIFFField *field = TIFFFindField(tiff, tag, type);
+    const void *values = NULL;
+    if (field && TIFFFieldReadCount(field) == TIFF_VARIABLE2)
+        TIFFGetField(tiff, tag, count, &values);
+    return values;
+}

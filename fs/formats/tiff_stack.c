@@ -1,0 +1,292 @@
+/* The type and shape of a TIFF. Samples keep their values and their type, and pages are stacked. */
+#include "fs/formats/tiff.h"
+#include "fs/formats/tiff_reading.h"
+
+#include <jansson.h>
+
+#define METAMORPH_PLANES_TAG 33629 /* has a value for each plane */
+
+/* Sizes in NumPy's order, with the samples among them. */
+struct axes {
+    unsigned count;
+    uint64_t size[AXES_MAX + 1];
+};
+
+static struct page page_of(TIFF *tiff)
+{
+    return (struct page){long_field(tiff, TIFFTAG_IMAGEWIDTH),       long_field(tiff, TIFFTAG_IMAGELENGTH),
+                         short_field(tiff, TIFFTAG_SAMPLESPERPIXEL), short_field(tiff, TIFFTAG_BITSPERSAMPLE),
+                         short_field(tiff, TIFFTAG_SAMPLEFORMAT),    short_field(tiff, TIFFTAG_PHOTOMETRIC),
+                         short_field(tiff, TIFFTAG_PLANARCONFIG),    short_field(tiff, TIFFTAG_ORIENTATION)};
+}
+
+static const char *description_of(TIFF *tiff)
+{
+    const char *description = "";
+    TIFFGetField(tiff, TIFFTAG_IMAGEDESCRIPTION, &description);
+    return description;
+}
+
+int tiff_find_page(TIFF *tiff, bool after_this)
+{
+    while (after_this || long_field(tiff, TIFFTAG_SUBFILETYPE) & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) {
+        if (TIFFLastDirectory(tiff))
+            return 0;
+        if (TIFFCurrentDirectory(tiff) + 1U >= TIFF_PAGES_MAX)
+            return fail(EFBIG, "a TIFF is limited to %d pages", TIFF_PAGES_MAX);
+        tiff_listen(TIFF_FIELDS);
+        TRY(tiff_check(TIFFReadDirectory(tiff)));
+        after_this = false;
+    }
+    return 1;
+}
+
+static enum family family_of(const struct reading *reading)
+{
+    switch (reading->page.format) {
+    case SAMPLEFORMAT_INT:
+        return SIGNED;
+    case SAMPLEFORMAT_IEEEFP:
+        return FLOATING;
+    case SAMPLEFORMAT_COMPLEXIEEEFP:
+        return COMPLEX;
+    default:
+        return reading->page.bits == 1 && !reading->to_rgb ? BOOLEAN : UNSIGNED;
+    }
+}
+
+static int choose_scalar(struct reading *reading, bool from_imagej)
+{
+    const struct page *page = &reading->page;
+    char why[1024];
+    /* ImageJ's palettes are ways to show measurements. */
+    reading->to_rgb =
+        ((page->photometric == PHOTOMETRIC_PALETTE && !from_imagej) ||
+         page->photometric == PHOTOMETRIC_YCBCR || page->photometric == PHOTOMETRIC_SEPARATED) &&
+        page->bits <= 8 && TIFFRGBAImageOK(reading->tiff, why);
+    reading->samples = reading->to_rgb ? 3 : page->samples;
+    enum family family = family_of(reading);
+    bool widens = (family == UNSIGNED || family == BOOLEAN) && page->bits < 16;
+    bool usable = page->format != SAMPLEFORMAT_COMPLEXINT &&
+                  (reading->to_rgb || page->photometric != PHOTOMETRIC_YCBCR);
+    for (unsigned scalar = 0; usable && scalar <= C128; scalar++)
+        if (scalars[scalar].family == family &&
+            8 * scalars[scalar].size == (widens ? round_up(page->bits, 8) : page->bits)) {
+            reading->scalar = scalar;
+            return 0;
+        }
+    return fail(EINVAL,
+                "a TIFF of %u bits, sample format %u and photometric %u has no type in gpufs: convert it to "
+                "integers or floats of 8, 16, 32 or 64 bits",
+                page->bits, page->format, page->photometric);
+}
+
+static void add_axis(struct axes *axes, uint64_t size)
+{
+    assert(axes->count < COUNT(axes->size));
+    axes->size[axes->count++] = size;
+}
+
+static uint64_t count_values(const struct axes *axes)
+{
+    uint64_t count = 1;
+    for (unsigned axis = 0; axis < axes->count; axis++)
+        count = size_mul(count, axes->size[axis]);
+    return count;
+}
+
+static void add_page_axes(const struct reading *reading, struct axes *axes)
+{
+    const struct page *page = &reading->page;
+    bool turns = orientation_transposes(page->orientation);
+    if (reading->keep_planes)
+        add_axis(axes, reading->samples);
+    add_axis(axes, turns ? page->width : page->height);
+    add_axis(axes, turns ? page->height : page->width);
+    if (reading->samples > 1 && !reading->keep_planes)
+        add_axis(axes, reading->samples);
+}
+
+/* From a line such as "slices=20". */
+static void add_imagej_axis(struct axes *axes, const char *description, const char *key)
+{
+    const char *line = strstr(description, key), *number = line ? line + strlen(key) : "";
+    uint64_t size = 0;
+    if (scan_count(&number, &size) && size > 1)
+        add_axis(axes, size);
+}
+
+/* Those that come before a page's own, as ImageJ or MetaMorph states them. */
+static struct axes outer_axes(TIFF *tiff, bool from_imagej)
+{
+    struct axes axes = {0};
+    uint32_t planes = 0;
+    if (from_imagej) {
+        add_imagej_axis(&axes, description_of(tiff), "\nframes=");
+        add_imagej_axis(&axes, description_of(tiff), "\nslices=");
+        add_imagej_axis(&axes, description_of(tiff), "\nchannels=");
+        if (axes.count == 0)
+            add_imagej_axis(&axes, description_of(tiff), "\nimages=");
+    } else if (private_field(tiff, METAMORPH_PLANES_TAG, TIFF_RATIONAL, &planes) && planes > 1) {
+        add_axis(&axes, planes);
+    }
+    return axes;
+}
+
+/* JSON such as {"shape": [2, 3, 480, 640]}, with which tifffile starts each series. */
+static bool tifffile_axes(TIFF *tiff, struct axes *axes)
+{
+    json_t *root = json_loads(description_of(tiff), 0, NULL), *shape = json_object_get(root, "shape");
+    bool stated = json_is_array(shape) && json_array_size(shape) <= COUNT(axes->size);
+    *axes = (struct axes){0};
+    for (size_t i = 0; stated && i < json_array_size(shape); i++)
+        add_axis(axes, (uint64_t)json_integer_value(json_array_get(shape, i)));
+    json_decref(root);
+    return stated;
+}
+
+/* An editor that turns a picture may keep its description. Axes of one make no difference. */
+static bool ends_in_page(struct axes stated, const struct reading *reading)
+{
+    struct axes page = {0};
+    add_page_axes(reading, &page);
+    while (page.count > 0) {
+        uint64_t size = page.size[--page.count];
+        if (size == 1)
+            continue;
+        while (stated.count > 0 && stated.size[stated.count - 1] == 1)
+            stated.count--;
+        if (stated.count == 0 || stated.size[--stated.count] != size)
+            return false;
+    }
+    return true;
+}
+
+/* The axes that the first page states for the whole file, or else its own. */
+static struct axes stated_axes(struct reading *reading, bool from_imagej)
+{
+    const struct page *page = &reading->page;
+    struct axes axes;
+    reading->keep_planes = !reading->to_rgb && page->planar == PLANARCONFIG_SEPARATE && page->samples > 1;
+    if (tifffile_axes(reading->tiff, &axes) && ends_in_page(axes, reading))
+        return axes;
+    if (page->photometric == PHOTOMETRIC_RGB)
+        reading->keep_planes = false;
+    axes = outer_axes(reading->tiff, from_imagej);
+    add_page_axes(reading, &axes);
+    return axes;
+}
+
+/* OME's XML has an element Pixels for each series of a set of files. One that lies in other files names only
+ * those, by their UUIDs, and the root's attribute has this file's. */
+static uint64_t count_ome_series(const char *xml)
+{
+    char own[128] = "";
+    const char *root = strstr(xml, "<OME") ?: strstr(xml, ":OME");
+    if (!root)
+        return 0;
+    const char *uuid = strstr(root, "UUID=");
+    if (uuid)
+        sscanf(uuid, "UUID=%*c%127[^\"']", own);
+    uint64_t count = 0;
+    for (const char *at = strstr(root, "DimensionOrder="), *next; at; at = next) {
+        next = strstr(at + 1, "DimensionOrder=");
+        size_t length = next ? (size_t)(next - at) : strlen(at);
+        if (!memmem(at, length, "UUID>", strlen("UUID>")) || memmem(at, length, own, strlen(own)))
+            count++;
+    }
+    return count;
+}
+
+/* Past 4 GiB, ImageJ writes a directory for the first page alone. A description may also have been left in
+ * one page that was taken from a stack. */
+static uint64_t find_run(const struct reading *reading, uint64_t file_size)
+{
+    const struct page *page = &reading->page;
+    uint64_t at = TIFFGetStrileOffset(reading->tiff, 0);
+    bool as_stored = !reading->to_rgb && page->bits % 8 == 0 && page->orientation == ORIENTATION_TOPLEFT &&
+                     (page->planar == PLANARCONFIG_CONTIG || page->samples == 1 || reading->keep_planes) &&
+                     short_field(reading->tiff, TIFFTAG_COMPRESSION) == COMPRESSION_NONE &&
+                     !TIFFIsTiled(reading->tiff);
+    return as_stored && size_add(at, 2 * reading->page_values * (page->bits / 8U)) <= file_size ? at : 0;
+}
+
+/* Also tells whether tifffile began another series, where that or the first has more than a page. */
+static int count_pages(struct reading *reading, uint64_t stated_values, bool *several_series)
+{
+    int more;
+    for (reading->pages = 1; (more = tiff_find_page(reading->tiff, true)) > 0; reading->pages++) {
+        struct page page = page_of(reading->tiff), *first = &reading->page;
+        if (memcmp(&page, first, sizeof page) != 0)
+            return fail(
+                EINVAL,
+                "the pages of a TIFF must be alike, but page 1 is %ux%u with %u samples of %u bits, and "
+                "page %" PRIu64 " is %ux%u with %u of %u, or is stored in another way",
+                first->width, first->height, first->samples, first->bits, reading->pages + 1, page.width,
+                page.height, page.samples, page.bits);
+        struct axes axes;
+        if (tifffile_axes(reading->tiff, &axes) &&
+            MAX(count_values(&axes), stated_values) > reading->page_values)
+            *several_series = true;
+    }
+    return more;
+}
+
+static int choose_axes(struct reading *reading, bool from_imagej, uint64_t file_size, struct axes *axes)
+{
+    *axes = stated_axes(reading, from_imagej);
+    uint64_t values = count_values(axes), run_at = find_run(reading, file_size);
+    uint64_t ome_series = count_ome_series(description_of(reading->tiff));
+    bool several_series = false;
+    TRY(count_pages(reading, values, &several_series));
+    bool as_stated = values == size_mul(reading->pages, reading->page_values);
+    if ((several_series && !as_stated) || (ome_series > 1 && reading->pages > 1))
+        return fail(EINVAL, "the TIFF holds several series, and a buffer holds one: save each by itself");
+    if (as_stated)
+        return 0;
+    if (reading->pages == 1 && run_at && values > reading->page_values) {
+        if (size_add(run_at, size_mul(values, scalars[reading->scalar].size)) > file_size)
+            return fail(ENODATA, "bad TIFF: it ends within its stack");
+        reading->run_at = run_at;
+        return 0;
+    }
+    *axes = (struct axes){0};
+    if (reading->pages > 1)
+        add_axis(axes, reading->pages);
+    add_page_axes(reading, axes);
+    return 0;
+}
+
+static int choose_form(const struct reading *reading, const struct axes *axes, struct form *form)
+{
+    bool has_channels = !reading->keep_planes && reading->samples >= 2 && reading->samples <= 4 &&
+                        axes->count > 0 && axes->size[axes->count - 1] == reading->samples;
+    uint32_t count = axes->count - has_channels;
+    if (count > AXES_MAX)
+        return fail(EINVAL, "the array has more than %d axes", AXES_MAX);
+    uint64_t sizes[AXES_MAX] = {0};
+    for (uint32_t axis = 0; axis < count; axis++)
+        sizes[axis] = axes->size[count - 1 - axis];
+    struct shape shape = shape_of(count, sizes);
+    const struct page *page = &reading->page;
+    bool has_rows = sizes[0] == (orientation_transposes(page->orientation) ? page->height : page->width);
+    *form = form_make((struct type){(uint8_t)reading->scalar, (uint8_t)(has_channels ? reading->samples : 1)},
+                      &shape, has_rows && (count == 2 || count == 3) ? PITCHED : LINEAR);
+    return 0;
+}
+
+int tiff_survey(struct reading *reading, uint64_t file_size, struct form *form)
+{
+    const struct page *page = &reading->page;
+    bool from_imagej = after_prefix(description_of(reading->tiff), "ImageJ=") != NULL;
+    reading->page = page_of(reading->tiff);
+    if (!page->width || !page->height || long_field(reading->tiff, TIFFTAG_IMAGEDEPTH) > 1)
+        return fail(EINVAL, "a TIFF's page must have a width and a height, and no depth");
+    TRY(choose_scalar(reading, from_imagej));
+    reading->page_values = size_mul((uint64_t)page->width * page->height, reading->samples);
+    if (reading->page_values > BYTES_MAX)
+        return fail(EFBIG, "a page of %ux%u is larger than any device", page->width, page->height);
+    struct axes axes;
+    TRY(choose_axes(reading, from_imagej, file_size, &axes));
+    return choose_form(reading, &axes, form);
+}
