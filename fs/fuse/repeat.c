@@ -20,6 +20,8 @@ struct envelope {
     struct fuse_write_in write;
 };
 
+static_assert(sizeof(struct envelope) == 88, "the next server may be of another release");
+
 static const int fatal_signals[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL};
 static struct sigaction earlier[NSIG];
 static _Thread_local struct envelope *in_hand;

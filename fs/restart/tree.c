@@ -14,10 +14,11 @@
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 
-/* A record gives a place in this table, which therefore only grows at its end. */
-static const struct kind *const kinds[] = {&buffer_kind, &directory_kind, &symlink_kind,   &special_kind,
-                                           &text_kind,   &control_kind,   &processes_kind, &views_kind,
-                                           &view_kind,   &log_kind};
+/* Records hold these numbers. */
+static const struct kind *const kinds[] = {
+    [0] = &buffer_kind,  [1] = &directory_kind, [2] = &symlink_kind, [3] = &special_kind, [4] = &text_kind,
+    [5] = &control_kind, [6] = &processes_kind, [7] = &views_kind,   [8] = &view_kind,    [9] = &log_kind,
+};
 
 /* With a reference: those whose pages, or whose name, the kernel may still have wrong. */
 static struct node **unannounced;

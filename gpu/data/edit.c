@@ -219,9 +219,9 @@ struct op *edit_nothing(void)
     return &edit_new(NULL, NULL, READ, NULL, 0)->op;
 }
 
-/* A record gives a place in this table, which therefore only grows at its end. */
-static int (*const repeatable[])(const struct edit *) = {NULL,       fill,   copy,
-                                                         copy_bytes, resize, truncate_content};
+/* Records hold these numbers, and 0 for an edit that cannot be repeated. */
+static int (*const repeatable[])(const struct edit *) = {
+    [1] = fill, [2] = copy, [3] = copy_bytes, [4] = resize, [5] = truncate_content};
 
 /* A copy within one storage may have overwritten its own source. */
 static size_t place_as_repeatable(const struct op *op)

@@ -1,6 +1,7 @@
 /* The layout of the file of records, and its free space. */
 #include "gpu/records/file.h"
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -21,6 +22,8 @@ struct header {
     uint64_t committed; /* the last step that counts */
     uint64_t end;       /* of the records, live or not, which lie end to end */
 };
+
+static_assert(sizeof(struct header) == 32 && sizeof(struct stored) == 32, "the format is fixed");
 
 static const char magic[8] = "gpufsrec";
 static struct header *header;

@@ -3,30 +3,31 @@
 
 #include "common/base.h"
 
+/* Records hold these numbers, so a new type takes the next one. */
 enum scalar {
-    U8,
-    I8,
-    U16,
-    I16,
-    U32,
-    I32,
-    U64,
-    I64,
-    F16,
-    BF16,
-    F32,
-    F64,
-    BOOL,
-    C64,
-    C128,
-    F8E4M3,
-    F8E5M2,
-    F8E4M3Z, /* "fnuz": the bias is one more, and the only NaN is where -0 would be */
-    F8E5M2Z,
-    F8E8M0, /* a power of two */
-    F6E2M3,
-    F6E3M2,
-    F4E2M1,
+    U8 = 0,
+    I8 = 1,
+    U16 = 2,
+    I16 = 3,
+    U32 = 4,
+    I32 = 5,
+    U64 = 6,
+    I64 = 7,
+    F16 = 8,
+    BF16 = 9,
+    F32 = 10,
+    F64 = 11,
+    BOOL = 12,
+    C64 = 13,
+    C128 = 14,
+    F8E4M3 = 15,
+    F8E5M2 = 16,
+    F8E4M3Z = 17, /* "fnuz": the bias is one more, and the only NaN is where -0 would be */
+    F8E5M2Z = 18,
+    F8E8M0 = 19, /* a power of two */
+    F6E2M3 = 20,
+    F6E3M2 = 21,
+    F4E2M1 = 22,
     SCALARS
 };
 

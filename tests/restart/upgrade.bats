@@ -1,0 +1,36 @@
+#!/usr/bin/env bats
+# Stored data is a promise: today's program takes over a live mount of an earlier release, and restores its saved file.
+# That release is built from git's history, or in the folder RELEASE if it has not been built there.
+load ../lib
+
+COMMIT=7d40f6b
+
+build_release() {
+    if [[ ! -e $RELEASE/Makefile ]]; then
+        rm -rf "$RELEASE.part" && mkdir "$RELEASE.part"
+        git -C "$TESTS/.." archive "$COMMIT" | tar -x -C "$RELEASE.part"
+        mv "$RELEASE.part" "$RELEASE"
+    fi
+    [[ -e $RELEASE/build/gpufs && -e $RELEASE/build/libgpufs.so ]] ||
+        env -u MAKEFLAGS -u WERROR make -C "$RELEASE" -j"$(nproc)" BUILD=build SANITIZE= CFLAGS=-O0 all >/dev/null
+}
+
+setup() {
+    export RELEASE=${RELEASE:-$BUILD/release-$COMMIT}
+    [[ -e $RELEASE/Makefile ]] || git -C "$TESTS/.." cat-file -e "$COMMIT" ||
+        skip "needs git's history, or release $COMMIT in the folder RELEASE"
+    # Each device's run of this file would build it.
+    (flock 9 && build_release) 9>"$BUILD/release.lock"
+
+    export SERVER_MAY_DIE='signal 9' INSTALLED=$BATS_TEST_TMPDIR/gpufs
+    ln -s "$RELEASE/build/gpufs" "$INSTALLED"
+    GPUFS=$INSTALLED mount_gpufs
+    fresh_dir
+}
+teardown() { unmount_gpufs; }
+
+model() { "$PYTHON" "$TESTS/support/upgrade_model.py" "$1" 3>&-; }
+
+@test "today's server takes over all that an earlier release's mount holds" { model restart; }
+@test "what today's server took over outlives its own crash" { model crash; }
+@test "an earlier release's saved file is restored whole" { model restore; }
