@@ -71,7 +71,9 @@ int decoded_list_parse(const struct blob *list, bool named, struct container *co
 {
     for (const char *cursor = list->bytes, *end = cursor + list->size; cursor < end;)
         TRY(take_part(&cursor, end, named, container));
-    return named ? container_name_files(container) : container->part_count == 1 ? 0 : bad_list();
+    if (named)
+        return container_name_files(container);
+    return container->part_count == 1 ? 0 : bad_list();
 }
 
 struct canvas canvas_of(unsigned char *elements, uint32_t width, uint32_t height, size_t pixel_size,

@@ -82,9 +82,11 @@ unsigned exif_orientation(const unsigned char *marker, size_t size)
     const unsigned char *exif = marker + sizeof magic;
     size -= sizeof magic;
     bool big = *exif == 'M';
-    size_t at = (size_t)load(exif + 4, 4, big) + 2;
-    for (uint32_t left = at <= size ? load(exif + at - 2, 2, big) : 0;
-         left > 0 && at + EXIF_ENTRY_SIZE <= size; left--, at += EXIF_ENTRY_SIZE)
+    size_t directory = load(exif + 4, 4, big);
+    if (directory + 2 > size)
+        return 0;
+    size_t end = MIN(directory + 2 + (size_t)load(exif + directory, 2, big) * EXIF_ENTRY_SIZE, size);
+    for (size_t at = directory + 2; at + EXIF_ENTRY_SIZE <= end; at += EXIF_ENTRY_SIZE)
         if (load(exif + at, 2, big) == ORIENTATION_TAG)
             return load(exif + at + 8, load(exif + at + 2, 2, big) == 4 ? 4 : 2, big);
     return 0;
@@ -166,7 +168,7 @@ int decode_jpeg(struct decoding *decoding)
 struct encoding {
     struct raster raster;
     uint64_t most;
-    int (*draw)(void *, unsigned, unsigned, unsigned char *);
+    strip_drawer *draw;
     void *context;
     FILE *out;
     const struct blob *file;
@@ -196,18 +198,13 @@ static int compress(const struct encoding *encoding, j_compress_ptr jpeg)
         for (size_t x = 0; raster.channels == 2 && x < raster.width; x++)
             row[x] = row[2 * x];
         jpeg_write_scanlines(jpeg, &row, 1);
-        if (encoding->file->size > encoding->most)
-            return fail(ENOMEM,
-                        "the picture passes the %" PRIu64 " bytes that the option user_memory leaves for it",
-                        encoding->most);
+        TRY(picture_check_size(encoding->file->size, encoding->most));
     }
     jpeg_finish_compress(jpeg);
     return 0;
 }
 
-int jpeg_encode(struct raster raster, uint64_t most,
-                int (*draw)(void *context, unsigned first, unsigned rows, unsigned char *pixels),
-                void *context, struct blob *file)
+int jpeg_encode(struct raster raster, uint64_t most, strip_drawer *draw, void *context, struct blob *file)
 {
     assert(raster.depth == 8);
     if (MAX(raster.width, raster.height) > JPEG_MAX_DIMENSION)

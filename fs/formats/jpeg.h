@@ -4,9 +4,7 @@
 #include "fs/formats/png.h"
 
 /* As png_encode(), for 8 bits. Alpha is left out. */
-int jpeg_encode(struct raster raster, uint64_t most,
-                int (*draw)(void *context, unsigned first, unsigned rows, unsigned char *pixels),
-                void *context, struct blob *jpeg);
+int jpeg_encode(struct raster raster, uint64_t most, strip_drawer *draw, void *context, struct blob *jpeg);
 
 /* The orientation that the text of an APP1 marker states, or 0. */
 unsigned exif_orientation(const unsigned char *marker, size_t size);

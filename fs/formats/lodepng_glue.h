@@ -19,4 +19,10 @@ struct lodepng_functions {
 extern "C" const struct lodepng_functions lode;
 #else
 extern const struct lodepng_functions lode;
+
+static inline LodePNGColorType colour_type_of(unsigned channels)
+{
+    static const LodePNGColorType types[] = {LCT_GREY, LCT_GREY_ALPHA, LCT_RGB, LCT_RGBA};
+    return types[channels - 1];
+}
 #endif

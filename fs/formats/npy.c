@@ -64,6 +64,16 @@ static const char *usual_spelling(const char *code)
     return code;
 }
 
+static const char *kind_of(char code)
+{
+    static const char *const kinds[][2] = {
+        {"O", "an object"}, {"SUa", "a string"}, {"V", "a structured or raw"}, {"Mm", "a datetime"}};
+    for (size_t i = 0; code && i < COUNT(kinds); i++)
+        if (strchr(kinds[i][0], code))
+            return kinds[i][1];
+    return "an";
+}
+
 static int parse_type(const char **cursor, struct part *part, struct type *type)
 {
     char descr[32];
@@ -81,14 +91,9 @@ static int parse_type(const char **cursor, struct part *part, struct type *type)
             part->big_endian = *descr == '>' && size > 1;
             return 0;
         }
-    const char *kind = *code == 'O'                    ? "an object"
-                       : *code && strchr("SUa", *code) ? "a string"
-                       : *code == 'V'                  ? "a structured or raw"
-                       : *code && strchr("Mm", *code)  ? "a datetime"
-                                                       : "an";
     return fail(EINVAL,
-                "%s array of dtype \"%s\" has no type in gpufs: convert it to numbers of up to 64 bits", kind,
-                descr);
+                "%s array of dtype \"%s\" has no type in gpufs: convert it to numbers of up to 64 bits",
+                kind_of(*code), descr);
 }
 
 static int parse_shape(const char **cursor, struct shape *shape)
@@ -127,17 +132,21 @@ static int parse_dictionary(const char *cursor, struct part *part)
         } else if (strcmp(key, "shape") == 0) {
             TRY(parse_shape(&cursor, &shape));
             has_shape = true;
-        } else {
+        } else if (strcmp(key, "fortran_order") == 0) {
             part->column_major = take(&cursor, "True");
-            has_order = strcmp(key, "fortran_order") == 0 && (part->column_major || take(&cursor, "False"));
-            TRY(has_order ? 0 : malformed());
+            if (!part->column_major && !take(&cursor, "False"))
+                return malformed();
+            has_order = true;
+        } else {
+            return malformed();
         }
         take(&cursor, ",");
     }
     if (!type.channels || !has_order || !has_shape)
         return malformed();
     part->content.form = form_make(type, &shape, LINEAR);
-    part->column_major &= shape.axes > 1;
+    if (shape.axes < 2)
+        part->column_major = false;
     part->size = form_bytes(&part->content.form);
     return 0;
 }

@@ -50,14 +50,19 @@ static struct picture picture_for(const struct request *request, bool has_nan)
     const struct picture_options *options = request->options;
     enum scalar source = request->source;
     struct type type = request->plane->form.type;
-    struct range range = {0, source == BOOL ? 1 : source == U8 ? UINT8_MAX : UINT16_MAX, false};
-    unsigned depth = options->depth ?: is_exact(request) && source == U16 && !options->colours ? 16 : 8;
-    unsigned channels = type.channels + (type.channels < 3 && (options->colours || has_nan) ? 2 : 0);
-    return (struct picture){
-        request->plane,
-        {range, options->invert, type.channels, (unsigned char)channels, (unsigned char)depth},
-        options->colours ? options->colours->colours : NULL,
-        is_exact(request) && type.scalar == U8 && depth == 8 && !options->invert && !options->colours};
+    struct range range = {0, source == U8 ? UINT8_MAX : UINT16_MAX, false};
+    if (source == BOOL)
+        range.high = 1;
+    bool keeps_values = is_exact(request) && !options->colours;
+    unsigned char depth = keeps_values && source == U16 ? 16 : 8, channels = type.channels;
+    if (options->depth)
+        depth = (unsigned char)options->depth;
+    if (channels < 3 && (options->colours || has_nan))
+        channels += 2;
+    return (struct picture){request->plane,
+                            {range, options->invert, type.channels, channels, depth},
+                            options->colours ? options->colours->colours : NULL,
+                            keeps_values && type.scalar == U8 && depth == 8 && !options->invert};
 }
 
 /* Waits. `work` is NULL unless the device has a copy of the plane. */
@@ -70,7 +75,8 @@ static int choose_colours(const struct request *request, struct png_work *work, 
     struct extremes extremes;
     struct range range;
     bool has_nan = false, surveyed = work && range_takes_extremes(form->type.scalar, request->options);
-    TRY(surveyed ? png_survey(work, form, &extremes) : 0);
+    if (surveyed)
+        TRY(png_survey(work, form, &extremes));
     lock_drop_for_long();
     int result = range_find(request->plane, request->options, surveyed ? &extremes : NULL, &range, &has_nan);
     lock_take();
@@ -208,6 +214,7 @@ int picture_draw(const struct content *plane, enum scalar source, const struct p
                  struct user *user, enum encoder *encoder, struct blob *file)
 {
     struct use use;
+    lock_assert_held();
     *file = (struct blob){0};
     TRY(content_begin(&use, plane, READ, 0, ALL_BYTES));
     int result = encode_somewhere(&(struct request){plane, source, options, user}, encoder, file);

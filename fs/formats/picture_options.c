@@ -75,10 +75,9 @@ static int parse_slice(const char *text, struct picture_options *options)
 /* Returns which of the two it is. */
 static int parse_either(const char *key, const char *text, const char *one, const char *other)
 {
-    return strcmp(text, one) == 0 ? 0
-           : strcmp(text, other) == 0
-               ? 1
-               : fail(EINVAL, "bad %s \"%s\": expected %s or %s", key, text, one, other);
+    if (strcmp(text, one) != 0 && strcmp(text, other) != 0)
+        return fail(EINVAL, "bad %s \"%s\": expected %s or %s", key, text, one, other);
+    return strcmp(text, other) == 0;
 }
 
 static int parse_depth(const char *text, struct picture_options *options)

@@ -11,6 +11,18 @@ struct raster {
     unsigned width, height, channels, depth;
 };
 
+/* Fills in the pixels of some rows, 16-bit ones big-endian. */
+typedef int strip_drawer(void *context, unsigned first, unsigned rows, unsigned char *pixels);
+
+static inline int picture_check_size(uint64_t size, uint64_t most)
+{
+    if (size > most)
+        return fail(ENOMEM,
+                    "the picture passes the %" PRIu64 " bytes that the option user_memory leaves for it",
+                    most);
+    return 0;
+}
+
 /* For a client. Gives dense pixels, for the caller to free. Imports use decode_png(). */
 int png_decode_rgba8(const void *bytes, size_t size, unsigned char **pixels, unsigned *width,
                      unsigned *height);
@@ -18,8 +30,5 @@ int png_decode_rgba8(const void *bytes, size_t size, unsigned char **pixels, uns
 /* Makes a file with room for `size` bytes of IDAT chunks, at PNG_HEADER_SIZE. ENOMEM if those pass `most`. */
 int png_frame(struct raster raster, uint64_t size, uint64_t most, struct blob *png);
 
-/* Encodes strips of rows on many threads. `draw` fills in one strip's pixels, 16-bit ones big-endian. ENOMEM
- * once the file passes `most` bytes. */
-int png_encode(struct raster raster, uint64_t most,
-               int (*draw)(void *context, unsigned first, unsigned rows, unsigned char *pixels),
-               void *context, struct blob *png);
+/* Encodes strips of rows on many threads. ENOMEM once the file passes `most` bytes. */
+int png_encode(struct raster raster, uint64_t most, strip_drawer *draw, void *context, struct blob *png);

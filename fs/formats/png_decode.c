@@ -154,7 +154,8 @@ static int inflate_chunk(const struct png *png, const struct png_chunk *chunk, z
 {
     unsigned char spare[16 * KIB];
     int code;
-    TRY(chunk->has_checksum ? check_chunk(chunk, "IDAT") : 0);
+    if (chunk->has_checksum)
+        TRY(check_chunk(chunk, "IDAT"));
     stream->next_in = chunk->data;
     stream->avail_in = (uInt)chunk->length;
     do {
@@ -207,7 +208,8 @@ static int find_colours(const struct png *png, struct png_chunk *palette, struct
 {
     bool after_rows = false;
     for (struct png_chunk chunk = {0}; next_chunk(png, &chunk);) {
-        after_rows |= is(&chunk, "IDAT");
+        if (is(&chunk, "IDAT"))
+            after_rows = true;
         if (is(&chunk, "PLTE") && !(after_rows && palette->type))
             *palette = chunk;
         /* A tRNS chunk whose type was damaged must not pass for one that means nothing. */
@@ -246,7 +248,8 @@ static int read_colours(const struct png *png, LodePNGColorMode *mode)
     TRY(find_colours(png, &palette, &transparency));
     if (mode->colortype == LCT_GREY_ALPHA || mode->colortype == LCT_RGBA)
         return 0;
-    TRY(transparency.type ? check_chunk(&transparency, "tRNS") : 0);
+    if (transparency.type)
+        TRY(check_chunk(&transparency, "tRNS"));
     if (mode->colortype == LCT_PALETTE)
         return read_palette(&palette, &transparency, mode);
     if (!transparency.type)
@@ -288,9 +291,8 @@ static int read_samples(const struct png *png, unsigned char **samples)
     state.decoder.color_convert = 0;
     state.decoder.zlibsettings.custom_zlib = hand_over;
     state.decoder.zlibsettings.custom_context = &rows;
-    result = result < 0
-                 ? result
-                 : check(lode.decode(samples, &width, &height, &state, outline.bytes, sizeof outline.bytes));
+    if (result == 0)
+        result = check(lode.decode(samples, &width, &height, &state, outline.bytes, sizeof outline.bytes));
     lode.state_cleanup(&state);
     blob_clear(&rows);
     return result;
@@ -298,8 +300,7 @@ static int read_samples(const struct png *png, unsigned char **samples)
 
 static int convert(LodePNGColorMode *from, const struct raster *raster, unsigned char **pixels)
 {
-    static const LodePNGColorType types[] = {LCT_GREY, LCT_GREY_ALPHA, LCT_RGB, LCT_RGBA};
-    LodePNGColorMode to = {.colortype = types[raster->channels - 1], .bitdepth = raster->depth};
+    LodePNGColorMode to = {.colortype = colour_type_of(raster->channels), .bitdepth = raster->depth};
     if (from->colortype == to.colortype && from->bitdepth == to.bitdepth)
         return 0;
     unsigned char *converted =

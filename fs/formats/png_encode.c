@@ -13,8 +13,6 @@
 #define STRIP_BYTES (256 * KIB)
 #define EMPTY_CHUNK 12
 
-static const LodePNGColorType colour_types[] = {LCT_GREY, LCT_GREY_ALPHA, LCT_RGB, LCT_RGBA};
-
 struct strip {
     bool first;
     uLong checksum, filtered_size;
@@ -25,21 +23,12 @@ struct strip {
 struct encoding {
     struct raster raster;
     unsigned rows;
-    int (*draw)(void *, unsigned, unsigned, unsigned char *);
+    strip_drawer *draw;
     void *context;
     struct strip *strips;
     uint64_t most;
     _Atomic uint64_t size;
 };
-
-static int check_size(uint64_t size, uint64_t most)
-{
-    if (size > most)
-        return fail(ENOMEM,
-                    "the picture passes the %" PRIu64 " bytes that the option user_memory leaves for it",
-                    most);
-    return 0;
-}
 
 static unsigned char *put_number(unsigned char *at, uLong number)
 {
@@ -55,16 +44,16 @@ static unsigned char *put_chunk(unsigned char *at, const char name[4], const voi
 
 int png_frame(struct raster raster, uint64_t size, uint64_t most, struct blob *png)
 {
-    TRY(check_size(size, most));
+    TRY(picture_check_size(size, most));
     size_t whole = PNG_HEADER_SIZE + size + EMPTY_CHUNK;
     unsigned char *file = whole < HUGE_PAGE ? malloc(whole) : huge_pages(whole);
     if (!file)
         return fail(ENOMEM, "no host memory for the picture");
-    unsigned char header[13] = {[8] = (unsigned char)raster.depth, colour_types[raster.channels - 1]};
+    unsigned char header[13] = {[8] = (unsigned char)raster.depth, colour_type_of(raster.channels)};
     put_number(put_number(header, raster.width), raster.height);
-    put_chunk(put_chunk(mempcpy(file, PNG_SIGNATURE, strlen(PNG_SIGNATURE)), "IHDR", header, sizeof header) +
-                  size,
-              "IEND", "", 0);
+    unsigned char *rows =
+        put_chunk(mempcpy(file, PNG_SIGNATURE, strlen(PNG_SIGNATURE)), "IHDR", header, sizeof header);
+    put_chunk(rows + size, "IEND", "", 0);
     *png = (struct blob){(char *)file, whole};
     return 0;
 }
@@ -104,18 +93,20 @@ static int encode_strip(void *argument, uint64_t index)
                         : fail(ENOMEM, "no host memory for the picture");
     LodePNGState state;
     lode.state_init(&state);
-    state.info_raw.colortype = state.info_png.color.colortype = colour_types[raster.channels - 1];
+    state.info_raw.colortype = state.info_png.color.colortype = colour_type_of(raster.channels);
     state.info_raw.bitdepth = state.info_png.color.bitdepth = raster.depth;
     state.encoder.auto_convert = 0;
     state.encoder.filter_strategy = LFS_ONE;
     state.encoder.zlibsettings.custom_zlib = deflate_strip;
     state.encoder.zlibsettings.custom_context = strip;
     strip->first = index == 0;
-    result = result < 0 ? result
-                        : check(lode.encode(&strip->file, &strip->size, pixels, raster.width, rows, &state));
+    if (result == 0)
+        result = check(lode.encode(&strip->file, &strip->size, pixels, raster.width, rows, &state));
     lode.state_cleanup(&state);
     free(pixels);
-    return result ?: check_size(atomic_fetch_add(&encoding->size, strip->size) + strip->size, encoding->most);
+    return result
+               ?: picture_check_size(atomic_fetch_add(&encoding->size, strip->size) + strip->size,
+                                     encoding->most);
 }
 
 static int join_strips(const struct encoding *encoding, size_t count, struct blob *png)
@@ -136,16 +127,14 @@ static int join_strips(const struct encoding *encoding, size_t count, struct blo
     return 0;
 }
 
-int png_encode(struct raster raster, uint64_t most,
-               int (*draw)(void *context, unsigned first, unsigned rows, unsigned char *pixels),
-               void *context, struct blob *png)
+int png_encode(struct raster raster, uint64_t most, strip_drawer *draw, void *context, struct blob *png)
 {
     uint64_t row = (uint64_t)raster.width * raster.channels * raster.depth / 8;
     struct encoding encoding = {raster, (unsigned)MAX(STRIP_BYTES / row, 1), draw, context, NULL, most, 0};
     size_t count = divide_up(raster.height, encoding.rows);
     encoding.strips = must(calloc(count, sizeof *encoding.strips));
-    int result = parallel_for(count, core_count(), encode_strip, &encoding);
-    result = result < 0 ? result : join_strips(&encoding, count, png);
+    int result =
+        parallel_for(count, core_count(), encode_strip, &encoding) ?: join_strips(&encoding, count, png);
     for (size_t i = 0; i < count; i++)
         free(encoding.strips[i].file);
     free(encoding.strips);

@@ -60,7 +60,8 @@ static void merge(struct bin *into, struct bin other)
 
 static void count_value(const struct scan *scan, double value, struct counts *counts)
 {
-    counts->has_nan |= isnan(value) != 0;
+    if (isnan(value))
+        counts->has_nan = true;
     if (!isfinite(value) || (scan->log && value <= 0))
         return;
     uint64_t key = key_of(value);
@@ -170,13 +171,13 @@ static int find(struct scan *scan, const struct picture_options *options, const 
     }
     struct bin all = scan->counts.all;
     *has_nan = scan->counts.has_nan;
-    *range = (struct range){given[0]    ? ends[0].value
-                            : all.count ? value_of(all.least)
-                                        : INFINITY,
-                            given[1]    ? ends[1].value
-                            : all.count ? value_of(all.greatest)
-                                        : -INFINITY,
-                            options->log};
+    *range = (struct range){INFINITY, -INFINITY, options->log};
+    if (all.count > 0)
+        *range = (struct range){value_of(all.least), value_of(all.greatest), options->log};
+    if (given[0])
+        range->low = ends[0].value;
+    if (given[1])
+        range->high = ends[1].value;
     if (!options->ranged || (given[0] && given[1]) || all.count == 0)
         return 0;
     double values[] = {range->low, range->high};

@@ -85,6 +85,20 @@ static void print_header(const struct writing *writing)
     }
 }
 
+static uint16_t format_of(enum family family)
+{
+    switch (family) {
+    case SIGNED:
+        return SAMPLEFORMAT_INT;
+    case FLOATING:
+        return SAMPLEFORMAT_IEEEFP;
+    case COMPLEX:
+        return SAMPLEFORMAT_COMPLEXIEEEFP;
+    default:
+        return SAMPLEFORMAT_UINT;
+    }
+}
+
 int tiff_describe(struct container *container)
 {
     struct part *part = container->parts;
@@ -99,10 +113,7 @@ int tiff_describe(struct container *container)
                               .height = size[colour + 1],
                               .samples = colour ? (unsigned)size[0] : form->type.channels,
                               .bits = (uint16_t)(8 * scalar->size),
-                              .format = scalar->family == SIGNED     ? SAMPLEFORMAT_INT
-                                        : scalar->family == FLOATING ? SAMPLEFORMAT_IEEEFP
-                                        : scalar->family == COMPLEX  ? SAMPLEFORMAT_COMPLEXIEEEFP
-                                                                     : SAMPLEFORMAT_UINT};
+                              .format = format_of(scalar->family)};
     writing.page_size = writing.width * writing.height * writing.samples * scalar->size;
     writing.pages = part->size / writing.page_size;
     if (writing.pages > TIFF_PAGES_MAX || MAX(writing.width, writing.height) > INT32_MAX)
