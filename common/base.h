@@ -113,3 +113,9 @@ static inline void *pointer_to(uint64_t address)
 
 /* Nanoseconds on the monotonic clock. */
 uint64_t clock_now(void);
+
+/* Bytes, or a share of a device's memory. All zero means the default. */
+struct amount {
+    uint64_t bytes;
+    double percent;
+};

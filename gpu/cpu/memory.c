@@ -18,6 +18,7 @@ static int open_device(int index, struct device_facts *facts)
     (void)index;
     *facts = (struct device_facts){
         .memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
+        .in_ram = true,
         .processors = (int)core_count(),
         .max_threads = 1024,
         .max_shared = 227 * 1024,

@@ -53,17 +53,34 @@ int cuda_describe(int index, struct device_facts *facts)
     CUdevice device;
     CUuuid uuid;
     size_t memory;
+    int integrated;
     TRY(CU(cuDeviceGet, &device, index));
     TRY(CU(cuDeviceGetName, facts->name, sizeof facts->name, device));
     TRY(CU(cuDeviceGetPCIBusId, facts->pci, sizeof facts->pci, device));
     TRY(CU(cuDeviceGetUuid, &uuid, device));
     TRY(CU(cuDeviceTotalMem, &memory, device));
     TRY(read_attributes(device, facts));
+    TRY(CU(cuDeviceGetAttribute, &integrated, ATTRIBUTE(INTEGRATED), device));
+    facts->in_ram = integrated;
     memcpy(facts->uuid, uuid.bytes, sizeof facts->uuid);
     facts->memory = memory;
     for (char *letter = facts->pci; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
     return 0;
+}
+
+static int find(const unsigned char uuid[16])
+{
+    int count = cuda_start();
+    TRY(count);
+    for (int index = 0; index < MIN(count, DEVICES_MAX); index++) {
+        CUdevice device;
+        CUuuid found;
+        if (CU(cuDeviceGet, &device, index) == 0 && CU(cuDeviceGetUuid, &found, device) == 0 &&
+            memcmp(found.bytes, uuid, sizeof found.bytes) == 0)
+            return index;
+    }
+    return fail(ENODEV, "the NVIDIA driver no longer lists the GPU");
 }
 
 static int open_device(int index, struct device_facts *facts)
@@ -212,6 +229,7 @@ static int lane_wait(int index, void *lane)
 const struct backend cuda_backend = {
     .name = "cuda",
     .count = cuda_start,
+    .find = find,
     .open = open_device,
     .check_devices = cuda_check_devices,
     .check_compiler = cuda_check_compiler,

@@ -5,7 +5,7 @@
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
-#include "gpu/order/use.h"
+#include "gpu/residence/residence.h"
 
 #include <unistd.h>
 
@@ -158,6 +158,14 @@ static void make_room_on(const struct device *device)
     }
 }
 
+static int reclaim(const struct account *account, struct shortage shortage)
+{
+    if (!shortage.may_tidy || account->device->home)
+        return residence_make_room(account, shortage);
+    make_room_on(account->device);
+    return 0;
+}
+
 void tidy_holes(struct storage *storage)
 {
     while (moving)
@@ -169,5 +177,5 @@ void tidy_holes(struct storage *storage)
 void tidy_start(void)
 {
     pack_tidy_soon = start_thread;
-    device_tidy = make_room_on;
+    device_reclaim = reclaim;
 }

@@ -14,6 +14,7 @@ struct device_facts {
     char pci[20];
     unsigned char uuid[16];
     uint64_t memory;
+    bool in_ram;      /* its memory is the host's RAM, as for `cpu` and a GPU on the processor's chip */
     int major, minor; /* the compute capability */
     int processors;
     int max_threads, max_shared, max_block[3], max_grid[3];
@@ -147,6 +148,9 @@ struct backend {
 
     /* Returns how many devices there are, or fails with what to do about it. */
     int (*count)(void);
+    /* Gives the index that a GPU has in this process, which depends on what others there were at its start.
+     */
+    int (*find)(const unsigned char uuid[16]);
     int (*open)(int index, struct device_facts *);
     uint64_t (*free_bytes)(int index);
 
@@ -180,7 +184,7 @@ struct backend {
     const struct toolchain *toolchain;
 };
 
-extern const struct backend cpu_backend;
+extern const struct backend cpu_backend, absent_backend;
 
 /* The back end of the numbered devices; NULL in a build with no CUDA Toolkit. */
 extern const struct backend *const gpu_backend;

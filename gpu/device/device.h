@@ -8,12 +8,6 @@
 
 #define DEVICES_MAX 65
 
-/* Bytes, or a share of a device's memory. All zero means the default. */
-struct amount {
-    uint64_t bytes;
-    double percent;
-};
-
 struct device_options {
     char *devices; /* such as "0:2:cpu"; NULL for all */
     struct amount size, user_size, spill;
@@ -22,9 +16,10 @@ struct device_options {
 };
 
 struct device {
-    char id[12];
+    char id[12]; /* its directory: a GPU's index when the mount was made */
     const struct backend *backend;
-    int index;
+    int index;     /* in this process */
+    char *trouble; /* why this server cannot reach it, or some of its memory; or NULL */
     struct device_facts facts;
     const struct device_options *options;
     _Atomic uint64_t limit; /* changes under the server's lock, and is never less than `used` */
@@ -71,18 +66,21 @@ extern struct device *host_device;
 /* Waits. Set by the tree: frees the buffers that were removed, which may have waited for the kernel. */
 extern void (*device_collect)(void);
 
-/* Waits. Set by data/tidy.c: gives back what packs waste. */
-extern void (*device_tidy)(const struct device *device);
-
-/* What a request lacks, of the device and of its user's share. */
+/* What a request lacks: of the device, of its user's share, and of RAM that a GPU shares with the host. */
 struct shortage {
-    uint64_t on_device, of_user;
-    uint64_t since;
+    uint64_t on_device, of_user, of_ram;
+    uint64_t since; /* when it began to look for room */
+    bool may_tidy;  /* packs have not been gathered for it yet */
 };
 
-/* Waits. Set by order/residence.c: makes some room, or waits for the chance. 0 means that it is worth looking
+/* Waits. Set by data/tidy.c: makes some room, or waits for the chance. 0 means that it is worth looking
  * again. */
-extern int (*device_evict)(const struct account *account, struct shortage shortage);
+extern int (*device_reclaim)(const struct account *account, struct shortage shortage);
+
+/* As `df` shows it. Other programs may have taken some of the `room`, which leaves what is `available`. */
+struct capacity {
+    uint64_t size, room, available;
+};
 
 uint64_t amount_of(struct amount amount, uint64_t whole, double usual_percent);
 /* Whether this is `all` or a list such as 0:2:cpu, in any letter case. */
@@ -90,14 +88,35 @@ bool devices_list_is_valid(const char *list);
 /* Unlocked. With no GPU, the default list is `cpu`, and standard error hears why. */
 int devices_open(const struct device_options *options);
 
+/* For open.c. The first is `cpu`. */
+struct device *device_new(const struct backend *backend, int index, const struct device_facts *facts,
+                          const struct device_options *options);
+
+/* Reading opens the recorded devices, in place of devices_open(). A GPU that does not open is *absent*: it
+ * keeps its place and its memory, and whatever needs it fails. */
+int code_device_list(struct coder *coder, const struct device_options *options);
+void code_device_trouble(struct coder *coder);
+/* The records have a device's id only as the name of its directory. */
+void device_inherit_id(struct device *device, const char *id);
+/* Keeps the calling thread's error as its `trouble`. */
+void device_note_trouble(struct device *device);
+/* Fails if a device has trouble, and none had under the last server. */
+int devices_check_none_lost(void);
+/* ENODEV if it is absent. */
+int device_check_present(const struct device *device);
+
 /* These wait. Afterwards, `used` no longer counts what was removed before. */
 void device_settle(const struct device *device);
 void devices_print(FILE *out);
 uint64_t device_free_bytes(struct device *device);
+/* Of one device, or with NULL of all. */
+struct capacity devices_capacity(const struct device *only);
 /* For every device, or for none if one holds more than `size`. */
 int devices_resize(struct amount size, struct amount user_size);
 
-/* What is left of its limit. */
+/* What is left of its limit, of any RAM that it shares with a GPU, and of both. */
+uint64_t device_own_room(const struct device *device);
+uint64_t device_ram_room(const struct device *device);
 uint64_t device_room(const struct device *device);
 
 struct account *device_account(struct device *device, uid_t uid);

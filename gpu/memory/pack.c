@@ -12,6 +12,19 @@
 struct pack *packs;
 void (*pack_tidy_soon)(void);
 
+struct storage *pack_next(const struct storage *member)
+{
+    return member->next_packed;
+}
+
+size_t pack_count(const struct pack *pack)
+{
+    size_t count = 0;
+    for (const struct storage *member = pack->members; member; member = pack_next(member))
+        count++;
+    return count;
+}
+
 void pack_join(struct pack **pack, struct storage *storage)
 {
     if (!*pack) {

@@ -24,6 +24,10 @@ extern const struct record_kind pack_records;
 /* Set by whoever tidies, to hear that a pack has a `tidy_at`. */
 extern void (*pack_tidy_soon)(void);
 
+/* The member after this one, or NULL. */
+struct storage *pack_next(const struct storage *member);
+size_t pack_count(const struct pack *pack);
+
 /* Waits. Gives zeroed memory to contents whose storages are empty, and of one account. */
 int pack_fill(struct content *contents, size_t count);
 /* Follows whatever may have left it with memory to give back. */

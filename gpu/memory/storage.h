@@ -4,6 +4,9 @@
 
 #include "gpu/memory/block.h"
 
+/* As the end of a range of bytes. */
+#define ALL_BYTES UINT64_MAX
+
 struct storage {
     uint32_t id;
     int refs;

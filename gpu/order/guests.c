@@ -21,6 +21,11 @@ bool use_is_guest(const struct use *use)
     return use->op && !use->for_owner && use->claim.uid != use->storage->first_served;
 }
 
+bool guests_are_watched(const struct storage *storage)
+{
+    return storage->prev_watched != NULL;
+}
+
 void guests_watch(struct storage *storage)
 {
     if (!watched)

@@ -16,5 +16,6 @@ bool guests_owner_waits(const struct storage *storage);
 /* A storage is watched from the coming of a guest until its queue is empty. Both may be repeated. */
 void guests_watch(struct storage *storage);
 void guests_unwatch(struct storage *storage);
+bool guests_are_watched(const struct storage *storage);
 /* For the storage that a buffer leaves behind at a change of owner: the old owner's ops are guests too. */
 void guests_serve_first(struct storage *storage, uid_t owner);

@@ -345,7 +345,6 @@ static void *run_ready_ops(void *unused)
 int ops_start(void)
 {
     sem_init(&work_arrived, 0, 0);
-    residence_start();
     threads = 1;
     TRY(thread_start(run_ready_ops, NULL));
     return guests_start();

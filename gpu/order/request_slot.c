@@ -108,6 +108,11 @@ void request_slot_return(struct slot *slot)
     free(slot);
 }
 
+void request_slot_give_back(struct slot *slot)
+{
+    slot_give_back(slot);
+}
+
 void request_slot_fill(struct slot *slot)
 {
     volatile unsigned char *memory = slot->payload - SLOT_MARGIN;

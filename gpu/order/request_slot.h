@@ -13,9 +13,9 @@ int request_slot_peek(uint32_t index, int64_t at, void *to, size_t size);
 int request_slot_claim(uint32_t index, struct slot **slot);
 void request_slot_pass_over(uint32_t index);
 
-/* Waits. It goes back by slot_give_back(). */
+/* Both wait. */
 int request_slot_take(struct slot **slot);
-/* For that function. */
+void request_slot_give_back(struct slot *slot);
 void request_slot_return(struct slot *slot);
 
 /* Both unlocked. With a kill pending, the kernel fails a request whose copy meets a page fault, so a slot

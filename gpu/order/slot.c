@@ -75,6 +75,25 @@ void slot_give_back(struct slot *slot)
     }
 }
 
+int slot_pair_take(struct slot *pair[2], bool wide)
+{
+    pair[0] = pair[1] = NULL;
+    lock_take();
+    int result = take(wide, &pair[0]);
+    if (result == 0)
+        result = take(wide, &pair[1]);
+    lock_drop();
+    return result;
+}
+
+void slot_pair_give_back(struct slot *pair[2])
+{
+    lock_take();
+    slot_give_back(pair[0]);
+    slot_give_back(pair[1]);
+    lock_drop();
+}
+
 void slot_track(struct slot *slot, struct transfer transfer)
 {
     assert(!slot->transfer.storage && transfer.storage->uses);
@@ -120,6 +139,31 @@ void storage_await_transfers(struct storage *storage, uint64_t begin, uint64_t e
             slot = slot->next;
         }
     }
+}
+
+void storage_promise_upload(struct storage *storage)
+{
+    storage->storing++;
+}
+
+void storage_end_promise(struct storage *storage)
+{
+    storage->storing--;
+    if (storage->flushers > 0)
+        lock_wake();
+}
+
+int storage_flush(struct storage *storage)
+{
+    storage_ref(storage);
+    storage->flushers++;
+    while (storage->storing > 0)
+        lock_wait_firmly();
+    storage->flushers--;
+    storage_await_transfers(storage, 0, ALL_BYTES, false);
+    int result = storage_report_lost_upload(storage, true);
+    storage_unref(storage);
+    return result;
 }
 
 void storage_lose_upload(struct storage *storage)

@@ -43,6 +43,10 @@ struct slot {
 int slot_take(struct slot **slot);
 int slot_take_wide(struct slot **slot);
 void slot_give_back(struct slot *slot);
+/* Both unlocked, for a thread that fills one slot while the other's upload is under way. Even a pair that
+ * could not be taken whole is given back. */
+int slot_pair_take(struct slot *pair[2], bool wide);
+void slot_pair_give_back(struct slot *pair[2]);
 /* Unlocked. For good. */
 void slot_pin(const struct slot *slot);
 
@@ -54,6 +58,12 @@ void slot_await(struct slot *slot);
 
 /* Waits for the uploads to these bytes of a storage and, before a write, for the downloads too. */
 void storage_await_transfers(struct storage *storage, uint64_t begin, uint64_t end, bool write);
+
+/* These enclose the time from the answer to a write until its upload is queued. */
+void storage_promise_upload(struct storage *storage);
+void storage_end_promise(struct storage *storage);
+/* Waits for every write that has been answered, and reports and forgets a lost upload. */
+int storage_flush(struct storage *storage);
 
 /* Keeps the calling thread's error as that of an upload whose write had already returned. */
 void storage_lose_upload(struct storage *storage);

@@ -9,8 +9,6 @@
 /* WRITE alone replaces all that it covers; with READ, it needs the old bytes to be good. */
 enum access { ORDER_ONLY = 0, READ = 1, WRITE = 2, UPDATE = READ | WRITE };
 
-#define ALL_BYTES UINT64_MAX
-
 struct use {
     struct storage *storage;
     enum access access;
@@ -26,6 +24,17 @@ struct use {
     bool for_owner; /* while it waits, so does the buffer's owner, whoever's it is */
     struct use *prev, *next, *prev_writer, *next_writer;
 };
+
+/* The oldest use of a storage, and the oldest that writes. NULL if there is none. */
+static inline struct use *storage_uses(const struct storage *storage)
+{
+    return storage->uses;
+}
+
+static inline struct use *storage_writers(const struct storage *storage)
+{
+    return storage->writers;
+}
 
 /* Joins the queue, which claims the storage until use_end(). */
 void use_join(struct use *use);

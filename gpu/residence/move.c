@@ -175,9 +175,7 @@ static int copy_stretch(void *argument, uint64_t stretch)
     uint64_t total = move->ends[move->count - 1],
              length = round_up(divide_up(total, move->stretches), GRANULE);
     struct carrier carrier = {0};
-    lock_take();
-    int result = slot_take(&carrier.slots[0]) ?: slot_take(&carrier.slots[1]);
-    lock_drop();
+    int result = slot_pair_take(carrier.slots, false);
     size_t index = 0;
     for (uint64_t at = stretch * length, end = MIN(at + length, total), size; result == 0 && at < end;
          at += size) {
@@ -187,10 +185,7 @@ static int copy_stretch(void *argument, uint64_t stretch)
         result = copy_piece(move, index, at - (index ? move->ends[index - 1] : 0), size, &carrier);
     }
     result = change_lanes(&carrier, NULL) ?: result;
-    lock_take();
-    slot_give_back(carrier.slots[0]);
-    slot_give_back(carrier.slots[1]);
-    lock_drop();
+    slot_pair_give_back(carrier.slots);
     return result;
 }
 

@@ -184,9 +184,11 @@ static int evict_one(const struct account *account, struct shortage shortage, bo
     }
 }
 
-static int make_room(const struct account *account, struct shortage shortage)
+int residence_make_room(const struct account *account, struct shortage shortage)
 {
     bool own_kernel;
+    if (shortage.of_ram)
+        return host_copy_drop_oldest(NULL) ? 0 : -ENOSPC;
     if (account->device->home)
         return host_copy_drop_oldest(shortage.of_user ? account : NULL) ? 0 : -ENOSPC;
     if (i_move)
@@ -202,11 +204,6 @@ static int make_room(const struct account *account, struct shortage shortage)
     if (result != -EBUSY_FOR_NOW)
         return result;
     return own_kernel || clock_now() - shortage.since < PATIENCE ? lock_wait() : -ENOSPC;
-}
-
-void residence_start(void)
-{
-    device_evict = make_room;
 }
 
 static bool must_move(const struct storage *storage, enum residence residence)

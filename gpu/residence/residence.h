@@ -13,7 +13,8 @@ enum residence { ANYWHERE, ON_DEVICE, ON_HOST };
 /* What functions here return while an active use or a move is in the way. */
 #define EBUSY_FOR_NOW EINPROGRESS
 
-void residence_start(void);
+/* Waits. Evicts, or drops host copies. See device_reclaim. */
+int residence_make_room(const struct account *account, struct shortage shortage);
 
 /* Whether residence_try() would have nothing to do or to wait for. */
 bool residence_is_ready(const struct use *uses, size_t count, enum residence residence);

@@ -15,11 +15,19 @@ static int count_devices(void)
     return 1;
 }
 
+static int find_device(const unsigned char uuid[16])
+{
+    (void)uuid;
+    return 0;
+}
+
 static int open_device(int index, struct device_facts *facts)
 {
     MAY_FAIL(ENODEV);
     TRY(cpu_backend.open(index, facts));
     snprintf(facts->name, sizeof facts->name, "Faulty test device");
+    memset(facts->uuid, 'f', sizeof facts->uuid);
+    facts->in_ram = false;
     return 0;
 }
 
@@ -93,6 +101,7 @@ __attribute__((constructor)) static void fill_table(void)
     faulty = cpu_backend;
     faulty.host = false;
     faulty.count = count_devices;
+    faulty.find = find_device;
     faulty.open = open_device;
     faulty.chunk_create = chunk_create;
     faulty.chunk_export = chunk_export;

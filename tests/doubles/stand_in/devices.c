@@ -146,6 +146,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
         *value = compute_mode(device);
         break;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+        *value = has_switch("integrated");
+        break;
     default: /* the rest are limits */
         *value = 1024;
     }
