@@ -149,6 +149,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_INTEGRATED:
         *value = has_switch("integrated");
         break;
+    case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
+        *value = !has_switch("no-read-only");
+        break;
     default: /* the rest are limits */
         *value = 1024;
     }
@@ -208,5 +211,6 @@ CUresult cuCtxPopCurrent(CUcontext *context)
 CUresult cuCtxSynchronize(void)
 {
     REQUIRE_CONTEXT(current);
+    REQUIRE(!ruins_capture(true), STREAM_CAPTURE_UNSUPPORTED);
     return CUDA_SUCCESS;
 }

@@ -178,6 +178,6 @@ CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigne
 UNSUPPORTED(cuEventElapsedTime) UNSUPPORTED(cuEventDestroy)
 UNSUPPORTED(cuFuncSetAttribute) UNSUPPORTED(cuArray3DCreate) UNSUPPORTED(cuArrayDestroy)
 UNSUPPORTED(cuTexObjectCreate) UNSUPPORTED(cuTexObjectDestroy) UNSUPPORTED(cuSurfObjectCreate)
-UNSUPPORTED(cuSurfObjectDestroy) UNSUPPORTED(cuStreamBeginCapture) UNSUPPORTED(cuStreamEndCapture)
+UNSUPPORTED(cuSurfObjectDestroy)
 UNSUPPORTED(cuGraphCreate) UNSUPPORTED(cuGraphDestroy) UNSUPPORTED(cuGraphAddChildGraphNode)
 UNSUPPORTED(cuGraphInstantiateWithFlags) UNSUPPORTED(cuGraphLaunch) UNSUPPORTED(cuGraphExecDestroy)

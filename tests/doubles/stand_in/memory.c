@@ -128,6 +128,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericA
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t size)
 {
+    REQUIRE(!ruins_capture(false), STREAM_CAPTURE_UNSUPPORTED);
     LOCK_UNTIL_RETURN;
     for (uint64_t end = address + size; address < end;) {
         struct mapping *mapping = mapping_at(address);
@@ -157,6 +158,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
 {
+    REQUIRE(!ruins_capture(false), STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE_CONTEXT(current);
     CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = current->device},
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
@@ -169,6 +171,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
 
 CUresult cuMemFree(CUdeviceptr address)
 {
+    REQUIRE(!ruins_capture(false), STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE_CONTEXT(current);
     pthread_mutex_lock(&lock);
     uint64_t size = mapping_at(address) ? mapping_at(address)->size : 0;
@@ -180,13 +183,19 @@ CUresult cuMemFree(CUdeviceptr address)
 
 CUresult cuMemHostRegister(void *memory, size_t size, unsigned flags)
 {
+    REQUIRE(!ruins_capture(false), STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE_CONTEXT(current);
     REQUIRE(memory && size && flags & CU_MEMHOSTREGISTER_PORTABLE, INVALID_VALUE);
+    if (flags & CU_MEMHOSTREGISTER_READ_ONLY)
+        REQUIRE(!has_switch("no-read-only"), NOT_SUPPORTED);
+    else
+        REQUIRE(madvise(memory, 1, MADV_POPULATE_WRITE) == 0, INVALID_VALUE);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemHostUnregister(void *memory)
 {
+    REQUIRE(!ruins_capture(false), STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE_CONTEXT(current);
     REQUIRE(memory, INVALID_VALUE);
     return CUDA_SUCCESS;

@@ -10,6 +10,7 @@
  *   exclusive   device 1 is in exclusive-process mode
  *   prohibited  device 1 takes no context
  *   crowded     other programs leave 32 MiB in all
+ *   no-read-only  host memory cannot be registered as read-only
  *   driver=N    the driver serves that CUDA version, such as 12020
  *   values      a launch also notes its module's last variable, or with none, 64 bytes of its first argument
  *
@@ -35,6 +36,9 @@ extern _Thread_local CUcontext current;
 bool has_switch(const char *word);
 bool exports_memory(int device);
 int capability(int device);
+/* Invalidates a capture that is under way: `always`, or unless this thread is relaxed. Returns whether it
+ * did. */
+bool ruins_capture(bool always);
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #define REQUIRE(condition, error)                                                                            \
