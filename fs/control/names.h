@@ -3,7 +3,8 @@
 
 #include "fs/control/call.h"
 
-enum name_kind { EVENT, GRAPH };
+/* Records hold these numbers. */
+enum name_kind { EVENT = 0, GRAPH = 1 };
 
 /* NULL if there is none. */
 void *name_find(const struct call *call, enum name_kind kind, const char *name);

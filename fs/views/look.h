@@ -13,9 +13,11 @@ enum gpufs_look_kind {
      * and the mean of all. */
     GPUFS_LOOK_SAMPLE,
     GPUFS_LOOK_OUTLINE,
+    /* The lines of `.stats`. It takes no options. */
+    GPUFS_LOOK_STATS,
 };
 
-#define LOOK_PIXELS_MAX 65536 /* for all but a PNG */
+#define LOOK_PIXELS_MAX 65536 /* for text and values */
 
 struct gpufs_values {
     double low, high; /* the range that the options choose */

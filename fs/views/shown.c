@@ -8,6 +8,7 @@
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/operations/shrink.h"
+#include "gpu/operations/stats.h"
 #include "gpu/order/looks.h"
 
 /* Encoding on the GPU stops an attached program's kernels for some milliseconds, so threads take what they
@@ -96,6 +97,11 @@ static int print_within_quota(const struct content *plane, const struct picture_
 int shown_make(const struct node *node, struct user *user, const struct content *content,
                const struct picture_options *options, enum gpufs_look_kind kind, struct blob *answer)
 {
+    static const enum shrinking shrinkings[] = {[GPUFS_LOOK_PNG] = SHRINK_MEAN,
+                                                [GPUFS_LOOK_TEXT] = SHRINK_MEAN,
+                                                [GPUFS_LOOK_SAMPLE] = SHRINK_SAMPLE,
+                                                [GPUFS_LOOK_OUTLINE] = SHRINK_OUTLINE};
+    assert(kind < COUNT(shrinkings));
     struct form form;
     *answer = (struct blob){0};
     TRY(plane_choose(&content->form, options, &form));
@@ -104,17 +110,41 @@ int shown_make(const struct node *node, struct user *user, const struct content 
     if (kind != GPUFS_LOOK_PNG && shape_count(&size) > LOOK_PIXELS_MAX)
         return fail(EFBIG, "a look at values is limited to %d pixels", LOOK_PIXELS_MAX);
     struct content plane = content_ref(&(struct content){form, content->storage});
-    enum shrinking how = kind == GPUFS_LOOK_SAMPLE    ? SHRINK_SAMPLE
-                         : kind == GPUFS_LOOK_OUTLINE ? SHRINK_OUTLINE
-                                                      : SHRINK_MEAN;
     bool spares_gpu = content->storage->attached && shape_count(&size) / core_count() <= PIXELS_FOR_A_CORE;
     enum encoder encoder = spares_gpu ? THREAD_ENCODER : ANY_ENCODER;
-    int result = shape_within(&form.shape, &size) ? 0 : shrink(node, user, &size, how, &plane);
-    if (result == 0)
-        result = kind == GPUFS_LOOK_PNG
-                     ? picture_draw(&plane, form.type.scalar, options, user, &encoder, answer)
-                     : print_within_quota(&plane, options, kind, user->uid, answer);
+    int result = shape_within(&form.shape, &size) ? 0 : shrink(node, user, &size, shrinkings[kind], &plane);
+    if (result == 0 && kind == GPUFS_LOOK_PNG)
+        result = picture_draw(&plane, form.type.scalar, options, user, &encoder, answer);
+    else if (result == 0)
+        result = print_within_quota(&plane, options, kind, user->uid, answer);
     content_clear(&plane);
+    return result;
+}
+
+int shown_start_summary(const struct node *node, struct user *user, struct stream *own,
+                        const struct content *of)
+{
+    struct content content = content_ref(of), copy = {0};
+    int result = node_lend(node, user, &content, &copy) ?: streams_admit_homeless(own->account);
+    if (result == 0 && copy.storage)
+        op_queue(edit_resize(&copy, &content, NULL), own);
+    if (result == 0)
+        result = stats_start(own, copy.storage ? &copy : &content);
+    content_clear(&copy);
+    content_clear(&content);
+    return result;
+}
+
+static int print_stats(const struct subject *subject, struct user *user, struct blob *answer)
+{
+    struct stream *own = stream_new(subject->node->buffer.device, user);
+    int result = shown_start_summary(subject->node, user, own, &subject->content) ?: stats_wait(own, 1);
+    if (result == 0) {
+        FILE *out = blob_open(answer);
+        stats_print(own, subject->content.form.type.scalar, out);
+        result = blob_close(out);
+    }
+    stream_unref(own);
     return result;
 }
 
@@ -126,16 +156,16 @@ static int answer_look(struct handle *handle, const struct gpufs_look *look)
     TRY(picture_options_parse(look->options, &options));
     int result = view_take_subject(handle->node, handle->user, &subject);
     looks_begin();
-    result = result < 0
-                 ? result
-                 : shown_make(subject.node, handle->user, &subject.content, &options, look->kind, &answer);
+    if (result == 0 && look->kind == GPUFS_LOOK_STATS)
+        result = print_stats(&subject, handle->user, &answer);
+    else if (result == 0)
+        result = shown_make(subject.node, handle->user, &subject.content, &options, look->kind, &answer);
     looks_end();
     subject_clear(&subject);
     if (result == 0 && handle->busy)
         result = fail(EBUSY, "the file is being read");
-    result = result < 0
-                 ? result
-                 : charge_set(&handle->charge, handle->uid, QUOTA_MEMORY, sizeof *handle + answer.size);
+    if (result == 0)
+        result = charge_set(&handle->charge, handle->uid, QUOTA_MEMORY, sizeof *handle + answer.size);
     blob_clear(result < 0 ? &answer : &handle->text);
     if (result == 0) {
         handle->text = answer;
@@ -147,7 +177,7 @@ static int answer_look(struct handle *handle, const struct gpufs_look *look)
 int look_answer(struct handle *handle, struct gpufs_look *look)
 {
     if (!handle || handle->node->kind != &view_kind || handle->node->view.format != &info_view ||
-        look->kind > GPUFS_LOOK_OUTLINE)
+        look->kind > GPUFS_LOOK_STATS)
         return -ENOTTY;
     look->options[sizeof look->options - 1] = '\0';
     /* Some failures have no sentence of their own. */

@@ -4,9 +4,8 @@
 #include "fs/views/views.h"
 
 #include "fs/tree/file.h"
-#include "fs/tree/lend.h"
+#include "fs/views/shown.h"
 #include "gpu/operations/stats.h"
-#include "gpu/order/looks.h"
 
 #include <unistd.h>
 
@@ -29,17 +28,10 @@ struct pending_stats {
 
 static int summarise(struct handle *handle, struct stream *stream, struct row *row, const struct content *of)
 {
-    struct content content = content_ref(of), copy = {0};
-    row->scalar = content.form.type.scalar;
-    int result = node_lend(row->node, handle->user, &content, &copy);
-    result = result < 0 ? result : streams_admit_homeless(stream->account);
-    if (result == 0 && copy.storage)
-        op_queue(edit_resize(&copy, &content, NULL), stream);
-    result = result < 0 ? result : stats_start(stream, copy.storage ? &copy : &content);
-    row->summarised = result == 0;
-    content_clear(&copy);
-    content_clear(&content);
-    return result;
+    row->scalar = of->form.type.scalar;
+    TRY(shown_start_summary(row->node, handle->user, stream, of));
+    row->summarised = true;
+    return 0;
 }
 
 static int compare_rows(const void *a, const void *b)
@@ -74,7 +66,9 @@ static int summarise_rows(struct handle *handle, struct pending_stats *pending)
         if (!node_allows(row->node, handle->user, R_OK))
             return fail(EACCES, "no permission to read \"%s\"", row->name);
         const struct content *content = &row->node->buffer.content;
-        int result = stats_takes(content->form.type) ? summarise(handle, stream, row, content) : 0;
+        if (!stats_takes(content->form.type))
+            continue;
+        int result = summarise(handle, stream, row, content);
         if (result == -ENOSPC && stream->ops)
             result = job_wait(stream) ?: summarise(handle, stream, row, content);
         TRY(result);
@@ -94,9 +88,7 @@ static int open_stats(struct handle *handle, const struct subject *subject)
         result = list_rows(handle, node, pending) ?: summarise_rows(handle, pending);
     } else {
         APPEND(pending->rows, pending->row_count)->node = node_ref(node);
-        looks_begin();
         result = summarise(handle, pending->stream, pending->rows, &subject->content);
-        looks_end();
     }
     for (size_t i = 0; i < pending->row_count; i++) {
         pending->summaries += pending->rows[i].summarised;
@@ -118,15 +110,15 @@ static void print_table(const struct pending_stats *pending, FILE *out)
 static int read_stats(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
     const struct pending_stats *pending = handle->state;
-    TRY(handle->text.size == 0 ? stats_wait(pending->stream, pending->summaries) : 0);
+    if (handle->text.size == 0)
+        TRY(stats_wait(pending->stream, pending->summaries));
+    /* Another read may have printed it meanwhile. */
     if (handle->text.size == 0) {
         FILE *out = blob_open(&handle->text);
         if (pending->table)
             print_table(pending, out);
         else
             stats_print(pending->stream, pending->rows->scalar, out);
-        if (pending->stream->rounds_unseen)
-            fprintf(out, "rounds_left %" PRIu64 "\n", pending->stream->rounds_unseen);
         record_touch(handle->id);
         TRY(blob_close(out));
     }

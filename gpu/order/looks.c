@@ -23,8 +23,7 @@ bool thread_looks(void)
 }
 
 /* The replay is about to wait for the look, so the look must wait for nothing else, or there could be a
- * cycle.
- */
+ * cycle. */
 static bool waits_for_no_other(const struct use *look)
 {
     const struct op *op = look->op;
@@ -43,10 +42,8 @@ static bool let_in_before(struct use *writer)
         if (!use->looks || !waits_for_no_other(use))
             continue;
         use_overtake(use, writer);
-        if (use->op) {
-            use->op->stream->rounds_unseen = writer->op->rounds - writer->op->rounds_done;
+        if (use->op)
             op_reconsider(use->op);
-        }
         any = true;
     }
     return any;
@@ -54,9 +51,11 @@ static bool let_in_before(struct use *writer)
 
 bool looks_let_in(struct op *op)
 {
+    lock_assert_held();
     bool any = false;
     for (size_t i = 0; i < op->use_count; i++)
-        any |= op->uses[i].access & WRITE && let_in_before(&op->uses[i]);
+        if (op->uses[i].access & WRITE && let_in_before(&op->uses[i]))
+            any = true;
     if (any)
         lock_wake();
     return any;

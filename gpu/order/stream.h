@@ -22,8 +22,7 @@ struct stream {
     bool abandoned; /* it had a directory, so no one else is waiting to report its failure */
     bool encodes;   /* a picture, which has no `launches` on the host, and so none here */
     struct log log;
-    struct blob result;     /* what its last job sent back */
-    uint64_t rounds_unseen; /* of a replay that its look went ahead of */
+    struct blob result; /* what its last job sent back */
 
     struct op *ops; /* oldest first */
     unsigned pending, sent;

@@ -29,6 +29,7 @@ struct form {
     bool pinned; /* in page-locked host memory */
     /* What its maker asked for. With neither, the mount's option decides. Afterwards the storage knows. */
     bool managed, unmanaged;
+    bool inferred; /* nobody named the type: `map` or `reduce` chose it for one result */
     struct shape shape;
     struct shape room; /* the largest shape that the memory is laid out for */
     /* No buffer's own form is sliced. With a slice, which gpu/shape/slice.h makes, `layout` is only what a

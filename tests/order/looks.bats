@@ -28,53 +28,61 @@ PY
 
 @test "looks get in between the rounds of a long replay, and .info shows its progress" {
     py <<'PY'
+from looking import look_at_stats
 ctl("alloc pair u32 2x1", "begin g", "map pair = pair + (@x == 0)", hold("b", 2), "map pair = pair + (@x == 1)", "end")
 ctl("replay g 4000000000", "fill pair 0")
 done = lambda facts: int(facts["progress"].removesuffix("/4000000000"))
 counts, versions = [], set()
 for _ in range(5):
-    before, seen, after = done(status()), stats("pair"), done(info("pair"))
-    assert before <= seen["min"] == seen["max"] == 4000000000 - seen["rounds_left"] <= after, seen
+    before, seen, after = done(status()), look_at_stats("pair"), done(info("pair"))
+    assert before <= seen["min"] == seen["max"] <= after, seen
     counts.append(seen["min"])
     versions.add(info("pair")["version"])
     eventually(lambda: done(status()) > after)
 assert counts == sorted(set(counts)) and len(versions) > 1
-subprocess.run(["ls", "-l", ".as"], check=True)
-assert os.path.getsize(".as/pair.png") > 0
-readers = [blocked(shell(f"exec cat {name}", stdout=subprocess.DEVNULL)) for name in ("pair", ".as/pair.npy", ".as/pair.png")]
+readers = [blocked(shell(f"exec cat {name}", stdout=subprocess.DEVNULL)) for name in ("pair", ".as/pair.npy", ".as/pair.png", ".as/pair.stats")]
 ctl("reset")
-assert [reader.wait() for reader in readers] == [0, 0, 0]
-assert "progress" not in status() | info("pair") and "rounds_left" not in stats("pair")
+assert [reader.wait() for reader in readers] == [0, 0, 0, 0]
+assert "progress" not in status() | info("pair")
 PY
 }
 
 @test "a replay that is looked at loses no round, and what follows it still waits for the last" {
     py <<'PY'
+from looking import look_at_stats
 ctl("alloc c u32 1", "begin g", hold("b", 2), "run faults.cu:bump grid=1 block=1 a", "end")
 launches = int(status()["launches"])
 ctl("replay g 1500", "run faults.cu:late_copy grid=1 block=1 a c 0")
 looks = 0
-while "rounds_left" in stats("a"):
+while look_at_stats("a")["max"] < 1500:
     looks += 1
 assert looks > 0 and get("a")[0] == get("c")[0] == 1500
 assert int(status()["launches"]) - launches == 2 * 1500 + 1 + looks + 1
 ctl("replay g 30")
-assert stats("a")["max"] == 1530
+assert look_at_stats("a")["max"] == 1530
+PY
+}
+
+@test ".stats gives the result of a long replay, and never a round in the middle" {
+    py <<'PY'
+ctl("begin g", hold("b", 100), "run faults.cu:bump grid=1 block=1 a", "end", "fill a 0", "replay g 30")
+assert stats("a")["max"] == 30
 PY
 }
 
 @test "other users' looks get in too, and none passes a resize" {
     need_root
     py <<'PY'
+from looking import look_at_stats
 os.chmod("b", 0o666)
 ctl("begin g", hold("b", 2, 7), "run faults.cu:bump grid=1 block=1 a", "end", "replay g 4000000000")
 with user(ANN):
-    assert stats("a")["rounds_left"] > 0 and stats("b")["max"] == 7
+    assert look_at_stats("a")["max"] > 0 and look_at_stats("b")["max"] == 7
 ctl("resize a 3 fill=9")
-waiting = blocked(shell("exec cat .as/a.stats", stdout=subprocess.PIPE))
-stats("b"), stats("b")
-assert waiting.poll() is None
+waiting = fork_until_waiting(lambda: equal(look_at_stats("a")["count"], 3))
+look_at_stats("b"), look_at_stats("b")
+assert not is_gone(waiting)
 ctl("reset")
-assert b"count 3\n" in waiting.communicate()[0]
+join(waiting)
 PY
 }
