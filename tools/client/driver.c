@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 #define GPUS_MAX 64
 
@@ -16,6 +17,8 @@ enum {
     ACCESS_READ_WRITE = 3,
     REGISTER_PORTABLE_AND_MAPPED = 3,
     REGISTER_READ_ONLY = 8,
+    ATTRIBUTE_REGISTERS_READ_ONLY = 113,
+    CAPTURE_RELAXED = 2,
 };
 
 struct access {
@@ -28,11 +31,14 @@ struct access {
     X(cuDeviceGetCount, int *count)                                                                          \
     X(cuDeviceGet, int *handle, int index)                                                                   \
     X(cuDeviceGetUuid_v2, uint8_t *uuid, int handle)                                                         \
+    X(cuDeviceGetAttribute, int *value, int attribute, int handle)                                           \
     X(cuDeviceCanAccessPeer, int *reaches, int handle, int owner)                                            \
     X(cuDevicePrimaryCtxRetain, void **context, int handle)                                                  \
     X(cuCtxPushCurrent_v2, void *context)                                                                    \
     X(cuCtxPopCurrent_v2, void **context)                                                                    \
     X(cuCtxSynchronize, void)                                                                                \
+    X(cuStreamSynchronize, void *stream)                                                                     \
+    X(cuThreadExchangeStreamCaptureMode, int *mode)                                                          \
     X(cuMemAlloc_v2, uint64_t *address, size_t size)                                                         \
     X(cuMemFree_v2, uint64_t address)                                                                        \
     X(cuMemcpyDtoD_v2, uint64_t to, uint64_t from, size_t size)                                              \
@@ -132,14 +138,23 @@ int driver_find(const uint8_t uuid[16], int *device)
     return 0;
 }
 
+/* The thread's own, between enter() and leave(). */
+static _Thread_local int capture_mode;
+
+/* While any thread captures a graph, a call that is not part of it ruins it, unless the caller is "relaxed".
+ * A garbage collector detaches at any moment, and CUDA cannot be asked whether a capture is under way. */
 static int enter(int device)
 {
-    return CALL(cuCtxPushCurrent_v2, gpus[device].context);
+    TRY(CALL(cuCtxPushCurrent_v2, gpus[device].context));
+    capture_mode = CAPTURE_RELAXED;
+    CALL(cuThreadExchangeStreamCaptureMode, &capture_mode);
+    return 0;
 }
 
 static int leave(int result)
 {
     void *context;
+    CALL(cuThreadExchangeStreamCaptureMode, &capture_mode);
     int left = CALL(cuCtxPopCurrent_v2, &context);
     return result < 0 ? result : left;
 }
@@ -184,9 +199,12 @@ static int map_range(int device, const struct chunks *chunks, uint64_t size, boo
     uint64_t address, mapped = 0;
     TRY(CALL(cuMemAddressReserve, &address, size, 0, 0, 0));
     int result = 0;
-    for (size_t i = 0; i < chunks->count && (result = map_chunk(address + mapped, chunks->files[i])) == 0;
-         i++)
+    for (size_t i = 0; i < chunks->count; i++) {
+        result = map_chunk(address + mapped, chunks->files[i]);
+        if (result < 0)
+            break;
         mapped += chunks->files[i].size;
+    }
     if (result == 0)
         result = grant(device, address, size, readonly);
     if (result < 0) {
@@ -204,17 +222,48 @@ int driver_map(int device, const struct chunks *chunks, uint64_t size, bool read
     return leave(map_range(device, chunks, size, readonly, data));
 }
 
+static int protect(void *data, uint64_t size, int protection)
+{
+    return mprotect(data, size, protection) < 0 ? fail_errno("cannot change access to the buffer") : 0;
+}
+
+/* Some GPUs take only pages that are writable as they are pinned. The host's access is taken away after. */
+static int pin_read_only(int device, void *data, uint64_t size)
+{
+    int offered;
+    TRY(CALL(cuDeviceGetAttribute, &offered, ATTRIBUTE_REGISTERS_READ_ONLY, gpus[device].handle));
+    if (offered)
+        return CALL(cuMemHostRegister_v2, data, size, REGISTER_PORTABLE_AND_MAPPED | REGISTER_READ_ONLY);
+    TRY(protect(data, size, PROT_READ | PROT_WRITE));
+    TRY(CALL(cuMemHostRegister_v2, data, size, REGISTER_PORTABLE_AND_MAPPED));
+    int result = protect(data, size, PROT_READ);
+    if (result < 0)
+        cuda.cuMemHostUnregister(data);
+    return result;
+}
+
 int driver_pin(int device, void *data, uint64_t size, bool readonly)
 {
     TRY(enter(device));
-    return leave(CALL(cuMemHostRegister_v2, data, size,
-                      REGISTER_PORTABLE_AND_MAPPED | (readonly ? REGISTER_READ_ONLY : 0)));
+    if (readonly)
+        return leave(pin_read_only(device, data, size));
+    return leave(CALL(cuMemHostRegister_v2, data, size, REGISTER_PORTABLE_AND_MAPPED));
+}
+
+/* cuCtxSynchronize ruins every capture in the context, whatever the caller's mode. cuMemFree waits for the
+ * same work and ruins none, so the first is only for a GPU that has no byte left. */
+static int wait_for_context(void)
+{
+    uint64_t byte;
+    if (cuda.cuMemAlloc_v2(&byte, 1) == 0)
+        return CALL(cuMemFree_v2, byte);
+    return check("cuCtxSynchronize", cuda.cuCtxSynchronize());
 }
 
 int driver_wait(int device)
 {
     TRY(enter(device));
-    return leave(check("cuCtxSynchronize", cuda.cuCtxSynchronize()));
+    return leave(wait_for_context());
 }
 
 static int duplicate(const void *data, uint64_t size, void **copy)
@@ -222,7 +271,8 @@ static int duplicate(const void *data, uint64_t size, void **copy)
     uint64_t address;
     TRY(CALL(cuMemAlloc_v2, &address, size));
     int result = CALL(cuMemcpyDtoD_v2, address, address_of(data), size);
-    result = result < 0 ? result : check("cuCtxSynchronize", cuda.cuCtxSynchronize());
+    if (result == 0)
+        result = CALL(cuStreamSynchronize, NULL);
     if (result < 0)
         cuda.cuMemFree_v2(address);
     else
@@ -247,7 +297,7 @@ void driver_unmap(int device, void *data, uint64_t size)
 
 void driver_free(int device, void *copy)
 {
-    if (driver_wait(device) == 0 && enter(device) == 0)
+    if (enter(device) == 0)
         leave(CALL(cuMemFree_v2, address_of(copy)));
 }
 

@@ -1,5 +1,5 @@
 /* The client's use of the CUDA driver, which is opened at first need. Each call works in the primary context
- * of `device`, and leaves the thread's current context as it was. */
+ * of `device`, and leaves the thread's current context as it was. None disturbs the capture of a graph. */
 #pragma once
 
 #include "tools/client/connection.h"

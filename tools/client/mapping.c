@@ -82,14 +82,15 @@ static int make(struct connection *connection, const struct granted *granted, bo
         [GPUFS_HOST] = GPUFS_IN_HOST, [GPUFS_DEVICE] = GPUFS_IN_DEVICE, [GPUFS_PINNED] = GPUFS_IN_PINNED};
     const struct gpufs_reply *reply = &granted->reply;
     if (reply->memory >= COUNT(places))
-        return fail(EPROTO, "the server and this library are of different versions");
+        return fail(EPROTO, "the server named an unknown kind of memory");
     *mapping = (struct mapping){.place = places[reply->memory],
                                 .device = -1,
                                 .connection = connection,
                                 .memory = reply->done,
                                 .readonly = readonly,
                                 .users = 1};
-    TRY(mapping->place == GPUFS_IN_HOST ? 0 : driver_find(reply->uuid, &mapping->device));
+    if (mapping->place != GPUFS_IN_HOST)
+        TRY(driver_find(reply->uuid, &mapping->device));
     return map(mapping, &granted->chunks);
 }
 
@@ -113,7 +114,9 @@ int mapping_get(struct connection *connection, const struct granted *granted, bo
     if ((*mapping = find(connection, granted->reply.done, readonly)))
         return 0;
     struct mapping *made = malloc(sizeof *made);
-    int result = made ? make(connection, granted, readonly, made) : fail(ENOMEM, "out of host memory");
+    if (!made)
+        return fail(ENOMEM, "out of host memory");
+    int result = make(connection, granted, readonly, made);
     if (result < 0) {
         free(made);
         return result;
