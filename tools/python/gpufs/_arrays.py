@@ -23,7 +23,7 @@ class Array:
         return int(self.array.nbytes)
 
     def identity(self) -> Hashable:
-        """Equal for arrays that are the same elements of the same memory."""
+        """Equal for arrays that are the same elements of the same memory, for as long as both live."""
         return self.array.ctypes.data, self.array.dtype, self.shape, self.array.strides
 
     def host_bytes(self) -> Any:
@@ -39,23 +39,44 @@ class Array:
 
 class TorchArray(Array):
     def __init__(self, tensor: Any) -> None:
+        torch = sys.modules["torch"]
+        if tensor.is_nested or tensor.layout != torch.strided:
+            raise TypeError("a sparse or nested tensor is not an array: make it dense first")
+        if torch.masked.is_masked_tensor(tensor):
+            raise TypeError("a buffer has no mask: say what the masked elements hold, with to_tensor()")
         super().__init__(tensor.detach(), str(tensor.dtype).removeprefix("torch."))
+        if self.size() and self.array.untyped_storage().device.type == "meta":
+            raise TypeError("a meta or fake tensor has no values")
         self.on_gpu = tensor.is_cuda
+        self._given = tensor
+        # A subclass may compute its values, as a quantizer's does, and its address then says nothing of them.
+        self._plain = type(self.array) is torch.Tensor and self.array.data_ptr() != 0
 
     def identity(self) -> Hashable:
         tensor = self.array
+        if not self._plain:
+            return id(self._given)
         signs = tensor.is_conj(), tensor.is_neg()
         return tensor.device, tensor.data_ptr(), tensor.dtype, self.shape, tensor.stride(), signs
 
+    def _values(self) -> Any:
+        """A tensor whose memory holds just what it shows."""
+        tensor = self.array
+        if self._plain:
+            return tensor.resolve_conj().resolve_neg()
+        values = sys.modules["torch"].zeros(self.shape, dtype=tensor.dtype, device=tensor.device)
+        values.copy_(tensor)
+        return values
+
     def host_bytes(self) -> Any:
-        dense = _copyable(self.array.resolve_conj().resolve_neg()).cpu().contiguous()
+        dense = _copyable(self._values()).cpu().contiguous()
         return dense.as_strided((dense.numel(),), (1,)).view(sys.modules["torch"].uint8).numpy()
 
     def store(self, buffer: Buffer) -> bool:
         torch = sys.modules["torch"]
-        target = _copyable(torch.from_dlpack(buffer)).copy_(_copyable(self.array))
+        target = _copyable(torch.from_dlpack(buffer)).copy_(_copyable(self._values()))
         for device in {self.array.device, target.device} - {torch.device("cpu")}:
-            torch.cuda.synchronize(device)
+            torch.cuda.current_stream(device).synchronize()
         return True
 
 
@@ -79,7 +100,7 @@ class CupyArray(Array):
             return False
         with self.array.device:
             cupy.copyto(cupy.from_dlpack(buffer), self.array)
-            self.array.device.synchronize()
+            cupy.cuda.get_current_stream().synchronize()
         return True
 
 
@@ -88,5 +109,7 @@ def adopt(array: Any) -> Array:
         return TorchArray(array)
     if "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
         return CupyArray(array, array.dtype.name)
+    if "numpy.ma" in sys.modules and sys.modules["numpy.ma"].is_masked(array):
+        raise TypeError("a buffer has no mask: say what the masked elements hold, with filled()")
     array = importlib.import_module("numpy").asarray(array)
     return Array(array, array.dtype.name)

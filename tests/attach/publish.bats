@@ -1,0 +1,106 @@
+#!/usr/bin/env bats
+# gpufs.publish stores the values that an array shows, or refuses it, and leaves nothing else behind.
+
+load ../lib
+load ../attach/package
+
+setup_file() {
+    install_package
+    mount_gpufs
+}
+teardown_file() { unmount_gpufs; }
+
+setup() {
+    [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"
+    fresh_dir
+}
+
+@test "tensors that compute their values are stored as those values, and linked only to themselves" {
+    need_module torch
+    with_package <<'PY'
+import torch
+from torch.utils._pytree import tree_map_only
+
+class Scaled(torch.Tensor):
+    """As a quantizer's: a wrapper with no address, or else one that shares the address of its codes."""
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, codes, scale, wraps):
+        self = cls._make_wrapper_subclass(cls, codes.shape, device=codes.device) if wraps else cls._make_subclass(cls, codes)
+        self.codes, self.scale, self.wraps = codes, scale, wraps
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, arguments=(), keywords=None):
+        if function is torch.ops.aten.detach.default:
+            return cls(arguments[0].codes, arguments[0].scale, arguments[0].wraps)
+        return function(*tree_map_only(cls, lambda each: each.codes * each.scale, arguments), **keywords or {})
+
+for device in {"cpu", TORCH_DEVICE}:
+    codes = torch.arange(6.0, device=device).reshape(2, 3)
+    for wraps in (True, False):
+        double, triple = Scaled(codes, 2, wraps), Scaled(codes, 3, wraps)
+        gpufs.publish("d", {"codes": codes, "double": double, "triple": triple, "tied": double})
+        gpufs.publish("alone", triple)
+        for name, scale in {"d/codes": 1, "d/double": 2, "d/triple": 3, "alone": 3}.items():
+            assert np.fromfile(name, "f4").tolist() == [scale * i for i in range(6)], (device, wraps, name)
+        assert os.path.samefile("d/double", "d/tied")
+PY
+}
+
+@test "views of one memory that show different values are each stored as they show" {
+    need_module torch
+    with_package <<'PY'
+import torch
+for device in {"cpu", TORCH_DEVICE}:
+    z, small = torch.tensor([[1 + 2j, 3 - 4j], [5j, 6]], device=device), torch.tensor([1, -2], dtype=torch.int8, device=device)
+    tensors = {"z": z, "conj": z.conj(), "imag": z.imag, "negated": z.conj().imag, "turned": z.T, "bits": z.view(torch.int64),
+               "row": z[0], "repeated": z[0].expand(2, 2), "small": small, "small negated": small._neg_view(),
+               "zeros": torch._efficientzerotensor(3, device=device)}
+    gpufs.publish("d", tensors)
+    for name, tensor in tensors.items():
+        assert np.load(f"d/.as/{name}.npy").tolist() == tensor.clone().tolist(), (device, name)
+PY
+}
+
+@test "arrays that are made as they are asked for, and freed at once, are not taken for each other" {
+    with_package <<'PY'
+from collections.abc import Mapping
+
+class Lazy(Mapping):
+    __len__ = lambda self: 50
+    __iter__ = lambda self: map(str, range(50))
+    __getitem__ = lambda self, name: np.full(4, int(name)) if int(name) % 2 else [int(name)] * 4
+
+gpufs.publish("d", Lazy())
+assert all(np.fromfile(f"d/{i}", "i8").tolist() == [i] * 4 for i in range(50))
+PY
+}
+
+@test "what has no values of a buffer's kind is refused by its name, and the old ones stay" {
+    need_module torch
+    with_package <<'PY'
+import torch, warnings
+from torch._subclasses import FakeTensorMode
+warnings.simplefilter("ignore")
+ones = torch.ones(2, 2)
+gpufs.publish("d", {"x": ones})
+for array, cause in (
+    (ones.to("meta"), "no values"),
+    (FakeTensorMode(allow_non_fake_inputs=True).from_tensor(ones), "no values"),
+    (ones.to_sparse(), "dense"),
+    (ones.to_sparse_csr(), "dense"),
+    (torch.nested.nested_tensor([ones, ones[:1]]), "dense"),
+    (torch.quantize_per_tensor(ones, 0.5, 0, torch.qint8), "qint8"),
+    (torch.masked.masked_tensor(ones, torch.eye(2).bool()), "no mask"),
+    (np.ma.masked_equal([1, 2], 2), "no mask"),
+):
+    with raises(TypeError, "x: "):
+        gpufs.publish("d", {"x": array})
+    with raises(TypeError, cause):
+        gpufs.publish("d/x", array)
+    assert os.listdir("d") == ["x"] and np.fromfile("d/x", "f4").tolist() == [1] * 4
+gpufs.publish("whole", np.ma.masked_equal([1, 2], 3))
+assert np.fromfile("whole", "i8").tolist() == [1, 2]
+PY
+}
