@@ -241,7 +241,6 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *
     union {
         struct gpufs_server server;
         struct gpufs_replies replies;
-        struct gpufs_ticket ticket;
         struct gpufs_pass pass;
         struct gpufs_sizes sizes;
         struct gpufs_restart restart;
@@ -259,8 +258,6 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *
         answer.server = (struct gpufs_server){getpid(), GPUFS_VERSION};
     else if (command == GPUFS_IOC_REPLIES && handle && handle->node->kind == &control_kind)
         size = (ssize_t)(offsetof(struct gpufs_replies, text) + control_replies(handle, &answer.replies));
-    else if (command == GPUFS_IOC_TICKET && handle)
-        size = ticket_issue(handle, &caller, &answer.ticket) ?: size;
     else if (command == GPUFS_IOC_PASS)
         size = pass_issue(handle, &caller, &answer.pass) ?: size;
     else if (command == GPUFS_IOC_SNAPSHOT && handle)

@@ -134,6 +134,8 @@ static int code_buffer(struct coder *coder, struct node *node)
     code_content(coder, &node->buffer.content);
     code_device(coder, &node->buffer.device);
     CODE(coder, node->buffer.version);
+    CODE(coder, node->stamp.format);
+    CODE(coder, node->stamp.digest);
     if (coder->reading)
         node->buffer.id = node->id;
     return 0;

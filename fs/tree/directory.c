@@ -291,6 +291,8 @@ static int code_directory(struct coder *coder, struct node *node)
     CODE(coder, directory->loader);
     code_bytes(coder, &directory->origin, sizeof directory->origin);
     CODE(coder, directory->digest);
+    CODE(coder, node->stamp.format);
+    CODE(coder, node->stamp.digest);
     if (coder->reading)
         node->removed_at = clock_now();
     return 0;

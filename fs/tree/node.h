@@ -74,6 +74,10 @@ struct node {
     bool emptied;
     uint64_t walk, surveyed; /* the last walks that met it, so that each takes a hard link once */
     uint32_t walk_entry;
+    struct stamp {
+        uint32_t format;
+        uint64_t digest;
+    } stamp; /* of the import that made it: see origin.h */
     struct node *prev_removed, *next_removed; /* see removal.h */
     union {
         struct buffer buffer;
