@@ -1,9 +1,8 @@
 /* What the `gpufs` command calls to serve a mount. */
 #pragma once
 
+#include "common/ioctls.h"
 #include "gpu/device/device.h"
-
-#include <sys/ioctl.h>
 
 struct mount_options {
     char *mountpoint; /* absolute, with no symlinks */
@@ -16,27 +15,6 @@ struct mount_options {
     void (*print)(const struct mount_options *, FILE *); /* as a mount.conf */
     int (*unmount)(const char *path, bool lazily);
 };
-
-/* On a buffer that is open for reading alone: later reads give the content that it has now, even if that is
- * replaced. Gives its size. */
-#define GPUFS_IOC_SNAPSHOT _IOR(0xC7, 32, uint64_t)
-
-/* On any directory: sets these two options, or neither. */
-struct gpufs_sizes {
-    struct amount size, user_size;
-    int32_t error; /* an errno, explained in `text` */
-    char text[252];
-};
-#define GPUFS_IOC_RESIZE _IOWR(0xC7, 33, struct gpufs_sizes)
-
-/* On any directory: names the keeper and, if that is wanted, first replaces the server. */
-struct gpufs_restart {
-    int32_t wanted;
-    int32_t keeper; /* 0 if it has gone */
-    int32_t error;  /* an errno, explained in `text` */
-    char text[756];
-};
-#define GPUFS_IOC_RESTART _IOWR(0xC7, 34, struct gpufs_restart)
 
 /* In a child of the keeper: opens the devices, and mounts, or else takes over from the last server. The
  * options must last as long as the process, and a remount changes them. */

@@ -253,13 +253,10 @@ static void on_statfs(fuse_req_t request, fuse_ino_t id)
 {
     struct statvfs space = {.f_bsize = STATFS_BLOCK, .f_frsize = STATFS_BLOCK, .f_namemax = NAME_MAX};
     request_begin(request);
-    const struct device *only = node_of(id)->device;
-    for (size_t i = 0; i < device_count; i++)
-        if (!only || only == devices[i]) {
-            space.f_bavail += device_free_bytes(devices[i]) / STATFS_BLOCK;
-            space.f_blocks += devices[i]->limit / STATFS_BLOCK;
-            space.f_bfree += device_room(devices[i]) / STATFS_BLOCK;
-        }
+    struct capacity capacity = devices_capacity(node_of(id)->device);
+    space.f_blocks = capacity.size / STATFS_BLOCK;
+    space.f_bfree = capacity.room / STATFS_BLOCK;
+    space.f_bavail = capacity.available / STATFS_BLOCK;
     space.f_files = quota_limit(QUOTA_FILES);
     space.f_ffree = space.f_files - MIN(quota_of(caller_of(request).uid)->used[QUOTA_FILES], space.f_files);
     lock_drop();

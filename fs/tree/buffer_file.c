@@ -116,7 +116,7 @@ int64_t handle_copy_range(struct handle *from, uint64_t from_offset, struct buff
 static int flush_buffer(struct handle *handle, bool last)
 {
     (void)last;
-    return buffer_flush(&handle->node->buffer);
+    return storage_flush(handle->node->buffer.content.storage);
 }
 
 static void release_buffer(struct handle *handle)

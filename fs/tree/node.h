@@ -77,7 +77,7 @@ struct node {
     struct stamp {
         uint32_t format;
         uint64_t digest;
-    } stamp; /* of the import that made it: see origin.h */
+    } stamp;                                  /* of the import that made it: see origin.h */
     struct node *prev_removed, *next_removed; /* see removal.h */
     union {
         struct buffer buffer;

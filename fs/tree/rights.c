@@ -3,6 +3,7 @@
 
 #include "fs/tree/user_state.h"
 #include "gpu/data/change.h"
+#include "gpu/order/guests.h"
 
 struct rights {
     uid_t uid;
@@ -77,7 +78,7 @@ static int try_set_rights(struct node *node, const struct attributes *wanted)
     apply(node, rights);
     if (loses)
         node->must_withdraw = storage->exposed;
-    return loses && storage->attached && storage->prev_watched ? await_queued_work(storage) : 0;
+    return loses && storage->attached && guests_are_watched(storage) ? await_queued_work(storage) : 0;
 }
 
 int node_set_rights(struct node *node, const struct attributes *wanted)

@@ -125,7 +125,7 @@ static int open_info(struct handle *handle, const struct subject *subject)
     fprintf(out, "resident %s\n", storage_is_evicted(content->storage) ? "no" : "yes");
     fprintf(out, "attached %s\n", content->storage->attached ? "yes" : "no");
     fprintf(out, "version %" PRIu64 "\n", content->storage->generation);
-    progress_print(content->storage->writers ? content->storage->writers->op : NULL, out);
+    progress_print(storage_writers(content->storage) ? storage_writers(content->storage)->op : NULL, out);
     fclose(out);
     return 0;
 }

@@ -5,7 +5,6 @@
 #include "fs/transfer/import.h"
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
-#include "gpu/order/looks.h"
 
 #include <unistd.h>
 #include <zlib.h>
@@ -112,9 +111,7 @@ static int measure(struct node *node, const struct caller *caller)
     struct subject subject = {0};
     uint64_t size = 0;
     int result = view_take_subject(node, user, &subject);
-    looks_begin();
     result = result < 0 ? result : view->format->measure(view->format, &subject, user, &size);
-    looks_end();
     subject_clear(&subject);
     user_unref(user);
     if (result == -EINTR || result == -EAGAIN)

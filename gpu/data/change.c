@@ -74,7 +74,7 @@ int plan_resize(struct change *change, struct buffer *buffer, const struct shape
         form_set_room(&form, &room);
     }
     /* A plain buffer's spare memory is safe to count on only while no truncation is queued. */
-    fits &= !old->plain || !change->from.storage->uses;
+    fits &= !old->plain || !storage_uses(change->from.storage);
     TRY(fits && same_addresses(old, &form) ? stay(change, &form) : move(change, &form));
     change->op = edit_resize(&change->to, &change->from, element);
     return 0;

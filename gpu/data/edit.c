@@ -262,7 +262,7 @@ bool code_edit(struct coder *coder, struct op *op)
 /* One that runs at once holds nothing, so a user who has no memory left can still free some. */
 int edit_admit_alone(const struct content *content)
 {
-    return content->storage->uses ? quota_check(quota_of(lock_context()->uid), QUOTA_MEMORY, 0) : 0;
+    return storage_uses(content->storage) ? quota_check(quota_of(lock_context()->uid), QUOTA_MEMORY, 0) : 0;
 }
 
 int edit_submit_alone(struct op *op, struct device *device)

@@ -86,9 +86,10 @@ int write_begin(struct write *write, struct buffer *buffer, uint64_t offset, uin
     /* An attached process does not wait for uploads. And only bytes that have arrived may clear a fault. */
     struct storage *storage = write->content.storage;
     write->behind = !storage->attached && !storage_fault(storage);
-    storage->storing += write->behind;
-    if (write->behind)
+    if (write->behind) {
+        storage_promise_upload(storage);
         request_slot_set_destination(slot, &write->content, write->offset, write->size);
+    }
     return 0;
 }
 
@@ -100,9 +101,7 @@ static int upload_behind(const struct write *write, struct slot *slot)
         record_drop(&slot->destination.id);
     if (result < 0)
         storage_lose_upload(storage);
-    storage->storing--;
-    if (storage->flushers > 0)
-        lock_wake();
+    storage_end_promise(storage);
     return result;
 }
 
@@ -124,19 +123,6 @@ int write_finish(struct write *write, struct slot *slot)
     return result;
 }
 
-int buffer_flush(struct buffer *buffer)
-{
-    struct storage *storage = storage_ref(buffer->content.storage);
-    storage->flushers++;
-    while (storage->storing > 0)
-        lock_wait_firmly();
-    storage->flushers--;
-    storage_await_transfers(storage, 0, ALL_BYTES, false);
-    int result = storage_report_lost_upload(storage, true);
-    storage_unref(storage);
-    return result;
-}
-
 /* With both turns in hand. */
 static int copy_in_turn(struct write *write, struct buffer *to, struct content from, uint64_t from_offset)
 {
@@ -155,7 +141,7 @@ static int copy_in_turn(struct write *write, struct buffer *to, struct content f
  * long kernel. On EOPNOTSUPP it reads and writes instead, and keeps no one out while it reads. */
 static bool would_keep_owner_out(const struct storage *to, const struct storage *from)
 {
-    return lock_context()->uid != to->account->uid && (to->uses || from->writers);
+    return lock_context()->uid != to->account->uid && (storage_uses(to) || storage_writers(from));
 }
 
 /* A copy that fails leaves the file no longer than it was. */

@@ -23,8 +23,6 @@ int write_begin(struct write *write, struct buffer *buffer, uint64_t offset, uin
                 struct slot *slot);
 /* A write behind leaves its upload in flight, and a failure for the next write or flush. */
 int write_finish(struct write *write, struct slot *slot);
-/* Waits for the writes behind, and reports one that failed. */
-int buffer_flush(struct buffer *buffer);
 
 /* Returns how many bytes it copied. */
 int64_t buffer_copy_range(struct buffer *to, uint64_t to_offset, struct buffer *from, uint64_t from_offset,

@@ -1,5 +1,5 @@
 /* `gpufs get`: reads a buffer with two threads, or a view from its start to its end. */
-#include "fs/server.h"
+#include "common/ioctls.h"
 #include "gpu/base/threads.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/copying.h"

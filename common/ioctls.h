@@ -1,0 +1,28 @@
+/* The ioctls by which the `gpufs` command reads a snapshot, resizes a mount and restarts its server. Those
+ * that lead to the socket are in protocol.h. */
+#pragma once
+
+#include "common/base.h"
+
+#include <sys/ioctl.h>
+
+/* On a buffer that is open for reading alone: later reads give the content that it has now, even if that is
+ * replaced. Gives its size. */
+#define GPUFS_IOC_SNAPSHOT _IOR(0xC7, 32, uint64_t)
+
+/* On any directory: sets these two options, or neither. */
+struct gpufs_sizes {
+    struct amount size, user_size;
+    int32_t error; /* an errno, explained in `text` */
+    char text[252];
+};
+#define GPUFS_IOC_RESIZE _IOWR(0xC7, 33, struct gpufs_sizes)
+
+/* On any directory: names the keeper and, if that is wanted, first replaces the server. */
+struct gpufs_restart {
+    int32_t wanted;
+    int32_t keeper; /* 0 if it has gone */
+    int32_t error;  /* an errno, explained in `text` */
+    char text[756];
+};
+#define GPUFS_IOC_RESTART _IOWR(0xC7, 34, struct gpufs_restart)
