@@ -32,7 +32,7 @@ code_flags := $(CFLAGS) -pthread -fsigned-char \
 	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 compile = $(includes) $(warnings) $(code_flags) -MMD -MP -c $< -o $@
 link = $(code_flags) $(LDFLAGS) -o $@ -Wl,--as-needed
-libraries := $(shell pkg-config --libs fuse3 2>/dev/null) -llodepng -lz -ltiff -ljpeg -lzip -ljansson -ledit -lstdc++ -lm -ldl
+libraries := $(shell pkg-config --libs fuse3 2>/dev/null) -llodepng -lz -ltiff -ldeflate -ljpeg -lzip -ljansson -ledit -lseccomp -lstdc++ -lm -ldl
 # clang does not say that it sanitizes, as gcc does.
 fuzz_flags := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D__SANITIZE_ADDRESS__
 

@@ -4,6 +4,7 @@
 #include "fs/control/commands.h"
 #include "fs/tree/file.h"
 #include "fs/tree/lend.h"
+#include "fs/tree/sandbox.h"
 #include "gpu/base/list.h"
 
 #include <unistd.h>
@@ -26,7 +27,8 @@ static struct operand *find_by_name(const struct call *call, const char *name)
 static int resolve(const struct call *call, const char *name, struct path *path)
 {
     for (const struct binding *binding = call->bindings; binding; binding = binding->next)
-        if (binding->node->links > 0 && strcmp(binding->name, name) == 0) {
+        if (binding->node->links > 0 && strcmp(binding->name, name) == 0 &&
+            sandbox_reaches(call->user, call->directory, binding->node->parent)) {
             for (const struct node *above = binding->node->parent; above; above = above->parent)
                 if (!node_allows(above, call->user, X_OK))
                     return fail(EACCES, "no permission to search a directory on the way to \"%s\"", name);
@@ -223,10 +225,18 @@ int call_check_unchanged(const struct call *call)
     return 0;
 }
 
+static int prepare(struct call *call, struct op *op)
+{
+    if (op && op->remote)
+        TRY(job_keep_apart(CONTAINER(op, struct job, op)));
+    if (op)
+        TRY(op_prepare(op, call->stream));
+    return call_check_unchanged(call);
+}
+
 int call_commit(struct call *call, struct op *op)
 {
-    int result = op ? op_prepare(op, call->stream) : 0;
-    result = result < 0 ? result : call_check_unchanged(call);
+    int result = prepare(call, op);
     if (result < 0) {
         if (op)
             op_discard(op);

@@ -18,6 +18,7 @@ struct graph {
     size_t line_count;
     struct binding *bindings;
     struct charge charge;
+    uint64_t sandbox; /* of the caller who began it */
 };
 
 void graph_unref(struct graph *graph)
@@ -45,14 +46,25 @@ static bool lost_its_directory(const void *graph)
     return ((const struct graph *)graph)->directory->links == 0;
 }
 
+/* Its lines are planned with the reach of whoever replays them. */
+static int check_sandbox(const struct call *call, const struct graph *graph)
+{
+    if (graph->sandbox == call->user->sandbox)
+        return 0;
+    return fail(EPERM, "the graph \"%s\" was begun %s, and is for use there alone", graph->name,
+                graph->sandbox ? "in another container" : "on the host");
+}
+
 int command_begin(struct call *call)
 {
     graph_unref(name_evict(call, GRAPH, lost_its_directory));
     TRY(name_check(call, GRAPH, call->words[0]));
     struct user_state *state = user_state_get(call->directory, call->user->uid);
     state->capture = NEW(struct graph);
-    *state->capture = (struct graph){
-        .id = record_new(GRAPH_RECORD, state->capture), .refs = 1, .name = COPY_TEXT(call->words[0])};
+    *state->capture = (struct graph){.id = record_new(GRAPH_RECORD, state->capture),
+                                     .refs = 1,
+                                     .name = COPY_TEXT(call->words[0]),
+                                     .sandbox = call->user->sandbox};
     state->drop_capture = graph_unref;
     record_touch(state->id);
     return 0;
@@ -74,6 +86,7 @@ static void bind(struct graph *graph, const struct operand *operand)
 /* The line is planned and then thrown away. Only its missing results are made, for later lines to name. */
 static int check_line(struct call *call, const struct graph *graph)
 {
+    TRY(check_sandbox(call, graph));
     if (graph->line_count >= LINES_MAX)
         return fail(E2BIG, "a graph is limited to %d commands", LINES_MAX);
     call_job(call)->header.graph = true;
@@ -106,6 +119,7 @@ int command_end(struct call *call)
     struct graph *graph = state->capture;
     if (!graph)
         return fail(EINVAL, "no graph is being recorded: begin one first");
+    TRY(check_sandbox(call, graph));
     TRY(name_check(call, GRAPH, graph->name));
     state->capture = NULL;
     graph->directory = node_ref(call->directory);
@@ -131,7 +145,9 @@ int command_replay(struct call *call)
     uint64_t count = 1;
     if (!graph)
         return fail(ENOENT, "no graph \"%s\" has been recorded", call->words[0]);
-    TRY(call->word_count > 1 ? parse_count("count", call->words[1], &count) : 0);
+    TRY(check_sandbox(call, graph));
+    if (call->word_count > 1)
+        TRY(parse_count("count", call->words[1], &count));
     if (count > REPLAYS_MAX)
         return fail(EINVAL, "a replay is limited to %u rounds", REPLAYS_MAX);
     if (count == 0)
@@ -178,6 +194,7 @@ static int code_graph(struct coder *coder, void *object)
         code_text(coder, &(*link)->name);
         CODE_REFERENCE(coder, (*link)->node);
     }
+    CODE(coder, graph->sandbox);
     if (coder->reading) {
         graph->id = coder->id;
         graph->refs = 1;

@@ -59,7 +59,12 @@ int command_kill(struct call *call)
 {
     bool all = strcmp(call->words[0], "all") == 0;
     uid_t uid = 0;
-    TRY(all ? 0 : find_user(call->words[0], &uid));
+    if (call->user->has_part)
+        return fail(
+            EPERM,
+            "kill reaches the whole device, and your container has only a part of the mount: use reset");
+    if (!all)
+        TRY(find_user(call->words[0], &uid));
     if (call->user->uid != 0 && (all || uid != call->user->uid))
         return fail(EPERM, "only root can stop another user's work");
     const struct device *device = call->stream->device;

@@ -3,16 +3,23 @@
 #include "fs/tree/lend.h"
 
 #include "fs/tree/origin.h"
+#include "fs/tree/sandbox.h"
 #include "gpu/memory/pack.h"
 #include "gpu/order/looks.h"
 #include "gpu/shape/slice.h"
 
 #include <unistd.h>
 
+/* One who has only a part of the mount may own buffers outside it. */
+static bool owns_neighbours(const struct user *user, const struct storage *storage)
+{
+    return !user->has_part && (user->uid == 0 || user->uid == storage->account->uid);
+}
+
 int node_lend(const struct node *node, const struct user *user, const struct content *content,
               struct content *copy)
 {
-    if (user->uid == 0 || user->uid == content->storage->account->uid || copy->storage)
+    if (owns_neighbours(user, content->storage) || copy->storage)
         return 0;
     /* A look would wait for the end of a replay to move the storage out. */
     const struct storage *storage = content->storage;
@@ -56,6 +63,8 @@ static const struct node *loaded_above(const struct node *node, const struct use
 {
     const struct node *top = NULL;
     for (const struct node *above = node->parent; above; above = above->parent) {
+        if (!sandbox_reaches(user, node->parent, above))
+            break;
         if (top && !node_allows(above, user, X_OK))
             return NULL;
         top = !top && above->kind == &directory_kind && above->directory.loaded ? above : top;
@@ -70,7 +79,7 @@ enum pack_reach node_pack_reach(const struct node *node, const struct user *user
     const struct storage *storage = node->buffer.content.storage;
     if (!block_is_packed(&storage->block))
         return PART_OF_PACK;
-    if (user->uid == 0 || user->uid == storage->account->uid)
+    if (owns_neighbours(user, storage))
         return ALL_OF_PACK;
     struct survey survey = {user, storage->block.region, node_new_walk(), 0};
     const struct node *top = loaded_above(node, user);

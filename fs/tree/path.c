@@ -2,6 +2,7 @@
 #include "fs/tree/path.h"
 
 #include "fs/tree/buffer_file.h"
+#include "fs/tree/sandbox.h"
 
 #include <unistd.h>
 
@@ -9,12 +10,16 @@
 
 struct walk {
     const struct user *user;
+    const struct node *base;
     const char *whole;
     unsigned symlinks;
 };
 
 static int leaves_the_mount(const struct walk *walk)
 {
+    if (walk->user->has_part)
+        return fail(EINVAL, "\"%s\" leads outside the part of the mount that your container has",
+                    walk->whole);
     return fail(EINVAL,
                 "\"%s\" leads outside the mount: commands read and write only under %s, so use a name there, "
                 "and cp to or from it",
@@ -31,12 +36,10 @@ static bool may_follow(const struct node *link, const struct node *directory, co
 /* `path` holds no references here. */
 static int walk_path(struct walk *walk, struct node *base, const char *text, struct path *path)
 {
-    if (*text == '/') {
-        text = after_prefix(text, tree_mountpoint);
-        if (!text || (*text && *text != '/'))
-            return leaves_the_mount(walk);
-        base = tree_root;
-    }
+    if (*text == '/')
+        base = sandbox_start(walk->user, &text);
+    if (!base)
+        return leaves_the_mount(walk);
     *path = (struct path){base, base, "."};
     for (size_t length; text += strspn(text, "/"), (length = strcspn(text, "/")) > 0; text += length) {
         struct node *directory = path->node;
@@ -54,6 +57,9 @@ static int walk_path(struct walk *walk, struct node *base, const char *text, str
         path->node = strcmp(path->name, ".") == 0    ? directory
                      : strcmp(path->name, "..") == 0 ? directory->parent
                                                      : directory_find(directory, path->name);
+        if (path->node && path->node->kind == &directory_kind &&
+            !sandbox_reaches(walk->user, walk->base, path->node))
+            return leaves_the_mount(walk);
         if (!path->node || path->node->kind != &symlink_kind)
             continue;
         if (++walk->symlinks > SYMLINKS_MAX)
@@ -67,7 +73,7 @@ static int walk_path(struct walk *walk, struct node *base, const char *text, str
 
 int path_resolve(const struct user *user, struct node *base, const char *text, struct path *path)
 {
-    struct walk walk = {user, text, 0};
+    struct walk walk = {user, base, text, 0};
     struct path found;
     if (!*text)
         return fail(EINVAL, "a name is empty");

@@ -3,6 +3,13 @@
 
 #include "common/base.h"
 
+/* A part of the mount, as a mount in the caller's sandbox shows it or hides it. */
+struct window {
+    enum window_kind { HIDDEN = 0, READ_ONLY = 1, WRITABLE = 2 } kind;
+    uint64_t number;        /* of the node at its top */
+    char *inside, *outside; /* that node's path in the mount, and for the caller */
+};
+
 struct user {
     int refs;
     uid_t uid;
@@ -10,7 +17,23 @@ struct user {
     mode_t umask;
     gid_t *groups;
     size_t group_count;
+
+    /* See fs/tree/sandbox.h. It is 0 for a caller beside the server, and otherwise a digest of the windows:
+     * two containers that have the same ones have nothing to hide from each other, and share their workers.
+     */
+    uint64_t sandbox;
+    bool has_part; /* of the mount, and not all */
+    struct window *windows;
+    size_t window_count;
 };
+
+static inline void user_drop_windows(struct user *user)
+{
+    for (; user->window_count > 0; user->window_count--) {
+        free(user->windows[user->window_count - 1].inside);
+        free(user->windows[user->window_count - 1].outside);
+    }
+}
 
 static inline struct user *user_ref(struct user *user)
 {
@@ -21,6 +44,8 @@ static inline struct user *user_ref(struct user *user)
 static inline void user_unref(struct user *user)
 {
     if (user && --user->refs == 0) {
+        user_drop_windows(user);
+        free(user->windows);
         free(user->groups);
         free(user);
     }

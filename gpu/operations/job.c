@@ -246,8 +246,17 @@ int job_scratch(struct job *job, const struct form *form, struct content *scratc
     return content_create(stream->device, stream->user->uid, form, scratch);
 }
 
+int job_keep_apart(struct job *job)
+{
+    for (size_t i = 0; job->requester.stream->user->has_part && i < job->op.use_count; i++)
+        TRY(storage_isolate(job->op.uses[i].storage));
+    return 0;
+}
+
 int job_start(struct job *job, struct stream *own, int planned)
 {
+    if (planned == 0)
+        planned = job_keep_apart(job);
     if (planned < 0 || own->fault)
         op_discard(&job->op);
     else

@@ -69,6 +69,10 @@ int job_scratch(struct job *job, const struct form *form, struct content *scratc
 /* Whether the job stayed within the limits. */
 int job_check(const struct job *job);
 
+/* Waits. A worker maps a slab whole. So for one who has only a part of the mount, this takes the job's new
+ * results and scratch memory out of theirs. */
+int job_keep_apart(struct job *job);
+
 /* Both wait. For a job on a stream of the caller's own, whose `result` gets the bytes of any ARG_RESULT.
  * The first returns `planned`, and if that is a failure, it only discards the job. */
 int job_start(struct job *job, struct stream *own, int planned);

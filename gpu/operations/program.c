@@ -93,7 +93,7 @@ static void uncache(struct program *program)
 static struct program_key key_of(const struct stream *stream, struct digest digest, const char *kernel)
 {
     digest_add(&digest, kernel, strlen(kernel));
-    return (struct program_key){digest, stream->user->uid, stream->device,
+    return (struct program_key){digest, stream->user->uid, stream->user->sandbox, stream->device,
                                 strchr(kernel, ';') ? stream : NULL};
 }
 

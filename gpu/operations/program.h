@@ -22,7 +22,7 @@ struct program {
     struct charge charge; /* once it has left the cache, and only queued work keeps it */
     struct program_key {
         struct digest digest;
-        uint64_t uid;
+        uint64_t uid, sandbox;
         const struct device *device;
         /* Streams run side by side, so each has its own copy of the variables that launches fill. */
         const struct stream *stream;

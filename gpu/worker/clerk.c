@@ -73,7 +73,8 @@ static int await_answer(struct clerk *clerk, double seconds)
 
 static struct worker *fellow_of(const struct clerk *clerk, size_t index)
 {
-    return worker_find(&clerk->roles[index], clerk->worker.device, clerk->worker.uid);
+    return worker_find_for(&clerk->roles[index], clerk->worker.device, clerk->worker.uid,
+                           clerk->worker.sandbox);
 }
 
 /* The first stays warm. The others were for a rush, which is over once none is busy. */

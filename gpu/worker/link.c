@@ -20,6 +20,7 @@
 
 #define POLL_AFTER_NEWS (2 * MILLISECOND)
 #define TICK_MILLISECONDS 50
+#define SANDBOXES_MAX 16
 
 struct parcel {
     struct parcel *prev, *next;
@@ -31,11 +32,29 @@ struct parcel {
 struct worker *workers;
 static bool stopping;
 
+static bool serves(const struct worker *worker, const struct role *role, const struct device *device,
+                   uid_t uid)
+{
+    return worker->role == role && worker->device == device && worker->uid == uid && !worker->ending;
+}
+
 struct worker *worker_find(const struct role *role, const struct device *device, uid_t uid)
 {
+    lock_assert_held();
     struct worker *worker;
     DL_FOREACH (workers, worker)
-        if (worker->role == role && worker->device == device && worker->uid == uid && !worker->ending)
+        if (serves(worker, role, device, uid))
+            return worker;
+    return NULL;
+}
+
+struct worker *worker_find_for(const struct role *role, const struct device *device, uid_t uid,
+                               uint64_t sandbox)
+{
+    lock_assert_held();
+    struct worker *worker;
+    DL_FOREACH (workers, worker)
+        if (serves(worker, role, device, uid) && worker->sandbox == sandbox)
             return worker;
     return NULL;
 }
@@ -104,15 +123,16 @@ void worker_send(struct worker *worker, const void *message, size_t size, int fd
         wake_minder(worker);
 }
 
-/* Another user's worker sees none of the server's environment but what finds and chooses the tools. */
-static char **environment_for(uid_t uid)
+/* A confined worker, or another user's, sees none of the server's environment but what finds and chooses the
+ * tools. */
+static char **environment_for(const struct worker *worker)
 {
     static const char *const shared[] = {"PATH=",         "LD_LIBRARY_PATH=", "CUDA_",        "GPUFS_",
                                          "ASAN_OPTIONS=", "UBSAN_OPTIONS=",   "TSAN_OPTIONS="};
     char **list = NULL;
     size_t count = 0;
     for (char **entry = environ; *entry; entry++) {
-        bool pass = uid == geteuid();
+        bool pass = worker->uid == geteuid() && (!worker->sandbox || after_prefix(*entry, "TMPDIR="));
         for (size_t i = 0; i < COUNT(shared); i++)
             pass |= after_prefix(*entry, shared[i]) != NULL;
         if (pass)
@@ -136,7 +156,7 @@ static int spawn(const struct worker *worker, pid_t *pid)
     posix_spawnattr_setsigmask(&settings, &none);
     posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
     char *words[] = {"gpufs", "worker", (char *)worker->role->name, worker->device->id, NULL};
-    char **environment = environment_for(worker->uid);
+    char **environment = environment_for(worker);
     int code = posix_spawn(pid, "/proc/self/exe", &files, &settings, words, environment);
     free(environment);
     posix_spawnattr_destroy(&settings);
@@ -315,6 +335,7 @@ static void say_hello(struct worker *worker, const struct user *user)
     struct hello *hello = NEW(struct hello);
     hello->type = SAY_HELLO;
     hello->on_gpu = device != host_device;
+    hello->confined = user->sandbox != 0;
     hello->index = device->index;
     hello->target = device->facts.major * 10 + device->facts.minor;
     hello->uid = user->uid;
@@ -325,34 +346,63 @@ static void say_hello(struct worker *worker, const struct user *user)
     free(hello);
 }
 
+/* Anyone can make sandboxes, and each would have a worker. */
+static int make_room_for_sandbox(const struct role *role, const struct device *device, uid_t uid)
+{
+    struct worker *worker, *idlest = NULL;
+    unsigned count = 0;
+    DL_FOREACH (workers, worker) {
+        if (!serves(worker, role, device, uid) || !worker->sandbox)
+            continue;
+        count++;
+        if (!worker->busy && (!idlest || worker->last_active < idlest->last_active))
+            idlest = worker;
+    }
+    if (count < SANDBOXES_MAX)
+        return 0;
+    if (!idlest)
+        return fail(EBUSY, "a user is limited to work from %d containers at once on a device", SANDBOXES_MAX);
+    worker_end(idlest, "the worker was idle");
+    return 0;
+}
+
+static int open_line(struct worker *worker)
+{
+    int ends[2];
+    worker->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (worker->wake < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno("cannot start a worker");
+    worker->socket = ends[0];
+    worker->far_end = ends[1];
+    return 0;
+}
+
 int worker_get(const struct role *role, struct device *device, const struct user *user,
                struct worker **worker)
 {
     if (stopping)
         return fail(ESHUTDOWN, "the mount is going away");
-    struct worker *found = *worker = worker_find(role, device, user->uid);
+    struct worker *found = *worker = worker_find_for(role, device, user->uid, user->sandbox);
     if (found) {
         found->last_active = clock_now();
         return 0;
     }
-    int ends[2] = {-1, -1}, wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (user->sandbox)
+        TRY(make_room_for_sandbox(role, device, user->uid));
     struct worker *made = must(calloc(1, role->size));
-    int result = wake < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0
-                     ? fail_errno("cannot start a worker")
-                     : 0;
     *made = (struct worker){.refs = 1,
                             .role = role,
                             .device = device,
                             .uid = user->uid,
-                            .socket = ends[0],
-                            .far_end = ends[1],
-                            .wake = wake,
+                            .sandbox = user->sandbox,
+                            .socket = -1,
+                            .far_end = -1,
                             .last_active = clock_now()};
-    result = result < 0 ? result : thread_start(mind_worker, made);
+    int result = open_line(made) ?: thread_start(mind_worker, made);
     if (result < 0) {
-        close_if_open(wake);
-        close_if_open(ends[0]);
-        close_if_open(ends[1]);
+        close_if_open(made->wake);
+        close_if_open(made->socket);
+        close_if_open(made->far_end);
         free(made);
         return result;
     }

@@ -25,6 +25,7 @@ struct worker {
     const struct role *role;
     struct device *device;
     uid_t uid;
+    uint64_t sandbox; /* of its callers. Unless that is 0, it is confined */
     pid_t pid;
     int socket, far_end, wake;
     _Atomic bool woken; /* says what `wake` does, to a thread that polls */
@@ -38,8 +39,10 @@ struct worker {
 
 extern struct worker *workers;
 
-/* The user's live worker, or NULL. */
+/* One of the user's live workers, or NULL; and the one for a sandbox. */
 struct worker *worker_find(const struct role *role, const struct device *device, uid_t uid);
+struct worker *worker_find_for(const struct role *role, const struct device *device, uid_t uid,
+                               uint64_t sandbox);
 /* Starts one if need be. The caller takes a reference to keep it across a wait. */
 int worker_get(const struct role *role, struct device *device, const struct user *user,
                struct worker **worker);

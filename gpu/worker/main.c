@@ -4,6 +4,7 @@
 #include "common/wire.h"
 #include "gpu/base/text.h"
 #include "gpu/base/threads.h"
+#include "gpu/worker/confine.h"
 #include "gpu/worker/self.h"
 
 #include <fcntl.h>
@@ -80,6 +81,15 @@ static void *outlive_no_server(void *unused)
     leave();
 }
 
+/* A worker's death costs one user's queued work, and the server's or the keeper's costs more. Set by root,
+ * this is also the least that the worker can go back to. */
+static void offer_to_oom_killer(void)
+{
+    int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    dprintf(fd, "1000");
+    close_if_open(fd);
+}
+
 static int become(const struct hello *hello)
 {
     if (hello->uid != geteuid()) {
@@ -106,12 +116,16 @@ static int start(const char *role, int (*serve_decodes)(void))
     int fd;
     TRY((int)hear(&message, &fd, 0));
     const struct hello *hello = &message.hello;
+    bool compiles = strcmp(role, "compile") == 0, decodes = strcmp(role, "decode") == 0;
+    offer_to_oom_killer();
     TRY(become(hello));
+    if (hello->confined)
+        TRY(confine(compiles, hello->on_gpu && !decodes));
     self = (struct self){hello->on_gpu ? gpu_backend : &cpu_backend, hello->index, hello->target};
     TRY(thread_start(outlive_no_server, NULL));
-    return strcmp(role, "compile") == 0  ? serve_compiles()
-           : strcmp(role, "decode") == 0 ? serve_decodes()
-                                         : serve_jobs();
+    if (compiles)
+        return serve_compiles();
+    return decodes ? serve_decodes() : serve_jobs();
 }
 
 int worker_main(int count, char **words, int (*serve_decodes)(void))

@@ -37,7 +37,7 @@ enum message_type {
 
 struct hello {
     uint32_t type;
-    bool on_gpu;
+    bool on_gpu, confined;
     int index, target;
     uid_t uid;
     gid_t gid;

@@ -1,0 +1,267 @@
+/* Telling whether a caller is in a sandbox, and which parts of the mount it has there. */
+#include "fs/tree/sandbox.h"
+
+#include "fs/tree/directory.h"
+#include "gpu/base/digest.h"
+#include "gpu/base/lock.h"
+
+#include <pthread.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+/* A caller with more has none, so that it cannot make the server slow. */
+#define WINDOWS_MAX 256
+#define MOUNTS_MAX 4096
+
+/* A line of mountinfo. */
+struct mount {
+    int id, parent;
+    bool ours, read_only;
+    char *root, *point;
+};
+
+struct mounts {
+    struct mount *list;
+    size_t count;
+};
+
+dev_t tree_filesystem;
+
+static const char *const marks[] = {"ns/mnt", "root", "ns/user", "ns/pid", "ns/net", "ns/ipc"};
+
+/* Asks no filesystem's server, since the root might be in this one. */
+static bool read_mark(pid_t pid, const char *name, struct statx *mark)
+{
+    char path[48];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_INO | STATX_MNT_ID, mark) == 0;
+}
+
+static struct statx own_marks[COUNT(marks)];
+
+/* One that this kernel lacks stays 0. */
+static void read_own_marks(void)
+{
+    for (size_t i = 0; i < COUNT(marks); i++)
+        read_mark(getpid(), marks[i], &own_marks[i]);
+}
+
+static bool is_beside_server(pid_t pid)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_own_marks);
+    for (size_t i = 0; i < COUNT(marks); i++) {
+        struct statx mark = {0};
+        read_mark(pid, marks[i], &mark);
+        if (mark.stx_ino != own_marks[i].stx_ino || mark.stx_mnt_id != own_marks[i].stx_mnt_id)
+            return false;
+    }
+    return own_marks[0].stx_ino != 0;
+}
+
+/* Takes the kernel's \040 and the like out, and gives "" for "/", so that paths join by concatenation. */
+static char *unescaped(const char *word)
+{
+    char *path = COPY_TEXT(word), *to = path;
+    for (const char *at = word; *at; at++) {
+        bool escape = *at == '\\' && strspn(at + 1, "01234567") >= 3;
+        *to++ = (char)(escape ? (at[1] - '0') * 64 + (at[2] - '0') * 8 + (at[3] - '0') : *at);
+        at += escape ? 3 : 0;
+    }
+    *(strcmp(word, "/") == 0 ? path : to) = '\0';
+    return path;
+}
+
+static void add_mount(struct mounts *mounts, char *line)
+{
+    char *words[6], *minor;
+    for (size_t i = 0; i < COUNT(words); i++)
+        if (!(words[i] = strsep(&line, " ")))
+            return;
+    unsigned major = (unsigned)strtoul(words[2], &minor, 10);
+    *APPEND(mounts->list, mounts->count) = (struct mount){
+        .id = (int)strtol(words[0], NULL, 10),
+        .parent = (int)strtol(words[1], NULL, 10),
+        .ours = makedev(major, (unsigned)strtoul(minor + 1, NULL, 10)) == tree_filesystem,
+        .read_only = after_prefix(words[5], "ro") != NULL,
+        .root = unescaped(words[3]),
+        .point = unescaped(words[4]),
+    };
+}
+
+static struct mounts read_mounts(pid_t pid)
+{
+    struct mounts mounts = {0};
+    char *path = format("/proc/%d/mountinfo", pid), *line = NULL;
+    FILE *in = fopen(path, "re");
+    size_t room = 0;
+    while (in && mounts.count <= MOUNTS_MAX && getline(&line, &room, in) > 0)
+        add_mount(&mounts, line);
+    if (in)
+        fclose(in);
+    free(path);
+    free(line);
+    return mounts;
+}
+
+/* What follows `folder` in a path at or below it; otherwise NULL. */
+static const char *below(const char *path, const char *folder)
+{
+    const char *rest = after_prefix(path, folder);
+    return rest && (!*rest || *rest == '/') ? rest : NULL;
+}
+
+static const struct mount *parent_of(const struct mounts *mounts, const struct mount *mount)
+{
+    for (const struct mount *other = mounts->list; other < mounts->list + mounts->count; other++)
+        if (other->id == mount->parent && other != mount)
+            return other;
+    return NULL;
+}
+
+/* Whether the way to its mountpoint leads to some other mount. One that is very deep counts as covered. */
+static bool is_covered(const struct mounts *mounts, const struct mount *mount)
+{
+    const struct mount *on_the_way = NULL, *above = mount;
+    for (unsigned depth = 0; above && depth < 16; depth++) {
+        const char *way = on_the_way ? on_the_way->point : mount->point;
+        for (const struct mount *other = mounts->list; other < mounts->list + mounts->count; other++)
+            if (other->parent == above->id && other != above && other != on_the_way &&
+                below(way, other->point))
+                return true;
+        on_the_way = above;
+        above = parent_of(mounts, above);
+    }
+    return above != NULL;
+}
+
+static void add_window(struct user *user, enum window_kind kind, char *inside, const char *outside)
+{
+    *APPEND(user->windows, user->window_count) =
+        (struct window){.kind = kind, .inside = inside, .outside = COPY_TEXT(outside)};
+}
+
+/* Whatever is mounted on one of the mount's own names hides that name. */
+static void add_windows(struct user *user, const struct mounts *mounts, const struct mount *mount)
+{
+    add_window(user, mount->read_only ? READ_ONLY : WRITABLE, COPY_TEXT(mount->root), mount->point);
+    for (const struct mount *other = mounts->list; other < mounts->list + mounts->count; other++)
+        if (other->parent == mount->id && other != mount)
+            add_window(user, HIDDEN, format("%s%s", mount->root, below(other->point, mount->point) ?: ""),
+                       other->point);
+}
+
+static void find_windows(struct user *user, pid_t pid)
+{
+    struct mounts mounts = read_mounts(pid);
+    size_t ours = 0;
+    for (size_t i = 0; i < mounts.count; i++)
+        if (mounts.list[i].ours && ++ours <= WINDOWS_MAX && !is_covered(&mounts, &mounts.list[i]))
+            add_windows(user, &mounts, &mounts.list[i]);
+    if (mounts.count > MOUNTS_MAX || user->window_count > WINDOWS_MAX)
+        user_drop_windows(user);
+    for (size_t i = 0; i < mounts.count; i++) {
+        free(mounts.list[i].root);
+        free(mounts.list[i].point);
+    }
+    free(mounts.list);
+}
+
+/* The kernel ends the path of what has been removed with "//deleted", and no name is empty. */
+static struct node *node_at(const char *inside)
+{
+    char *copy = COPY_TEXT(inside), *rest = copy;
+    struct node *node = tree_root;
+    strsep(&rest, "/");
+    while (node && rest)
+        node = node->kind == &directory_kind ? directory_find(node, strsep(&rest, "/")) : NULL;
+    free(copy);
+    return node;
+}
+
+void sandbox_learn(struct user *user, pid_t pid)
+{
+    if (is_beside_server(pid))
+        return;
+    find_windows(user, pid);
+    struct digest digest = {0};
+    bool has_top = false, has_less = false;
+    lock_take();
+    for (struct window *window = user->windows; window < user->windows + user->window_count; window++) {
+        const struct node *node = node_at(window->inside);
+        window->number = node ? node->number : UINT64_MAX;
+        digest_add(&digest, (uint64_t[]){window->number, window->kind}, 2 * sizeof(uint64_t));
+        has_top |= node == tree_root;
+        has_less |= window->kind != WRITABLE;
+    }
+    lock_drop();
+    user->sandbox = digest.low | 1;
+    user->has_part = !has_top || has_less;
+}
+
+void code_sandbox(struct coder *coder, struct user *user)
+{
+    CODE(coder, user->sandbox);
+    CODE(coder, user->has_part);
+    CODE_ARRAY(coder, user->windows, user->window_count);
+    for (size_t i = 0; i < user->window_count; i++) {
+        CODE(coder, user->windows[i].kind);
+        CODE(coder, user->windows[i].number);
+        code_text(coder, &user->windows[i].inside);
+        code_text(coder, &user->windows[i].outside);
+    }
+}
+
+/* The nearest at or above the node, and of those the widest. NULL if there is none. */
+static const struct window *window_over(const struct user *user, const struct node *node)
+{
+    const struct window *found = NULL;
+    for (; node && !found; node = node->parent)
+        for (size_t i = 0; i < user->window_count; i++)
+            if (user->windows[i].number == node->number && (!found || user->windows[i].kind > found->kind))
+                found = &user->windows[i];
+    return found;
+}
+
+bool sandbox_allows(const struct user *user, const struct node *node, int rights)
+{
+    const struct window *window = user->has_part ? window_over(user, node) : NULL;
+    return !window || window->kind >= (rights & W_OK ? WRITABLE : READ_ONLY);
+}
+
+bool sandbox_reaches(const struct user *user, const struct node *base, const struct node *directory)
+{
+    if (!user->has_part)
+        return true;
+    const struct window *window = window_over(user, directory);
+    if (window)
+        return window->kind != HIDDEN;
+    while (directory && directory != base)
+        directory = directory->parent;
+    return directory != NULL;
+}
+
+struct node *sandbox_start(const struct user *user, const char **text)
+{
+    const char *on_host = below(*text, tree_mountpoint), *best = NULL;
+    struct node *start = NULL;
+    if (!user->has_part && on_host) {
+        *text = on_host;
+        return tree_root;
+    }
+    for (size_t i = 0; i < user->window_count; i++) {
+        const struct window *window = &user->windows[i];
+        const char *rest = below(*text, window->outside);
+        if (!rest && on_host)
+            rest = below(on_host, window->inside);
+        struct node *node =
+            rest && (!best || rest > best) && window->kind != HIDDEN ? node_at(window->inside) : NULL;
+        if (node && node->number == window->number) {
+            start = node;
+            best = rest;
+        }
+    }
+    if (start)
+        *text = best;
+    return start;
+}
