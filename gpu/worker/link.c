@@ -337,6 +337,7 @@ static void say_hello(struct worker *worker, const struct user *user)
     hello->on_gpu = device != host_device;
     hello->confined = user->sandbox != 0;
     hello->index = device->index;
+    memcpy(hello->uuid, device->facts.uuid, sizeof hello->uuid);
     hello->target = device->facts.major * 10 + device->facts.minor;
     hello->uid = user->uid;
     hello->gid = user->gid;
@@ -382,6 +383,7 @@ int worker_get(const struct role *role, struct device *device, const struct user
 {
     if (stopping)
         return fail(ESHUTDOWN, "the mount is going away");
+    TRY(device_check_present(device));
     struct worker *found = *worker = worker_find_for(role, device, user->uid, user->sandbox);
     if (found) {
         found->last_active = clock_now();

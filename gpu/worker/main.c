@@ -121,7 +121,8 @@ static int start(const char *role, int (*serve_decodes)(void))
     TRY(become(hello));
     if (hello->confined)
         TRY(confine(compiles, hello->on_gpu && !decodes));
-    self = (struct self){hello->on_gpu ? gpu_backend : &cpu_backend, hello->index, hello->target};
+    self = (struct self){hello->on_gpu ? gpu_backend : &cpu_backend, hello->index, hello->target, {0}};
+    memcpy(self.uuid, hello->uuid, sizeof self.uuid);
     TRY(thread_start(outlive_no_server, NULL));
     if (compiles)
         return serve_compiles();

@@ -39,6 +39,7 @@ struct hello {
     uint32_t type;
     bool on_gpu, confined;
     int index, target;
+    unsigned char uuid[16];
     uid_t uid;
     gid_t gid;
     uint32_t group_count;

@@ -165,6 +165,11 @@ int serve_jobs(void)
 {
     wake = eventfd(0, EFD_NONBLOCK);
     TRY(wake < 0 ? fail_errno("eventfd") : capture_output());
+    /* Indices shift when a GPU comes or goes. */
+    if (!self.backend->host) {
+        self.index = self.backend->find(self.uuid);
+        TRY(self.index);
+    }
     TRY(self.backend->engine->start(self.index, wake));
     say(&(struct report){.type = SAY_READY}, NULL, 0, -1);
     int result = work();

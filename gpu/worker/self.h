@@ -6,6 +6,7 @@
 extern struct self {
     const struct backend *backend;
     int index, target;
+    unsigned char uuid[16];
 } self;
 
 /* Sends a report, followed by `size` bytes. Exits if the server has gone. */
