@@ -46,6 +46,22 @@ struct user *caller_user(const struct caller *caller)
     return user;
 }
 
+bool process_is_stopped(pid_t pid)
+{
+    char *status = read_about(pid, "status");
+    char state = *field(status, "\nState:\t", "");
+    free(status);
+    return state == 'T' || state == 't';
+}
+
+bool process_has_pending(pid_t pid, int signal)
+{
+    char *status = read_about(pid, "status");
+    uint64_t pending = strtoull(field(status, "\nShdPnd:", "0"), NULL, 16);
+    free(status);
+    return pending >> (signal - 1) & 1;
+}
+
 bool same_process(pid_t a, pid_t b)
 {
     char path[64];

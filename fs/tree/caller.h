@@ -15,6 +15,10 @@ struct caller {
 /* With the groups and the umask that it has now. */
 struct user *caller_user(const struct caller *caller);
 
+/* By a signal or a debugger. This one may be called under the lock. */
+bool process_is_stopped(pid_t pid);
+/* Whether the signal was sent to it, and has not been taken, as when it is blocked. */
+bool process_has_pending(pid_t pid, int signal);
 bool same_process(pid_t a, pid_t b);
 /* How it holds that inode, at that position. A shell that redirects one command sets its standard output
  * aside, from descriptor 10 up and closed on exec, and that counts as AS_OUTPUT too. */
