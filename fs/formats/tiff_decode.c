@@ -114,7 +114,7 @@ static int go_to_page(TIFF *tiff, tdir_t directory)
 
 static int read_file(struct decoding *decoding, TIFF *tiff)
 {
-    struct reading reading = {.tiff = tiff};
+    struct reading reading = {.file = decoding, .tiff = tiff};
     struct part part = {0};
     unsigned char *elements;
     int found = tiff_find_page(tiff, false);
@@ -123,7 +123,7 @@ static int read_file(struct decoding *decoding, TIFF *tiff)
     if (!found)
         TRY(go_to_page(tiff, 0));
     tdir_t first = TIFFCurrentDirectory(tiff);
-    TRY(tiff_survey(&reading, decoding->size, &part.content.form));
+    TRY(tiff_survey(&reading, &part.content.form));
     part.big_endian = reading.run_at && TIFFIsBigEndian(tiff);
     TRY(decoding_add(decoding, &part, &elements));
     if (!elements)

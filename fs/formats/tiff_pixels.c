@@ -1,6 +1,9 @@
 /* Unpacking a TIFF's page, a strip or a tile at a time. */
 #include "fs/formats/tiff_reading.h"
 
+#include <endian.h>
+#include <libdeflate.h>
+
 /* A tile may overhang a small picture, but not by just any amount. */
 #define OVERHANG_MAX (64 * MIB)
 
@@ -9,7 +12,8 @@ struct unpacking {
     const struct reading *reading;
     uint32_t width, height, samples; /* of a piece */
     uint64_t row_size;               /* of a piece, as stored */
-    unsigned char *bytes;            /* room for a piece */
+    uint64_t room;                   /* in `bytes` */
+    unsigned char *bytes;            /* for a piece */
     unsigned char *row;              /* room for a row of its elements */
     TIFFRGBAImage *colours;          /* if libtiff converts them */
     struct canvas canvas;
@@ -97,6 +101,32 @@ static int check_length(TIFF *tiff, struct piece piece)
     return 0;
 }
 
+/* libtiff takes a deflated piece that overflows for a padded one, and so passes many that are cut or damaged.
+ * The piece is inflated again, unless the checksum at its end is that of the `size` bytes that libtiff gave.
+ */
+static int check_deflated(const struct unpacking *unpacking, struct piece piece, size_t size)
+{
+    TIFF *tiff = unpacking->reading->tiff;
+    const struct decoding *file = unpacking->reading->file;
+    uint16_t compression = short_field(tiff, TIFFTAG_COMPRESSION);
+    if ((compression != COMPRESSION_ADOBE_DEFLATE && compression != COMPRESSION_DEFLATE) ||
+        short_field(tiff, TIFFTAG_FILLORDER) != FILLORDER_MSB2LSB)
+        return 0;
+    uint64_t start = MIN(TIFFGetStrileOffset(tiff, index_of(tiff, piece)), file->size);
+    uint64_t length = MIN(TIFFGetStrileByteCount(tiff, index_of(tiff, piece)), file->size - start);
+    uint32_t checksum = htobe32(libdeflate_adler32(1, unpacking->bytes, size));
+    if (length > sizeof checksum &&
+        memcmp(file->bytes + start + length - sizeof checksum, &checksum, sizeof checksum) == 0)
+        return 0;
+    struct libdeflate_decompressor *inflater = must(libdeflate_alloc_decompressor());
+    enum libdeflate_result result = libdeflate_zlib_decompress(inflater, file->bytes + start, length,
+                                                               unpacking->bytes, unpacking->room, &size);
+    libdeflate_free_decompressor(inflater);
+    if (result != LIBDEFLATE_SUCCESS)
+        return fail(EINVAL, "bad TIFF: its pixels are damaged or cut short after row %u", piece.y);
+    return 0;
+}
+
 static int convert_piece(const struct unpacking *unpacking, struct piece piece)
 {
     TIFF *tiff = unpacking->reading->tiff;
@@ -105,7 +135,7 @@ static int convert_piece(const struct unpacking *unpacking, struct piece piece)
         if (is_left_out(tiff, each))
             left_out++;
         else
-            TRY(check_length(tiff, each));
+            TRY(check_length(tiff, each) ?: check_deflated(unpacking, each, 0));
     if (left_out == planes)
         return fill_piece(unpacking, piece);
     if (left_out > 0)
@@ -153,7 +183,7 @@ static int copy_piece(const struct unpacking *unpacking, struct piece piece)
         canvas_draw(unpacking->canvas, piece.x, piece.y + row, piece.columns, from, unpacking->pixel_size,
                     unpacking->pixel_size);
     }
-    return 0;
+    return check_deflated(unpacking, piece, (size_t)size);
 }
 
 static int unpack_plane(const struct unpacking *unpacking, uint16_t plane)
@@ -220,9 +250,10 @@ int tiff_unpack_page(const struct reading *reading, unsigned char *elements)
     if (size == 0 || size > 2 * reading->page_values * element + OVERHANG_MAX)
         return fail(EFBIG, "bad TIFF: its tiles of %ux%u do not suit its size", unpacking.width,
                     unpacking.height);
+    unpacking.room = MAX(size, TIFFIsTiled(tiff) ? TIFFTileSize64(tiff) : TIFFStripSize64(tiff));
     if (reading->to_rgb)
-        size = sizeof(uint32_t) * MIN(unpacking.width, page->width) * MIN(unpacking.height, page->height);
-    unpacking.bytes = calloc(1, size);
+        unpacking.room = MAX(unpacking.room, size_mul(sizeof(uint32_t) * unpacking.width, unpacking.height));
+    unpacking.bytes = calloc(1, unpacking.room);
     unpacking.row = malloc((size_t)page->width * reading->samples * element);
     int result;
     if (!unpacking.bytes || !unpacking.row)

@@ -12,6 +12,7 @@ struct page {
 };
 
 struct reading {
+    const struct decoding *file;
     TIFF *tiff;
     struct page page;
     bool to_rgb;      /* libtiff turns the samples into three of 8 bits */
@@ -31,7 +32,7 @@ int tiff_check(bool succeeded);
 /* Moves on to a page that is no thumbnail, level of a pyramid or mask. Returns 0 if there is none. */
 int tiff_find_page(TIFF *tiff, bool after_this);
 /* Fills in `reading`, from its current page to the last, and gives the form of the whole. */
-int tiff_survey(struct reading *reading, uint64_t file_size, struct form *form);
+int tiff_survey(struct reading *reading, struct form *form);
 /* Unpacks the current page into `elements`, which are zeros. */
 int tiff_unpack_page(const struct reading *reading, unsigned char *elements);
 

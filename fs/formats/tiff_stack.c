@@ -59,11 +59,13 @@ static int choose_scalar(struct reading *reading, bool from_imagej)
 {
     const struct page *page = &reading->page;
     char why[1024];
-    /* ImageJ's palettes are ways to show measurements. */
+    uint16_t extra_samples = 0, *kinds;
+    TIFFGetField(reading->tiff, TIFFTAG_EXTRASAMPLES, &extra_samples, &kinds);
+    /* ImageJ's palettes are ways to show measurements, and RGB has no room for extra samples. */
+    bool is_colour = (page->photometric == PHOTOMETRIC_PALETTE && !from_imagej) ||
+                     page->photometric == PHOTOMETRIC_YCBCR || page->photometric == PHOTOMETRIC_SEPARATED;
     reading->to_rgb =
-        ((page->photometric == PHOTOMETRIC_PALETTE && !from_imagej) ||
-         page->photometric == PHOTOMETRIC_YCBCR || page->photometric == PHOTOMETRIC_SEPARATED) &&
-        page->bits <= 8 && TIFFRGBAImageOK(reading->tiff, why);
+        is_colour && extra_samples == 0 && page->bits <= 8 && TIFFRGBAImageOK(reading->tiff, why);
     reading->samples = reading->to_rgb ? 3 : page->samples;
     enum family family = family_of(reading);
     bool widens = (family == UNSIGNED || family == BOOLEAN) && page->bits < 16;
@@ -200,7 +202,7 @@ static uint64_t count_ome_series(const char *xml)
 
 /* Past 4 GiB, ImageJ writes a directory for the first page alone. A description may also have been left in
  * one page that was taken from a stack. */
-static uint64_t find_run(const struct reading *reading, uint64_t file_size)
+static uint64_t find_run(const struct reading *reading)
 {
     const struct page *page = &reading->page;
     uint64_t at = TIFFGetStrileOffset(reading->tiff, 0);
@@ -208,7 +210,8 @@ static uint64_t find_run(const struct reading *reading, uint64_t file_size)
                      (page->planar == PLANARCONFIG_CONTIG || page->samples == 1 || reading->keep_planes) &&
                      short_field(reading->tiff, TIFFTAG_COMPRESSION) == COMPRESSION_NONE &&
                      !TIFFIsTiled(reading->tiff);
-    return as_stored && size_add(at, 2 * reading->page_values * (page->bits / 8U)) <= file_size ? at : 0;
+    return as_stored && size_add(at, 2 * reading->page_values * (page->bits / 8U)) <= reading->file->size ? at
+                                                                                                          : 0;
 }
 
 /* Also tells whether tifffile began another series, where that or the first has more than a page. */
@@ -232,10 +235,10 @@ static int count_pages(struct reading *reading, uint64_t stated_values, bool *se
     return more;
 }
 
-static int choose_axes(struct reading *reading, bool from_imagej, uint64_t file_size, struct axes *axes)
+static int choose_axes(struct reading *reading, bool from_imagej, struct axes *axes)
 {
     *axes = stated_axes(reading, from_imagej);
-    uint64_t values = count_values(axes), run_at = find_run(reading, file_size);
+    uint64_t values = count_values(axes), run_at = find_run(reading);
     uint64_t ome_series = count_ome_series(description_of(reading->tiff));
     bool several_series = false;
     TRY(count_pages(reading, values, &several_series));
@@ -245,7 +248,7 @@ static int choose_axes(struct reading *reading, bool from_imagej, uint64_t file_
     if (as_stated)
         return 0;
     if (reading->pages == 1 && run_at && values > reading->page_values) {
-        if (size_add(run_at, size_mul(values, scalars[reading->scalar].size)) > file_size)
+        if (size_add(run_at, size_mul(values, scalars[reading->scalar].size)) > reading->file->size)
             return fail(ENODATA, "bad TIFF: it ends within its stack");
         reading->run_at = run_at;
         return 0;
@@ -275,7 +278,7 @@ static int choose_form(const struct reading *reading, const struct axes *axes, s
     return 0;
 }
 
-int tiff_survey(struct reading *reading, uint64_t file_size, struct form *form)
+int tiff_survey(struct reading *reading, struct form *form)
 {
     const struct page *page = &reading->page;
     bool from_imagej = after_prefix(description_of(reading->tiff), "ImageJ=") != NULL;
@@ -287,6 +290,6 @@ int tiff_survey(struct reading *reading, uint64_t file_size, struct form *form)
     if (reading->page_values > BYTES_MAX)
         return fail(EFBIG, "a page of %ux%u is larger than any device", page->width, page->height);
     struct axes axes;
-    TRY(choose_axes(reading, from_imagej, file_size, &axes));
+    TRY(choose_axes(reading, from_imagej, &axes));
     return choose_form(reading, &axes, form);
 }

@@ -49,6 +49,7 @@ for type_name, shape, options, expected in (
     ("i32", (5, 6, 7), {"truncate": True}, "i32 5,6,7 pitched"), ("u16", (5, 6, 7), {"ome": True}, "u16 5,6,7 pitched"),
     ("u16", (6, 7, 9), grey | {"planarconfig": "contig", "metadata": None}, "u16 6,7,9 linear"),
     ("u16", (9, 6, 7), grey | {"planarconfig": "separate", "metadata": None}, "u16 9,6,7 pitched"),
+    ("u8", (5, 7, 6), {"photometric": "separated", "planarconfig": "contig", "extrasamples": (0, 0)}, "u8 5,7,6 linear"),
     ("u8", (3, 6, 7), {"photometric": "rgb", "planarconfig": "separate"}, "u8 3,6,7 pitched"),
 ):
     tifffile.imwrite(TMP / "a", data := noise(type_name, shape), **options)
@@ -183,6 +184,15 @@ for (mode, compression), strips in itertools.product(cases, (1, 3)):
     for name in ("StripOffsets", "StripByteCounts") * (strips > 1):
         refused_import(".as/a.tif", changed(name, lambda values: values[:-1]), "bad TIFF")
 assert os.listdir() == []
+data = picture(TESTS.parent / "docs/pictures/photo.png", "RGB")[:48:3, :120:3]
+for predictor in (False, True):
+    tifffile.imwrite(TMP / "a.tif", data, compression="zlib", predictor=predictor)
+    write(".as/a.tif", good := read(TMP / "a.tif"))
+    equal(get("a"), data)
+    for lost in range(1, 12):
+        refused_import(".as/a.tif", changed("StripByteCounts", lambda counts: [counts[0] - lost]), "bad TIFF")
+    for at in range(len(good) - 200, len(good) - 5, 7):
+        refused_import(".as/a.tif", good[:at] + bytes([good[at] ^ 16]) + good[at + 1 :], "bad TIFF")
 PY
 }
 
