@@ -291,7 +291,7 @@ static int read_samples(const struct png *png, unsigned char **samples)
     state.decoder.color_convert = 0;
     state.decoder.zlibsettings.custom_zlib = hand_over;
     state.decoder.zlibsettings.custom_context = &rows;
-    if (result == 0)
+    if (result >= 0)
         result = check(lode.decode(samples, &width, &height, &state, outline.bytes, sizeof outline.bytes));
     lode.state_cleanup(&state);
     blob_clear(&rows);

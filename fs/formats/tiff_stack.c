@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#define PADDING_MAX 15
 #define METAMORPH_PLANES_TAG 33629 /* has a value for each plane */
 
 /* Sizes in NumPy's order, with the samples among them. */
@@ -200,9 +201,10 @@ static uint64_t count_ome_series(const char *xml)
     return count;
 }
 
-/* Past 4 GiB, ImageJ writes a directory for the first page alone. A description may also have been left in
- * one page that was taken from a stack. */
-static uint64_t find_run(const struct reading *reading)
+/* Past 4 GiB, ImageJ writes a directory for the first page alone, and the others follow that page's pixels. A
+ * description may also have been left in one page that was taken from a stack. After such a page's pixels
+ * comes its directory, or no more than padding. */
+static uint64_t find_run(const struct reading *reading, uint64_t values)
 {
     const struct page *page = &reading->page;
     uint64_t at = TIFFGetStrileOffset(reading->tiff, 0);
@@ -210,8 +212,12 @@ static uint64_t find_run(const struct reading *reading)
                      (page->planar == PLANARCONFIG_CONTIG || page->samples == 1 || reading->keep_planes) &&
                      short_field(reading->tiff, TIFFTAG_COMPRESSION) == COMPRESSION_NONE &&
                      !TIFFIsTiled(reading->tiff);
-    return as_stored && size_add(at, 2 * reading->page_values * (page->bits / 8U)) <= reading->file->size ? at
-                                                                                                          : 0;
+    if (!as_stored)
+        return 0;
+    uint64_t directory = TIFFCurrentDirOffset(reading->tiff), value_size = page->bits / 8U;
+    if (directory > at)
+        return size_add(at, size_mul(values, value_size)) <= directory ? at : 0;
+    return size_add(at, reading->page_values * value_size + PADDING_MAX) < reading->file->size ? at : 0;
 }
 
 /* Also tells whether tifffile began another series, where that or the first has more than a page. */
@@ -238,7 +244,7 @@ static int count_pages(struct reading *reading, uint64_t stated_values, bool *se
 static int choose_axes(struct reading *reading, bool from_imagej, struct axes *axes)
 {
     *axes = stated_axes(reading, from_imagej);
-    uint64_t values = count_values(axes), run_at = find_run(reading);
+    uint64_t values = count_values(axes), run_at = find_run(reading, values);
     uint64_t ome_series = count_ome_series(description_of(reading->tiff));
     bool several_series = false;
     TRY(count_pages(reading, values, &several_series));

@@ -219,6 +219,13 @@ for stored, options, expected in (
     tifffile.imwrite(TMP / "a", stored, metadata=None, **options)
     write(".as/a.tif", read(TMP / "a") + data[1:].tobytes())
     equal(get("a"), expected, options)
+tifffile.imwrite(TMP / "a", data, imagej=True, truncate=True)
+refused_import(".as/a.tif", read(TMP / "a")[: -data[1:].nbytes + 40], "short")
+from PIL import TiffImagePlugin
+for TiffImagePlugin.WRITE_LIBTIFF in (False, True):
+    Image.fromarray(data[0]).save(TMP / "a.tif", description="ImageJ=1.53\nimages=2\nslices=2\n")
+    write(".as/a.tif", read(TMP / "a.tif"))
+    equal(get("a"), data[0], "a page that was taken from a stack")
 PY
 }
 
