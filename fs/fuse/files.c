@@ -20,15 +20,7 @@ static struct handle *handle_of(const struct fuse_file_info *file)
 
 static int make_handle(struct node *node, const struct caller *caller, int flags)
 {
-    struct user *user = NULL;
-    if (node->kind != &buffer_kind) {
-        /* Root needs no groups and a reader no umask, which saves reading /proc. */
-        struct caller known = {caller->uid, caller->gid,
-                               caller->uid == 0 && (flags & O_ACCMODE) == O_RDONLY ? 0 : caller->pid};
-        lock_drop();
-        user = caller_user(&known);
-        lock_take();
-    }
+    struct user *user = node->kind == &buffer_kind ? NULL : user_of(caller);
     struct handle *handle;
     TRY(file_open(node, flags, user, caller->pid, &handle));
     receipt_amend()->handle = handle->id = record_new(HANDLE_RECORD, handle);

@@ -3,6 +3,7 @@
 
 #include "fs/tree/removal.h"
 #include "fs/tree/rights.h"
+#include "fs/tree/sandbox.h"
 #include "fs/tree/user_state.h"
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
@@ -31,7 +32,11 @@ void handle_let_go(struct handle *handle, const struct storage *storage)
 
 void code_user(struct coder *coder, struct user **kept)
 {
-    if (!code_value(coder, *kept != NULL))
+    enum { NOBODY = 0, ON_HOST = 1, IN_SANDBOX = 2 } kind = NOBODY;
+    if (*kept)
+        kind = (*kept)->sandbox ? IN_SANDBOX : ON_HOST;
+    CODE(coder, kind);
+    if (kind == NOBODY)
         return;
     if (coder->reading)
         *kept = user_ref(NEW(struct user));
@@ -43,6 +48,8 @@ void code_user(struct coder *coder, struct user **kept)
     CODE_ARRAY(coder, user->groups, user->group_count);
     for (size_t i = 0; i < user->group_count; i++)
         CODE(coder, user->groups[i]);
+    if (kind == IN_SANDBOX)
+        code_sandbox(coder, user);
 }
 
 static uint64_t cost_of(const struct handle *handle)

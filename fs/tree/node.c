@@ -2,6 +2,7 @@
 #include "fs/tree/node.h"
 
 #include "fs/tree/removal.h"
+#include "fs/tree/sandbox.h"
 #include "gpu/base/lock.h"
 
 #include <time.h>
@@ -159,6 +160,8 @@ void node_forget(struct node *node, uint64_t lookups)
 
 bool node_allows(const struct node *node, const struct user *user, int rights)
 {
+    if (!sandbox_allows(user, node, rights))
+        return false;
     bool in_group = node->gid == user->gid;
     for (size_t i = 0; i < user->group_count; i++)
         in_group |= node->gid == user->groups[i];
@@ -169,8 +172,7 @@ bool node_allows(const struct node *node, const struct user *user, int rights)
 struct user *user_of(const struct caller *caller)
 {
     lock_drop();
-    struct user *user =
-        caller_user(&(struct caller){caller->uid, caller->gid, caller->uid ? caller->pid : 0});
+    struct user *user = caller_user(caller);
     lock_take();
     return user;
 }

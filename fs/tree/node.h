@@ -209,5 +209,5 @@ struct timespec time_now(void);
 /* `rights` is made of R_OK, W_OK and X_OK. */
 bool node_allows(const struct node *node, const struct user *user, int rights);
 
-/* Waits. The caller with its groups, which root does not need. */
+/* Waits. The caller with its groups and its sandbox. */
 struct user *user_of(const struct caller *caller);
