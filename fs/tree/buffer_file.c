@@ -136,6 +136,7 @@ static int code_buffer(struct coder *coder, struct node *node)
     CODE(coder, node->buffer.version);
     CODE(coder, node->stamp.format);
     CODE(coder, node->stamp.digest);
+    CODE(coder, node->buffer.content.form.inferred);
     if (coder->reading)
         node->buffer.id = node->id;
     return 0;
