@@ -4,6 +4,7 @@
 #include "common/wire.h"
 
 #include <fcntl.h>
+#include <linux/fuse.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -17,7 +18,13 @@
 #define HEALTHY_AFTER (10 * SECOND)
 #define FIRST_PAUSE_MS 10
 #define LONGEST_PAUSE_MS 30000
-#define TAKEOVER_PATIENCE_MS 60000
+#define TAKEOVER_PATIENCE (60 * SECOND)
+/* Requests do not wait through a pause as long as this. */
+#define HOPELESS_PAUSE_MS 10000
+#define NEVER UINT64_MAX
+/* The kernel gives no request to a reader that has no room for the largest. */
+#define REQUEST_ROOM (2 * MIB)
+#define NOTIFY_RESEND 7 /* FUSE_NOTIFY_RESEND, of Linux 6.9 */
 
 struct server {
     pid_t pid;
@@ -27,7 +34,8 @@ struct server {
 static const char *installed;
 static char **arguments;
 static int signals;
-static bool over; /* no further server is to be started */
+static bool over;                    /* no further server is to be started */
+static uint64_t refuse_from = NEVER; /* when requests stop waiting for a server */
 
 sigset_t keeper_block_endings(void)
 {
@@ -74,7 +82,10 @@ static int start(struct server *server, bool upgrade)
     *server = (struct server){fork(), ends[0]};
     if (server->pid == 0) {
         dup2(ends[1], KEEPER_LINE);
-        upgrade ? execv(installed, arguments) : fexecve(KEPT_PROGRAM, arguments, environ);
+        if (upgrade)
+            execv(installed, arguments);
+        else
+            fexecve(KEPT_PROGRAM, arguments, environ);
         error_set_errno("cannot run %s", installed);
         tell(KEEPER_LINE, TO_KEEPER_FAILED, error_text());
         _exit(1);
@@ -105,14 +116,58 @@ static void describe_death(int status)
         error_set("it exited with status %d", WEXITSTATUS(status));
 }
 
+static void refuse_request(void)
+{
+    struct fuse_in_header request[REQUEST_ROOM / sizeof(struct fuse_in_header)];
+    if (read(KEPT_DEVICE, request, sizeof request) < 0)
+        return;
+    struct fuse_out_header reply = {sizeof reply, -KEEPER_REFUSAL, request->unique};
+    bool awaited = request->opcode != FUSE_FORGET && request->opcode != FUSE_BATCH_FORGET &&
+                   request->opcode != FUSE_INTERRUPT;
+    if (awaited && write(KEPT_DEVICE, &reply, sizeof reply) < 0 && errno != ENOENT)
+        syslog(LOG_ERR, "cannot refuse a request: %m");
+}
+
+/* The kernel is asked to queue again what the dead servers had read, so that this is refused too. */
+static void begin_refusing(void)
+{
+    struct fuse_out_header resend = {sizeof resend, NOTIFY_RESEND, 0};
+    bool all = write(KEPT_DEVICE, &resend, sizeof resend) > 0;
+    syslog(LOG_CRIT, "%s requests fail until a server can take over", all ? "all" : "new");
+    refuse_from = 0;
+}
+
+/* Waits for news of the first two descriptors, and returns false if none has come by the deadline. The third
+ * place is for the requests that are refused meanwhile. */
+static bool await(struct pollfd news[static 3], uint64_t deadline)
+{
+    for (;;) {
+        uint64_t now = MIN(clock_now(), deadline);
+        if (refuse_from > 0 && refuse_from <= now)
+            begin_refusing();
+        bool refusing = refuse_from == 0;
+        uint64_t until = refusing ? deadline : MIN(deadline, refuse_from);
+        news[2] = (struct pollfd){refusing ? KEPT_DEVICE : -1, POLLIN, 0};
+        poll(news, 3, until == NEVER ? -1 : (int)((until - now + MILLISECOND - 1) / MILLISECOND));
+        if (news[0].revents || news[1].revents)
+            return true;
+        if (now == deadline)
+            return false;
+        if (news[2].revents & POLLERR)
+            refuse_from = NEVER; /* it has been unmounted */
+        else if (news[2].revents)
+            refuse_request();
+    }
+}
+
 /* Holds and drops descriptors until the server says something else, which this returns. Fails once it has
- * gone and all that it said is done, or if it is silent for too long. A signal is passed on to it. */
-static int attend(const struct server *server, struct keeper_message *message, int patience)
+ * gone and all that it said is done, or at the deadline. A signal is passed on to it, and left pending. */
+static int attend(const struct server *server, struct keeper_message *message, uint64_t deadline)
 {
     for (int fd;;) {
-        struct pollfd news[] = {{server->line, POLLIN, 0}, {over ? -1 : signals, POLLIN, 0}};
-        if (poll(news, COUNT(news), patience) == 0)
-            return fail(ETIMEDOUT, "it was not ready after %d s", patience / 1000);
+        struct pollfd news[3] = {{server->line, POLLIN, 0}, {over ? -1 : signals, POLLIN, 0}};
+        if (!await(news, deadline))
+            return fail(ETIMEDOUT, "it was not ready after %d s", (int)(TAKEOVER_PATIENCE / SECOND));
         if (news[1].revents)
             over = kill(server->pid, SIGTERM) == 0;
         ssize_t size = wire_receive(server->line, message, sizeof *message, &fd, MSG_DONTWAIT);
@@ -130,10 +185,11 @@ static int attend(const struct server *server, struct keeper_message *message, i
 }
 
 /* Gives a server that is ready to be told to go. */
-static int prepare(struct server *server, bool upgrade, int patience)
+static int prepare(struct server *server, bool upgrade)
 {
     struct keeper_message message = {0};
-    int said = start(server, upgrade) ?: attend(server, &message, patience);
+    uint64_t deadline = upgrade ? clock_now() + TAKEOVER_PATIENCE : NEVER;
+    int said = start(server, upgrade) ?: attend(server, &message, deadline);
     if (said == TO_KEEPER_READY)
         return 0;
     int status = reap(server);
@@ -146,7 +202,7 @@ static int prepare(struct server *server, bool upgrade, int patience)
 static void replace(struct server *server)
 {
     struct server heir;
-    if (prepare(&heir, true, TAKEOVER_PATIENCE_MS) < 0) {
+    if (prepare(&heir, true) < 0) {
         syslog(LOG_ERR, "%s cannot take over, so the server goes on: %s", installed, error_text());
         tell(server->line, TO_SERVER_STAY, error_text());
         if (over)
@@ -162,10 +218,13 @@ static void replace(struct server *server)
 static int supervise(struct server *server)
 {
     struct keeper_message message;
+    refuse_from = NEVER;
     tell(server->line, TO_SERVER_GO, "");
     int said;
-    while ((said = attend(server, &message, -1)) == TO_KEEPER_REPLACE)
+    while ((said = attend(server, &message, NEVER)) == TO_KEEPER_REPLACE)
         replace(server);
+    if (said == TO_KEEPER_FAILED)
+        syslog(LOG_ERR, "the server cannot go on: %.*s", (int)sizeof message.text - 1, message.text);
     if (said != TO_KEEPER_END)
         return reap(server);
     over = true;
@@ -179,11 +238,14 @@ static int supervise(struct server *server)
 /* With no server, it is for the keeper to notice a signal or an unmount. */
 static bool may_start_after(unsigned failures)
 {
-    struct pollfd endings[] = {{signals, POLLIN, 0}, {KEPT_DEVICE, 0, 0}};
+    struct pollfd endings[3] = {{signals, POLLIN, 0}, {KEPT_DEVICE, 0, 0}};
     int pause = failures < 2 ? 0 : MIN(FIRST_PAUSE_MS << MIN(failures - 2, 12), LONGEST_PAUSE_MS);
     if (pause >= 1000)
         syslog(LOG_ERR, "servers keep dying: the memory is kept, and the next starts in %d s", pause / 1000);
-    return !over && poll(endings, COUNT(endings), pause) == 0;
+    uint64_t now = clock_now();
+    if (pause >= HOPELESS_PAUSE_MS)
+        refuse_from = MIN(refuse_from, now);
+    return !over && !await(endings, now + (uint64_t)pause * MILLISECOND);
 }
 
 static int keep(struct server *server)
@@ -197,10 +259,11 @@ static int keep(struct server *server)
         syslog(LOG_ERR, "the server is lost, and another takes over: %s", error_text());
         bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
         failures = killed || clock_now() - began > HEALTHY_AFTER ? 0 : failures + 1;
+        refuse_from = clock_now() + TAKEOVER_PATIENCE;
         for (;; failures++) {
             if (!may_start_after(failures))
                 return 0;
-            if (prepare(server, false, -1) == 0)
+            if (prepare(server, false) == 0)
                 break;
             syslog(LOG_ERR, "a new server could not take over: %s", error_text());
         }
@@ -234,7 +297,7 @@ int keeper_run(const char *program, char **words, int ready)
     struct server server;
     installed = program;
     arguments = words;
-    int result = set_up(ready) ?: prepare(&server, false, -1);
+    int result = set_up(ready) ?: prepare(&server, false);
     if (result == 0) {
         if (ready >= 0)
             give_up_streams();

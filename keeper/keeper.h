@@ -1,6 +1,6 @@
 /* The keeper: the parent of each server, and the owner of all that must outlive one. That is descriptors, and
  * nothing else. It has a copy of each under the same number as in the server, so the next server inherits
- * them just where the records say they are. It never reads from any of them. */
+ * them just where the records say they are. It reads from none of them, except to refuse requests. */
 #pragma once
 
 #include "common/base.h"
@@ -31,6 +31,10 @@ struct keeper_message {
     int32_t number;
     char text[504];
 };
+
+/* What requests get while no server can be had. Not ENOTCONN, which marks a mount that has nothing to lose.
+ */
+#define KEEPER_REFUSAL EHOSTDOWN
 
 /* Blocks the signals that end a mount, and gives their set. */
 sigset_t keeper_block_endings(void);

@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdatomic.h>
+#include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <syslog.h>
 #include <unistd.h>
@@ -99,6 +100,15 @@ static int ask(int what, struct keeper_message *answer)
     return keeper && wire_receive(KEEPER_LINE, answer, sizeof *answer, &none, 0) > 0
                ? 0
                : fail(ESRCH, "the keeper has gone: save the data, and mount again");
+}
+
+/* After a crash, every release's keeper runs KEPT_PROGRAM by its descriptor, and not by a path. */
+bool keeper_has_other_server(void)
+{
+    char ending[16];
+    snprintf(ending, sizeof ending, "/fd/%d", KEPT_PROGRAM);
+    const char *path = pointer_to(getauxval(AT_EXECFN)), *found = strstr(path, ending);
+    return !found || strcmp(found, ending) != 0;
 }
 
 int keeper_ready(void)

@@ -20,6 +20,8 @@ void keeper_drop(int fd);
 int keeper_claim(int fd);
 void keeper_drop_unclaimed(void);
 
+/* Whether this server was asked for, so that the last one can still go on. Not so after a crash. */
+bool keeper_has_other_server(void);
 /* Returns once no other server is alive. */
 int keeper_ready(void);
 /* Passes on the calling thread's error, as the reason that this server cannot serve. */

@@ -92,7 +92,7 @@ static int repeat(uint32_t index, const struct envelope *envelope)
     int result = loop_repeat(slot, receipt);
     if (result < 0) {
         request_in(slot)->len = 0;
-        slot_give_back(slot);
+        request_slot_give_back(slot);
         receipt_free(receipt);
     }
     return result < 0 ? 1 : 0;

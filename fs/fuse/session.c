@@ -34,7 +34,8 @@
 
 struct fuse_session *session;
 
-static struct pollfd endings[3];
+enum { UNMOUNTING, SIGNALS, KEEPER, ENDINGS };
+static struct pollfd endings[ENDINGS];
 static struct mount {
     struct blob init;
     dev_t filesystem;
@@ -109,10 +110,10 @@ static int mount_session(const struct mount_options *options, const char *where)
 static int await_endings(void)
 {
     sigset_t signals = keeper_block_endings();
-    endings[0] = (struct pollfd){eventfd(0, EFD_CLOEXEC), POLLIN, 0};
-    endings[1] = (struct pollfd){signalfd(-1, &signals, SFD_CLOEXEC), POLLIN, 0};
-    endings[2] = (struct pollfd){KEEPER_LINE, POLLRDHUP, 0};
-    return endings[0].fd < 0 || endings[1].fd < 0 ? fail_errno("cannot wait for signals") : 0;
+    endings[UNMOUNTING] = (struct pollfd){eventfd(0, EFD_CLOEXEC), POLLIN, 0};
+    endings[SIGNALS] = (struct pollfd){signalfd(-1, &signals, SFD_CLOEXEC), POLLIN, 0};
+    endings[KEEPER] = (struct pollfd){KEEPER_LINE, POLLRDHUP, 0};
+    return endings[UNMOUNTING].fd < 0 || endings[SIGNALS].fd < 0 ? fail_errno("cannot wait for signals") : 0;
 }
 
 static uint64_t soft_limit(int resource)
@@ -142,19 +143,6 @@ static void share_the_host(const struct mount_options *options)
                  options->allow_other ? descriptors : UINT64_MAX);
 }
 
-/* The records' references to devices are places in the list, and their memory is of one GPU. */
-static int code_devices(struct coder *coder)
-{
-    bool same = code_value(coder, device_count) == device_count;
-    for (size_t i = 0; same && i < device_count; i++) {
-        struct device_facts facts = devices[i]->facts;
-        code_bytes(coder, facts.uuid, sizeof facts.uuid);
-        same = memcmp(facts.uuid, devices[i]->facts.uuid, sizeof facts.uuid) == 0;
-    }
-    return same ? 0
-                : fail(ENODEV, "the devices that open now are not those of the mount: see `gpufs doctor`");
-}
-
 static int code_mount(struct coder *coder, void *unused)
 {
     (void)unused;
@@ -165,83 +153,121 @@ static int code_mount(struct coder *coder, void *unused)
         restart_count++;
         options_record = record_adopt(coder, &mount);
     }
-    return code_devices(coder) ?: code_options(coder);
+    TRY(code_device_list(coder, &live_options->device));
+    TRY(code_options(coder));
+    code_device_trouble(coder);
+    return 0;
 }
 
 const struct record_kind mount_records = {MOUNT_RECORD, 0, false, code_mount, NULL};
 
-static int hand_mount_to_keeper(void)
+static int start_serving(void)
 {
+    int old_slots = request_slots_open(KEPT_SLOTS);
+    TRY(old_slots);
+    keeper_drop_unclaimed();
+    records_resume();
+    TRY(attach_start());
+    lock_drop();
+    int result = loop_start(endings[UNMOUNTING].fd, (uint32_t)old_slots);
+    lock_take();
+    return result;
+}
+
+/* Until the keeper hears that the first server is ready, a failure fails `gpufs mount`, and the keeper takes
+ * away the mount. So that comes last. */
+static int make_mount(const struct mount_options *options)
+{
+    TRY(records_own() ?: attach_bind());
+    TRY(socket_file_bind(options) ?: mount_session(options, options->mountpoint));
     mount.filesystem = filesystem_at(tree_mountpoint);
     TRY(terms_start(&mount.init) ?: keeper_hold_as(fuse_session_fd(session), KEPT_DEVICE));
     options_record = record_new(MOUNT_RECORD, &mount);
+    TRY(start_serving());
     records_commit();
     return keeper_ready();
 }
 
-static int make_mount(const struct mount_options *options)
-{
-    TRY(records_own() ?: attach_bind());
-    int result = socket_file_bind(options) ?: mount_session(options, options->mountpoint);
-    if (result == 0 && (result = hand_mount_to_keeper()) < 0)
-        fuse_session_unmount(session);
-    if (result < 0)
-        socket_file_remove();
-    return result;
-}
-
-/* All that can fail comes before the keeper hears that this server is ready. */
+/* Until the keeper hears that a later server is ready, the last one may go on. So all that can be tried
+ * without changing anything comes before that. */
 static int take_over(const struct mount_options *options)
 {
     char device[32];
     snprintf(device, sizeof device, "/dev/fd/%d", KEPT_DEVICE);
     TRY(mount_session(options, device) ?: terms_start(&mount.init));
+    if (keeper_has_other_server())
+        TRY(devices_check_none_lost());
     TRY(keeper_ready() ?: records_own());
     record_touch(options_record);
-    return 0;
+    return start_serving();
 }
 
-static int start_with_records(const struct mount_options *options, int *old_slots)
-{
-    TRY(records_load(KEPT_RECORDS, record_kinds));
-    tree_build(options->mountpoint, options->allow_other);
-    TRY(restart_count ? take_over(options) : make_mount(options));
-    TRY(*old_slots = request_slots_open(KEPT_SLOTS));
-    keeper_drop_unclaimed();
-    records_resume();
-    return attach_start();
-}
-
+/* A failure keeps the lock, so that nothing more is served or committed. */
 int server_start(struct mount_options *options)
 {
     live_options = options;
     share_the_host(options);
     TRY(await_endings());
-    TRY(devices_open(&options->device));
     tree_notify = notify;
     tree_forget_attributes = forget_attributes;
     TRY(ops_start());
     tidy_start();
-    int old_slots = 0;
     lock_take();
-    int result = start_with_records(options, &old_slots);
-    if (result == 0)
-        lock_drop();
-    TRY(result);
-    return loop_start(endings[0].fd, (uint32_t)old_slots) ?: restart_announce();
+    TRY(records_load(KEPT_RECORDS, record_kinds));
+    if (restart_count == 0)
+        TRY(devices_open(&options->device));
+    tree_build(options->mountpoint, options->allow_other);
+    if (restart_count > 0) {
+        TRY(take_over(options));
+    } else {
+        int result = make_mount(options);
+        if (result < 0) {
+            socket_file_remove();
+            return result;
+        }
+    }
+    lock_drop();
+    return restart_announce();
+}
+
+/* A signal ends the mount only if it was the keeper's, or if there is no keeper. The keeper passes its own
+ * on, but that is merged with another that has not been read yet. So this also looks for the one that the
+ * keeper was sent, which it leaves pending. */
+static bool signal_ends_mount(void)
+{
+    struct signalfd_siginfo signal;
+    if (read(endings[SIGNALS].fd, &signal, sizeof signal) < 0)
+        return false;
+    pid_t keeper = keeper_pid();
+    if (!keeper || (pid_t)signal.ssi_pid == keeper || process_has_pending(keeper, SIGTERM) ||
+        process_has_pending(keeper, SIGINT) || process_has_pending(keeper, SIGHUP))
+        return true;
+    syslog(LOG_WARNING, "the server ignores signal %u: to end the mount, send it to the keeper, process %d",
+           signal.ssi_signo, keeper);
+    return false;
+}
+
+static void wait_for_the_end(void)
+{
+    for (;;) {
+        if (poll(endings, COUNT(endings), -1) < 0)
+            continue;
+        if (endings[KEEPER].revents) {
+            keeper_lost();
+            endings[KEEPER] = (struct pollfd){.fd = -1};
+        }
+        if (endings[UNMOUNTING].revents || (endings[SIGNALS].revents && signal_ends_mount()))
+            return;
+    }
 }
 
 /* The lock is kept, so that no other thread does anything more. The system frees the rest. */
 void server_run(void)
 {
-    while (poll(endings, COUNT(endings), -1) < 0 || endings[2].revents)
-        if (endings[2].revents) {
-            keeper_lost();
-            endings[2] = (struct pollfd){.fd = -1};
-        }
+    wait_for_the_end();
     socket_file_remove();
     /* After a lazy unmount, the path may lead to someone else's mount. */
-    if (!endings[0].revents && filesystem_at(tree_mountpoint) == mount.filesystem &&
+    if (!endings[UNMOUNTING].revents && filesystem_at(tree_mountpoint) == mount.filesystem &&
         live_options->unmount(tree_mountpoint, true) < 0)
         syslog(LOG_ERR, "%s", error_text());
     lock_take();

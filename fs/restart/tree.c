@@ -65,14 +65,26 @@ static int code_node(struct coder *coder, void *object)
     code_charge(coder, &node->file_charge, QUOTA_FILES);
     code_charge(coder, &node->memory_charge, QUOTA_MEMORY);
     code_linkers(coder, node);
-    if (coder->reading && kind >= COUNT(kinds))
-        return fail(EPROTO, "the records have a kind of file that this release does not");
-    if (coder->reading)
+    if (coder->reading) {
+        if (kind >= COUNT(kinds))
+            return fail(EPROTO, "the records have a kind of file that this release does not");
         node_inherit(node, kinds[kind], coder->id);
+    }
     return node->kind->code ? node->kind->code(coder, node) : 0;
 }
 
-/* A directory with no name was being built aside, for an import that is over. */
+/* A directory with no name was being built aside, for an import that is over. A name gives a directory two
+ * links, and each subdirectory gives it one. */
+static bool is_unnamed_directory(const struct node *node)
+{
+    if (node->kind != &directory_kind)
+        return false;
+    uint64_t subdirectories = 0;
+    for (const struct entry *entry = node->directory.entries; entry; entry = entry->hh.next)
+        subdirectories += S_ISDIR(entry->node->mode);
+    return node->links == subdirectories;
+}
+
 static void resume_node(void *object)
 {
     struct node *node = object;
@@ -82,7 +94,7 @@ static void resume_node(void *object)
     if (node->announced)
         tree_forget_attributes(node);
     node_reap(node);
-    if (node->kind == &directory_kind && node->links == 0)
+    if (is_unnamed_directory(node))
         directory_discard(node);
     else if (node != tree_root)
         node_unref(node);
@@ -138,8 +150,11 @@ static int code_entry(struct coder *coder, void *object)
     CODE_REFERENCE(coder, entry->node);
     CODE(coder, entry->imported);
     code_original(coder, &entry->original);
-    if (coder->reading)
-        HASH_ADD_KEYPTR(hh, entry->directory->directory.entries, entry->name, length, entry);
+    if (!coder->reading)
+        return 0;
+    HASH_ADD_KEYPTR(hh, entry->directory->directory.entries, entry->name, length, entry);
+    if (entry->directory == tree_root && entry->node->kind == &directory_kind)
+        device_inherit_id(entry->node->device, entry->name);
     return 0;
 }
 

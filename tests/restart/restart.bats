@@ -204,14 +204,73 @@ PY
     is_gone "$SERVER_PID"
 }
 
-@test "umount, and a signal to either process, end both after a restart" {
-    for ending in umount server keeper; do
+@test "a signal to the server alone loses nothing, unless the keeper has gone" {
+    echo kept >file
+    for signal in TERM INT HUP; do
+        kill -"$signal" "$SERVER_PID"
+        eventually grep -q "ignores signal $(kill -l "$signal"): .* process $KEEPER_PID" "$SERVER_LOG"
+    done
+    same "$(<file) $(value_of server .info)" "kept $SERVER_PID"
+    cd /
+    kill -KILL "$KEEPER_PID"
+    eventually is_gone "$KEEPER_PID"
+    kill -TERM "$SERVER_PID"
+    eventually is_gone "$SERVER_PID"
+    same "$(ls -A "$MNT")" ""
+}
+
+@test "while no server can take over, requests fail and the data waits for one that can" {
+    once
+    need prlimit
+    [[ -z ${SANITIZE:-} ]] || skip "a sanitizer cannot run under a limit on memory"
+    echo kept >file
+    prlimit --pid "$KEEPER_PID" --data=30000000:
+    kill -KILL "$SERVER_PID"
+    eventually is_gone "$SERVER_PID"
+    fails_with "Host is down" timeout 100 df "$MNT"
+    fails_with "no server can take over" "$GPUFS" restart "$MNT"
+    fails_with "already mounted" "$GPUFS" mount "$MNT"
+    prlimit --pid "$KEEPER_PID" --data=unlimited:
+    eventually grep -qs kept file
+    grep -q "requests fail until a server can take over" "$SERVER_LOG"
+    : >"$SERVER_LOG"
+}
+
+@test "a nested tree that was being built aside is freed after a crash" {
+    once
+    unmount_gpufs
+    export GPUFS=$BUILD/gpufs-mortal GPUFS_FATE=$BATS_TEST_TMPDIR/fate
+    truncate -s 16 "$GPUFS_FATE"
+    mount_gpufs
+    fresh_dir
+    py <<'PY'
+os.makedirs("source/inner/most")
+for name in ("a", "inner/b", "inner/most/c"):
+    put(f"source/{name}", noise("u8", 3 * MIB))
+subprocess.run([os.environ["GPUFS"], "save", "source", TMP / "saved"], check=True)
+shutil.rmtree("source")
+files = pairs(MNT / "metrics")["gpufs_files"]
+fate = np.memmap(os.environ["GPUFS_FATE"], "i8")
+for commit in range(1, 10000, 3):
+    fate[0] = commit
+    subprocess.run([os.environ["GPUFS"], "restore", TMP / "saved", "again"], stderr=subprocess.DEVNULL, check=False)
+    outlived, fate[0] = fate[0] > 0, 0
+    shutil.rmtree("again", ignore_errors=True)
+    eventually(lambda: used() == 0 and pairs(MNT / "metrics")["gpufs_files"] == files, 10)
+    if outlived:
+        break
+assert int(status()["restarts"]) > 3
+PY
+}
+
+@test "umount, and a signal to the keeper or to both processes, end both after a restart" {
+    for ending in umount both keeper; do
         "$GPUFS" restart "$MNT"
         server=$(value_of server .info)
         cd /
         case $ending in
         umount) "$GPUFS" umount "$MNT" ;;
-        server) kill -TERM "$server" ;;
+        both) kill -STOP "$server" && kill -TERM "$server" "$KEEPER_PID" && sleep 0.1 && kill -CONT "$server" ;;
         keeper) kill -HUP "$KEEPER_PID" ;;
         esac
         eventually is_gone "$KEEPER_PID"

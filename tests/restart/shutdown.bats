@@ -38,7 +38,7 @@ PY
 }
 
 @test "SIGTERM unmounts, fails the clients that wait, and leaves no process" {
-    with_waiting_clients kill -TERM "$SERVER_PID"
+    with_waiting_clients kill -TERM "$KEEPER_PID"
     all_gone
     unmounted
 }
@@ -70,7 +70,7 @@ PY
     fusermount3 -uz "$MNT"
     "$GPUFS" mount "$MNT" -o "devices=$DEVICE" 3>&-
     echo kept >"$DEV/file"
-    kill -TERM "$SERVER_PID"
+    kill -TERM "$KEEPER_PID"
     all_gone
     cd /
     same "$(cat "$DEV/file")" kept
@@ -86,6 +86,23 @@ PY
     kill -HUP $!
     fails_with "too large" truncate -s 50M "$DEV/big"
     same "$(cat "$DEV/file")" kept
+    "$GPUFS" umount "$MNT"
+}
+
+@test "a first start that runs out of memory fails with its cause, and leaves no mount" {
+    once
+    [[ -z ${SANITIZE:-} ]] || skip "a sanitizer cannot run under a limit on memory"
+    "$GPUFS" umount "$MNT"
+    # Each step has room for one more thread, so that each of them fails in turn.
+    for ((limit = 20000; limit < 300000; limit += 4000)); do
+        run bash -c 'ulimit -d "$1" -s 8192 && exec timeout -s KILL 60 "$GPUFS" mount "$MNT" -o devices=cpu' - "$limit" 3>&-
+        ((status != 0)) || break
+        same "$status" 1
+        [[ $output == *"cannot start a thread"* || $output == *memory* ]]
+        unmounted
+    done
+    ((limit > 20000))
+    echo works >"$DEV/file"
     "$GPUFS" umount "$MNT"
 }
 

@@ -34,3 +34,17 @@ model() { "$PYTHON" "$TESTS/support/upgrade_model.py" "$1" 3>&-; }
 @test "today's server takes over all that an earlier release's mount holds" { model restart; }
 @test "what today's server took over outlives its own crash" { model crash; }
 @test "an earlier release's saved file is restored whole" { model restore; }
+
+@test "under an earlier release's keeper, only a signal to the keeper ends the mount" {
+    echo kept >file
+    ln -sf "$GPUFS" "$INSTALLED"
+    "$GPUFS" restart "$MNT"
+    server=$(value_of server .info)
+    kill -TERM "$server"
+    eventually grep -q "ignores signal 15" "$SERVER_LOG"
+    same "$(<file) $(value_of server .info)" "kept $server"
+    cd /
+    kill -TERM "$server" "$KEEPER_PID"
+    eventually is_gone "$KEEPER_PID"
+    same "$(ls -A "$MNT")" ""
+}

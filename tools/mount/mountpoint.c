@@ -3,6 +3,7 @@
 
 #include "common/protocol.h"
 #include "common/wire.h"
+#include "keeper/keeper.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -156,6 +157,10 @@ pid_t mountpoint_server(const char *path)
 {
     struct gpufs_server server = {0};
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 && errno == KEEPER_REFUSAL)
+        return fail(
+            errno, "no server can take over %s, and syslog says why. Its data is kept, until it is unmounted",
+            path);
     if (fd < 0)
         return fail_errno("%s", path);
     int result = ioctl(fd, GPUFS_IOC_SERVER, &server);
@@ -185,14 +190,14 @@ int mountpoint_open(const char *directory, const char *name, FILE **file)
     TRY(mountpoint_server(directory));
     char *top = top_of(directory), *path = join_path(top, name), *control = format("%s/.ctl", top);
     /* Below the top, that name could be any user's file. */
-    int result = access(control, F_OK) == 0 || errno != ENOENT
-                     ? fail(ENOENT,
-                            "the top of the mount is out of sight from %s: name the mountpoint, not a bind "
-                            "mount of a part",
-                            directory)
-                 : (*file = fopen(path, "re")) ? 0
-                 : errno == ENOENT ? fail(ENOENT, "the server of %s is too old to have %s", directory, name)
-                                   : fail_errno("%s", path);
+    int result = 0;
+    if (access(control, F_OK) == 0 || errno != ENOENT)
+        result = fail(
+            ENOENT,
+            "the top of the mount is out of sight from %s: name the mountpoint, not a bind mount of a part",
+            directory);
+    else if (!(*file = fopen(path, "re")))
+        result = fail_errno("%s", path);
     free(control);
     free(path);
     free(top);

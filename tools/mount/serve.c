@@ -41,10 +41,11 @@ int keep_mount(const struct mount_options *options, int ready)
     config_add_words(options, &words, &count);
     *APPEND(words, count) = NULL;
     open_log(ready < 0);
-    TRY(chdir("/") < 0 ? fail_errno("/") : 0);
+    if (chdir("/") < 0)
+        return fail_errno("/");
     int result = keeper_run(program, words, ready);
     /* A server unmounts as it ends, but there may have been none. */
-    if (result >= 0 && mountpoint_state(options->mountpoint) == STALE)
+    if (mountpoint_state(options->mountpoint) == STALE)
         mountpoint_unmount(options->mountpoint, true);
     return result;
 }
@@ -73,11 +74,10 @@ pid_t mount_keeper(const char *path, bool wanted)
     struct gpufs_restart state = {.wanted = wanted};
     TRY(mountpoint_server(path));
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int result = fd >= 0 && ioctl(fd, GPUFS_IOC_RESTART, &state) == 0 ? 0
-                 : errno == ENOTTY
-                     ? fail(ENOTTY, "the server of %s is too old to have a keeper: mount it again", path)
-                     : fail_errno("%s", path);
+    int result = fd < 0 || ioctl(fd, GPUFS_IOC_RESTART, &state) < 0 ? fail_errno("%s", path) : 0;
     close_if_open(fd);
     TRY(result);
-    return state.error ? fail(state.error, "%.*s", (int)sizeof state.text, state.text) : state.keeper;
+    if (state.error)
+        return fail(state.error, "%.*s", (int)sizeof state.text, state.text);
+    return state.keeper;
 }
