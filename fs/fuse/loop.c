@@ -177,7 +177,7 @@ static void keep_slots(size_t count)
 {
     lock_take();
     for (size_t i = COUNT(me.slots); i-- > count; me.slots[i] = NULL)
-        slot_give_back(me.slots[i]);
+        request_slot_give_back(me.slots[i]);
     if (count == 0)
         receipt_end();
     lock_drop();
@@ -328,6 +328,7 @@ int loop_repeat(struct slot *slot, struct receipt *receipt)
 
 int loop_start(int stop, uint32_t old_slots)
 {
+    lock_assert_held();
     device_fd = fuse_session_fd(session);
     if (fcntl(device_fd, F_SETFL, fcntl(device_fd, F_GETFL) | O_NONBLOCK) < 0)
         return fail_errno("cannot poll the FUSE device");
@@ -335,8 +336,6 @@ int loop_start(int stop, uint32_t old_slots)
     sem_init(&called, 0, 0);
     active = 1;
     requests_watch_crashes();
-    lock_take();
     requests_repeat(old_slots);
-    lock_drop();
     return thread_start(serve, NULL);
 }

@@ -5,6 +5,7 @@
 #include "fs/socket/attach.h"
 #include "fs/status/options.h"
 #include "fs/status/status.h"
+#include "fs/tree/sandbox.h"
 #include "gpu/base/lock.h"
 #include "gpu/data/tidy.h"
 #include "gpu/order/op.h"
@@ -36,10 +37,7 @@ struct fuse_session *session;
 
 enum { UNMOUNTING, SIGNALS, KEEPER, ENDINGS };
 static struct pollfd endings[ENDINGS];
-static struct mount {
-    struct blob init;
-    dev_t filesystem;
-} mount;
+static struct blob init_request;
 static char libfuse_words[ERROR_MAX / 2];
 
 /* Dropping pages writes back the dirty ones, which another thread must be there to serve. */
@@ -147,11 +145,11 @@ static int code_mount(struct coder *coder, void *unused)
 {
     (void)unused;
     CODE(coder, restart_count);
-    code_blob(coder, &mount.init);
-    CODE(coder, mount.filesystem);
+    code_blob(coder, &init_request);
+    CODE(coder, tree_filesystem);
     if (coder->reading) {
         restart_count++;
-        options_record = record_adopt(coder, &mount);
+        options_record = record_adopt(coder, &init_request);
     }
     TRY(code_device_list(coder, &live_options->device));
     TRY(code_options(coder));
@@ -168,10 +166,7 @@ static int start_serving(void)
     keeper_drop_unclaimed();
     records_resume();
     TRY(attach_start());
-    lock_drop();
-    int result = loop_start(endings[UNMOUNTING].fd, (uint32_t)old_slots);
-    lock_take();
-    return result;
+    return loop_start(endings[UNMOUNTING].fd, (uint32_t)old_slots);
 }
 
 /* Until the keeper hears that the first server is ready, a failure fails `gpufs mount`, and the keeper takes
@@ -180,9 +175,9 @@ static int make_mount(const struct mount_options *options)
 {
     TRY(records_own() ?: attach_bind());
     TRY(socket_file_bind(options) ?: mount_session(options, options->mountpoint));
-    mount.filesystem = filesystem_at(tree_mountpoint);
-    TRY(terms_start(&mount.init) ?: keeper_hold_as(fuse_session_fd(session), KEPT_DEVICE));
-    options_record = record_new(MOUNT_RECORD, &mount);
+    tree_filesystem = filesystem_at(tree_mountpoint);
+    TRY(terms_start(&init_request) ?: keeper_hold_as(fuse_session_fd(session), KEPT_DEVICE));
+    options_record = record_new(MOUNT_RECORD, &init_request);
     TRY(start_serving());
     records_commit();
     return keeper_ready();
@@ -194,7 +189,7 @@ static int take_over(const struct mount_options *options)
 {
     char device[32];
     snprintf(device, sizeof device, "/dev/fd/%d", KEPT_DEVICE);
-    TRY(mount_session(options, device) ?: terms_start(&mount.init));
+    TRY(mount_session(options, device) ?: terms_start(&init_request));
     if (keeper_has_other_server())
         TRY(devices_check_none_lost());
     TRY(keeper_ready() ?: records_own());
@@ -267,7 +262,7 @@ void server_run(void)
     wait_for_the_end();
     socket_file_remove();
     /* After a lazy unmount, the path may lead to someone else's mount. */
-    if (!endings[UNMOUNTING].revents && filesystem_at(tree_mountpoint) == mount.filesystem &&
+    if (!endings[UNMOUNTING].revents && filesystem_at(tree_mountpoint) == tree_filesystem &&
         live_options->unmount(tree_mountpoint, true) < 0)
         syslog(LOG_ERR, "%s", error_text());
     lock_take();

@@ -1,21 +1,14 @@
 /* The mount's figures in Prometheus's text format. Anyone may read them, so none tells users apart. */
 #include "fs/status/metrics.h"
 
+#include "fs/tree/directory.h"
 #include "gpu/order/stream.h"
 #include "gpu/worker/link.h"
 
-#include <time.h>
-
-static time_t started;
-
-void metrics_start(void)
-{
-    started = time(NULL);
-}
-
+/* That file is made with the mount, outlives each server, and keeps its times whatever is asked. */
 static uint64_t start_time(void)
 {
-    return (uint64_t)started;
+    return (uint64_t)directory_find(tree_root, "help")->modified.tv_sec;
 }
 
 static uint64_t files(void)

@@ -3,6 +3,5 @@
 
 #include "common/base.h"
 
-void metrics_start(void);
 /* Waits. */
 void metrics_print(FILE *out);

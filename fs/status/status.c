@@ -116,9 +116,9 @@ static int open_text(struct handle *handle)
 
 static int code_text_file(struct coder *coder, struct node *node)
 {
-    /* A record gives a place in this table, which therefore only grows at its end. */
-    static int (*const printers[])(struct node *, uid_t, FILE *) = {print_devices, print_help, print_info,
-                                                                    print_metrics, print_options};
+    /* Records hold these numbers. */
+    static int (*const printers[])(struct node *, uid_t, FILE *) = {
+        [0] = print_devices, [1] = print_help, [2] = print_info, [3] = print_metrics, [4] = print_options};
     size_t place = 0;
     while (node->print && printers[place] != node->print)
         place++;
@@ -181,7 +181,6 @@ void tree_build(const char *mountpoint, bool shared)
     directory_reserved = find_reserved;
     device_collect = tree_collect;
     tree_mountpoint = mountpoint;
-    metrics_start();
     if (tree_root)
         return;
     tree_root = node_new(&directory_kind, NULL, S_IFDIR | 0755, geteuid(), getegid());

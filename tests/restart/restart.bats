@@ -152,6 +152,16 @@ ctl("reset")
 PY
 }
 
+@test "the mount's start time outlives its servers, and a touch" {
+    started=$(value_of gpufs_start_time_seconds "$MNT/metrics")
+    ((started <= EPOCHSECONDS && started > EPOCHSECONDS - 600))
+    is_later() { ((EPOCHSECONDS > started)); }
+    eventually is_later
+    touch "$MNT" "$MNT/help"
+    "$GPUFS" restart "$MNT"
+    same "$(value_of gpufs_start_time_seconds "$MNT/metrics")" "$started"
+}
+
 @test "another user may not restart the server" {
     need_root
     cp "$GPUFS" "$BATS_TEST_TMPDIR/copy"
