@@ -5,6 +5,7 @@
 #include "tools/mount/config.h"
 #include "tools/mount/mountpoint.h"
 #include "tools/mount/remount.h"
+#include "tools/mount/scope.h"
 #include "tools/mount/serve.h"
 
 #include <fcntl.h>
@@ -50,14 +51,15 @@ static int read_arguments(int count, char **words, const char *letters, int skip
     fclose(out);
     char **operands = words + optind + skipped;
     int left = count - optind - skipped;
-    int result = letter == '?' || left < 0 || left > 1                  ? EXIT_USAGE
-                 : left == 1 && (mountpoint_alone || asks_to_remount()) ? 0
-                                                                        : config_load(&options, list.bytes);
-    if (result == 0 && left == 1) {
+    if (letter == '?' || left < 0 || left > 1)
+        return EXIT_USAGE;
+    if (left == 0 || !(mountpoint_alone || asks_to_remount()))
+        TRY(config_load(&options, list.bytes));
+    if (left == 1) {
         free(options.mountpoint);
         options.mountpoint = COPY_TEXT(*operands);
     }
-    return result;
+    return 0;
 }
 
 static int prepare_mountpoint(void)
@@ -92,6 +94,9 @@ static int mount_in_background(void)
         return fail_errno("fork");
     if (child == 0) {
         setsid();
+        if (scope_leave() < 0)
+            fprintf(stderr, "gpufs: the mount may end when this terminal or session does: %s\n",
+                    error_text());
         status = keep_mount(&options, ends[1]);
         _exit(status < 0 ? complain() : status);
     }
@@ -124,7 +129,9 @@ static int remount_now(bool from_mount)
 int cli_mount(int count, char **words)
 {
     int result = read_arguments(count, words, "o:f", 0, false);
-    return result != 0 ? result : asks_to_remount() ? remount_now(false) : mount_now(flag_f);
+    if (result != 0)
+        return result;
+    return asks_to_remount() ? remount_now(false) : mount_now(flag_f);
 }
 
 /* For a `user` line in fstab, mount(8) takes these away. The compiler needs PATH, and mount.conf needs HOME.

@@ -130,16 +130,23 @@ bool mountpoint_is_bound(const struct statx *mount)
     return bound;
 }
 
+int run_program(const char *const *words)
+{
+    pid_t child;
+    int status, code = posix_spawnp(&child, words[0], NULL, NULL, (char **)words, environ);
+    if (code)
+        return fail(code, "cannot run %s (%s)", words[0], strerror(code));
+    if (waitpid(child, &status, 0) < 0 || status != 0)
+        return fail(EIO, "%s failed", words[0]);
+    return 0;
+}
+
 static int unmount_as_user(const char *path, bool lazily)
 {
-    char *words[] = {"fusermount3", lazily ? "-uz" : "-u", "--", (char *)path, NULL};
-    pid_t child;
-    int status, code = posix_spawnp(&child, words[0], NULL, NULL, words, environ);
-    if (code)
-        return fail(code, "cannot run fusermount3 (%s): install the fuse3 package", strerror(code));
-    if (waitpid(child, &status, 0) < 0 || status != 0)
+    int result = run_program((const char *[]){"fusermount3", lazily ? "-uz" : "-u", "--", path, NULL});
+    if (result == -EIO)
         return fail(EIO, "cannot unmount %s", path);
-    return 0;
+    return result < 0 ? fail(-result, "%s: install the fuse3 package", error_text()) : 0;
 }
 
 int mountpoint_unmount(const char *path, bool lazily)

@@ -30,6 +30,9 @@ int mountpoint_open(const char *directory, const char *name, FILE **file);
 /* Whether this user can open /dev/fuse. */
 int fuse_device_check(void);
 
+/* Finds it in PATH, and waits for it. EIO if it ran and failed. */
+int run_program(const char *const *words);
+
 /* Takes them off the end of any path but "/". */
 void strip_slashes(char *path);
 /* Returns DIRECTORY/NAME, to free, with one slash between them. */
