@@ -1,15 +1,19 @@
 /* How gpufs's own programs talk to the server: ioctls on files in the mount, and a socket for what a file
- * cannot carry, which is descriptors. An ioctl's number holds its structure's size, so new fields need a new
- * number. */
+ * cannot carry, which is descriptors. Every conversation starts with a pass, at which the two sides compare
+ * GPUFS_PROTOCOL. So that they can, the pass keeps its size, and `protocol`, `error` and `text` their places.
+ * A process may stay attached through an upgrade, so GPUFS_DETACH keeps its request too. */
 #pragma once
 
 #include <stdint.h>
 #include <sys/ioctl.h>
 
+/* Goes up with any change that the other side would misread. */
+#define GPUFS_PROTOCOL 1
+
 /* On any directory or file of a mount. */
 struct gpufs_server {
     int32_t pid; /* in the server's own namespace */
-    char version[28];
+    char release[28];
 };
 #define GPUFS_IOC_SERVER _IOR(0xC7, 1, struct gpufs_server)
 
@@ -24,7 +28,8 @@ struct gpufs_replies {
 /* A ticket is proof, on the socket, of a file that is open. It is good once, and only while the descriptor
  * stays open. */
 struct gpufs_ticket {
-    char socket[48]; /* an abstract SOCK_SEQPACKET address, without its leading NUL */
+    char socket[44];   /* an abstract SOCK_SEQPACKET address, without its leading NUL */
+    uint32_t protocol; /* the client's on the way in, and the server's on the way out */
     uint8_t token[16];
 };
 
@@ -39,7 +44,7 @@ enum gpufs_want {
     GPUFS_WANT_BUFFER = 4,     /* to attach the file */
     GPUFS_WANT_LISTING = 8,    /* on `.ctl`: to attach what is in its directory */
     GPUFS_WANT_RECURSIVE = 16, /* and in the subdirectories */
-    GPUFS_WANT_ORIGIN = 32,    /* only if it is just as it was loaded from `origin`, and with its metadata */
+    GPUFS_WANT_ORIGIN = 32,    /* only if it is just as it was loaded from `origin` */
     GPUFS_WANT_SAVE = 64, /* alone, on `.ctl`, which may then be open for reading: to save its directory */
 };
 
@@ -56,14 +61,11 @@ struct gpufs_pass {
 };
 #define GPUFS_IOC_PASS _IOWR(0xC7, 4, struct gpufs_pass)
 
-/* What clients of release 0.1 ask instead. They know nothing of packs, so their buffer starts its memory. */
-#define GPUFS_IOC_TICKET _IOR(0xC7, 3, struct gpufs_ticket)
-
 /* One connection serves any number of requests, one at a time. Replies come until one is `last`. Closing it
- * ends its holds, and abandons a put or a load that is under way. */
+ * ends its holds, and abandons a put or a load that is under way. A server that refuses a connection sends
+ * one reply, with the reason. */
 enum gpufs_verb {
-    /* The reply carries a file of entries, and is followed by `chunks` of struct gpufs_chunk. For a ticket
-     * from GPUFS_IOC_TICKET, the reply itself describes the buffer instead. */
+    /* The reply carries a file of entries, and is followed by `chunks` of struct gpufs_chunk. */
     GPUFS_ATTACH = 1,
     GPUFS_DETACH = 2,
     GPUFS_PUT = 3, /* carries a regular file, open for reading */
@@ -83,11 +85,16 @@ enum gpufs_verb {
     GPUFS_RESTORE_LAY_OUT = 9,
     GPUFS_RESTORE_BEGIN = 10,
 
+    /* Begins a load whose top is a buffer. It takes the place of `name` as under mv, with the old file's
+       mode. */
+    GPUFS_BUFFER_BEGIN = 14,
+
     /* A save has the connection to itself. This is answered twice: with a saved tree's entries, and with a
      * memfd of frames. */
     GPUFS_SAVE_BEGIN = 11,
     /* Fills the frame `at` with the next bytes of the entry `hold`, which must be read to its end before
-     * another. The reply's `done` is how many, and its `hold` how many are left. */
+     * another. The reply's `done` is how many, and its `hold` how many are left. An error whose `hold` is
+     * the entry's is for that buffer alone, and the save goes on with another. */
     GPUFS_SAVE_READ = 12,
     GPUFS_SAVE_END =
         13, /* the reply carries the entries again, with each buffer as it was when it was read */
@@ -101,8 +108,6 @@ struct gpufs_request {
     uint8_t token[16];
     uint64_t hold;
     char name[264]; /* to put: "NAME", or ".as/NAME.EXT" to convert */
-
-    /* Release 0.1 sends none of the rest. */
     uint64_t at, from, size;
     struct gpufs_origin origin;
 };
@@ -123,9 +128,6 @@ struct gpufs_reply {
     uint64_t hold;
     uint32_t memory;  /* for GPUFS_DEVICE the descriptors are CUDA's POSIX handles, and otherwise memfds */
     uint8_t uuid[16]; /* of the GPU, unless GPUFS_HOST */
-    char scalar[8];   /* this and the next two lines are for release 0.1, as in struct gpufs_form */
-    uint32_t channels, axes;
-    uint64_t size[8], stride[8];
     uint64_t chunks, mapped; /* the chunks lie end to end in `mapped` bytes */
     char text[512];
 };
@@ -139,9 +141,8 @@ enum gpufs_entry_kind {
     GPUFS_BUFFER,
     GPUFS_LINK, /* another name for an earlier buffer */
     GPUFS_DIRECTORY,
-    GPUFS_METADATA, /* its name is the directory's metadata, as JSON */
-    GPUFS_APART,    /* in a listing: something to look at, and attach, by its path */
-    GPUFS_SYMLINK,  /* this and the next are only in a saved tree */
+    GPUFS_APART,   /* in a listing: something to look at, and attach, by its path */
+    GPUFS_SYMLINK, /* this and the next cannot be loaded, but in a saved tree */
     GPUFS_SPECIAL,
 };
 
@@ -152,27 +153,29 @@ struct gpufs_time {
 
 enum gpufs_kept_memory { GPUFS_KEPT_DEVICE, GPUFS_KEPT_PINNED, GPUFS_KEPT_MANAGED };
 
-/* What else a saved tree has of each entry: see fs/formats/saved.h. */
+/* What the server tells of each node besides. A load ignores it, unless the tree is a saved one. */
 struct gpufs_kept {
     uint32_t uid, gid, special;
     uint8_t layout, memory;
     uint8_t imported, renamed, loaded; /* each true or false */
+    uint8_t failed;                    /* in a saved tree: its bytes, or what was in it, could not be saved */
     struct gpufs_time accessed, modified;
     struct gpufs_origin origin;
     uint64_t checksum, room[8];
 };
 
-/* Entries make a tree, and are counted from 1. Each is followed by its name, its file's name and its text. */
+/* Entries make a tree, and are counted from 1, which is its top: a directory or a lone buffer, with no name.
+ * Each is followed by three texts. `name` is the tensor's, and may hold any bytes. `file` is the file's: a
+ * load gives none, since the server spells one, and elsewhere `name` counts only if it is `renamed`. `text`
+ * is a directory's metadata as JSON, a symlink's target, or in a restore the name of a buffer's tensor. */
 struct gpufs_entry {
     uint32_t kind;
-    uint32_t parent;    /* an earlier entry, or 0 for the top */
-    uint32_t link;      /* an earlier entry */
-    uint32_t mode;      /* to load: before the umask. In a saved tree, all of st_mode */
-    uint16_t plain;     /* to load: a file that may grow */
-    uint16_t managed;   /* to load. A pack is managed whole if any of it is */
-    uint32_t name_size; /* a tensor's name may hold any bytes */
-    uint32_t file_size; /* 0 if the name is the file's too, and in a load, where the server makes one */
-    uint32_t text_size; /* in a saved tree: a symlink's target, or a directory's metadata */
+    uint32_t parent;  /* an earlier entry. The top has 0 */
+    uint32_t link;    /* an earlier entry */
+    uint32_t mode;    /* to load: before the umask. Otherwise all of st_mode */
+    uint16_t plain;   /* to load: a file that may grow */
+    uint16_t managed; /* to load. All of a load is managed if any of it is */
+    uint32_t name_size, file_size, text_size;
     uint32_t stated_axes;
     uint64_t stated[8]; /* to load: the shape in the tensor's source, if it had to be flattened */
     uint64_t offset;    /* of an attached buffer, in the chunks; of a saved one, among the tensors */

@@ -10,13 +10,17 @@
 
 int pass_take(int fd, struct gpufs_pass *pass)
 {
-    if (ioctl(fd, GPUFS_IOC_PASS, pass) == 0)
-        return pass->error > 0 ? fail(pass->error, "%.*s", (int)sizeof pass->text, pass->text) : 0;
-    if (errno != ENOTTY && errno != ENOSYS && errno != EINVAL)
+    pass->ticket.protocol = GPUFS_PROTOCOL;
+    if (ioctl(fd, GPUFS_IOC_PASS, pass) < 0) {
+        if (errno == ENOTTY || errno == ENOSYS || errno == EINVAL)
+            return fail(EINVAL, "not a buffer in a gpufs mount");
         return fail_errno("cannot ask the server");
-    if (ioctl(fd, GPUFS_IOC_SERVER, &(struct gpufs_server){0}) == 0)
-        return fail(EPROTO, "the mount's server is older than this program: mount it again");
-    return fail(EINVAL, "not a buffer in a gpufs mount");
+    }
+    if (pass->ticket.protocol < GPUFS_PROTOCOL)
+        return fail(EPROTO,
+                    "the mount's server is older than this program: upgrade gpufs on the host, and then "
+                    "run `gpufs restart`");
+    return pass->error > 0 ? fail(pass->error, "%.*s", (int)sizeof pass->text, pass->text) : 0;
 }
 
 /* The abstract name is this server's alone, while the variable may have been set for another mount. */
@@ -49,7 +53,7 @@ int request_receive(int socket, void *message, size_t size, int *fd)
     ssize_t got = wire_receive(socket, message, size, fd, 0);
     if (got < 0)
         return (int)got;
-    return (size_t)got == size ? 0 : fail(EPROTO, "the server and this program are of different versions");
+    return (size_t)got == size ? 0 : fail(EPROTO, "the server sent a message of the wrong size");
 }
 
 static int await_reply(int socket, const struct watcher *watcher, uint64_t done)
@@ -60,15 +64,32 @@ static int await_reply(int socket, const struct watcher *watcher, uint64_t done)
     return 0;
 }
 
+static int check_reply(const struct gpufs_reply *reply)
+{
+    return reply->error > 0 ? fail(reply->error, "%.*s", (int)sizeof reply->text, reply->text) : 0;
+}
+
+/* The kernel reports a closed connection ahead of the reply that says why it was refused. */
+static int explain(int socket, int error)
+{
+    struct gpufs_reply reply;
+    if ((error == -EPIPE || error == -ECONNRESET) &&
+        recv(socket, &reply, sizeof reply, MSG_DONTWAIT) == sizeof reply && reply.error > 0)
+        return check_reply(&reply);
+    return error;
+}
+
 int request_ask(int socket, const struct gpufs_request *request, int fd, const struct watcher *watcher,
                 struct gpufs_reply *reply, int *carried)
 {
-    TRY(wire_send(socket, request, sizeof *request, fd, 0));
-    for (*reply = (struct gpufs_reply){0}; !reply->last;) {
-        TRY(watcher ? await_reply(socket, watcher, reply->done) : 0);
-        int came, result = request_receive(socket, reply, sizeof *reply, &came);
-        if (result == 0 && reply->error > 0)
-            result = fail(reply->error, "%.*s", (int)sizeof reply->text, reply->text);
+    *reply = (struct gpufs_reply){0};
+    TRY(explain(socket, wire_send(socket, request, sizeof *request, fd, 0)));
+    while (!reply->last) {
+        if (watcher)
+            TRY(await_reply(socket, watcher, reply->done));
+        int came, result = explain(socket, request_receive(socket, reply, sizeof *reply, &came));
+        if (result == 0)
+            result = check_reply(reply);
         if (result == 0 && reply->last && carried)
             *carried = came;
         else

@@ -2,6 +2,7 @@
  * read and written as one, and `.tif` and `.npz` are written so. Parsing and describing need no lock. */
 #pragma once
 
+#include "common/entries.h"
 #include "gpu/memory/storage.h"
 
 #define NPY_HEADER_MAX (64 * KIB)
@@ -59,6 +60,9 @@ static inline size_t original_size(const struct original *original)
 
 /* Returns NULL if the host has no room. */
 struct original *original_new(const char *name, size_t size);
+/* From an entry's name and stated shape, and back. The second leaves the entry alone for NULL. */
+int original_of(const struct listed *listed, struct original **original);
+void original_list(const struct original *original, struct listed *listed);
 
 /* Gives each part a file's name of its own, and refuses a tensor that is there twice. A tensor's name is that
  * in `original` or else `name`, and may be anything. Afterwards `original` is set only where it is needed. */

@@ -104,25 +104,6 @@ int saved_check(const struct listed *listed, uint32_t number)
     return entry->kind == GPUFS_BUFFER ? saved_form(entry, &(struct form){0}) : 0;
 }
 
-int saved_tree_index(struct saved_tree *tree)
-{
-    tree->entries.cursor = tree->entries.count = tree->count = 0;
-    tree->listed = calloc(tree->entries.size / sizeof(struct gpufs_entry) + 2, sizeof *tree->listed);
-    if (!tree->listed)
-        return fail(ENOMEM, "out of host memory");
-    int number;
-    while ((number = entries_next(&tree->entries, &tree->listed[tree->count + 1])) > 0)
-        tree->count++;
-    return number;
-}
-
-void saved_tree_clear(struct saved_tree *tree)
-{
-    entries_clear(&tree->entries);
-    free(tree->listed);
-    *tree = (struct saved_tree){0};
-}
-
 static bool is_utf8(const char *bytes, size_t size)
 {
     json_t *string = json_stringn(bytes, size);

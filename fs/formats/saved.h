@@ -2,9 +2,6 @@
  * every release must go on reading it. The command turns it into entries and back, so the server never parses
  * one. Nothing here needs the lock.
  *
- * The entries of a saved tree start with its top. Each has a `file` and a `kept`, and a `name` only where a
- * tensor had another name than its file.
- *
  *   saved.c        what makes an entry good, and the spelling of names
  *   saved_write.c  from entries to a header
  *   saved_read.c   and back */
@@ -13,7 +10,9 @@
 #include "common/entries.h"
 #include "fs/formats/container.h"
 
-#define SAVED_VERSION 1
+/* The file's "gpufs.version". Only one with a failed entry takes the second, which older readers refuse. */
+enum { SAVED_WHOLE = 1, SAVED_WITH_FAILURES = 2, SAVED_NEWEST = SAVED_WITH_FAILURES };
+
 #define SAVED_DEPTH_MAX 1024
 
 /* A type and a shape as the protocol has them, without strides. */
@@ -24,20 +23,9 @@ int saved_check(const struct listed *listed, uint32_t number);
 int saved_form(const struct gpufs_entry *entry, struct form *form);
 void saved_set_form(struct gpufs_entry *entry, const struct form *form);
 
-/* A tree's entries by their numbers. They point into `entries`. */
-struct saved_tree {
-    struct entries entries;
-    struct listed *listed; /* from 1 */
-    uint32_t count;
-};
-
-/* Fills in the rest of a tree that has its `entries`. */
-int saved_tree_index(struct saved_tree *tree);
-void saved_tree_clear(struct saved_tree *tree);
-
 /* Makes the start of the file, up to the tensors, for a tree whose buffers lie end to end at their `offset`s.
  * It has `size` bytes, or fails with EOVERFLOW. With 0, it has room to spare for `slack` more. */
-int saved_describe(const struct saved_tree *tree, uint64_t size, uint64_t slack, struct blob *header);
+int saved_describe(const struct entries *tree, uint64_t size, uint64_t slack, struct blob *header);
 
 /* As safetensors_parse(), but refuses a saved file whose header is damaged or too new. */
 int64_t saved_parse(const char *bytes, size_t size, struct container *container);
@@ -45,10 +33,13 @@ int64_t saved_parse(const char *bytes, size_t size, struct container *container)
 bool saved_is(const struct container *container);
 /* Gives its entries. A buffer's `offset` is from the first tensor, and its `text` is its tensor's name. */
 int saved_entries(const struct container *container, struct entries *entries);
+/* Takes a saved file's own keys out of metadata that a load has kept, since they are true of no other file.
+ */
+int saved_drop_keys(struct container *container);
 
 /* The rest is for the three files. */
 
-/* Every version starts so, and in this one the header's checksum comes next. */
+/* Every version starts so, and in these the header's checksum comes next. */
 #define SAVED_VERSION_KEY "\"gpufs.version\":\""
 #define SAVED_START "{\"__metadata__\":{" SAVED_VERSION_KEY
 #define SAVED_CHECKSUM_KEY "\"gpufs.checksum\":\""

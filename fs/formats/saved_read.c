@@ -9,25 +9,26 @@
 
 #define LENGTH_SIZE sizeof(uint64_t)
 
-static int check_version(const char *digits, size_t most)
+static int check_edition(const char *digits, size_t most)
 {
     char text[24] = {0};
     const char *cursor = memcpy(text, digits, MIN(most, sizeof text - 1));
-    uint64_t version;
-    if (scan_count(&cursor, &version) && *cursor == '"' && version > SAVED_VERSION)
+    uint64_t edition;
+    if (scan_count(&cursor, &edition) && *cursor == '"' && edition > SAVED_NEWEST)
         return fail(EPROTO,
                     "the file is of version %" PRIu64 ", from a newer gpufs: this one reads up to version %d",
-                    version, SAVED_VERSION);
+                    edition, SAVED_NEWEST);
     return 0;
 }
 
 static int check_seal(const char *bytes, size_t size)
 {
     size_t start = LENGTH_SIZE + strlen(SAVED_START);
-    TRY(check_version(bytes + start, size - start));
+    TRY(check_edition(bytes + start, size - start));
     char expected[128] = "";
     if (size >= SAVED_CHECKSUM_END)
-        snprintf(expected, sizeof expected, "%d\"," SAVED_CHECKSUM_KEY "%016" PRIx64, SAVED_VERSION,
+        snprintf(expected, sizeof expected, "%d\"," SAVED_CHECKSUM_KEY "%016" PRIx64,
+                 bytes[start] - '0' == SAVED_WITH_FAILURES ? SAVED_WITH_FAILURES : SAVED_WHOLE,
                  checksum_of(bytes + SAVED_CHECKSUM_END, size - SAVED_CHECKSUM_END, 0));
     if (!*expected || memcmp(bytes + start, expected, strlen(expected)) != 0)
         return fail(EBADMSG, "the file is damaged: its header does not match its checksum");
@@ -41,6 +42,20 @@ bool saved_is(const struct container *container)
     return metadata && (strstr(metadata, SAVED_VERSION_KEY) || strstr(metadata, SAVED_CHECKSUM_KEY));
 }
 
+int saved_drop_keys(struct container *container)
+{
+    if (!saved_is(container))
+        return 0;
+    json_t *metadata = json_loads(container->metadata, JSON_ALLOW_NUL, NULL);
+    json_object_del(metadata, "gpufs.version");
+    json_object_del(metadata, "gpufs.checksum");
+    json_object_del(metadata, "gpufs.tree");
+    free(container->metadata);
+    container->metadata = json_dumps(metadata, JSON_COMPACT);
+    json_decref(metadata);
+    return container->metadata ? 0 : fail(ENOMEM, "no host memory for the metadata");
+}
+
 /* A newer file may have types that this release cannot parse, so its version is looked at first. */
 int64_t saved_parse(const char *bytes, size_t size, struct container *container)
 {
@@ -49,14 +64,14 @@ int64_t saved_parse(const char *bytes, size_t size, struct container *container)
         memcpy(&length, bytes, LENGTH_SIZE);
     bool sealed = size_add(length, LENGTH_SIZE) <= size && length >= strlen(SAVED_START) &&
                   memcmp(bytes + LENGTH_SIZE, SAVED_START, strlen(SAVED_START)) == 0;
-    TRY(sealed ? check_seal(bytes, LENGTH_SIZE + length) : 0);
+    if (sealed)
+        TRY(check_seal(bytes, LENGTH_SIZE + length));
     int64_t needed = safetensors_parse(bytes, size, container);
     if (needed != 0 || sealed || !saved_is(container))
         return needed;
-    const char *version = strstr(container->metadata, SAVED_VERSION_KEY);
-    TRY(version
-            ? check_version(version + strlen(SAVED_VERSION_KEY), strlen(version) - strlen(SAVED_VERSION_KEY))
-            : 0);
+    const char *key = strstr(container->metadata, SAVED_VERSION_KEY);
+    if (key)
+        TRY(check_edition(key + strlen(SAVED_VERSION_KEY), strlen(key) - strlen(SAVED_VERSION_KEY)));
     return fail(EBADMSG,
                 "the file is damaged, or another program has rewritten it: `gpufs load` takes its tensors");
 }
@@ -64,9 +79,7 @@ int64_t saved_parse(const char *bytes, size_t size, struct container *container)
 struct reading {
     const struct container *container;
     struct entries *entries;
-    json_t *tensors;       /* the index of each that no buffer has taken yet, by its name */
-    struct listed *listed; /* by number, from 1. Each owns its `file`, and has no other text. */
-    size_t count;
+    json_t *tensors; /* the index of each that no buffer has taken yet, by its name */
 };
 
 static int bad(const char *key)
@@ -167,22 +180,33 @@ static bool has(const json_t *line, const char *key)
     return json_object_get(line, key);
 }
 
-/* A plain buffer gets its size from its tensor, later. */
+/* A plain buffer gets its size from its tensor, later, if it has one. */
 static int read_buffer(const json_t *line, struct gpufs_entry *entry)
 {
     struct form form = form_plain(0);
     if (has(line, "type")) {
         const char *type = json_string_value(json_object_get(line, "type"));
-        TRY(type ? type_parse(type, &form.type) : bad("type"));
+        if (!type)
+            return bad("type");
+        TRY(type_parse(type, &form.type));
         TRY(get_sizes(line, "shape", &form.shape.axes, form.shape.size));
         TRY(get_choice(line, "layout", layout_names, COUNT(layout_names), &form.layout));
         form.plain = false;
         form.room = form.shape;
-        TRY(has(line, "room") ? get_sizes(line, "room", &form.room.axes, form.room.size) : 0);
-        TRY(form.room.axes == form.shape.axes ? 0 : bad("room"));
+        if (has(line, "room"))
+            TRY(get_sizes(line, "room", &form.room.axes, form.room.size));
+        if (form.room.axes != form.shape.axes)
+            return bad("room");
+    } else if (entry->kept.failed) {
+        const json_t *size = json_object_get(line, "size");
+        if (!is_within(size, INT64_MAX))
+            return bad("size");
+        form = form_plain((uint64_t)json_integer_value(size));
     }
     saved_set_form(entry, &form);
     TRY(get_choice(line, "memory", saved_memories, COUNT(saved_memories), &entry->kept.memory));
+    if (entry->kept.failed)
+        return 0;
     TRY(get_bytes(line, "checksum", (unsigned char *)&entry->kept.checksum, sizeof entry->kept.checksum));
     entry->kept.checksum = be64toh(entry->kept.checksum);
     return 0;
@@ -192,7 +216,8 @@ static int read_directory(const json_t *line, struct listed *listed)
 {
     struct gpufs_kept *kept = &listed->entry.kept;
     kept->loaded = has(line, "origin");
-    TRY(kept->loaded ? get_bytes(line, "origin", kept->origin.bytes, sizeof kept->origin.bytes) : 0);
+    if (kept->loaded)
+        TRY(get_bytes(line, "origin", kept->origin.bytes, sizeof kept->origin.bytes));
     return has(line, "metadata") ? get_text(line, "metadata", &listed->text, &listed->entry.text_size) : 0;
 }
 
@@ -223,21 +248,28 @@ static int read_line(const json_t *line, uint32_t number, struct listed *listed)
         if (++kind == saved_kinds + COUNT(saved_kinds))
             return bad("kind");
     entry->kind = kind->kind;
-    TRY(number > 1 ? get_entry(line, "parent", &entry->parent) : 0);
-    TRY(number > 1 ? get_text(line, "name", &listed->file, &entry->file_size) : 0);
-    TRY(kind->kind == GPUFS_LINK ? get_entry(line, "to", &entry->link) : read_node(line, kind->type, listed));
     entry->kept.imported = json_is_true(json_object_get(line, "imported"));
+    entry->kept.failed = json_is_true(json_object_get(line, "failed"));
     entry->kept.renamed = has(line, "original");
-    TRY(entry->kept.renamed ? get_text(line, "original", &listed->name, &entry->name_size) : 0);
-    TRY(has(line, "original_shape") ? get_sizes(line, "original_shape", &entry->stated_axes, entry->stated)
-                                    : 0);
+    if (number > 1) {
+        TRY(get_entry(line, "parent", &entry->parent));
+        TRY(get_text(line, "name", &listed->file, &entry->file_size));
+    }
+    if (kind->kind == GPUFS_LINK)
+        TRY(get_entry(line, "to", &entry->link));
+    else
+        TRY(read_node(line, kind->type, listed));
+    if (entry->kept.renamed)
+        TRY(get_text(line, "original", &listed->name, &entry->name_size));
+    if (has(line, "original_shape"))
+        TRY(get_sizes(line, "original_shape", &entry->stated_axes, entry->stated));
     return saved_check(listed, number);
 }
 
 static int take_tensor(struct reading *reading, struct listed *buffer)
 {
     struct gpufs_entry *entry = &buffer->entry;
-    const char *name = buffer->text = saved_tensor_name(reading->listed, buffer);
+    const char *name = buffer->text = saved_tensor_name(reading->entries->listed, buffer);
     entry->text_size = (uint32_t)strlen(name);
     const json_t *index = json_object_get(reading->tensors, name);
     if (!index)
@@ -255,9 +287,10 @@ static int take_tensor(struct reading *reading, struct listed *buffer)
 static int place(struct reading *reading, struct listed *listed)
 {
     const struct gpufs_entry *entry = &listed->entry;
-    if (entry->parent && reading->listed[entry->parent].entry.kind != GPUFS_DIRECTORY)
+    if (entry->parent && reading->entries->listed[entry->parent].entry.kind != GPUFS_DIRECTORY)
         return fail(EINVAL, "its parent is not a directory");
-    TRY(entry->kind == GPUFS_BUFFER ? take_tensor(reading, listed) : 0);
+    if (entry->kind == GPUFS_BUFFER && !entry->kept.failed)
+        TRY(take_tensor(reading, listed));
     return entries_add(reading->entries, listed);
 }
 
@@ -265,9 +298,8 @@ static int take_line(struct reading *reading, const char *text, size_t size)
 {
     json_error_t problem;
     json_t *line = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem);
-    uint32_t number = (uint32_t)reading->count;
-    struct listed *listed = APPEND(reading->listed, reading->count);
-    *listed = (struct listed){0};
+    uint32_t number = reading->entries->count + 1;
+    struct listed *listed = &(struct listed){0};
     int result =
         line ? read_line(line, number, listed) : fail(EINVAL, "it is not good JSON: %s", problem.text);
     result = result < 0 ? result : place(reading, listed);
@@ -275,6 +307,7 @@ static int take_line(struct reading *reading, const char *text, size_t size)
         error_set("the file is damaged: entry %u, \"%.255s\": %s", number - 1, listed->file ?: ".",
                   error_text());
     free((char *)listed->name);
+    free((char *)listed->file);
     free((char *)listed->text);
     json_decref(line);
     return result;
@@ -303,12 +336,8 @@ static int take_lines(struct reading *reading, const char *lines)
 int saved_entries(const struct container *container, struct entries *entries)
 {
     json_t *metadata = json_loads(container->metadata, 0, NULL);
-    struct reading reading = {container, entries, must(json_object()), NULL, 0};
-    *APPEND(reading.listed, reading.count) = (struct listed){0};
+    struct reading reading = {container, entries, must(json_object())};
     int result = take_lines(&reading, json_string_value(json_object_get(metadata, "gpufs.tree")));
-    for (size_t i = 0; i < reading.count; i++)
-        free((char *)reading.listed[i].file);
-    free(reading.listed);
     json_decref(reading.tensors);
     json_decref(metadata);
     return result;

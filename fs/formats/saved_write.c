@@ -35,7 +35,10 @@ static void set_sizes(json_t *line, const char *key, uint32_t axes, const uint64
 static void set_buffer(json_t *line, const struct gpufs_entry *entry, const struct form *form)
 {
     struct form tight = form_make(form->type, &form->shape, form->layout);
-    set(line, "checksum", json_sprintf("%016" PRIx64, entry->kept.checksum));
+    if (!entry->kept.failed)
+        set(line, "checksum", json_sprintf("%016" PRIx64, entry->kept.checksum));
+    else if (form->plain)
+        set(line, "size", json_integer((json_int_t)form_bytes(form)));
     if (!form->plain) {
         set(line, "type", json_string(type_name(form->type).text));
         set_sizes(line, "shape", form->shape.axes, form->shape.size);
@@ -91,6 +94,8 @@ static json_t *line_of(const struct listed *listed)
         set(line, "to", json_integer(entry->link - 1));
     else
         set_node(line, listed);
+    if (entry->kept.failed)
+        set(line, "failed", json_true());
     if (entry->kept.imported)
         set(line, "imported", json_true());
     if (entry->kept.renamed)
@@ -121,7 +126,7 @@ static struct form tensor_form(const struct form *form)
     return form_make((struct type){split ? F64 : form->type.scalar, 1}, &shape, LINEAR);
 }
 
-static int add_tensor(struct container *container, const struct saved_tree *tree, const struct listed *buffer,
+static int add_tensor(struct container *container, const struct entries *tree, const struct listed *buffer,
                       const struct form *form)
 {
     struct part *part = APPEND(container->parts, container->part_count);
@@ -144,7 +149,7 @@ static int too_many(void)
                 SAFETENSORS_HEADER_MAX);
 }
 
-static int print_lines(FILE *out, const struct saved_tree *tree, struct container *container)
+static int print_lines(FILE *out, const struct entries *tree, struct container *container)
 {
     uint64_t size = 0; /* of the lines and the tensors' names, which the header will exceed */
     for (uint32_t number = 1; number <= tree->count; number++) {
@@ -154,7 +159,8 @@ static int print_lines(FILE *out, const struct saved_tree *tree, struct containe
         json_t *line = line_of(listed);
         if (listed->entry.kind == GPUFS_BUFFER && saved_form(&listed->entry, &form) == 0) {
             set_buffer(line, &listed->entry, &form);
-            size += (uint64_t)add_tensor(container, tree, listed, &form);
+            if (!listed->entry.kept.failed)
+                size += (uint64_t)add_tensor(container, tree, listed, &form);
         }
         char *text = must(json_dumps(line, JSON_COMPACT));
         fprintf(out, "%s\n", text);
@@ -167,7 +173,15 @@ static int print_lines(FILE *out, const struct saved_tree *tree, struct containe
     return 0;
 }
 
-static int describe_tree(const struct saved_tree *tree, struct container *container)
+static int edition_of(const struct entries *tree)
+{
+    for (uint32_t number = 1; number <= tree->count; number++)
+        if (tree->listed[number].entry.kept.failed)
+            return SAVED_WITH_FAILURES;
+    return SAVED_WHOLE;
+}
+
+static int describe_tree(const struct entries *tree, struct container *container)
 {
     struct blob lines;
     FILE *out = blob_open(&lines);
@@ -178,7 +192,7 @@ static int describe_tree(const struct saved_tree *tree, struct container *contai
         char *quoted = must(json_dumps(string, JSON_ENCODE_ANY));
         container->metadata =
             format("{" SAVED_VERSION_KEY "%d\"," SAVED_CHECKSUM_KEY "%016d\",\"gpufs.tree\":%s}",
-                   SAVED_VERSION, 0, quoted);
+                   edition_of(tree), 0, quoted);
         free(quoted);
         json_decref(string);
     }
@@ -204,7 +218,7 @@ static int pad_and_seal(const struct blob *tight, uint64_t size, struct blob *he
     return 0;
 }
 
-int saved_describe(const struct saved_tree *tree, uint64_t size, uint64_t slack, struct blob *header)
+int saved_describe(const struct entries *tree, uint64_t size, uint64_t slack, struct blob *header)
 {
     struct container container = {0};
     int result = describe_tree(tree, &container);

@@ -20,6 +20,26 @@ struct original *original_new(const char *name, size_t size)
     return original;
 }
 
+int original_of(const struct listed *listed, struct original **original)
+{
+    *original = original_new(listed->name, listed->entry.name_size);
+    if (!*original)
+        return fail(ENOMEM, "no host memory for a tensor's name");
+    (*original)->shape = shape_of(listed->entry.stated_axes, listed->entry.stated);
+    return 0;
+}
+
+void original_list(const struct original *original, struct listed *listed)
+{
+    if (!original)
+        return;
+    listed->name = original->name;
+    listed->entry.name_size = (uint32_t)original->name_size;
+    listed->entry.kept.renamed = true;
+    listed->entry.stated_axes = original->shape.axes;
+    memcpy(listed->entry.stated, original->shape.size, sizeof listed->entry.stated);
+}
+
 /* A set of names that others own, with room for one for each part. */
 struct name_set {
     struct member {

@@ -6,8 +6,8 @@
  *   hold.c         holding that, and handing it to the client
  *   service.c      the clients and their requests
  *   socket_file.c  the socket's path
- *   put.c, load.c  files and trees on their way in
- *   save.c         trees on their way out */
+ *
+ * put.c, load.c and save.c in fs/transfer answer the requests that move files and trees. */
 #pragma once
 
 #include "fs/server.h"
@@ -21,14 +21,16 @@ int socket_file_bind(const struct mount_options *options);
 void socket_file_remove(void);
 /* Starts serving both, and the last server's clients. */
 int attach_start(void);
-/* Fails if a client is part-way through something that a restart would end. */
+/* Set by a restart, so that no ticket is issued. */
+extern bool attach_draining;
+/* Fails if a client is part-way through something that a restart would end. One that is stopped may stay so,
+ * and is cut off as by a crash. */
 int attach_check_idle(void);
 
 extern const struct record_kind listener_records, client_records, hold_records;
 
-/* Both wait. The first is for clients of release 0.1. The second fails only for a signal, and otherwise
- * leaves any error in the pass. `handle` is NULL for a directory. */
-int ticket_issue(struct handle *handle, const struct caller *caller, struct gpufs_ticket *issued);
+/* Waits. Fails only for a signal, and otherwise leaves any error in the pass. `handle` is NULL for a
+ * directory. */
 int pass_issue(struct handle *handle, const struct caller *caller, struct gpufs_pass *pass);
 /* Waits. */
 void ticket_revoke(struct handle *handle);
@@ -53,10 +55,7 @@ extern struct client *clients;
 void holds_visit(const struct client *client,
                  void (*visit)(void *context, const struct device *, const struct region *), void *context);
 
-/* The rest is for the files in this folder. */
-
-/* Beside enum gpufs_want: the client knows nothing of packs. */
-#define WANT_ALONE (1U << 31)
+/* The rest is for those files. */
 
 struct container;
 struct import;

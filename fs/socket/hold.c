@@ -1,7 +1,5 @@
 /* Holds: a client's claims on the buffers in one region, which it has mapped. */
 #include "common/wire.h"
-#include "fs/formats/container.h"
-#include "fs/formats/saved.h"
 #include "fs/socket/choice.h"
 #include "fs/tree/rights.h"
 #include "gpu/base/list.h"
@@ -58,16 +56,14 @@ static int visit_begin(const struct storage *storage, uid_t uid, struct visit **
     while (visit && (visit->region != storage->block.region || visit->uid != uid))
         visit = visit->next;
     if (!visit) {
-        size_t most;
-        struct storage *member;
+        size_t most = pack_count(storage->pack);
         struct claim *claims;
-        DL_COUNT2(storage->pack->members, member, most, next_packed);
         TRY(quota_check(quota_of(uid), QUOTA_MEMORY, most * sizeof *claims));
         TRY(host_allocate(most * sizeof *claims, &claims));
         visit = NEW(struct visit);
         *visit = (struct visit){.region = storage->block.region, .uid = uid, .claims = claims};
         charge_force(&visit->charge, uid, QUOTA_MEMORY, most * sizeof *claims);
-        DL_FOREACH2 (storage->pack->members, member, next_packed)
+        for (struct storage *member = storage->pack->members; member; member = pack_next(member))
             if (member->block.region == visit->region) {
                 storage_expose(member);
                 claim_begin(&claims[visit->count++], member, uid);
@@ -121,9 +117,9 @@ static void hold_free(struct hold *hold)
 /* One of the storages that are in the choice's region, or NULL. */
 static const struct storage *mapped_by(const struct choice *choice)
 {
-    for (size_t i = 0; i < choice->count; i++)
-        if (choice->contents[i].storage->block.region)
-            return choice->contents[i].storage;
+    for (size_t i = 0; i < choice->capture.count; i++)
+        if (choice->capture.buffers[i].content.storage->block.region)
+            return choice->capture.buffers[i].content.storage;
     return NULL;
 }
 
@@ -147,57 +143,49 @@ static int hold_fill(struct hold *hold, const struct choice *choice)
     uid_t uid = choice->user->uid;
     const struct storage *mapped = mapped_by(choice);
     hold->writable = !(choice->wants & GPUFS_WANT_READONLY);
-    TRY(charge_set(&hold->charge, uid, QUOTA_MEMORY, cost_of_hold(choice->count)));
-    TRY(host_allocate(choice->count * sizeof *hold->buffers, &hold->buffers));
+    TRY(charge_set(&hold->charge, uid, QUOTA_MEMORY, cost_of_hold(choice->capture.count)));
+    TRY(host_allocate(choice->capture.count * sizeof *hold->buffers, &hold->buffers));
     if (mapped && mapped->block.slab && is_stranger(uid, mapped))
         TRY(visit_begin(mapped, uid, &hold->visit));
     if (mapped && hold->writable)
         region_set_shared(mapped->block.region, true);
-    for (size_t i = 0; i < choice->count; i++) {
-        struct storage *storage = choice->contents[i].storage;
+    for (size_t i = 0; i < choice->capture.count; i++) {
+        struct storage *storage = choice->capture.buffers[i].content.storage;
         assert(!storage->block.region || (mapped && storage->block.region == mapped->block.region));
         assert(!storage->block.slab || block_is_packed(&storage->block));
-        hold_add(hold, choice->chosen[i].node, storage, uid);
+        hold_add(hold, choice->capture.buffers[i].node, storage, uid);
     }
     return 0;
 }
 
-static struct gpufs_form describe_form(const struct form *form)
+static void finish_entries(struct capture *capture)
 {
-    struct gpufs_form described = form_to_send(form);
-    form_strides(form, described.stride);
-    return described;
+    for (size_t i = 0; i < capture->count; i++) {
+        const struct content *content = &capture->buffers[i].content;
+        struct gpufs_entry *entry = &capture->entries.listed[capture->buffers[i].number].entry;
+        describe_content(entry, content);
+        form_strides(&content->form, entry->form.stride);
+        entry->offset = content->storage->block.offset;
+    }
 }
 
-static void finish_entries(struct choice *choice)
+static enum gpufs_memory memory_of(const struct choice *choice, const struct region *region)
 {
-    for (size_t i = 0; i < choice->count; i++) {
-        char *entry = choice->entries.bytes + choice->chosen[i].entry_at;
-        struct gpufs_form form = describe_form(&choice->contents[i].form);
-        memcpy(entry + offsetof(struct gpufs_entry, form), &form, sizeof form);
-        memcpy(entry + offsetof(struct gpufs_entry, offset), &choice->contents[i].storage->block.offset,
-               sizeof(uint64_t));
-    }
+    if (choice->capture.count == 0 || choice->device->backend->host)
+        return GPUFS_HOST;
+    if (choice->capture.buffers[0].content.form.pinned || (region && region->account->device->home))
+        return GPUFS_PINNED;
+    return GPUFS_DEVICE;
 }
 
 static struct gpufs_reply describe(const struct choice *choice, const struct region *region)
 {
-    struct gpufs_reply reply = {.last = true,
-                                .done = region ? region->serial : 0,
-                                .chunks = region ? region->chunk_count : 0,
-                                .mapped = region ? region->size : 0};
-    const struct form *form = choice->count ? &choice->contents[0].form : NULL;
-    reply.memory = !form || choice->device->backend->host                      ? GPUFS_HOST
-                   : form->pinned || (region && region->account->device->home) ? GPUFS_PINNED
-                                                                               : GPUFS_DEVICE;
+    struct gpufs_reply reply = {.last = true, .memory = memory_of(choice, region)};
     memcpy(reply.uuid, choice->device->facts.uuid, sizeof reply.uuid);
-    if (form && choice->wants & WANT_ALONE) {
-        struct gpufs_form described = describe_form(form);
-        memcpy(reply.scalar, described.scalar, sizeof reply.scalar);
-        reply.channels = described.channels;
-        reply.axes = described.axes;
-        memcpy(reply.size, described.size, sizeof reply.size);
-        memcpy(reply.stride, described.stride, sizeof reply.stride);
+    if (region) {
+        reply.done = region->serial;
+        reply.chunks = region->chunk_count;
+        reply.mapped = region->size;
     }
     return reply;
 }
@@ -210,9 +198,7 @@ static int export(struct grant *grant, const struct choice *choice, const struct
     TRY(charge_set(&grant->descriptors, choice->user->uid, QUOTA_DESCRIPTORS, count + 1));
     grant->chunks = must(calloc(count + 1, sizeof *grant->chunks));
     lock_drop();
-    int result = 0;
-    if (!(choice->wants & WANT_ALONE))
-        result = grant->entries = entries_save(&choice->entries);
+    int result = grant->entries = entries_save(&choice->capture.entries);
     for (size_t i = 0; region && i < count; i++) {
         result = result < 0 ? result : region_export(region, i);
         grant->chunks[i] = (struct exported){{region->chunks[i].size}, result};
@@ -227,7 +213,7 @@ static int grant_make(struct choice *choice, struct grant **made)
     const struct region *region = mapped ? mapped->block.region : NULL;
     struct grant *grant = NEW(struct grant);
     *grant = (struct grant){.hold = NEW(struct hold), .reply = describe(choice, region), .entries = -1};
-    finish_entries(choice);
+    finish_entries(&choice->capture);
     int result = hold_fill(grant->hold, choice) ?: export(grant, choice, region);
     /* Ending a hold may move a buffer, which waits for the choice's uses. */
     choice_clear(choice);
@@ -245,21 +231,18 @@ int grant_node(struct node *node, struct user *user, const struct gpufs_pass *wa
                                                    : choose_buffer(&choice, node);
     if (result == 0 && choice.wants & GPUFS_WANT_COPY)
         result = choice_copy(&choice);
-    result = result < 0 ? result : grant_make(&choice, grant);
+    if (result == 0)
+        result = grant_make(&choice, grant);
     choice_clear(&choice);
     return result;
 }
 
 int grant_parts(const struct container *container, struct user *user, struct grant **grant)
 {
-    if (container->part_count == 0)
-        return fail(EINVAL, "there is nothing to attach");
-    struct choice choice = {.user = user, .device = storage_device(container->parts->content.storage)};
-    int result = 0;
-    for (size_t i = 0; result >= 0 && i < container->part_count; i++)
-        result = choice_add(&choice, NULL, &container->parts[i].content, &(struct listed){0});
-    result = result < 0 ? result : choice_begin(&choice, UPDATE);
-    result = result < 0 ? result : grant_make(&choice, grant);
+    struct choice choice = {.user = user};
+    int result = choose_parts(&choice, container);
+    if (result == 0)
+        result = grant_make(&choice, grant);
     choice_clear(&choice);
     return result;
 }

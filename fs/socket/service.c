@@ -27,7 +27,8 @@ static int answer_ticket(struct client *client, const struct gpufs_request *requ
     bool to_write = ticket.directory && !ticket.to_save;
     if (to_write && request->verb == GPUFS_PUT)
         result = put_serve(client, ticket.directory, ticket.user, request->name, fd, &reply->done);
-    if (to_write && (request->verb == GPUFS_LOAD_BEGIN || request->verb == GPUFS_RESTORE_BEGIN))
+    if (to_write && (request->verb == GPUFS_LOAD_BEGIN || request->verb == GPUFS_RESTORE_BEGIN ||
+                     request->verb == GPUFS_BUFFER_BEGIN))
         result = load_begin(client, ticket.directory, ticket.user, request, &reply->done);
     if (ticket.to_save && request->verb == GPUFS_SAVE_BEGIN)
         result = save_serve(client, ticket.directory, ticket.user) ?: 1;
@@ -65,7 +66,7 @@ static bool receive_request(struct client *client, struct gpufs_request *request
     *request = (struct gpufs_request){0};
     ssize_t size = wire_receive(client->socket, request, sizeof *request, fd, 0);
     request->name[sizeof request->name - 1] = '\0';
-    return size == sizeof *request || size == offsetof(struct gpufs_request, at);
+    return size == sizeof *request;
 }
 
 /* A load or a save may wait long for its turn, and its client may go meanwhile. */
@@ -85,6 +86,14 @@ static void count_client(const struct client *client, int count)
     quota_add(quota_of(client->uid), QUOTA_DESCRIPTORS, count * CLIENT_DESCRIPTORS);
 }
 
+static int send_last(int socket, struct gpufs_reply *reply, int result, int flags)
+{
+    reply->last = true;
+    reply->error = -result;
+    error_copy(reply->text, sizeof reply->text, result < 0 ? error_text() : "");
+    return wire_send(socket, reply, sizeof *reply, -1, flags);
+}
+
 static void *serve_client(void *argument)
 {
     struct client *client = argument;
@@ -94,15 +103,16 @@ static void *serve_client(void *argument)
     served = client;
     lock_set_context(&context);
     while (result >= 0 && receive_request(client, &request, &fd)) {
-        struct gpufs_reply reply = {.last = true};
+        struct gpufs_reply reply = {0};
         lock_take();
         result = answer(client, &request, fd, &reply);
         lock_drop();
         close_if_open(fd);
         fd = -1;
-        reply.error = -MIN(result, 0);
-        error_copy(reply.text, sizeof reply.text, result < 0 ? error_text() : "");
-        result = result > 0 || client->cut_off ? 0 : wire_send(client->socket, &reply, sizeof reply, -1, 0);
+        if (result > 0 || client->cut_off)
+            result = 0;
+        else
+            result = send_last(client->socket, &reply, result, 0);
     }
     close_if_open(fd);
     lock_take();
@@ -119,27 +129,27 @@ static void *serve_client(void *argument)
     return NULL;
 }
 
-static bool admit(int socket)
+static int admit(int socket)
 {
     struct ucred peer;
     socklen_t size = sizeof peer;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
-        return false;
-    const struct quota *quota = quota_of(peer.uid);
-    if (quota_check(quota, QUOTA_CLIENTS, 1) < 0 ||
-        quota_check(quota, QUOTA_DESCRIPTORS, CLIENT_DESCRIPTORS) < 0)
-        return false;
+        return fail_errno("cannot learn who is calling");
+    TRY(quota_check(quota_of(peer.uid), QUOTA_CLIENTS, 1));
+    TRY(quota_check(quota_of(peer.uid), QUOTA_DESCRIPTORS, CLIENT_DESCRIPTORS));
+    TRY(keeper_hold(socket));
     struct client *client = NEW(struct client);
     *client = (struct client){.socket = socket, .uid = peer.uid, .pid = peer.pid};
-    if (keeper_hold(socket) < 0 || thread_start(serve_client, client) < 0) {
+    int result = thread_start(serve_client, client);
+    if (result < 0) {
         keeper_drop(socket);
         free(client);
-        return false;
+        return result;
     }
     client->id = record_new(CLIENT_RECORD, client);
     DL_APPEND(clients, client);
     count_client(client, 1);
-    return true;
+    return 0;
 }
 
 /* A connection is taken under the lock, so that a restart finds it either waiting or recorded. */
@@ -150,8 +160,12 @@ static void *accept_clients(void *argument)
         poll(&(struct pollfd){listener->socket, POLLIN, 0}, 1, -1);
         lock_take();
         int socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC);
-        if (socket >= 0 && !admit(socket))
+        int result = socket < 0 ? 0 : admit(socket);
+        if (result < 0) {
+            error_set("the server refused the connection: %s", error_text());
+            send_last(socket, &(struct gpufs_reply){0}, result, MSG_DONTWAIT);
             close(socket);
+        }
         lock_drop();
         /* Out of descriptors, most likely, which takes time to pass. */
         if (socket < 0)
@@ -200,10 +214,16 @@ int attach_start(void)
 int attach_check_idle(void)
 {
     const struct client *client;
-    DL_FOREACH (clients, client)
-        if (client->busy || client->load)
+    DL_FOREACH (clients, client) {
+        if (!client->busy && !client->load)
+            continue;
+        if (!process_is_stopped(client->pid))
             return fail(EBUSY, "process %d of user %u is putting, loading or saving", client->pid,
                         client->uid);
+        /* Or else those who write to the buffer that it is reading would never finish. */
+        if (client->saving)
+            shutdown(client->socket, SHUT_RDWR);
+    }
     return tickets_are_out() ? fail(EBUSY, "a process has begun to attach, put or load, and not gone on") : 0;
 }
 

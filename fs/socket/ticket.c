@@ -14,10 +14,12 @@ struct ticket {
     uint8_t token[sizeof((struct gpufs_ticket *)NULL)->token];
     struct handle *handle;
     struct grant *grant;
+    pid_t pid;
     bool to_save;
     UT_hash_handle hh;
 };
 
+bool attach_draining;
 static struct ticket *tickets;
 
 /* Gives its grant. */
@@ -33,7 +35,10 @@ static struct grant *tear_up(struct handle *handle)
 
 bool tickets_are_out(void)
 {
-    return tickets;
+    for (const struct ticket *ticket = tickets; ticket; ticket = ticket->hh.next)
+        if (!process_is_stopped(ticket->pid))
+            return true;
+    return false;
 }
 
 void ticket_revoke(struct handle *handle)
@@ -63,7 +68,7 @@ static int issue(struct handle *handle, const struct caller *caller, struct gpuf
 {
     struct gpufs_ticket *issued = &pass->ticket;
     TRY(check_rights(handle, pass->wants));
-    while (streams_draining)
+    while (attach_draining || streams_draining)
         TRY(lock_wait());
     if (getrandom(issued->token, sizeof issued->token, 0) != sizeof issued->token)
         return fail_errno("getrandom");
@@ -79,25 +84,30 @@ static int issue(struct handle *handle, const struct caller *caller, struct gpuf
     }
     ticket_revoke(handle);
     struct ticket *ticket = handle->ticket = NEW(struct ticket);
-    *ticket = (struct ticket){.handle = handle, .grant = grant, .to_save = pass->wants == GPUFS_WANT_SAVE};
+    *ticket = (struct ticket){
+        .handle = handle, .grant = grant, .pid = caller->pid, .to_save = pass->wants == GPUFS_WANT_SAVE};
     memcpy(ticket->token, issued->token, sizeof ticket->token);
     HASH_ADD(hh, tickets, token, sizeof ticket->token, ticket);
     return 0;
 }
 
-int ticket_issue(struct handle *handle, const struct caller *caller, struct gpufs_ticket *issued)
+static int check_protocol(uint32_t protocol)
 {
-    struct gpufs_pass pass = {.wants =
-                                  handle->node->kind == &buffer_kind ? GPUFS_WANT_BUFFER | WANT_ALONE : 0};
-    TRY(issue(handle, caller, &pass));
-    *issued = pass.ticket;
-    return 0;
+    if (protocol == GPUFS_PROTOCOL)
+        return 0;
+    /* A newer client gives its own advice. */
+    return fail(EPROTO,
+                "this program's gpufs is older than the mount's server: upgrade the Python package, the "
+                "library or the command that it uses to release " GPUFS_VERSION);
 }
 
 int pass_issue(struct handle *handle, const struct caller *caller, struct gpufs_pass *pass)
 {
-    *pass = (struct gpufs_pass){.wants = pass->wants & ~WANT_ALONE, .origin = pass->origin};
-    int result = issue(handle, caller, pass);
+    int result = check_protocol(pass->ticket.protocol);
+    *pass =
+        (struct gpufs_pass){.wants = pass->wants, .origin = pass->origin, .ticket.protocol = GPUFS_PROTOCOL};
+    if (result == 0)
+        result = issue(handle, caller, pass);
     pass->error = -result;
     error_copy(pass->text, sizeof pass->text, result < 0 ? error_text() : "");
     if (result == -EIO || result == -ENOSPC || result == -EBUSY || result == -ENOMEM)

@@ -6,17 +6,13 @@
 #include "fs/transfer/import.h"
 
 #include "fs/tree/user_state.h"
+#include "fs/views/views.h"
 #include "gpu/base/lock.h"
 
 static int log_failure(const struct import *import, int result)
 {
-    char *request = format("%s %s",
-                           import->kind == IMPORT_BYTES     ? "put"
-                           : import->kind == IMPORT_TREE    ? "load"
-                           : import->kind == IMPORT_RESTORE ? "restore"
-                                                            : "import",
-                           import->name);
-    user_log_error(import->directory, import->user->uid, request);
+    char *request = format("%s %s", import->format->verb ?: "import", import->name);
+    user_log_error(import->install.directory, import->install.user->uid, request);
     free(request);
     return result;
 }
@@ -25,8 +21,7 @@ static void free_what_was_built(struct import *import)
 {
     blob_clear(&import->header);
     container_clear(&import->container);
-    directory_discard(import->tree);
-    import->tree = NULL;
+    install_discard(&import->install);
     charge_clear(&import->charge);
 }
 
@@ -38,40 +33,46 @@ int import_fail(struct import *import, int result)
         import->state.error = log_failure(import, result);
         if (import->size == SIZE_UNKNOWN) {
             free_what_was_built(import);
-            packed_close(import);
+            spool_close(import);
         }
     }
     return result;
 }
 
+void import_set_format(struct import *import, enum import_kind kind)
+{
+    struct install *install = &import->install;
+    import->format = &file_formats[kind];
+    install->placement = import->format->placement;
+    if (import->format->parse || import_is_decoded(import)) {
+        install->format = kind;
+        view_format_of(import->name, install->name);
+    } else {
+        snprintf(install->name, sizeof install->name, "%s", import->name);
+    }
+}
+
 static int prepare(struct import *import)
 {
-    struct node *old = NULL;
-    TRY(quota_check(quota_of(import->user->uid), QUOTA_IMPORTS, 0));
-    int result = install_check(import, &old);
-    import->managed = old && old->kind == &buffer_kind ? old->buffer.content.storage->managed
-                                                       : import->device->options->managed;
-    if (result == 0 && import->kind == IMPORT_BYTES)
-        result = receive_plain_bytes(import, old);
-    node_unref(old);
-    return result == 0 && import_is_decoded(import) ? packed_open(import) : result;
+    const struct format *format = import->format;
+    struct form old = form_plain(0);
+    TRY(quota_check(quota_of(import->install.user->uid), QUOTA_IMPORTS, 0));
+    TRY(install_begin(&import->install, &old));
+    if (format->decoded)
+        return spool_open(import);
+    return format->parse || format->laid_out ? 0 : receive_plain_bytes(import, &old);
 }
 
 int import_begin(struct node *directory, const char *name, enum import_kind kind, struct user *user,
                  uint64_t size, struct import **begun)
 {
     struct import *import = NEW(struct import);
-    *import = (struct import){.kind = kind,
-                              .directory = node_ref(directory),
-                              .name = COPY_TEXT(name),
-                              .user = user_ref(user),
+    *import = (struct import){.name = COPY_TEXT(name),
                               .size = size,
-                              .packed.fd = -1,
+                              .install = {.directory = node_ref(directory), .user = user_ref(user)},
+                              .spool.fd = -1,
                               .state = {.mode = DEFFILEMODE, .short_at = SIZE_UNKNOWN}};
-    if (kind == IMPORT_BYTES || import_is_tree(import))
-        snprintf(import->stem, sizeof import->stem, "%s", name);
-    else
-        view_format_of(name, import->stem);
+    import_set_format(import, kind);
     quota_add(quota_of(user->uid), QUOTA_IMPORTS, 1);
     int result = import_fail(import, prepare(import));
     if (result < 0)
@@ -83,19 +84,19 @@ int import_begin(struct node *directory, const char *name, enum import_kind kind
 
 void import_free(struct import *import)
 {
-    quota_add(quota_of(import->user->uid), QUOTA_IMPORTS, -1);
+    quota_add(quota_of(import->install.user->uid), QUOTA_IMPORTS, -1);
     free_what_was_built(import);
-    packed_close(import);
+    spool_close(import);
     import_forget(import);
-    user_unref(import->user);
-    node_unref(import->directory);
+    user_unref(import->install.user);
+    node_unref(import->install.directory);
     free(import->name);
     free(import);
 }
 
-int import_lay_out(struct import *import, struct entries *entries)
+int import_lay_out(struct import *import, const struct entries *entries)
 {
-    return import_fail(import, receive_tree(import, entries));
+    return import_fail(import, receive_entries(import, entries));
 }
 
 int import_place(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot)
@@ -116,8 +117,8 @@ static int fill_hole(struct import *import, uint64_t end)
         lock_drop_for_long();
         result = lock_check_context();
         lock_take();
-        result = result < 0 ? result
-                            : receive_next(import, zeros, MIN(end - import->state.received, SLOT_PAYLOAD));
+        if (result == 0)
+            result = receive_next(import, zeros, MIN(end - import->state.received, SLOT_PAYLOAD));
     }
     free(zeros);
     return result == -EINTR ? result : import_fail(import, result);
@@ -142,7 +143,7 @@ int import_write(struct import *import, uint64_t offset, const char *bytes, size
         return import_fail(import, fail(EINVAL, "an import is written from its start, so " NOT_IN_PLACE));
     import->state.extended_to = 0;
     if (import_is_decoded(import)) {
-        int result = packed_write(import, offset, bytes, size);
+        int result = spool_write(import, offset, bytes, size);
         return result == -EINTR ? result : import_fail(import, result);
     }
     TRY(fill_hole(import, offset));
@@ -175,19 +176,33 @@ static int refuse_short(struct import *import)
     return news ? log_failure(import, -EINVAL) : -EINVAL;
 }
 
+static int commit(struct import *import)
+{
+    TRY(receive_finish(import));
+    import_checkpoint_installed(import);
+    return install_commit(&import->install, &import->container, import->state.mode);
+}
+
 /* No verdict is final, since more may come. After a signal there is none, and the next close tries again. */
 static int judge(struct import *import)
 {
-    if (import->state.judged)
-        return import->state.verdict;
-    import->state.judged = true;
-    import->state.judged_size = import->state.received;
-    int result = packed_decode(import) ?: receive_finish(import) ?: install(import);
-    import->state.judged &= result != -EINTR;
-    import->state.verdict = result == -ENODATA ? refuse_short(import) : result < 0       ? log_failure(import, result)
-                                                                      : 0;
+    struct import_state *state = &import->state;
+    if (state->judged)
+        return state->verdict;
+    state->judged = true;
+    state->judged_size = state->received;
+    int result = spool_decode(import);
+    if (result == 0)
+        result = commit(import);
+    if (result == -EINTR)
+        state->judged = false;
+    if (result == -ENODATA)
+        result = refuse_short(import);
+    else if (result < 0)
+        log_failure(import, result);
+    state->verdict = result;
     free_what_was_built(import);
-    return import->state.verdict;
+    return result;
 }
 
 int import_finish(struct import *import)
@@ -198,7 +213,7 @@ int import_finish(struct import *import)
         return judge(import);
     if (!received_whole(import))
         return refuse_short(import);
-    TRY(import_fail(import, receive_finish(import) ?: install(import)));
+    TRY(import_fail(import, commit(import)));
     import->state.stage = INSTALLED;
     free_what_was_built(import);
     return 0;
@@ -208,10 +223,13 @@ int import_flush(struct import *import, bool closing)
 {
     if (import->state.error)
         return closing ? import->state.error : 0;
-    TRY(closing ? fill_hole(import, import->state.extended_to) : 0);
-    if (closing && import_is_decoded(import) && packed_can_wait(import))
+    if (closing)
+        TRY(fill_hole(import, import->state.extended_to));
+    if (closing && import_is_decoded(import) && spool_can_wait(import))
         return 0;
-    return received_whole(import) || (closing && import->state.received > 0) ? import_finish(import) : 0;
+    if (received_whole(import) || (closing && import->state.received > 0))
+        return import_finish(import);
+    return 0;
 }
 
 static int feed(struct import *import, const struct content *file, struct slot *slot)

@@ -3,6 +3,7 @@
 #include "fs/transfer/import.h"
 
 #include "fs/tree/file.h"
+#include "fs/views/views.h"
 #include "gpu/base/lock.h"
 #include "keeper/line.h"
 
@@ -21,8 +22,9 @@ static void drop_parts(struct kept_import *kept)
 
 int import_keep(struct import *import)
 {
-    TRY(import->packed.fd < 0 ? packed_open(import) : 0);
-    TRY(keeper_hold(import->packed.fd));
+    if (import->spool.fd < 0)
+        TRY(spool_open(import));
+    TRY(keeper_hold(import->spool.fd));
     import->id = record_new(IMPORT_RECORD, import);
     import_checkpoint(import);
     return 0;
@@ -56,7 +58,8 @@ void import_checkpoint(struct import *import)
 void import_checkpoint_installed(struct import *import)
 {
     struct import_state now = import->state;
-    import->state.stage = import_is_decoded(import) ? now.stage : INSTALLED;
+    if (!import_is_decoded(import))
+        import->state.stage = INSTALLED;
     import->state.verdict = 0;
     import_checkpoint(import);
     import->state = now;
@@ -94,35 +97,35 @@ static void code_state(struct coder *coder, struct import_state *state)
 
 static int inherit_file(struct import *import)
 {
-    struct packed *packed = &import->packed;
-    TRY(keeper_claim(packed->fd));
-    charge_force(&packed->descriptor, import->user->uid, QUOTA_DESCRIPTORS, 1);
+    struct spool *spool = &import->spool;
+    TRY(keeper_claim(spool->fd));
+    charge_force(&spool->descriptor, import->install.user->uid, QUOTA_DESCRIPTORS, 1);
     if (import_is_decoded(import))
-        charge_force(&packed->memory, import->user->uid, QUOTA_MEMORY, import->state.received);
+        charge_force(&spool->memory, import->install.user->uid, QUOTA_MEMORY, import->state.received);
     return import_is_decoded(import) || import->state.stage == INSTALLED ? 0 : receive_again(import);
 }
 
 static int code_import(struct coder *coder, void *object)
 {
     struct import *import = object;
-    CODE_REFERENCE(coder, import->directory);
+    CODE_REFERENCE(coder, import->install.directory);
     code_text(coder, &import->name);
-    code_user(coder, &import->user);
-    CODE(coder, import->owner);
-    code_device(coder, &import->device);
-    CODE(coder, import->managed);
-    CODE(coder, import->packed.fd);
+    code_user(coder, &import->install.user);
+    CODE(coder, import->install.owner);
+    code_device(coder, &import->install.device);
+    CODE(coder, import->install.managed);
+    CODE(coder, import->spool.fd);
     code_state(coder, &import->kept.state);
     CODE(coder, import->kept.unrepeatable);
     if (!coder->reading)
         return 0;
     import->id = coder->id;
-    import->kind = view_format_of(import->name, import->stem)->import;
+    import_set_format(import, view_format_of(import->name, import->install.name)->import);
     import->size = SIZE_UNKNOWN;
     import->state = import->kept.state;
     past_repeating += import->kept.unrepeatable;
-    quota_add(quota_of(import->user->uid), QUOTA_IMPORTS, 1);
-    return import->packed.fd < 0 ? 0 : inherit_file(import);
+    quota_add(quota_of(import->install.user->uid), QUOTA_IMPORTS, 1);
+    return import->spool.fd < 0 ? 0 : inherit_file(import);
 }
 
 static void resume_import(void *object)

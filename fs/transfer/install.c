@@ -1,15 +1,43 @@
-/* Putting a finished import in the tree. A buffer gets a new content and stays the same file, as under `cp`.
- * A directory is replaced by a new one, as under `mv`. Each takes the rights that that command would. */
-#include "fs/transfer/import.h"
+/* Where what was built aside may go, and putting it there. */
+#include "fs/transfer/install.h"
 
 #include "fs/tree/origin.h"
+#include "fs/tree/path.h"
+#include "fs/tree/rights.h"
+#include "gpu/base/lock.h"
 
-/* In a sticky directory only an owner may remove: the old directory's files, and it from its parent. */
+/* `mv scan.tif scan.txt .as/` would leave nothing of the picture. */
+static int check_stamp(const struct install *install, const struct node *old)
+{
+    if (!install->format || !old || old->stamp.format == install->format || !stamp_holds(old))
+        return 0;
+    return fail(
+        EEXIST,
+        "\"%s\" was imported from a file of another format, and is unchanged: remove it first, or use "
+        "another name",
+        install->name);
+}
+
+static int store_buffer(const struct install *install, struct content *content, mode_t mode)
+{
+    struct path path;
+    TRY(path_resolve(install->user, install->directory, install->name, &path));
+    int result = check_stamp(install, path.node) ?: path_store(&path, install->user, mode, content);
+    if (result == 0)
+        stamp_record(path.node, install->format);
+    path_clear(&path);
+    return result;
+}
+
+/* In a sticky directory only an owner may remove: an old directory's files, and it from its parent. */
 static bool may_replace(const struct node *parent, const struct node *old, const struct user *user)
 {
     bool owns = user->uid == 0 || user->uid == old->uid;
-    bool sticky = old->mode & S_ISVTX || (parent->mode & S_ISVTX && user->uid != parent->uid);
-    return node_allows(old, user, W_OK | X_OK) && (owns || !sticky);
+    if (parent->mode & S_ISVTX && user->uid != parent->uid && !owns)
+        return false;
+    if (old->kind != &directory_kind)
+        return true;
+    return node_allows(old, user, W_OK | X_OK) && (owns || !(old->mode & S_ISVTX));
 }
 
 /* An import removes only what an import made, so that no one's own work goes with it. A load may also put a
@@ -24,127 +52,209 @@ static int check_contents(const struct node *old, const char *name, const struct
         if (!entry->imported && !successor)
             return fail(EEXIST, "\"%s\" holds \"%s\", which no import made: move or remove that first", name,
                         entry->name);
-        if (node->kind == &directory_kind && !may_replace(old, node, user))
+        if (node->kind != &directory_kind)
+            continue;
+        if (!may_replace(old, node, user))
             return fail(EACCES, "no permission to replace \"%s\"", entry->name);
-        TRY(node->kind == &directory_kind ? check_contents(node, entry->name, successor, user) : 0);
+        TRY(check_contents(node, entry->name, successor, user));
     }
     return 0;
 }
 
-static bool makes_directory(const struct import *import)
+static int check_replacement(const struct install *install)
 {
-    return import->kind == IMPORT_SAFETENSORS || import->kind == IMPORT_NPZ || import_is_tree(import);
-}
-
-static int check_directory(const struct import *import)
-{
-    if (import->kind == IMPORT_RESTORE)
-        return restore_check_place(import);
-    const struct node *parent = import->directory, *old = directory_find(parent, import->stem);
-    if (!node_allows(parent, import->user, W_OK | X_OK))
-        return fail(EACCES, "no permission to make \"%s\" in that directory", import->stem);
+    const struct node *parent = install->directory, *old = directory_find(parent, install->name);
+    if (!node_allows(parent, install->user, W_OK | X_OK))
+        return fail(EACCES, "no permission to make \"%s\" in that directory", install->name);
     if (!old)
-        return directory_check_new(parent, import->stem);
+        return directory_check_new(parent, install->name);
+    if (install->placement == REPLACE_BUFFER) {
+        if (old->kind == &directory_kind)
+            return fail(EISDIR, "\"%s\" is a directory", install->name);
+        return may_replace(parent, old, install->user)
+                   ? 0
+                   : fail(EPERM, "only its owner may replace \"%s\" in that directory", install->name);
+    }
     if (old->kind != &directory_kind)
-        return fail(EEXIST, "\"%s\" exists, and is not a directory", import->stem);
-    if (!may_replace(parent, old, import->user))
-        return fail(EACCES, "no permission to replace \"%s\"", import->stem);
-    if (import->kind == IMPORT_TREE && !import->tree)
-        return 0;
-    return check_contents(old, import->stem, import->tree, import->user);
+        return fail(EEXIST, "\"%s\" exists, and is not a directory", install->name);
+    if (!may_replace(parent, old, install->user))
+        return fail(EACCES, "no permission to replace \"%s\"", install->name);
+    if (install->format)
+        return check_contents(old, install->name, NULL, install->user) ?: check_stamp(install, old);
+    return install->top ? check_contents(old, install->name, install->top, install->user) : 0;
 }
 
-int install_check(struct import *import, struct node **old)
+static bool fills_directory(const struct install *install)
 {
-    import->owner = import->user->uid;
-    import->device = import->directory->device;
-    if (makes_directory(import))
-        return check_directory(import);
-    struct path path;
-    TRY(path_resolve(import->user, import->directory, import->stem, &path));
-    int result = path_check_store(&path, import->user);
-    import->owner = path_owner(&path, import->user);
-    import->device = path_device(&path);
-    *old = path.node ? node_ref(path.node) : NULL;
-    path_clear(&path);
-    return result;
+    return strcmp(install->name, ".") == 0;
 }
 
-struct node *install_new_directory(struct import *import)
+static int check_new_directory(const struct install *install)
 {
-    const struct user *user = import->user;
-    return import->tree = node_new(&directory_kind, import->directory, S_IFDIR | (0777 & ~user->umask),
-                                   user->uid, user->gid);
+    const struct node *directory = install->directory;
+    bool fills = fills_directory(install);
+    if (fills ? directory->directory.entries != NULL : directory_find(directory, install->name) != NULL)
+        return fail(EEXIST, "%s: a restore needs a directory that is missing or empty", strerror(EEXIST));
+    if (!node_allows(directory, install->user, W_OK | X_OK))
+        return fail(EACCES, "no permission to write in that directory");
+    return directory_check_new(directory, fills ? "" : install->name);
 }
 
-struct entry *install_name(struct node *directory, struct part *part, struct node *node)
+int install_check(const struct install *install)
 {
-    if (node->links > 0 && node->kind != &directory_kind)
-        directory_charge_link(node);
-    struct entry *entry = directory_add(directory, part->name, node);
-    entry->imported = true;
-    entry->original = part->original;
-    part->original = NULL;
-    /* A file with several names pays for all of them. */
-    if (entry->original)
-        charge_force(&node->memory_charge, node->uid, QUOTA_MEMORY,
-                     node->memory_charge.amount + original_size(entry->original));
-    return entry;
+    assert(install->placement != STORE_BUFFER);
+    if (install->directory->device != install->device)
+        return fail(EBUSY, "the directory moved to another device meanwhile");
+    return install->placement == NEW_DIRECTORY ? check_new_directory(install) : check_replacement(install);
 }
 
-/* Takes over the container's contents, original names and metadata. */
-static int build_directory(struct import *import)
+static int begin_store(struct install *install, const struct path *path, struct form *old)
 {
-    const struct user *user = import->user;
-    struct container *container = &import->container;
-    TRY(directory_check_files(user->uid, container->part_count + 1));
-    struct node *made = install_new_directory(import);
-    directory_set_metadata(made, container->metadata);
-    container->metadata = NULL;
-    for (size_t i = 0; i < container->part_count; i++) {
-        struct part *part = &container->parts[i];
-        struct node *tensor =
-            node_new_buffer(made, import->state.mode & ~user->umask, user->uid, user->gid, &part->content);
-        install_name(made, part, tensor);
-        node_unref(tensor);
+    TRY(path_check_store(path, install->user));
+    TRY(check_stamp(install, path->node));
+    install->owner = path_owner(path, install->user);
+    install->device = path_device(path);
+    install->managed = install->device->options->managed;
+    if (path->node) {
+        install->managed = path->node->buffer.content.storage->managed;
+        *old = path->node->buffer.content.form;
     }
     return 0;
 }
 
-/* Nothing waits between the checks and the change, so no one sees a part of the new directory. */
-static int install_directory(struct import *import)
+int install_begin(struct install *install, struct form *old)
 {
-    struct node *parent = import->directory;
-    TRY(check_directory(import));
-    if (parent->device != import->device)
-        return fail(EBUSY, "the directory moved to another device meanwhile");
-    if (import->kind == IMPORT_RESTORE)
-        return restore_install(import);
-    TRY(import->tree ? 0 : build_directory(import));
-    const struct node *old = directory_find(parent, import->stem);
-    struct node *made = import->tree;
-    import->tree = NULL;
-    made->mode = old ? old->mode : made->mode;
-    if (import->kind == IMPORT_TREE)
-        origin_record(made, import->origin);
-    const char *stale_name = old ? import->stem : NULL;
-    directory_replace(parent, import->stem, made);
-    node_unref(made);
-    tree_notify(parent, stale_name);
+    if (install->placement == STORE_BUFFER) {
+        struct path path;
+        TRY(path_resolve(install->user, install->directory, install->name, &path));
+        int result = begin_store(install, &path, old);
+        path_clear(&path);
+        return result;
+    }
+    install->owner = install->user->uid;
+    install->device = install->directory->device;
+    TRY(install_check(install));
+    install->managed = install->device->options->managed;
     return 0;
 }
 
-static int install_buffer(struct import *import)
+static bool is_in_load(const struct node *directory)
 {
-    struct path path;
-    TRY(path_resolve(import->user, import->directory, import->stem, &path));
-    int result = path_store(&path, import->user, import->state.mode, &import->container.parts[0].content);
-    path_clear(&path);
-    return result;
+    while (directory && !directory->directory.loaded)
+        directory = directory->parent;
+    return directory != NULL;
 }
 
-int install(struct import *import)
+/* A new member of a loaded directory is one like the rest: the next load may remove it. It also keeps the
+ * name of the tensor that it replaces. */
+static void replace_buffer(const struct install *install)
 {
-    import_checkpoint_installed(import);
-    return makes_directory(import) ? install_directory(import) : install_buffer(import);
+    struct node *parent = install->directory, *made = install->top;
+    bool imported = is_in_load(parent);
+    struct original *original = NULL;
+    struct entry *old;
+    HASH_FIND_STR(parent->directory.entries, install->name, old);
+    if (old) {
+        if (old->node->kind == &buffer_kind)
+            made->mode = old->node->mode & ~(mode_t)(S_ISUID | S_ISGID);
+        imported = imported || old->imported;
+        original = old->original;
+        old->original = NULL;
+        struct node *removed = node_ref(old->node);
+        directory_drop(parent, install->name);
+        tree_forget_attributes(removed);
+        node_unref(removed);
+    }
+    struct entry *entry = directory_add(parent, install->name, made);
+    entry->imported = imported;
+    entry->original = original;
+    if (original) {
+        original->shape = (struct shape){0};
+        charge_force(&made->memory_charge, made->uid, QUOTA_MEMORY, original_size(original));
+    }
+}
+
+/* The directory may be a device's, or someone's working directory, so it is filled and not replaced. */
+static int fill_directory(const struct install *install)
+{
+    struct node *directory = install->directory, *made = install->top;
+    uid_t uid = install->user->uid;
+    bool takes_all = directory->parent != tree_root && (uid == 0 || uid == directory->uid);
+    struct timespec modified = made->modified;
+    if (takes_all && install->saved)
+        TRY(node_set_rights(directory,
+                            &(struct attributes){.mode = &made->mode, .uid = &made->uid, .gid = &made->gid}));
+    for (struct entry *old; (old = made->directory.entries);) {
+        struct entry *entry = directory_add(directory, old->name, old->node);
+        entry->imported = old->imported;
+        entry->original = old->original;
+        old->original = NULL;
+        directory_drop(made, entry->name);
+    }
+    if (!takes_all)
+        return 0;
+    directory->accessed = made->accessed;
+    directory->modified = modified;
+    directory->directory.loaded = made->directory.loaded;
+    directory->directory.origin = made->directory.origin;
+    free(directory_set_metadata(directory, directory_set_metadata(made, NULL)));
+    record_touch(directory->id);
+    return 0;
+}
+
+static void record_origins(struct node *directory)
+{
+    for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next)
+        if (entry->node->kind == &directory_kind)
+            record_origins(entry->node);
+    if (directory->directory.loaded)
+        origin_record(directory);
+}
+
+static int place_directory(const struct install *install, const struct node *old)
+{
+    struct node *placed = install->top;
+    if (fills_directory(install)) {
+        TRY(fill_directory(install));
+        placed = install->directory;
+    } else {
+        if (old)
+            placed->mode = old->mode;
+        directory_replace(install->directory, install->name, placed);
+        stamp_record(placed, install->format);
+    }
+    record_origins(placed);
+    return 0;
+}
+
+/* Nothing waits between the checks and the change, so no one sees a part of the result. */
+int install_commit(struct install *install, struct container *file, mode_t mode)
+{
+    lock_assert_held();
+    if (install->placement == STORE_BUFFER)
+        return store_buffer(install, &file->parts[0].content, mode);
+    TRY(install_check(install));
+    if (!install->top)
+        TRY(install_build_file(install, file, mode));
+    const struct node *old = directory_find(install->directory, install->name);
+    const char *stale_name = old ? install->name : NULL;
+    if (install->placement == REPLACE_BUFFER)
+        replace_buffer(install);
+    else
+        TRY(place_directory(install, old));
+    if (!fills_directory(install)) {
+        node_unref(install->top);
+        install->top = NULL;
+    }
+    tree_notify(install->directory, stale_name);
+    return 0;
+}
+
+void install_discard(struct install *install)
+{
+    if (install_makes_directory(install))
+        directory_discard(install->top);
+    else
+        node_unref(install->top);
+    install->top = NULL;
 }

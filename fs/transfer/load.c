@@ -1,4 +1,4 @@
-/* Loads: imports of a whole tree, which a client makes in several requests. */
+/* Loads: imports that a client describes with entries, and makes in several requests. */
 #include "fs/socket/attach.h"
 
 #include "fs/transfer/import.h"
@@ -42,17 +42,24 @@ void load_end(struct client *client)
     free(load);
 }
 
+static enum import_kind kind_of(enum gpufs_verb verb)
+{
+    if (verb == GPUFS_BUFFER_BEGIN)
+        return IMPORT_ARRAY;
+    return verb == GPUFS_RESTORE_BEGIN ? IMPORT_RESTORE : IMPORT_TREE;
+}
+
 /* Returns 1 if it is needless. */
 static int begin_in_turn(struct load *load, struct user *user, const struct gpufs_request *request)
 {
     while (must_wait(load))
         TRY(lock_wait());
     const struct node *old = directory_find(load->directory, load->name);
-    enum import_kind kind = request->verb == GPUFS_RESTORE_BEGIN ? IMPORT_RESTORE : IMPORT_TREE;
+    enum import_kind kind = kind_of(request->verb);
     if (kind == IMPORT_TREE && old && origin_holds(old, request->origin, user->uid))
         return 1;
     TRY(import_begin(load->directory, load->name, kind, user, 0, &load->import));
-    load->import->origin = request->origin;
+    load->import->install.origin = request->origin;
     return 0;
 }
 
@@ -62,7 +69,7 @@ int load_begin(struct client *client, struct node *directory, struct user *user,
     if (client->load)
         return fail(EPROTO, "a connection has one load at a time");
     if (!*request->name || strchr(request->name, '/') || strlen(request->name) > NAME_MAX)
-        return fail(EINVAL, "a directory's name has 1 to %d bytes, and no \"/\"", NAME_MAX);
+        return fail(EINVAL, "a name has 1 to %d bytes, and no \"/\"", NAME_MAX);
     struct load *load = client->load = NEW(struct load);
     *load =
         (struct load){.directory = node_ref(directory), .name = COPY_TEXT(request->name), .uid = user->uid};
@@ -79,11 +86,15 @@ static int lay_out(struct import *import, int fd)
     struct charge charge = {0};
     struct entries entries = {0};
     int64_t size = entries_measure(fd);
-    TRY(size < 0 ? (int)size : charge_set(&charge, import->user->uid, QUOTA_MEMORY, (uint64_t)size));
+    if (size < 0)
+        return (int)size;
+    /* The file is read, and then copied into a list with room to double. */
+    TRY(charge_set(&charge, import->install.user->uid, QUOTA_MEMORY, 3 * (uint64_t)size));
     lock_drop();
     int result = entries_load(&entries, fd, (size_t)size);
     lock_take();
-    result = result < 0 ? result : import_lay_out(import, &entries);
+    if (result == 0)
+        result = import_lay_out(import, &entries);
     entries_clear(&entries);
     charge_clear(&charge);
     return result;
@@ -93,7 +104,7 @@ static int lay_out(struct import *import, int fd)
 static int commit(struct client *client, struct import *import)
 {
     holds_end(client);
-    for (size_t i = 0; !import->saved && i < import->container.part_count; i++) {
+    for (size_t i = 0; !import->install.saved && i < import->container.part_count; i++) {
         struct region *region = import->container.parts[i].content.storage->block.region;
         if (region)
             region_set_shared(region, false);
@@ -101,24 +112,33 @@ static int commit(struct client *client, struct import *import)
     return import_finish(import);
 }
 
+static int out_of_order(void)
+{
+    return fail(EPROTO, "a load's requests came out of order");
+}
+
+static int attach(struct client *client, const struct import *import)
+{
+    struct grant *grant;
+    TRY(grant_parts(&import->container, import->install.user, &grant));
+    return grant_hand_over(grant, client) ?: 1;
+}
+
 static int take_step(struct client *client, struct import *import, const struct gpufs_request *request,
                      int fd)
 {
-    bool saved = request->verb == GPUFS_RESTORE_LAY_OUT,
-         lays_out = saved || request->verb == GPUFS_LOAD_LAY_OUT;
-    if (lays_out != (import->state.stage == IN_HEADER) || (saved && import->kind != IMPORT_RESTORE) ||
-        (import->saved && request->verb == GPUFS_LOAD_ATTACH))
-        return fail(EPROTO, "a load's requests came out of order");
-    import->saved |= saved;
-    if (lays_out)
-        return lay_out(import, fd);
+    struct install *install = &import->install;
+    if (import->state.stage == IN_HEADER) {
+        install->saved = request->verb == GPUFS_RESTORE_LAY_OUT && install->placement == NEW_DIRECTORY;
+        return install->saved || request->verb == GPUFS_LOAD_LAY_OUT ? lay_out(import, fd) : out_of_order();
+    }
     if (request->verb == GPUFS_LOAD_FILL)
         return put_range(client, import, fd, request);
     if (request->verb == GPUFS_LOAD_COMMIT)
         return commit(client, import);
-    struct grant *grant;
-    TRY(grant_parts(&import->container, import->user, &grant));
-    return grant_hand_over(grant, client) ?: 1;
+    if (request->verb == GPUFS_LOAD_ATTACH && !install->saved)
+        return attach(client, import);
+    return out_of_order();
 }
 
 int load_continue(struct client *client, const struct gpufs_request *request, int fd)

@@ -6,6 +6,7 @@
 #include "fs/formats/checksum.h"
 #include "fs/transfer/import.h"
 #include "fs/transfer/source_file.h"
+#include "fs/views/views.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 
@@ -48,23 +49,23 @@ static int send_progress(const struct put *put, uint64_t done)
 /* A saved file is cut only where its checksums' blocks end, which may be so much earlier. */
 static uint64_t step_of(const struct put *put)
 {
-    return (put->wide ? WIDE_SLOT_ROOM : SLOT_ROOM) - (put->import->saved ? CHECKSUM_BLOCK : 0);
+    return (put->wide ? WIDE_SLOT_ROOM : SLOT_ROOM) - (put->import->install.saved ? CHECKSUM_BLOCK : 0);
 }
 
 static uint64_t start_of(const struct put *put, uint64_t block)
 {
     uint64_t offset = MIN(put->start + block * step_of(put), put->end);
-    return put->import->saved ? restore_cut(put->import, offset) : offset;
+    return put->import->install.saved ? import_cut(put->import, offset) : offset;
 }
 
 /* A little at a time, while the bytes are still in the processor's cache. */
 static int read_and_sum(const struct put *put, uint64_t offset, uint64_t size, unsigned char *to)
 {
     for (uint64_t end = offset + size; offset < end; offset += size, to += size) {
-        size = (offset + SUMMED_AT_ONCE < end ? restore_cut(put->import, offset + SUMMED_AT_ONCE) : end) -
-               offset;
+        size =
+            (offset + SUMMED_AT_ONCE < end ? import_cut(put->import, offset + SUMMED_AT_ONCE) : end) - offset;
         TRY(source_read(&put->file, offset + put->shift, size, to));
-        restore_sum(put->import, offset, to, size);
+        import_sum(put->import, offset, to, size);
     }
     return 0;
 }
@@ -75,12 +76,13 @@ static int read_block(const struct put *put, uint64_t offset, uint64_t size, str
     static_assert(SLOT_MARGIN == DIRECT_ALIGNMENT, "a slot holds a block and its alignment");
     uint64_t from = offset + put->shift;
     *bytes = (char *)slot->payload - (put->direct ? SLOT_MARGIN - from % DIRECT_ALIGNMENT : 0);
+    if (!put->direct && put->import->install.saved)
+        return read_and_sum(put, offset, size, slot->payload);
     if (!put->direct)
-        return put->import->saved ? read_and_sum(put, offset, size, slot->payload)
-                                  : source_read(&put->file, from, size, slot->payload);
+        return source_read(&put->file, from, size, slot->payload);
     TRY(source_read_aligned(&put->file, from, size, slot->payload - SLOT_MARGIN));
-    if (put->import->saved)
-        restore_sum(put->import, offset, (unsigned char *)*bytes, size);
+    if (put->import->install.saved)
+        import_sum(put->import, offset, (unsigned char *)*bytes, size);
     return 0;
 }
 
@@ -105,11 +107,8 @@ static int move_block(struct put *put, uint64_t block, struct slot *slot, struct
 static int move_stretch(void *argument, uint64_t stretch)
 {
     struct put *put = argument;
-    lock_take();
     struct slot *slots[2] = {0};
-    int (*take)(struct slot **) = put->wide ? slot_take_wide : slot_take;
-    int result = take(&slots[0]) ?: take(&slots[1]);
-    lock_drop();
+    int result = slot_pair_take(slots, put->wide);
     uint64_t end = put->blocks * (stretch + 1) / put->stretches, turn = 0;
     for (uint64_t block = put->blocks * stretch / put->stretches; block < end && result == 0 && !put->failed;
          block++)
@@ -119,10 +118,7 @@ static int move_stretch(void *argument, uint64_t stretch)
         }
     if (result < 0)
         put->failed = true;
-    lock_take();
-    slot_give_back(slots[0]);
-    slot_give_back(slots[1]);
-    lock_drop();
+    slot_pair_give_back(slots);
     return result;
 }
 
@@ -133,7 +129,7 @@ static int move_body(struct put *put)
     put->blocks = divide_up(put->end - put->start, step_of(put));
     TRY(host_allocate(put->blocks, &put->uncached));
     source_find_uncached(&put->file, put->start + put->shift, step_of(put), put->blocks, put->uncached);
-    unsigned threads = MIN(core_count(), put->import->saved ? SUMMING_THREADS_MAX : THREADS_MAX);
+    unsigned threads = MIN(core_count(), put->import->install.saved ? SUMMING_THREADS_MAX : THREADS_MAX);
     put->stretches = MIN(divide_up(put->blocks, put->wide ? 2 : 4), threads * 8);
     int result = parallel_for(put->stretches, threads, move_stretch, put);
     put->direct = memchr(put->uncached, true, put->blocks);
@@ -155,8 +151,10 @@ static int move_file(struct put *put)
     for (; result == 0 && put->import->state.stage == IN_HEADER && put->start < put->end;
          put->start += SLOT_ROOM)
         result = move_block(put, 0, slot, NULL);
-    result = result < 0 || put->start >= put->end ? result : move_body(put);
-    result = result < 0 ? result : send_progress(put, put->done);
+    if (result == 0 && put->start < put->end)
+        result = move_body(put);
+    if (result == 0)
+        result = send_progress(put, put->done);
     lock_take();
     slot_give_back(slot);
     return result;

@@ -3,6 +3,7 @@
  */
 #include "fs/transfer/import.h"
 
+#include "fs/formats/checksum.h"
 #include "gpu/base/lock.h"
 
 #include <unistd.h>
@@ -10,25 +11,34 @@
 /* Host memory for each byte of a header as it is gathered and parsed, and for each part after that. */
 #define HEADER_COST 12
 #define PART_COST 512
+#define ENTRY_COST 1024
 
 static int charge_for(struct import *import, uint64_t bytes)
 {
-    return charge_set(&import->charge, import->user->uid, QUOTA_MEMORY, bytes);
+    return charge_set(&import->charge, import->install.user->uid, QUOTA_MEMORY, bytes);
 }
 
-int receive_plain_bytes(struct import *import, const struct node *old)
+int receive_plain_bytes(struct import *import, const struct form *old)
 {
-    struct form form =
-        old && !old->buffer.content.form.plain ? old->buffer.content.form : form_plain(import->size);
+    struct form form = old->plain ? form_plain(import->size) : *old;
     if (form_bytes(&form) != import->size)
         return fail(EINVAL, "the file has %" PRIu64 " bytes, but \"%s\" is %s of %s, which has %" PRIu64,
-                    import->size, import->stem, shape_name(&form.shape).text, type_name(form.type).text,
-                    form_bytes(&form));
+                    import->size, import->install.name, shape_name(&form.shape).text,
+                    type_name(form.type).text, form_bytes(&form));
     struct part *part = APPEND(import->container.parts, import->container.part_count);
     part->size = import->container.size = import->size;
-    form.managed = import->managed;
+    form.managed = import->install.managed;
     import->state.stage = IN_BODY;
-    return content_create(import->device, import->owner, &form, &part->content);
+    return content_create(import->install.device, import->install.owner, &form, &part->content);
+}
+
+int receive_entries(struct import *import, const struct entries *entries)
+{
+    TRY(charge_for(import, 2 * entries->size + entries->count * ENTRY_COST));
+    TRY(install_lay_out(&import->install, entries, &import->container));
+    import->size = import->container.size;
+    import->state.stage = IN_BODY;
+    return 0;
 }
 
 static int append_to_header(struct import *import, const char *bytes, size_t size)
@@ -43,7 +53,7 @@ static int append_to_header(struct import *import, const char *bytes, size_t siz
         header->bytes = larger;
         import->header_room = room;
     }
-    if (import->id && pwrite(import->packed.fd, bytes, size, (off_t)header->size) != (ssize_t)size)
+    if (import->id && pwrite(import->spool.fd, bytes, size, (off_t)header->size) != (ssize_t)size)
         return fail(ENOMEM, "no host memory for the file");
     memcpy(header->bytes + header->size, bytes, size);
     import->state.header_size = header->size += size;
@@ -62,12 +72,12 @@ static int begin_body(struct import *import)
     TRY(charge_for(import, import->header.size + container->part_count * PART_COST));
     for (size_t i = 0; i < container->part_count; i++) {
         struct part *part = &container->parts[i];
-        TRY(device_check_form(import->device, &part->content.form));
-        part->content.storage = storage_new(import->device, import->owner);
-        part->content.storage->managed = part->content.form.managed = import->managed;
+        TRY(device_check_form(import->install.device, &part->content.form));
+        part->content.storage = storage_new(import->install.device, import->install.owner);
+        part->content.storage->managed = part->content.form.managed = import->install.managed;
     }
-    if (!import->managed)
-        TRY(account_check(device_account(import->device, import->owner),
+    if (!import->install.managed)
+        TRY(account_check(device_account(import->install.device, import->install.owner),
                           container->size - import->header.size));
     blob_clear(&import->header);
     import->state.stage = IN_BODY;
@@ -76,8 +86,8 @@ static int begin_body(struct import *import)
 
 static int64_t parse_header(struct import *import)
 {
-    return (import->kind == IMPORT_NPY ? npy_parse : safetensors_parse)(
-        import->header.size ? import->header.bytes : "", import->header.size, &import->container);
+    return import->format->parse(import->header.size ? import->header.bytes : "", import->header.size,
+                                 &import->container);
 }
 
 int receive_again(struct import *import)
@@ -85,11 +95,12 @@ int receive_again(struct import *import)
     struct blob *header = &import->header;
     import->header_room = header->size = import->state.header_size;
     TRY(host_allocate(header->size, &header->bytes));
-    if (pread(import->packed.fd, header->bytes, header->size, 0) != (ssize_t)header->size)
+    if (pread(import->spool.fd, header->bytes, header->size, 0) != (ssize_t)header->size)
         return fail(EIO, "cannot read the header of an import");
     bool parsed = import->state.stage == IN_BODY;
-    TRY(parsed ? (int)parse_header(import) : 0);
-    charge_force(&import->charge, import->user->uid, QUOTA_MEMORY,
+    if (parsed)
+        TRY((int)parse_header(import));
+    charge_force(&import->charge, import->install.user->uid, QUOTA_MEMORY,
                  parsed ? header->size + import->container.part_count * PART_COST
                         : header->size * HEADER_COST);
     if (parsed)
@@ -171,16 +182,36 @@ int receive_body(struct import *import, uint64_t offset, const char *bytes, size
 
 int receive_next(struct import *import, const char *bytes, size_t size)
 {
-    TRY(import->state.stage == IN_HEADER ? receive_header(import, &bytes, &size) : 0);
+    if (import->state.stage == IN_HEADER)
+        TRY(receive_header(import, &bytes, &size));
     return import->state.stage == IN_BODY ? receive_body(import, import->state.received, bytes, size, NULL)
                                           : 0;
 }
 
+uint64_t import_cut(const struct import *import, uint64_t offset)
+{
+    const struct container *container = &import->container;
+    if (offset >= container->size)
+        return offset;
+    return offset - (offset - container->parts[container_find(container, offset)].offset) % CHECKSUM_BLOCK;
+}
+
+void import_sum(const struct import *import, uint64_t offset, const unsigned char *bytes, size_t size)
+{
+    const struct container *container = &import->container;
+    for (uint64_t end = offset + size, length; offset < end; offset += length, bytes += length) {
+        struct part *part = &container->parts[container_find(container, offset)];
+        length = MIN(end, part->offset + part->size) - offset;
+        __atomic_fetch_sub(&part->checksum, checksum_of(bytes, length, offset - part->offset),
+                           __ATOMIC_RELAXED);
+    }
+}
+
 bool received_whole(const struct import *import)
 {
-    /* A tree may be filled through a mapping. */
+    /* What a client has laid out may be filled through a mapping. */
     return import->state.stage == IN_BODY &&
-           (import_is_tree(import) || import->state.received == import->container.size);
+           (import->format->laid_out || import->state.received == import->container.size);
 }
 
 int receive_finish(struct import *import)
@@ -193,7 +224,7 @@ int receive_finish(struct import *import)
         TRY(storage_report_lost_upload(part->content.storage, false));
         if (part->big_endian && !part->column_major)
             import_checkpoint_unrepeatable(import);
-        TRY(part_normalise(part, import->device, import->owner));
+        TRY(part_normalise(part, import->install.device, import->install.owner));
     }
     return 0;
 }

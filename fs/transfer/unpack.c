@@ -27,11 +27,11 @@ static const struct role decoders[] = {CLERK_ROLE("decode"), CLERK_ROLE("decode"
                                        CLERK_ROLE("decode"), CLERK_ROLE("decode"), CLERK_ROLE("decode"),
                                        CLERK_ROLE("decode"), CLERK_ROLE("decode")};
 
-int packed_open(struct import *import)
+int spool_open(struct import *import)
 {
-    struct packed *packed = &import->packed;
-    TRY(charge_set(&packed->descriptor, import->user->uid, QUOTA_DESCRIPTORS, 1));
-    return MIN(packed->fd = memfd_of("", 0), 0);
+    struct spool *spool = &import->spool;
+    TRY(charge_set(&spool->descriptor, import->install.user->uid, QUOTA_DESCRIPTORS, 1));
+    return MIN(spool->fd = memfd_of("", 0), 0);
 }
 
 static void close_kept(void *fd)
@@ -40,28 +40,28 @@ static void close_kept(void *fd)
     close((int)address_of(fd));
 }
 
-void packed_close(struct import *import)
+void spool_close(struct import *import)
 {
-    struct packed *packed = &import->packed;
-    if (import->id && packed->fd >= 0)
-        lock_defer(close_kept, pointer_to((uint64_t)packed->fd));
+    struct spool *spool = &import->spool;
+    if (import->id && spool->fd >= 0)
+        lock_defer(close_kept, pointer_to((uint64_t)spool->fd));
     else
-        worker_discard(packed->fd);
+        worker_discard(spool->fd);
     record_touch(import->id);
-    packed->fd = -1;
-    charge_clear(&packed->descriptor);
-    charge_clear(&packed->memory);
+    spool->fd = -1;
+    charge_clear(&spool->descriptor);
+    charge_clear(&spool->memory);
 }
 
 static int ask(struct import *import, enum decode_step step, uint64_t size, int *answer)
 {
     /* A server that is not root cannot act as anyone else. */
-    struct user own = {.uid = geteuid(), .gid = getegid()};
-    struct decode_request request = {import->kind, step, size, import->container.size};
+    struct user own = {.uid = geteuid(), .gid = getegid(), .sandbox = import->install.user->sandbox};
+    struct decode_request request = {import->install.format, step, size, import->container.size};
     struct clerk *clerk;
-    TRY(clerk_claim(decoders, MIN(COUNT(decoders), core_count()), import->device,
-                    own.uid == 0 ? import->user : &own, &clerk));
-    int fd = fcntl(import->packed.fd, F_DUPFD_CLOEXEC, 0);
+    TRY(clerk_claim(decoders, MIN(COUNT(decoders), core_count()), import->install.device,
+                    own.uid == 0 ? import->install.user : &own, &clerk));
+    int fd = fcntl(import->spool.fd, F_DUPFD_CLOEXEC, 0);
     return clerk_ask(clerk, &request, sizeof request, fd < 0 ? fail_errno("cannot pass the file on") : fd, 0,
                      answer);
 }
@@ -72,16 +72,16 @@ static int set_size(int fd, uint64_t size)
     return ftruncate(fd, (off_t)size) < 0 ? fail_errno("cannot hold the file") : 0;
 }
 
-int packed_write(struct import *import, uint64_t offset, const char *bytes, size_t size)
+int spool_write(struct import *import, uint64_t offset, const char *bytes, size_t size)
 {
-    struct packed *packed = &import->packed;
+    struct spool *spool = &import->spool;
     uint64_t before = import->state.received, end = MAX(size_add(offset, size), before);
     /* A hole counts too, since whoever maps it fills it. */
-    TRY(charge_set(&packed->memory, import->user->uid, QUOTA_MEMORY,
+    TRY(charge_set(&spool->memory, import->install.user->uid, QUOTA_MEMORY,
                    import->size == SIZE_UNKNOWN ? end : import->size));
     lock_drop();
-    int result = set_size(packed->fd, before);
-    if (result == 0 && pwrite(packed->fd, bytes, size, (off_t)offset) != (ssize_t)size)
+    int result = set_size(spool->fd, before);
+    if (result == 0 && pwrite(spool->fd, bytes, size, (off_t)offset) != (ssize_t)size)
         result = fail(ENOMEM, "no host memory for the file");
     lock_take();
     TRY(result);
@@ -101,13 +101,13 @@ static int read_exactly(int fd, void *to, size_t size, uint64_t offset)
     return pread(fd, to, size, (off_t)offset) == (ssize_t)size ? 0 : fail(EIO, "the decoder's file is short");
 }
 
-int packed_read(struct import *import, uint64_t offset, size_t size, struct blob *bytes)
+int spool_read(struct import *import, uint64_t offset, size_t size, struct blob *bytes)
 {
     TRY(import->state.error);
     bytes->size = MIN(size, import->state.received - MIN(offset, import->state.received));
     TRY(host_allocate(bytes->size + 1, &bytes->bytes));
     lock_drop();
-    int result = read_exactly(import->packed.fd, bytes->bytes, bytes->size, offset);
+    int result = read_exactly(import->spool.fd, bytes->bytes, bytes->size, offset);
     lock_take();
     return result;
 }
@@ -134,7 +134,7 @@ static bool opener_holds_it(const struct import *import)
 
 /* A loop may close a copy of the descriptor after each of its writes, as a shell's does, and NumPy's
  * tofile(). Decoding only when the file has doubled keeps the work in proportion. */
-bool packed_can_wait(const struct import *import)
+bool spool_can_wait(const struct import *import)
 {
     if (import->state.judged || import->state.received < SMALL_FILE ||
         import->state.received >= 2 * import->state.judged_size)
@@ -151,10 +151,11 @@ static int take_list(struct import *import, int answer)
     lock_drop();
     uint64_t size = (uint64_t)lseek(answer, 0, SEEK_END);
     lock_take();
-    TRY(charge_set(&import->charge, import->user->uid, QUOTA_MEMORY, size_mul(size, LIST_COST)));
+    TRY(charge_set(&import->charge, import->install.user->uid, QUOTA_MEMORY, size_mul(size, LIST_COST)));
     lock_drop_for_long();
-    int result = blob_read(&list, answer, size)
-                     ?: decoded_list_parse(&list, import->kind == IMPORT_NPZ, &import->container);
+    int result =
+        blob_read(&list, answer, size)
+            ?: decoded_list_parse(&list, install_makes_directory(&import->install), &import->container);
     blob_clear(&list);
     lock_take();
     return result;
@@ -165,22 +166,25 @@ static int check_room(struct import *import)
     const struct container *container = &import->container;
     uint64_t span = 0;
     for (size_t i = 0; i < container->part_count; i++) {
-        TRY(device_check_form(import->device, &container->parts[i].content.form));
+        TRY(device_check_form(import->install.device, &container->parts[i].content.form));
         span = size_add(span, form_span(&container->parts[i].content.form));
     }
-    int result = charge_set(&import->charge, import->user->uid, QUOTA_MEMORY,
+    int result = charge_set(&import->charge, import->install.user->uid, QUOTA_MEMORY,
                             size_add(import->charge.amount, container->size));
     if (result < 0)
         return fail(-result, "the file unpacks to %" PRIu64 " bytes: %s", container->size, error_text());
-    TRY(import->kind == IMPORT_NPZ ? directory_check_files(import->user->uid, container->part_count + 1) : 0);
-    return import->managed ? 0 : account_check(device_account(import->device, import->owner), span);
+    if (install_makes_directory(&import->install))
+        TRY(directory_check_files(import->install.user->uid, container->part_count + 1));
+    return import->install.managed
+               ? 0
+               : account_check(device_account(import->install.device, import->install.owner), span);
 }
 
 static int fill_part(const struct import *import, struct part *part, int answer, struct slot *slot)
 {
     struct form form = part->content.form;
-    form.managed = import->managed;
-    TRY(content_create(import->device, import->owner, &form, &part->content));
+    form.managed = import->install.managed;
+    TRY(content_create(import->install.device, import->install.owner, &form, &part->content));
     for (uint64_t offset = 0, size; offset < part->size; offset += size) {
         size = MIN(SLOT_ROOM, part->size - offset);
         lock_drop_for_long();
@@ -205,22 +209,22 @@ static int take_elements(struct import *import, int answer)
 /* numpy.savetxt makes an empty file, and then opens it again only if it is there. */
 static int take_nothing(struct import *import)
 {
-    if (import->kind != IMPORT_TEXT || import->size != SIZE_UNKNOWN)
+    if (!import->format->rows || import->size != SIZE_UNKNOWN)
         return -ENODATA;
     struct shape none = shape_of(1, (uint64_t[]){0});
     struct part *part = APPEND(import->container.parts, import->container.part_count);
     part->content.form = form_make((struct type){F64, 1}, &none, LINEAR);
     TRY(take_elements(import, -1));
-    return directory_find(import->directory, import->stem) ? -ENODATA : 0;
+    return directory_find(import->install.directory, import->install.name) ? -ENODATA : 0;
 }
 
-int packed_decode(struct import *import)
+int spool_decode(struct import *import)
 {
     uint64_t size = import->state.received;
     if (size == 0)
         return take_nothing(import);
     lock_drop();
-    int result = set_size(import->packed.fd, size), list = -1, elements = -1;
+    int result = set_size(import->spool.fd, size), list = -1, elements = -1;
     lock_take();
     result = result ?: ask(import, LIST_PARTS, size, &list) ?: take_list(import, list) ?: check_room(import);
     worker_discard(list);

@@ -15,7 +15,7 @@ static bool mix_buffer(uint64_t *digest, const struct buffer *buffer)
     const struct storage *storage = buffer->content.storage;
     uint64_t facts[] = {storage->generation, buffer->version, form_bytes(&buffer->content.form)};
     mix(digest, facts, sizeof facts);
-    return !storage->writers && !(storage->block.region && storage->block.region->shared);
+    return !storage_writers(storage) && !(storage->block.region && storage->block.region->shared);
 }
 
 /* Returns false if no digest could vouch for the tree. */
@@ -34,14 +34,14 @@ static bool mix_tree(uint64_t *digest, const struct node *directory, unsigned de
     return true;
 }
 
-void origin_record(struct node *directory, struct gpufs_origin origin)
+void origin_record(struct node *directory)
 {
     struct directory *top = &directory->directory;
     record_touch(directory->id);
-    top->loaded = true;
     top->loader = directory->uid;
     top->digest = 0;
-    top->origin = mix_tree(&top->digest, directory, 0) ? origin : (struct gpufs_origin){0};
+    if (!mix_tree(&top->digest, directory, 0))
+        top->origin = (struct gpufs_origin){0};
 }
 
 bool origin_holds(const struct node *directory, struct gpufs_origin origin, uid_t uid)
@@ -52,4 +52,24 @@ bool origin_holds(const struct node *directory, struct gpufs_origin origin, uid_
     uint64_t digest = 0;
     return memcmp(&origin, &top->origin, sizeof origin) == 0 && (top->loader == uid || top->loader == 0) &&
            mix_tree(&digest, directory, 0) && digest == top->digest;
+}
+
+static bool digest_node(const struct node *node, uint64_t *digest)
+{
+    *digest = 0;
+    return node->kind == &buffer_kind ? mix_buffer(digest, &node->buffer) : mix_tree(digest, node, 0);
+}
+
+void stamp_record(struct node *node, uint32_t format)
+{
+    node->stamp = (struct stamp){.format = format};
+    if (format)
+        digest_node(node, &node->stamp.digest);
+    record_touch(node->id);
+}
+
+bool stamp_holds(const struct node *node)
+{
+    uint64_t digest;
+    return node->stamp.format && digest_node(node, &digest) && digest == node->stamp.digest;
 }

@@ -1,4 +1,6 @@
-/* Whether a loaded directory is still just as it was loaded, so that loading it again would be needless. */
+/* Whether a node is still just as it arrived. A loaded directory has an origin, so that loading it again can
+ * be skipped. What a file was imported as has a stamp, so that a file of another format does not destroy it.
+ */
 #pragma once
 
 #include "fs/tree/node.h"
@@ -6,8 +8,12 @@
 /* How deep a load may nest directories, and how deep anything looks for what a load made. */
 #define LOADED_DEPTH_MAX 32
 
-/* Marks the top of a load, whose buffers no one else has had yet. The origin may be all zero. */
-void origin_record(struct node *directory, struct gpufs_origin origin);
+/* For a directory that has its `loaded` and its `origin`, and whose buffers no one else has had yet. */
+void origin_record(struct node *directory);
 /* False too if anything could have written to it, or if a user whom `uid` has no reason to trust loaded it.
  */
 bool origin_holds(const struct node *directory, struct gpufs_origin origin, uid_t uid);
+
+/* For a buffer or a directory. The format is an enum import_kind, and 0 takes the stamp off. */
+void stamp_record(struct node *node, uint32_t format);
+bool stamp_holds(const struct node *node);

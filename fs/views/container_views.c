@@ -2,6 +2,8 @@
  * DIR.metadata. */
 #include "fs/views/views.h"
 
+#include "fs/formats/saved.h"
+#include "fs/transfer/capture.h"
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
 #include "gpu/base/lock.h"
@@ -20,45 +22,56 @@ static struct part *add_part(struct container *container, const char *name, cons
     return part;
 }
 
-static int copy_of(const void *bytes, size_t size, void *copy_pointer)
+struct export
 {
-    TRY(host_allocate(size, copy_pointer));
-    memcpy(*(void **)copy_pointer, bytes, size);
-    return 0;
+    const struct node *directory;
+    const struct user *user;
+};
+
+static int judge_node(void *context, struct node *node, unsigned depth)
+{
+    const struct export *export = context;
+    if (depth == 0)
+        return TAKE;
+    if (node->kind != &buffer_kind)
+        return NAME_ONLY;
+    if (!node_allows(export->directory, export->user, X_OK) || !node_allows(node, export->user, R_OK))
+        return fail(EACCES, "no permission to read it");
+    return TAKE;
 }
 
-static int gather(const struct node *directory, const struct user *user, struct container *container)
+/* Each name of a buffer gets a part. */
+static int add_parts(const struct capture *capture, struct container *container)
 {
-    for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next) {
-        if (entry->node->kind != &buffer_kind)
+    const struct entries *entries = &capture->entries;
+    const struct content **contents;
+    TRY(host_allocate((entries->count + 1) * sizeof(void *), &contents));
+    for (size_t i = 0; i < capture->count; i++)
+        contents[capture->buffers[i].number] = &capture->buffers[i].content;
+    int result = 0;
+    for (uint32_t number = 2; result == 0 && number <= entries->count; number++) {
+        const struct listed *listed = &entries->listed[number];
+        const struct content *content = contents[listed->entry.link ?: number];
+        if (!content)
             continue;
-        if (!node_allows(directory, user, X_OK) || !node_allows(entry->node, user, R_OK))
-            return fail(EACCES, "no permission to read \"%s\"", entry->name);
-        struct part *part = add_part(container, entry->name, &entry->node->buffer.content);
-        TRY(entry->original ? copy_of(entry->original, original_size(entry->original), &part->original) : 0);
+        struct part *part = add_part(container, listed->file, content);
+        if (listed->entry.kept.renamed)
+            result = original_of(listed, &part->original);
     }
-    const char *metadata = directory->directory.metadata;
-    return metadata ? copy_of(metadata, strlen(metadata) + 1, &container->metadata) : 0;
+    free(contents);
+    return result;
 }
 
-/* Names and metadata are held twice while the header is written. */
-static uint64_t cost_of_describing(const struct node *directory)
+static void warn_of_omissions(struct handle *handle, const struct entries *entries)
 {
-    uint64_t cost = directory->directory.metadata ? 2 * strlen(directory->directory.metadata) : 0;
-    for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next)
-        cost += BYTES_FOR_A_PART + 2 * original_size(entry->original);
-    return cost;
-}
-
-static void warn_of_omissions(struct handle *handle, const struct node *directory)
-{
-    const struct entry *named = NULL;
+    const struct listed *named = NULL;
     size_t count = 0;
-    for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next) {
-        if (entry->node->kind == &buffer_kind)
+    for (uint32_t number = 2; number <= entries->count; number++) {
+        const struct listed *listed = &entries->listed[number];
+        if (listed->entry.kind != GPUFS_APART)
             continue;
-        if (!named || (S_ISDIR(entry->node->mode) && !S_ISDIR(named->node->mode)))
-            named = entry;
+        if (!named || (S_ISDIR(listed->entry.mode) && !S_ISDIR(named->entry.mode)))
+            named = listed;
         count++;
     }
     struct log *log = named ? user_log(handle->node, handle->user->uid) : NULL;
@@ -67,8 +80,35 @@ static void warn_of_omissions(struct handle *handle, const struct node *director
         snprintf(more, sizeof more, " and %zu more", count - 1);
     if (log)
         log_line(log, 0, "warning: read .as/%s: only buffers are exported, which leaves out %s\"%s\"%s",
-                 handle->node->view.name, S_ISDIR(named->node->mode) ? "the subdirectory " : "", named->name,
+                 handle->node->view.name, S_ISDIR(named->entry.mode) ? "the subdirectory " : "", named->file,
                  more);
+}
+
+static int gather(struct node *directory, const struct user *user, struct handle *handle,
+                  struct container *container)
+{
+    struct capture capture = {0};
+    int result = capture_tree(&capture, directory, judge_node, &(struct export){directory, user});
+    if (result == 0)
+        result = add_parts(&capture, container);
+    if (result == 0 && handle)
+        warn_of_omissions(handle, &capture.entries);
+    if (result == 0 && capture.entries.listed[1].entry.text_size > 0) {
+        container->metadata = strdup(capture.entries.listed[1].text);
+        if (!container->metadata)
+            result = fail(ENOMEM, "no host memory for the metadata");
+    }
+    capture_clear(&capture);
+    return result;
+}
+
+/* Names and metadata are held twice while the header is written. */
+static uint64_t cost_of_describing(const struct node *directory)
+{
+    uint64_t cost = directory->directory.metadata ? 2 * strlen(directory->directory.metadata) : 0;
+    for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next)
+        cost += BYTES_FOR_A_PART + sizeof(struct listed) + 2 * original_size(entry->original);
+    return cost;
 }
 
 static int read_widened(const struct content *content, uint64_t offset, uint64_t size, unsigned char *to)
@@ -122,14 +162,11 @@ static int sum_parts(struct container *container)
 }
 
 /* Afterwards only the header and the parts' contents are of use, so the rest is freed. */
-static int write_header(struct container *container, enum import_kind kind, bool large)
+static int write_header(struct container *container, const struct format *format, bool large)
 {
     if (large)
         lock_drop_for_long();
-    int result = kind == IMPORT_NPY    ? npy_describe(container)
-                 : kind == IMPORT_TIFF ? tiff_describe(container)
-                 : kind == IMPORT_NPZ  ? npz_describe(container)
-                                       : safetensors_describe(container);
+    int result = saved_drop_keys(container) ?: format->describe(container);
     for (size_t i = 0; i < container->part_count; i++) {
         free(container->parts[i].original);
         container->parts[i].original = NULL;
@@ -142,7 +179,7 @@ static int write_header(struct container *container, enum import_kind kind, bool
 }
 
 /* Waits. With no handle, only the size is right. */
-static int describe(enum import_kind kind, const struct subject *subject, const struct user *user,
+static int describe(const struct format *format, const struct subject *subject, const struct user *user,
                     struct handle *handle, struct container *container)
 {
     struct charge charge = {0};
@@ -151,12 +188,13 @@ static int describe(enum import_kind kind, const struct subject *subject, const 
         add_part(container, "", &subject->content);
     else
         result = charge_set(&charge, user->uid, QUOTA_OPEN, cost_of_describing(subject->node))
-                     ?: gather(subject->node, user, container);
+                     ?: gather(subject->node, user, handle, container);
     for (size_t i = 0; handle && i < container->part_count; i++)
         handle_hold(handle, container->parts[i].content.storage);
-    if (result == 0 && handle && kind == IMPORT_NPZ)
+    if (result == 0 && handle && format->summed)
         result = sum_parts(container);
-    result = result ?: write_header(container, kind, charge.amount > MIB || kind == IMPORT_TIFF);
+    if (result == 0)
+        result = write_header(container, format, charge.amount > MIB || format->slow_to_describe);
     charge_clear(&charge);
     return result;
 }
@@ -165,7 +203,7 @@ static int measure_container(const struct view_format *format, const struct subj
                              struct user *user, uint64_t *size)
 {
     struct container container = {0};
-    int result = describe(format->import, subject, user, NULL, &container);
+    int result = describe(&file_formats[format->import], subject, user, NULL, &container);
     *size = result < 0 ? 0 : container.size;
     container_clear(&container);
     return result;
@@ -174,9 +212,7 @@ static int measure_container(const struct view_format *format, const struct subj
 static int open_container(struct handle *handle, const struct subject *subject)
 {
     struct container *container = handle->state = NEW(struct container);
-    TRY(describe(handle->node->view.format->import, subject, handle->user, handle, container));
-    if (subject->node->kind == &directory_kind)
-        warn_of_omissions(handle, subject->node);
+    TRY(describe(&file_formats[handle->node->view.format->import], subject, handle->user, handle, container));
     handle->state_size = container->header.size + container->part_count * BYTES_FOR_A_PART;
     handle->node->view.size = container->size;
     return 0;

@@ -30,7 +30,7 @@ int view_open_import(struct handle *handle)
     if (!view->format->import)
         return -EACCES;
     /* The rows that were meant to be added would replace the others. */
-    if (view->format->import == IMPORT_TEXT && view->subject && handle->flags & O_APPEND)
+    if (file_formats[view->format->import].rows && view->subject && handle->flags & O_APPEND)
         return view_log_failure(handle, "import ",
                                 fail(EINVAL, "a view cannot be appended to: write it whole"));
     struct log *log = view->index_at ? user_log(handle->node, handle->user->uid) : NULL;
@@ -53,7 +53,7 @@ int view_open_import(struct handle *handle)
 int view_read_import(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
     struct blob written = {0};
-    int result = packed_read(handle->state, offset, size, &written);
+    int result = spool_read(handle->state, offset, size, &written);
     if (result == 0)
         sink_deliver(sink, &written, 0, size);
     blob_clear(&written);

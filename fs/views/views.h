@@ -1,23 +1,7 @@
 /* `.as`: a directory's buffers in other formats. */
 #pragma once
 
-#include "fs/formats/container.h"
-#include "fs/tree/node.h"
-
-enum import_kind {
-    NO_IMPORT,
-    IMPORT_BYTES,
-    IMPORT_NPY,
-    IMPORT_SAFETENSORS,
-    IMPORT_TREE,
-    IMPORT_RESTORE,
-    /* The rest are decoded by a worker. */
-    IMPORT_PNG,
-    IMPORT_TIFF,
-    IMPORT_JPEG,
-    IMPORT_NPZ,
-    IMPORT_TEXT
-};
+#include "fs/transfer/formats.h"
 
 /* What a view shows. It holds references. */
 struct subject {

@@ -46,9 +46,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     begin_input();
     struct handle *handle = open_in(directory, data[1] & 1 ? ".ctl" : "a", O_RDWR);
-    struct gpufs_pass pass = {.wants = data[2]};
-    assert((data[1] & 8 ? pass_issue(handle, &caller, &pass) : ticket_issue(handle, &caller, &pass.ticket)) ==
-           0);
+    struct gpufs_pass pass = {.wants = data[1] & 8 ? data[2] : (data[1] & 1 ? 0 : GPUFS_WANT_BUFFER),
+                              .ticket.protocol = GPUFS_PROTOCOL};
+    assert(pass_issue(handle, &caller, &pass) == 0);
     memcpy(request.token, pass.ticket.token, sizeof request.token);
     lock_drop();
     converse(&request, data[1] & 4 ? data[2] : sizeof request, file);

@@ -14,42 +14,40 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     return 0;
 }
 
-static bool read_tree(const struct blob *file, struct saved_tree *tree)
+static bool read_tree(const struct blob *file, struct entries *tree)
 {
     struct container container = {0};
     int64_t needed;
     bool good = ACCEPTED(needed = saved_parse(file->bytes, file->size, &container)) && needed == 0 &&
-                saved_is(&container) && ACCEPTED(saved_entries(&container, &tree->entries));
+                saved_is(&container) && ACCEPTED(saved_entries(&container, tree));
     assert(needed <= 0 || (uint64_t)needed > file->size);
     container_clear(&container);
-    assert(!good || saved_tree_index(tree) == 0);
     return good;
 }
 
 /* Whatever is read can be written, and then reads as the same tree. */
-static void write_and_read(const struct saved_tree *tree)
+static void write_and_read(const struct entries *tree)
 {
     struct blob first, second;
-    struct saved_tree again = {0};
+    struct entries again = {0};
     assert(saved_describe(tree, 0, 0, &first) == 0 && read_tree(&first, &again) &&
            again.count == tree->count);
     assert(saved_describe(&again, first.size, 0, &second) == 0 &&
            memcmp(first.bytes, second.bytes, first.size) == 0);
-    saved_tree_clear(&again);
+    entries_clear(&again);
     blob_clear(&first);
     blob_clear(&second);
 }
 
 /* The buffers stay zeros, and their checksums are waived. */
-static void make_tree(struct saved_tree *tree)
+static void make_tree(struct entries *tree)
 {
     begin_input();
     struct user *user = user_of(&caller);
     struct import *import;
     assert(import_begin(directory, "restored", IMPORT_RESTORE, user, 0, &import) == 0);
-    import->saved = true;
-    tree->entries.cursor = tree->entries.count = 0;
-    if (ACCEPTED(import_lay_out(import, &tree->entries))) {
+    import->install.saved = true;
+    if (ACCEPTED(import_lay_out(import, tree))) {
         for (size_t i = 0; i < import->container.part_count; i++)
             import->container.parts[i].checksum = 0;
         assert(import_finish(import) == 0);
@@ -63,12 +61,12 @@ static void make_tree(struct saved_tree *tree)
 
 static void restore(const struct blob *file)
 {
-    struct saved_tree tree = {0};
+    struct entries tree = {0};
     if (read_tree(file, &tree)) {
         write_and_read(&tree);
         make_tree(&tree);
     }
-    saved_tree_clear(&tree);
+    entries_clear(&tree);
 }
 
 static void seal(const char *tensors, json_t *lines, struct blob *file)

@@ -22,9 +22,8 @@ struct load {
     int server;
     struct progress progress;
     struct entries entries;
-    uint64_t *starts; /* of the bytes that are wanted from each file */
-    json_t *homes;    /* the shard of each tensor so far */
-    bool has_metadata;
+    uint64_t *starts;     /* of the bytes that are wanted from each file */
+    json_t *homes;        /* the shard of each tensor so far */
     bool restores, saved; /* the second once its one file is found to be more than safetensors */
 };
 
@@ -103,7 +102,7 @@ static int add_tensor(struct load *load, const struct model_file *shard, const s
         return fail(EINVAL, "a tensor is named \"" FILES "\", as the folder's other files are: load %s alone",
                     shard->path);
     json_object_setn_new_nocheck(load->homes, name, size, json_string_nocheck(shard->name));
-    struct listed listed = buffer_from(shard, 0, name, size, &part->content.form);
+    struct listed listed = buffer_from(shard, 1, name, size, &part->content.form);
     if (original) {
         listed.entry.stated_axes = original->shape.axes;
         memcpy(listed.entry.stated, original->shape.size, sizeof listed.entry.stated);
@@ -125,10 +124,11 @@ static int add_shard(struct load *load, const struct model_file *shard, uint64_t
     if (load->saved)
         result = saved_entries(&container, &load->entries);
     *start = (uint64_t)header;
-    if (result == 0 && container.metadata && !load->has_metadata && !load->saved) {
-        struct listed listed = named(GPUFS_METADATA, 0, container.metadata, strlen(container.metadata));
-        result = entries_add(&load->entries, &listed);
-        load->has_metadata = true;
+    if (result == 0 && load->entries.count == 0 && !load->saved) {
+        struct listed top = named(GPUFS_DIRECTORY, 0, "", 0);
+        top.text = container.metadata;
+        top.entry.text_size = container.metadata ? (uint32_t)strlen(container.metadata) : 0;
+        result = entries_add(&load->entries, &top);
     }
     for (size_t i = 0; result >= 0 && !load->saved && i < container.part_count; i++)
         result = add_tensor(load, shard, &container.parts[i]);
@@ -165,7 +165,7 @@ static int add_other(struct load *load, const struct model_file *file, json_t *f
 
 static int add_others(struct load *load)
 {
-    struct listed top = named(GPUFS_DIRECTORY, 0, FILES, strlen(FILES));
+    struct listed top = named(GPUFS_DIRECTORY, 1, FILES, strlen(FILES));
     int result = entries_add(&load->entries, &top);
     json_t *folders = must(json_pack("{s:i}", "", result));
     for (size_t i = 0; result >= 0 && i < load->model->file_count; i++)

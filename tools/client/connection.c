@@ -150,12 +150,6 @@ static int receive_chunks(const struct connection *connection, uint64_t count, s
     return failure;
 }
 
-static int read_entries(int fd, struct entries *entries)
-{
-    int64_t size = entries_measure(fd);
-    return size < 0 ? (int)size : entries_load(entries, fd, (size_t)size);
-}
-
 int connection_attach(struct connection *connection, const struct gpufs_request *request,
                       struct granted *granted)
 {
@@ -165,7 +159,7 @@ int connection_attach(struct connection *connection, const struct gpufs_request 
     int result = asked < 0 ? asked : receive_chunks(connection, granted->reply.chunks, &granted->chunks);
     pthread_mutex_unlock(&connection->turn);
     TRY(asked);
-    result = result < 0 ? result : read_entries(listing, &granted->entries);
+    result = result < 0 ? result : entries_receive(&granted->entries, listing);
     close_if_open(listing);
     if (result < 0) {
         granted_clear(granted);

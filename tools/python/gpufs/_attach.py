@@ -108,7 +108,8 @@ def _list(path: str, wants: int, origin: bytes) -> tuple[list[tuple[int, int, st
             if wants & protocol.ORIGIN:
                 break
             # A folder on the host may hold symlinks to buffers.
-            return [(protocol.APART, 0, name, name, None) for name in os.listdir(path)], None
+            top = (protocol.DIRECTORY, 0, "", "", None)
+            return [top, *((protocol.APART, 1, name, name, None) for name in os.listdir(path))], None
     raise OSError(errno.ENOENT, "not a directory on a gpufs device", path)
 
 
@@ -123,14 +124,11 @@ def _gather(
 ) -> str:
     """Takes what the server gives at once, and notes the rest."""
     listing, inode = _list(top, wants, origin)
-    directories = {0: (into, os.path.join(top, ""))}
+    directories = {1: (into, os.path.join(top, ""))}
     trees.append(into)
-    metadata, apart = "", []
-    for number, (kind, parent, name, file, thing) in enumerate(listing, 1):
+    metadata, apart = listing[0][2], []
+    for number, (kind, parent, name, file, thing) in enumerate(listing[1:], 2):
         tree, folder = directories[parent]
-        if kind == protocol.METADATA:
-            metadata = name
-            continue
         if kind != protocol.DIRECTORY and file.startswith(protocol.DRAFT):
             continue
         if name in tree:  # A file was given the name that a tensor came with.

@@ -23,9 +23,9 @@ class Plan:
         self.entries: list[tuple[int, int, bytes, int, int, str, tuple[int, ...]]] = []
         self.arrays: list[Array] = []
         self._numbers: dict[Hashable, int] = {}
-        if metadata:
-            self.entries.append((protocol.METADATA, 0, json.dumps(metadata).encode(), 0, 0, "", ()))
-        self._add_tree(tree, 0, ())
+        text = json.dumps(metadata).encode() if metadata else b""
+        self.entries.append((protocol.DIRECTORY, 0, text, 0o777, 0, "", ()))
+        self._add_tree(tree, 1, ())
 
     def _add_tree(self, tree: Mapping[str, Any], parent: int, keys: tuple[str, ...]) -> None:
         if len(keys) > DEPTH_MAX:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 READONLY, COPY, LISTING, RECURSIVE, ORIGIN = 1, 2, 8, 16, 32
-BUFFER, LINK, DIRECTORY, METADATA, APART = range(5)
+BUFFER, LINK, DIRECTORY, APART = range(4)
 NO_ORIGIN = bytes(16)
 
 DRAFT = ".publish-"  # starts the name of a buffer that is still being filled

@@ -81,6 +81,12 @@ static int add_entry(struct entries *entries, PyObject *row)
                           &entry->mode, &entry->link, &scalar, &shape))
         return -EINVAL;
     entry->name_size = (uint32_t)MIN((uint64_t)name_size, ENTRIES_MAX);
+    /* The top has no name, and its row has the metadata there. */
+    if (entry->parent == 0) {
+        listed.text = listed.name;
+        entry->text_size = entry->name_size;
+        entry->name_size = 0;
+    }
     snprintf(entry->form.scalar, sizeof entry->form.scalar, "%s", scalar);
     TRY(read_shape(shape, &entry->form));
     return entries_add(entries, &listed);

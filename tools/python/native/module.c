@@ -91,11 +91,19 @@ static PyObject *describe_entry(const struct listed *listed, const struct gpufs_
     PyObject *thing = buffer ? wrap(buffer) : PyLong_FromUnsignedLong(entry->link);
     if (!thing)
         return NULL;
-    bool renamed = entry->file_size > 0;
-    PyObject *file = PyUnicode_DecodeFSDefaultAndSize(renamed ? listed->file : listed->name,
-                                                      renamed ? entry->file_size : entry->name_size);
-    PyObject *name = file && renamed ? PyUnicode_DecodeUTF8(listed->name, entry->name_size, "surrogateescape")
-                                     : Py_XNewRef(file);
+    PyObject *file = PyUnicode_DecodeFSDefaultAndSize(listed->file, entry->file_size);
+    if (!file) {
+        Py_DECREF(thing);
+        return NULL;
+    }
+    /* The top has no name, and its row has the metadata there. */
+    PyObject *name;
+    if (entry->parent == 0)
+        name = PyUnicode_DecodeUTF8(listed->text, entry->text_size, "surrogateescape");
+    else if (entry->kept.renamed)
+        name = PyUnicode_DecodeUTF8(listed->name, entry->name_size, "surrogateescape");
+    else
+        name = Py_NewRef(file);
     return Py_BuildValue("IINNN", entry->kind, entry->parent, name, file, thing);
 }
 

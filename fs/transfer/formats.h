@@ -1,0 +1,38 @@
+/* The forms in which buffers arrive and leave. All that differs between them is in one table, but for the
+ * decoders, which only a worker has: see decoder.c. */
+#pragma once
+
+#include "fs/transfer/install.h"
+
+/* A row's number. Records hold these, in stamps. */
+enum import_kind {
+    NO_IMPORT = 0,
+    IMPORT_BYTES = 1,
+    IMPORT_NPY = 2,
+    IMPORT_SAFETENSORS = 3,
+    IMPORT_TREE = 4,
+    IMPORT_RESTORE = 5,
+    IMPORT_PNG = 6,
+    IMPORT_TIFF = 7,
+    IMPORT_JPEG = 8,
+    IMPORT_NPZ = 9,
+    IMPORT_TEXT = 10,
+    IMPORT_ARRAY = 11,
+};
+
+struct format {
+    /* In. With none of `parse`, `decoded` and `laid_out`, the file is a buffer's own bytes. */
+    const char *verb; /* for the log, if not "import" */
+    enum placement placement;
+    int64_t (*parse)(const char *bytes, size_t size, struct container *); /* a header, before the parts */
+    bool decoded;                                                         /* by a worker */
+    bool laid_out;                                                        /* by a client's entries */
+    bool rows; /* of text, which programs create empty and append to */
+
+    /* Out, as a container. */
+    int (*describe)(struct container *);
+    bool slow_to_describe; /* even for one buffer */
+    bool summed;           /* its header has each part's CRC */
+};
+
+extern const struct format file_formats[];
