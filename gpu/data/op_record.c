@@ -42,11 +42,41 @@ static int compare_numbers(const struct op *a, const struct op *b)
     return (a->number > b->number) - (a->number < b->number);
 }
 
+static struct device *stranding_device(const struct op *op)
+{
+    for (size_t i = 0; i < op->use_count; i++)
+        if (op->uses[i].storage->stranded_by)
+            return op->uses[i].storage->stranded_by;
+    return NULL;
+}
+
+/* Such an op keeps its record, for a server that can run it. Its other storages must stay as they are until
+ * then, so they are stranded too. Returns whether there was any. */
+static bool put_stranded_aside(void)
+{
+    static struct op *aside;
+    bool any = false;
+    struct op *op, *next;
+    DL_FOREACH_SAFE (unqueued, op, next) {
+        struct device *device = stranding_device(op);
+        if (!device)
+            continue;
+        for (size_t i = 0; i < op->use_count; i++)
+            op->uses[i].storage->stranded_by = device;
+        DL_DELETE(unqueued, op);
+        DL_APPEND(aside, op);
+        any = true;
+    }
+    return any;
+}
+
 /* The first call queues them all. */
 static void resume_ops(void *unused)
 {
     (void)unused;
     DL_SORT(unqueued, compare_numbers);
+    while (put_stranded_aside())
+        continue;
     for (struct op *op; (op = unqueued);) {
         struct stream *stream = op->stream;
         DL_DELETE(unqueued, op);

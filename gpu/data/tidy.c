@@ -5,7 +5,7 @@
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
-#include "gpu/residence/residence.h"
+#include "gpu/order/residence.h"
 
 #include <unistd.h>
 
@@ -24,9 +24,9 @@ static bool moving;
 static bool is_worth_it(const struct pack *pack, enum need need)
 {
     uint64_t wanted = 0, held = 0, shared = 0;
-    for (const struct storage *member = pack->members; member; member = member->next_packed) {
+    for (const struct storage *member = pack->members; member; member = pack_next(member)) {
         const struct block *block = &member->block;
-        if ((member->attached && block->slab) || member->moving ||
+        if ((member->attached && block->slab) || member->where.moving || member->stranded_by ||
             (need == ROOM && storage_is_evicted(member)))
             return false;
         if (member->attached)
@@ -68,7 +68,7 @@ static bool try_tidy(struct pack *pack, enum need need)
     if (!is_worth_it(pack, need))
         return true;
     size_t count = 0;
-    for (const struct storage *member = pack->members; member; member = member->next_packed, count++)
+    for (const struct storage *member = pack->members; member; member = pack_next(member), count++)
         if (moving || (member->uses && !member->attached))
             return false;
     struct use *uses = NULL;
@@ -76,7 +76,7 @@ static bool try_tidy(struct pack *pack, enum need need)
     if (host_allocate(count * sizeof *uses, &uses) == 0 &&
         host_allocate(count * sizeof(void *), &members) == 0) {
         count = 0;
-        for (struct storage *member = pack->members; member; member = member->next_packed)
+        for (struct storage *member = pack->members; member; member = pack_next(member))
             if (!member->attached) {
                 uses[count] = (struct use){.storage = member, .access = UPDATE, .end = ALL_BYTES};
                 members[count++] = member;

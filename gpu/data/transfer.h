@@ -23,6 +23,8 @@ int content_write(const struct content *content, uint64_t offset, uint64_t size,
 int content_upload(const struct content *content, uint64_t offset, uint64_t size, const void *from,
                    struct slot *slot);
 
+extern const struct record_kind upload_records;
+
 /* The rest are called unlocked, by the holder of a use, and return when the copy is done. */
 
 struct run content_run(const struct content *content, uint64_t offset, uint64_t size);

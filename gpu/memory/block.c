@@ -17,8 +17,12 @@ struct slab {
     struct slab *prev, *next;
 };
 
+/* No block may be taken from memory that is not mapped, so such slabs are listed where no one looks. */
 static struct slab **open_list(const struct slab *slab)
 {
+    static struct slab *unmapped;
+    if (slab->region->unmapped)
+        return &unmapped;
     return &slab->region->account->open_slabs[slab->size_class];
 }
 
@@ -94,6 +98,7 @@ static int allocate_small(struct account *account, uint64_t size, struct block *
 int block_allocate(struct account *account, struct device *pinned_for, uint64_t size, bool alone,
                    struct block *block)
 {
+    lock_assert_held();
     *block = (struct block){0};
     if (size == 0)
         return 0;
@@ -109,8 +114,9 @@ int blocks_allocate_packed(struct account *account, struct device *pinned_for, s
 {
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++) {
-        blocks[i] =
-            (struct block){.offset = blocks[i].size ? total : 0, .size = round_up(blocks[i].size, SMALLEST)};
+        blocks[i] = (struct block){.size = round_up(blocks[i].size, SMALLEST)};
+        if (blocks[i].size > 0)
+            blocks[i].offset = total;
         total = size_add(total, blocks[i].size);
     }
     if (total == 0)
@@ -118,10 +124,10 @@ int blocks_allocate_packed(struct account *account, struct device *pinned_for, s
     struct region *region;
     TRY(region_create(account, pinned_for, round_up(total, GRANULE), &region));
     struct slab *slab = slab_new(region, 0, total);
-    for (struct block *block = blocks; block && block < blocks + count; block++)
-        if (block->size > 0) {
-            block->region = region;
-            block->slab = slab;
+    for (size_t i = 0; i < count; i++)
+        if (blocks[i].size > 0) {
+            blocks[i].region = region;
+            blocks[i].slab = slab;
             slab->taken++;
         }
     assert(slab->taken > 0);
@@ -138,15 +144,26 @@ uint64_t block_pack_extent(const struct block *block)
     return block->slab->untouched;
 }
 
+uint64_t block_share(const struct block *block)
+{
+    if (block->slab && !block_is_packed(block))
+        return divide_up(block->region->size, block->slab->taken);
+    return block->region->size;
+}
+
 void block_free(struct block *block)
 {
-    if (block->region)
-        region_arrived(block->region);
+    lock_assert_held();
+    if (!block->region) {
+        *block = (struct block){0};
+        return;
+    }
+    region_arrived(block->region);
     if (block_is_packed(block))
         block->slab->taken--;
     else if (block->slab)
         give_place_back(block);
-    if (block->region && (!block->slab || block->slab->taken == 0)) {
+    if (!block->slab || block->slab->taken == 0) {
         region_destroy(block->region);
         free(block->slab);
     }

@@ -25,6 +25,9 @@ int blocks_allocate_packed(struct account *account, struct device *pinned_for, s
 bool block_is_packed(const struct block *block);
 /* The bytes of all the blocks that its pack's slab has had. */
 uint64_t block_pack_extent(const struct block *block);
+/* Of its region, which is freed only with the last of a slab's blocks. A pack's each stand for all of them.
+ */
+uint64_t block_share(const struct block *block);
 
 void block_free(struct block *block);
 /* Reading takes its place in its slab again. */

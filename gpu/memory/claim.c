@@ -3,6 +3,7 @@
 
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
+#include "gpu/memory/storage.h"
 
 static void move_count(struct account *from, struct account *to, uint64_t bytes)
 {
@@ -14,19 +15,22 @@ static void move_count(struct account *from, struct account *to, uint64_t bytes)
 /* This may take the payer past their user_size, and then they get nothing more until they let go. */
 void storage_settle_payer(struct storage *storage)
 {
-    if (storage->payer)
-        move_count(storage->payer, storage->paid_for, storage->paid);
-    bool others_alone = storage->orphaned && storage->owner_claims == 0 && storage->other_claims;
-    storage->payer = others_alone ? device_account(storage_place(storage), storage->other_claims->uid) : NULL;
-    storage->paid_for = storage_holder(storage);
-    storage->paid = storage->block.size + storage->block.spare;
-    if (storage->payer)
-        move_count(storage->paid_for, storage->payer, storage->paid);
+    struct claims *claims = &storage->claims;
+    lock_assert_held();
+    if (claims->payer)
+        move_count(claims->payer, claims->paid_for, claims->paid);
+    claims->payer = NULL;
+    if (!claims->orphaned || claims->by_owner > 0 || !claims->by_others)
+        return;
+    claims->payer = device_account(storage_place(storage), claims->by_others->uid);
+    claims->paid_for = storage_holder(storage);
+    claims->paid = storage->block.size + storage->block.spare;
+    move_count(claims->paid_for, claims->payer, claims->paid);
 }
 
 void storage_set_orphaned(struct storage *storage, bool orphaned)
 {
-    storage->orphaned = orphaned;
+    storage->claims.orphaned = orphaned;
     record_touch(storage->id);
     storage_settle_payer(storage);
 }
@@ -35,9 +39,9 @@ void claim_begin(struct claim *claim, struct storage *storage, uid_t uid)
 {
     *claim = (struct claim){.storage = storage_ref(storage), .uid = uid};
     if (uid == storage->account->uid)
-        storage->owner_claims++;
+        storage->claims.by_owner++;
     else
-        DL_APPEND(storage->other_claims, claim);
+        DL_APPEND(storage->claims.by_others, claim);
     storage_settle_payer(storage);
 }
 
@@ -45,9 +49,9 @@ void claim_end(struct claim *claim)
 {
     struct storage *storage = claim->storage;
     if (claim->uid == storage->account->uid)
-        storage->owner_claims--;
+        storage->claims.by_owner--;
     else
-        DL_DELETE(storage->other_claims, claim);
+        DL_DELETE(storage->claims.by_others, claim);
     storage_settle_payer(storage);
     storage_unref(storage);
     claim->storage = NULL;

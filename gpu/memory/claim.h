@@ -3,12 +3,24 @@
  * one, it counts against the first of them, and not against its owner. */
 #pragma once
 
-#include "gpu/memory/storage.h"
+#include "gpu/device/device.h"
+
+struct storage;
 
 struct claim {
     struct storage *storage;
     uid_t uid;
     struct claim *prev, *next;
+};
+
+/* A storage's part. */
+struct claims {
+    bool orphaned;
+    unsigned by_owner;
+    struct claim *by_others;
+    /* While another user pays, `paid` bytes are counted in their account, and not in `paid_for`. */
+    struct account *payer, *paid_for;
+    uint64_t paid;
 };
 
 /* The claim must stay at its address until it ends. */

@@ -21,6 +21,7 @@ void fault_unref(struct fault *fault)
 struct borne_fault {
     struct fault *fault;
     uint64_t owner_resets; /* when it came */
+    uint64_t overwritten;  /* of the latest: the bytes from the start that have been written since */
     struct borne_fault *next;
 };
 
@@ -44,11 +45,11 @@ static void drop(struct borne_fault **link)
 void storage_add_fault(struct storage *storage, struct fault *fault)
 {
     struct borne_fault *added = NEW(struct borne_fault);
-    *added = (struct borne_fault){fault, storage->account->resets, storage->faults};
+    *added = (struct borne_fault){
+        .fault = fault, .owner_resets = storage->account->resets, .next = storage->faults};
     fault->refs++;
     storage->faults = added;
     record_touch(storage->id);
-    storage->overwritten = 0;
     for (struct borne_fault **link = &added->next; *link;)
         if ((*link)->fault == fault || !stands(storage, *link))
             drop(link);
@@ -93,17 +94,17 @@ int storage_check_readable(const struct storage *storage)
 
 void storage_overwritten(struct storage *storage, uint64_t offset, uint64_t size, uint64_t total)
 {
-    if (!storage->faults || offset > storage->overwritten)
+    if (!storage->faults || offset > storage->faults->overwritten)
         return;
-    storage->overwritten = MAX(storage->overwritten, offset + size);
+    storage->faults->overwritten = MAX(storage->faults->overwritten, offset + size);
     record_touch(storage->id);
-    if (storage->overwritten >= total)
+    if (storage->faults->overwritten >= total)
         storage_clear_faults(storage);
 }
 
 void code_borne_faults(struct coder *coder, struct storage *storage)
 {
-    CODE(coder, storage->overwritten);
+    uint64_t overwritten = code_value(coder, storage->faults ? storage->faults->overwritten : 0);
     for (struct borne_fault **link = &storage->faults; code_value(coder, *link != NULL);
          link = &(*link)->next) {
         if (!*link)
@@ -111,6 +112,8 @@ void code_borne_faults(struct coder *coder, struct storage *storage)
         CODE_REFERENCE(coder, (*link)->fault);
         CODE(coder, (*link)->owner_resets);
     }
+    if (coder->reading && storage->faults)
+        storage->faults->overwritten = overwritten;
 }
 
 static int code_fault(struct coder *coder, void *object)

@@ -52,7 +52,7 @@ void pack_leave(struct storage *storage)
         return;
     storage->pack = NULL;
     record_touch(storage->id);
-    if (pack->last_used == storage->last_used)
+    if (pack->last_used == storage->where.last_used)
         pack->last_used = 0;
     DL_DELETE2(pack->members, storage, prev_packed, next_packed);
     if (pack->members) {
@@ -66,6 +66,8 @@ void pack_leave(struct storage *storage)
 
 int pack_fill(struct content *contents, size_t count)
 {
+    if (count == 0)
+        return 0;
     struct block *blocks;
     TRY(host_allocate(count * sizeof *blocks, &blocks));
     uint64_t total = 0;
@@ -73,10 +75,8 @@ int pack_fill(struct content *contents, size_t count)
         blocks[i].size = form_span(&contents[i].form);
         total = size_add(total, round_up(blocks[i].size, BLOCK_ALIGNMENT));
     }
-    const struct storage *first = count ? contents[0].storage : NULL;
-    int result =
-        first ? blocks_allocate_packed(spill_first_holder(first, total), first->pinned_for, blocks, count)
-              : 0;
+    const struct storage *first = contents[0].storage;
+    int result = blocks_allocate_packed(spill_first_holder(first, total), first->pinned_for, blocks, count);
     struct pack *pack = NULL;
     for (size_t i = 0; result == 0 && i < count; i++) {
         storage_replace_block(contents[i].storage, blocks[i]);
@@ -113,9 +113,33 @@ static int copy_members(struct storage *const *members, const struct block *bloc
     return result;
 }
 
+/* Those that have stepped out rejoin the rest, wherever that is. */
+static struct account *holder_of(struct storage *const *members, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (storage_is_evicted(members[i]))
+            return storage_holder(members[i]);
+    return members[0]->account;
+}
+
+static int move_members(struct storage *const *members, struct block *blocks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        blocks[i].size = members[i]->block.size;
+    TRY(blocks_allocate_packed(holder_of(members, count), members[0]->pinned_for, blocks, count));
+    int result = copy_members(members, blocks, count);
+    for (size_t i = 0; i < count; i++)
+        if (result == 0)
+            storage_replace_block(members[i], blocks[i]);
+        else
+            block_free(&blocks[i]);
+    return result;
+}
+
 int pack_gather(struct storage *const *members, size_t count)
 {
     struct storage *first = members[0];
+    lock_assert_held();
     if (first->pack->from_slab) {
         if (first->block.size <= SLAB_BLOCK_MAX)
             return storage_move(first, first->block.size);
@@ -124,19 +148,7 @@ int pack_gather(struct storage *const *members, size_t count)
     }
     struct block *blocks;
     TRY(host_allocate(count * sizeof *blocks, &blocks));
-    for (size_t i = 0; i < count; i++)
-        blocks[i].size = members[i]->block.size;
-    /* Those that have stepped out rejoin the rest, wherever that is. */
-    struct account *holder = storage_holder(first);
-    for (size_t i = 0; i < count; i++)
-        holder = storage_is_evicted(members[i]) ? storage_holder(members[i]) : holder;
-    int allocated = blocks_allocate_packed(holder, first->pinned_for, blocks, count);
-    int result = allocated < 0 ? allocated : copy_members(members, blocks, count);
-    for (size_t i = 0; allocated == 0 && i < count; i++)
-        if (result == 0)
-            storage_replace_block(members[i], blocks[i]);
-        else
-            block_free(&blocks[i]);
+    int result = move_members(members, blocks, count);
     free(blocks);
     return result;
 }

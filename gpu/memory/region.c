@@ -71,14 +71,23 @@ static int move_to_larger_range(struct region *region, uint64_t size)
     return 0;
 }
 
+/* Host memory of an absent GPU is still good for all but its kernels. */
+static struct device *pinning_device(const struct region *region)
+{
+    struct device *gpu = region->pinned_for;
+    return gpu && gpu->backend != &absent_backend ? gpu : NULL;
+}
+
 static int map_at_end(struct region *region, struct chunk chunk)
 {
-    struct device *device = region->account->device, *gpu = region->pinned_for;
+    struct device *device = region->account->device, *gpu = pinning_device(region);
     if (region->size + chunk.size > region->reserved)
         TRY(move_to_larger_range(region, region->size + chunk.size));
     uint64_t address = region->address + region->size, unused;
     TRY(device->backend->map(device->index, address, chunk.size, chunk.handle));
-    int result = device->backend->host || chunk.inherited ? 0 : device_zero(device, address, chunk.size);
+    int result = 0;
+    if (!device->backend->host && !chunk.inherited)
+        result = device_zero(device, address, chunk.size);
     if (result == 0 && gpu)
         result = gpu->backend->pin(gpu->index, pointer_to(address), chunk.size, &unused);
     if (result < 0)
@@ -86,15 +95,33 @@ static int map_at_end(struct region *region, struct chunk chunk)
     return result;
 }
 
+/* Host memory's descriptor is its handle, and is closed with that. */
+static void drop_descriptor(const struct device *device, int fd)
+{
+    keeper_drop(fd);
+    if (device->backend->host)
+        return;
+    close(fd);
+    others_done_freeing = MAX(others_done_freeing, clock_now() + KEEPER_DROPS_WITHIN);
+}
+
 static void destroy_chunk(const struct device *device, struct chunk chunk)
 {
     if (chunk.fd >= 0)
-        keeper_drop(chunk.fd);
-    if (chunk.fd >= 0 && !device->backend->host) {
-        close(chunk.fd);
-        others_done_freeing = MAX(others_done_freeing, clock_now() + KEEPER_DROPS_WITHIN);
-    }
+        drop_descriptor(device, chunk.fd);
     device->backend->chunk_destroy(device->index, chunk.handle);
+}
+
+static int share_and_map(struct region *region, struct chunk *chunk)
+{
+    const struct device *device = region->account->device;
+    if (device->backend->host)
+        chunk->fd = (int)chunk->handle;
+    else
+        chunk->fd = device->backend->chunk_export(device->index, chunk->handle);
+    TRY(chunk->fd);
+    TRY(keeper_hold(chunk->fd));
+    return map_at_end(region, *chunk);
 }
 
 static int add_chunk(struct region *region, struct chunk *chunk)
@@ -105,12 +132,17 @@ static int add_chunk(struct region *region, struct chunk *chunk)
            clock_now() < others_done_freeing)
         usleep(5000);
     TRY(result);
-    chunk->fd = device->backend->host ? (int)chunk->handle
-                                      : device->backend->chunk_export(device->index, chunk->handle);
-    result = chunk->fd < 0 ? chunk->fd : keeper_hold(chunk->fd) ?: map_at_end(region, *chunk);
+    result = share_and_map(region, chunk);
     if (result < 0)
         destroy_chunk(device, *chunk);
     return result;
+}
+
+void regions_await_release(void)
+{
+    uint64_t until = others_done_freeing;
+    while (clock_now() < until)
+        lock_wait_firmly();
 }
 
 /* A chunk is an open descriptor for as long as it lasts. */
@@ -157,6 +189,7 @@ static int try_chunk(struct region *region, uint64_t size)
 
 int region_grow(struct region *region, uint64_t more)
 {
+    assert(lock_is_held() && !region->unmapped);
     for (uint64_t since = clock_now();;) {
         TRY(charge_chunk(region->account, more));
         int result = try_chunk(region, more);
@@ -171,9 +204,12 @@ int region_create(struct account *account, struct device *pinned_for, uint64_t s
     struct region *made = NEW(struct region);
     *made =
         (struct region){.id = record_new(REGION_RECORD, made), .account = account, .pinned_for = pinned_for};
-    uint64_t step =
-        account->device->home ? MAX(round_up(size / SPILL_CHUNKS, GRANULE), SPILL_CHUNK_MIN) : size;
-    int result = step < size ? account_check(account, size) : 0;
+    uint64_t step = size;
+    if (account->device->home)
+        step = MAX(round_up(size / SPILL_CHUNKS, GRANULE), SPILL_CHUNK_MIN);
+    int result = 0;
+    if (step < size)
+        result = account_check(account, size);
     while (result == 0 && made->size < size)
         result = region_grow(made, MIN(step, size - made->size));
     if (result < 0)
@@ -185,7 +221,7 @@ int region_create(struct account *account, struct device *pinned_for, uint64_t s
 
 static void free_last_chunk(struct region *region)
 {
-    struct device *device = region->account->device, *gpu = region->pinned_for;
+    struct device *device = region->account->device, *gpu = pinning_device(region);
     struct chunk chunk = region->chunks[--region->chunk_count];
     region->size -= chunk.size;
     record_touch(region->id);
@@ -193,8 +229,12 @@ static void free_last_chunk(struct region *region)
     drop_lock_for(device, chunk.size);
     if (gpu)
         gpu->backend->unpin(gpu->index, pointer_to(address));
-    device->backend->unmap(device->index, address, chunk.size);
-    destroy_chunk(device, chunk);
+    if (region->unmapped) {
+        drop_descriptor(device, chunk.fd);
+    } else {
+        device->backend->unmap(device->index, address, chunk.size);
+        destroy_chunk(device, chunk);
+    }
     lock_take();
     refund_chunk(region->account, chunk.size);
 }
@@ -238,6 +278,7 @@ bool regions_are_arriving(const struct device *device)
 
 void region_destroy(struct region *region)
 {
+    lock_assert_held();
     region_arrived(region);
     renew_serial(region);
     record_drop(&region->id);
@@ -280,26 +321,63 @@ void region_set_shared(struct region *region, bool shared)
     region->shared = shared;
 }
 
-/* Maps the chunks that a record lists, as if they had been added one by one. */
+static int map_inherited_chunk(struct region *region, struct chunk *chunk)
+{
+    const struct device *device = region->account->device;
+    if (device->backend->host) {
+        chunk->handle = (uint64_t)chunk->fd;
+        return map_at_end(region, *chunk);
+    }
+    TRY(device->backend->chunk_import(device->index, chunk->fd, &chunk->handle));
+    int result = map_at_end(region, *chunk);
+    if (result < 0)
+        device->backend->chunk_destroy(device->index, chunk->handle);
+    return result;
+}
+
+/* As if they had been added one by one. On failure none is mapped. */
+static int map_inherited(struct region *region, uint64_t size)
+{
+    const struct device *device = region->account->device;
+    TRY(device_check_present(device));
+    TRY(device->backend->range_reserve(device->index, size, &region->address));
+    region->reserved = size;
+    for (size_t i = 0; i < region->chunk_count; i++) {
+        int result = map_inherited_chunk(region, &region->chunks[i]);
+        if (result < 0) {
+            unmap_range(device, region->chunks, i, region->address, region->reserved);
+            for (size_t mapped = 0; !device->backend->host && mapped < i; mapped++)
+                device->backend->chunk_destroy(device->index, region->chunks[mapped].handle);
+            region->address = region->reserved = 0;
+            return result;
+        }
+        region->size += region->chunks[i].size;
+    }
+    return 0;
+}
+
+/* A GPU may have gone, or have been reset. The rest of the mount does not depend on it. */
 static int inherit_chunks(struct region *region)
 {
     struct device *device = region->account->device;
-    for (size_t i = 0; i < region->chunk_count; i++)
-        region->reserved += region->chunks[i].size;
-    TRY(region->reserved ? device->backend->range_reserve(device->index, region->reserved, &region->address)
-                         : 0);
+    uint64_t size = 0;
     for (size_t i = 0; i < region->chunk_count; i++) {
-        struct chunk *chunk = &region->chunks[i];
-        chunk->inherited = true;
-        chunk->handle = (uint64_t)chunk->fd;
-        TRY(keeper_claim(chunk->fd));
-        TRY(device->backend->host ? 0
-                                  : device->backend->chunk_import(device->index, chunk->fd, &chunk->handle));
-        TRY(map_at_end(region, *chunk));
-        region->size += chunk->size;
+        TRY(keeper_claim(region->chunks[i].fd));
+        region->chunks[i].inherited = true;
+        size += region->chunks[i].size;
     }
-    region->account->used += region->size;
-    device->used += region->size;
+    if (size == 0)
+        return 0;
+    int result = map_inherited(region, size);
+    if (result < 0 && device->backend->host)
+        return result;
+    if (result < 0) {
+        device_note_trouble(device);
+        region->unmapped = true;
+        region->size = size;
+    }
+    region->account->used += size;
+    device->used += size;
     quota_add(region->account->quota, QUOTA_DESCRIPTORS, (int64_t)region->chunk_count);
     return 0;
 }

@@ -19,8 +19,9 @@ struct region {
     size_t chunk_count;
     unsigned *maker_count; /* until a storage has it: see region_arrived() */
     bool shared;           /* a worker has mapped it, and so may have written anywhere in it */
-    bool occupied;         /* while the records are read: a storage has a block in it, */
-    struct slab *slab;     /* and is in this slab */
+    bool unmapped;     /* inherited, and its chunks are only descriptors, since the GPU will not have them */
+    bool occupied;     /* while the records are read: a storage has a block in it, */
+    struct slab *slab; /* and is in this slab */
 };
 
 /* Waits. `size` is a multiple of GRANULE, and new memory is zero. */
@@ -40,6 +41,9 @@ int region_write(const struct region *region, uint64_t offset, uint64_t size, co
 
 /* Unlocked. Returns a new descriptor for a chunk. */
 int region_export(const struct region *region, size_t chunk);
+
+/* Waits until other processes should have let go of the memory that has been freed so far. */
+void regions_await_release(void);
 
 void region_set_shared(struct region *region, bool shared);
 

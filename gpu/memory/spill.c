@@ -2,8 +2,9 @@
 #include "gpu/memory/spill.h"
 
 #include "gpu/base/list.h"
-#include "gpu/memory/claim.h"
+#include "gpu/base/lock.h"
 #include "gpu/memory/pack.h"
+#include "gpu/memory/storage.h"
 
 static struct storage *copied; /* those with a host copy, oldest first */
 
@@ -14,51 +15,65 @@ struct account *spill_account(const struct account *account)
 
 struct account *spill_first_holder(const struct storage *storage, uint64_t bytes)
 {
-    return storage->managed && account_is_outgrown(storage->account, bytes) ? spill_account(storage->account)
-                                                                            : storage->account;
+    if (storage->managed && account_is_outgrown(storage->account, bytes))
+        return spill_account(storage->account);
+    return storage->account;
 }
 
 static void list_as_evictable(struct storage *storage, bool evictable)
 {
     struct device *device = storage_device(storage);
-    if (storage->prev_evictable)
-        DL_DELETE2(device->evictable, storage, prev_evictable, next_evictable);
-    storage->prev_evictable = NULL;
+    if (storage->where.prev_evictable)
+        DL_DELETE2(device->evictable, storage, where.prev_evictable, where.next_evictable);
+    storage->where.prev_evictable = NULL;
     if (evictable)
-        DL_APPEND2(device->evictable, storage, prev_evictable, next_evictable);
+        DL_APPEND2(device->evictable, storage, where.prev_evictable, where.next_evictable);
 }
 
 void storage_note_use(struct storage *storage)
 {
     static uint64_t last_use;
-    storage->last_used = ++last_use;
-    if (storage->pack && block_is_packed(&storage->block) && storage->prev_evictable)
+    storage->where.last_used = ++last_use;
+    if (storage->pack && block_is_packed(&storage->block) && storage->where.prev_evictable)
         storage->pack->last_used = last_use;
-    if (storage->prev_evictable && storage->next_evictable)
+    if (storage->where.prev_evictable && storage->where.next_evictable)
         list_as_evictable(storage, true);
+}
+
+static void count_as_spilled(struct storage *storage, bool evicted)
+{
+    struct whereabouts *where = &storage->where;
+    struct device *device = storage_device(storage);
+    if (where->spilled_by) {
+        device->spilled -= where->spilled;
+        where->spilled_by->displaced -= where->spilled_displaced;
+    }
+    if (!evicted) {
+        where->spilled_by = NULL;
+        where->displaced = false;
+        return;
+    }
+    where->spilled_by = storage_holder(storage);
+    where->spilled = storage->block.size;
+    where->spilled_displaced = where->displaced ? where->spilled : 0;
+    device->spilled += where->spilled;
+    where->spilled_by->displaced += where->spilled_displaced;
+}
+
+bool storage_is_evictable(const struct storage *storage)
+{
+    return storage->where.prev_evictable != NULL;
 }
 
 void storage_recount(struct storage *storage)
 {
-    struct device *device = storage_device(storage);
-    bool evicted = storage_is_evicted(storage),
-         evictable = storage->managed && storage->block.region && !evicted;
+    lock_assert_held();
     record_touch(storage->id);
     if (storage->block.region)
         region_arrived(storage->block.region);
-    if (storage->spilled_by) {
-        device->spilled -= storage->spilled;
-        storage->spilled_by->displaced -= storage->spilled_displaced;
-    }
-    storage->spilled_by = evicted ? storage_holder(storage) : NULL;
-    storage->displaced &= evicted;
-    if (evicted) {
-        storage->spilled = storage->block.size;
-        storage->spilled_displaced = storage->displaced ? storage->spilled : 0;
-        device->spilled += storage->spilled;
-        storage->spilled_by->displaced += storage->spilled_displaced;
-    }
-    if (evictable != (storage->prev_evictable != NULL)) {
+    count_as_spilled(storage, storage_is_evicted(storage));
+    bool evictable = storage->managed && storage->block.region && !storage_is_evicted(storage);
+    if (evictable != storage_is_evictable(storage)) {
         list_as_evictable(storage, evictable);
         storage_note_use(storage);
     }
@@ -67,24 +82,24 @@ void storage_recount(struct storage *storage)
 
 void host_copy_keep(struct storage *storage, struct block block)
 {
-    assert(!storage->host_copy.region && !storage_is_evicted(storage));
-    storage->host_copy = block;
-    storage->copy_generation = storage->generation;
-    DL_APPEND2(copied, storage, prev_copied, next_copied);
+    assert(!storage->where.host_copy.region && !storage_is_evicted(storage));
+    storage->where.host_copy = block;
+    storage->where.copy_generation = storage->generation;
+    DL_APPEND2(copied, storage, where.prev_copied, where.next_copied);
 }
 
 /* Whoever has mapped the region for writing leaves no generation to show for it. */
 bool host_copy_is_current(const struct storage *storage)
 {
-    return storage->copy_generation == storage->generation && !storage->block.region->shared;
+    return storage->where.copy_generation == storage->generation && !storage->block.region->shared;
 }
 
 struct block host_copy_take(struct storage *storage)
 {
-    struct block block = storage->host_copy;
+    struct block block = storage->where.host_copy;
     if (block.region)
-        DL_DELETE2(copied, storage, prev_copied, next_copied);
-    storage->host_copy = (struct block){0};
+        DL_DELETE2(copied, storage, where.prev_copied, where.next_copied);
+    storage->where.host_copy = (struct block){0};
     return block;
 }
 
@@ -94,12 +109,23 @@ void host_copy_drop(struct storage *storage)
     block_free(&block);
 }
 
-bool host_copy_drop_oldest(const struct account *holder)
+/* The copies of a pack's members follow one another, and free their region only together. */
+bool host_copies_drop(const struct account *holder, uint64_t bytes)
 {
-    struct storage *storage = copied;
-    while (storage && holder && storage->host_copy.region->account != holder)
-        storage = storage->next_copied;
-    if (storage)
+    const struct region *last = NULL;
+    uint64_t freed = 0;
+    struct storage *storage, *next;
+    DL_FOREACH_SAFE2 (copied, storage, next, where.next_copied) {
+        const struct region *region = storage->where.host_copy.region;
+        if (holder && region->account != holder)
+            continue;
+        if (region != last) {
+            if (freed >= bytes)
+                break;
+            freed += region->size;
+            last = region;
+        }
         host_copy_drop(storage);
-    return storage != NULL;
+    }
+    return last != NULL;
 }

@@ -2,11 +2,9 @@
 #include "gpu/memory/storage.h"
 
 #include "gpu/base/lock.h"
-#include "gpu/memory/claim.h"
 #include "gpu/memory/fault.h"
 #include "gpu/memory/lane.h"
 #include "gpu/memory/pack.h"
-#include "gpu/memory/spill.h"
 
 /* Each step adds a chunk, so steps grow with the buffer; the cap bounds what is taken and never used. */
 #define GROWTH_SHARE 4
@@ -16,7 +14,8 @@ static _Thread_local unsigned i_grow;
 
 static void count_growing(struct storage *storage, int change)
 {
-    storage->growing += (unsigned)change;
+    lock_assert_held();
+    storage->where.growing += (unsigned)change;
     i_grow += (unsigned)change;
 }
 
@@ -59,9 +58,11 @@ struct storage *storage_ref(struct storage *storage)
 
 void storage_unref(struct storage *storage)
 {
-    assert(!storage || (lock_is_held() && storage->refs > 0));
-    if (storage && --storage->refs == 0) {
-        assert(!storage->uses && !storage->transfers && !storage->attached && !storage->payer);
+    if (!storage)
+        return;
+    assert(lock_is_held() && storage->refs > 0);
+    if (--storage->refs == 0) {
+        assert(!storage->uses && !storage->transfers && !storage->attached && !storage->claims.payer);
         pack_leave(storage);
         storage_replace_block(storage, (struct block){0});
         storage_clear_faults(storage);
@@ -213,15 +214,16 @@ static int grow_where_it_is(struct storage *storage, uint64_t size, uint64_t mos
         take_spare(storage, MAX(size - block->size, block->size));
     if (size <= block->size)
         return 0;
-    TRY(storage->payer ? account_check(storage->payer, size - block->size) : 0);
+    if (storage->claims.payer)
+        TRY(account_check(storage->claims.payer, size - block->size));
     if (!block->region || block->slab)
         return storage_move(storage, size);
     pack_leave(storage);
     uint64_t needed = round_up(size, GRANULE) - block->size;
     uint64_t step = MIN(MIN(block->size / GROWTH_SHARE, GROWTH_MAX), MAX(most, size) - block->size);
     step = round_up(step, GRANULE);
-    int result = step > needed ? region_grow(block->region, step) : -ENOSPC;
-    if (result == -ENOSPC)
+    int result = region_grow(block->region, MAX(step, needed));
+    if (result == -ENOSPC && step > needed)
         result = region_grow(block->region, needed);
     block->size = block->region->size;
     storage_recount(storage);
@@ -238,9 +240,9 @@ int storage_allocate_beside(struct storage *storage, uint64_t size, struct block
     count_growing(storage, 1);
     int result = block_allocate(storage_holder(storage), NULL, size, false, block);
     count_growing(storage, -1);
-    return may_turn_to_spill(storage, result)
-               ? block_allocate(spill_account(storage->account), NULL, size, false, block)
-               : result;
+    if (may_turn_to_spill(storage, result))
+        return block_allocate(spill_account(storage->account), NULL, size, false, block);
+    return result;
 }
 
 /* With nothing else to evict, a managed storage makes room by going itself. */
@@ -259,8 +261,10 @@ int storage_grow(struct storage *storage, uint64_t size, uint64_t most)
 uint64_t storage_size_after_trim(const struct storage *storage, uint64_t size)
 {
     const struct block *block = &storage->block;
-    if (size == 0 || block->slab || storage->pack)
-        return size ? block->size : 0;
+    if (size == 0)
+        return 0;
+    if (block->slab || storage->pack)
+        return block->size;
     uint64_t kept = 0;
     for (size_t i = 0; kept < size; i++)
         kept += block->region->chunks[i].size;
@@ -270,6 +274,7 @@ uint64_t storage_size_after_trim(const struct storage *storage, uint64_t size)
 void storage_trim(struct storage *storage, uint64_t size)
 {
     struct block *block = &storage->block;
+    lock_assert_held();
     if (size == 0) {
         pack_leave(storage);
         storage_replace_block(storage, (struct block){0});
@@ -285,7 +290,20 @@ void storage_trim(struct storage *storage, uint64_t size)
     }
 }
 
+int storage_check_reachable(const struct storage *storage)
+{
+    const struct device *device = storage->stranded_by;
+    if (!device)
+        return 0;
+    return fail(ENODEV,
+                "the buffer is kept, but needs memory on device %s that cannot be reached, because %s. Once "
+                "the GPU is back, run `gpufs restart`",
+                device->id, device->trouble);
+}
+
 int storage_check_holds(const struct storage *storage, uint64_t span)
 {
-    return span > storage->block.size ? fail(ESTALE, "the buffer was truncated meanwhile") : 0;
+    if (span > storage->block.size)
+        return fail(ESTALE, "the buffer was truncated meanwhile");
+    return 0;
 }

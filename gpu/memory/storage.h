@@ -3,6 +3,8 @@
 #pragma once
 
 #include "gpu/memory/block.h"
+#include "gpu/memory/claim.h"
+#include "gpu/memory/spill.h"
 
 /* As the end of a range of bytes. */
 #define ALL_BYTES UINT64_MAX
@@ -12,35 +14,21 @@ struct storage {
     int refs;
     struct account *account; /* whose memory it is. It never changes: a new owner gets a new storage */
     struct device *pinned_for;
-    struct block
-        block;    /* changes only under a use that writes all of it, or in a move while no use is active */
+    /* It changes only under a use that writes all of it, or in a move while no use is active. */
+    struct block block;
+    bool managed;
     bool alone;   /* never again in a slab or a pack */
     bool exposed; /* it was lent to another user, who may keep it mapped whatever the mode says later */
     unsigned attached;
-    uint64_t generation; /* unique to this storage's present bytes */
+    uint64_t generation;        /* unique to this storage's present bytes */
+    struct device *stranded_by; /* see storage_check_reachable() */
 
     /* See pack.h. */
     struct pack *pack;
     struct storage *prev_packed, *next_packed;
 
-    /* See claim.h. */
-    bool orphaned;
-    unsigned owner_claims;
-    struct claim *other_claims;
-    struct account *payer, *paid_for;
-    uint64_t paid;
-
-    /* See spill.h and order/residence.h. */
-    bool managed, displaced, moving, wanted;
-    unsigned active, needed, growing;
-    uint64_t last_used, passed_over;
-    struct storage *prev_evictable, *next_evictable;
-    struct account
-        *spilled_by; /* where it is counted as evicted, with `spilled` and `spilled_displaced` bytes */
-    uint64_t spilled, spilled_displaced;
-    struct block host_copy;
-    uint64_t copy_generation;
-    struct storage *prev_copied, *next_copied;
+    struct claims claims;
+    struct whereabouts where;
 
     /* See order/use.h and order/guests.h. */
     struct use *uses, *writers;
@@ -54,9 +42,7 @@ struct storage {
     unsigned flushers; /* threads that wait for those */
     char *lost_upload; /* why an upload failed after its write had returned */
 
-    /* See fault.h. */
-    struct borne_fault *faults;
-    uint64_t overwritten; /* bytes from the start, since the latest */
+    struct borne_fault *faults; /* see fault.h */
 };
 
 /* A storage, and the form of its bytes at some moment. Holds a reference. */
@@ -135,5 +121,9 @@ int storage_clone(struct storage *storage, uid_t owner, struct storage **clone);
 bool storage_stretch(struct storage *storage, uint64_t size);
 /* Whether the calling thread is taking memory for a storage, which is `growing` meanwhile. */
 bool thread_is_growing(void);
+/* A storage is *stranded* for as long as this server lasts if it could not map the memory, or could not
+ * finish the last server's work on it for that reason. Nothing may then use it, so that a later server finds
+ * it as it was. */
+int storage_check_reachable(const struct storage *storage);
 /* For the holder of a use: ESTALE if the memory has been cut to less than `span`. */
 int storage_check_holds(const struct storage *storage, uint64_t span);

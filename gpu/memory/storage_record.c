@@ -2,7 +2,6 @@
  * which storages were used. */
 #include "gpu/memory/fault.h"
 #include "gpu/memory/pack.h"
-#include "gpu/memory/spill.h"
 
 static int code_storage(struct coder *coder, void *object)
 {
@@ -15,9 +14,9 @@ static int code_storage(struct coder *coder, void *object)
     CODE(coder, storage->generation);
     CODE(coder, storage->alone);
     CODE(coder, storage->exposed);
-    CODE(coder, storage->orphaned);
+    CODE(coder, storage->claims.orphaned);
     CODE(coder, storage->managed);
-    CODE(coder, storage->displaced);
+    CODE(coder, storage->where.displaced);
     code_text(coder, &storage->lost_upload);
     code_borne_faults(coder, storage);
     if (!coder->reading)
@@ -25,6 +24,8 @@ static int code_storage(struct coder *coder, void *object)
     storage->id = coder->id;
     storage->refs = 1;
     storage->first_served = storage->account->uid;
+    if (storage->block.region && storage->block.region->unmapped)
+        storage->stranded_by = storage_place(storage);
     if (pack)
         pack_join(&pack, storage);
     storage_recount(storage);

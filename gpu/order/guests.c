@@ -4,8 +4,8 @@
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
+#include "gpu/order/residence.h"
 #include "gpu/order/stream.h"
-#include "gpu/residence/residence.h"
 
 #include <semaphore.h>
 #include <unistd.h>
@@ -75,7 +75,7 @@ static void give_a_copy(struct use *guest)
     struct storage *storage = guest->storage, *copy;
     uid_t uid = guest->claim.uid;
     struct use reading = {.storage = storage, .access = READ, .end = ALL_BYTES}, *use, *next;
-    if (storage->moving)
+    if (storage->where.moving)
         return;
     use_join_before(&reading, guest);
     residence_activate(&reading, 1);

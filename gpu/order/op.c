@@ -96,14 +96,18 @@ static bool may_run(const struct op *op)
     return true;
 }
 
-/* NULL clears them. */
+/* NULL clears them. No op touches a stranded storage, so that keeps its bytes and its faults. */
 static void set_output_faults(const struct op *op, struct fault *fault)
 {
-    for (const struct use *use = op->uses; use && use < op->uses + op->use_count; use++)
-        if (use->access & WRITE && fault)
-            storage_add_fault(use->storage, fault);
-        else if (use->access & WRITE)
-            storage_clear_faults(use->storage);
+    for (size_t i = 0; i < op->use_count; i++) {
+        struct storage *storage = op->uses[i].storage;
+        if (!(op->uses[i].access & WRITE) || storage->stranded_by)
+            continue;
+        if (fault)
+            storage_add_fault(storage, fault);
+        else
+            storage_clear_faults(storage);
+    }
 }
 
 static void reconsider_stream(const struct stream *stream)
@@ -223,8 +227,10 @@ void op_finish(struct op *op, const char *cause)
         stream_fail(stream, op, cause);
         mark_dropped(stream);
     }
-    if (cause ? stream->fault != NULL : op->clears_a_fault)
-        set_output_faults(op, cause ? stream->fault : NULL);
+    if (cause && stream->fault)
+        set_output_faults(op, stream->fault);
+    else if (!cause && op->clears_a_fault)
+        set_output_faults(op, NULL);
     retire(op);
 }
 
@@ -251,24 +257,27 @@ void op_pause(struct op *op)
 static int check_inputs(struct op *op)
 {
     const struct storage *carried = NULL;
-    for (const struct use *use = op->uses; use && use < op->uses + op->use_count; use++) {
+    for (size_t i = 0; i < op->use_count; i++) {
+        const struct use *use = &op->uses[i];
         TRY(storage_check_holds(use->storage, use->span));
-        if (!(use->access & READ))
-            op->clears_a_fault |= storage_fault(use->storage) != NULL;
-        else if (!op->vital)
-            TRY(storage_check_readable(use->storage));
-        else
+        if (use->access & READ && op->vital)
             carried = use->storage;
+        else if (use->access & READ)
+            TRY(storage_check_readable(use->storage));
+        else if (storage_fault(use->storage))
+            op->clears_a_fault = true;
     }
-    for (const struct use *use = op->uses; carried && use && use < op->uses + op->use_count; use++)
-        storage_copy_faults(use->storage, carried);
+    for (size_t i = 0; carried && i < op->use_count; i++)
+        storage_copy_faults(op->uses[i].storage, carried);
     return 0;
 }
 
 /* A worker needs its storages on the device. The server's own commands bring them back where that is easy. */
 static enum residence residence_for(const struct op *op)
 {
-    return op->moves_to != ANYWHERE ? op->moves_to : op->vital ? ANYWHERE : ON_DEVICE;
+    if (op->moves_to != ANYWHERE)
+        return op->moves_to;
+    return op->vital ? ANYWHERE : ON_DEVICE;
 }
 
 static int find_residence(struct op *op)
@@ -293,28 +302,49 @@ static void park(struct op *op)
 
 static int check_wanted(const struct op *op)
 {
-    return op->dropped     ? fail(ECANCELED, "dropped")
-           : op->cancelled ? fail(ECANCELED, "%s", op->cancelled)
-                           : 0;
+    if (op->dropped)
+        return fail(ECANCELED, "dropped");
+    if (op->cancelled)
+        return fail(ECANCELED, "%s", op->cancelled);
+    return 0;
+}
+
+static int check_reachable(const struct op *op)
+{
+    for (size_t i = 0; i < op->use_count; i++)
+        TRY(storage_check_reachable(op->uses[i].storage));
+    return 0;
+}
+
+static int gather_storages(struct op *op)
+{
+    TRY(check_wanted(op));
+    TRY(check_reachable(op));
+    return find_residence(op);
+}
+
+static int perform(struct op *op)
+{
+    residence_activate(op->uses, op->use_count);
+    for (size_t i = 0; i < op->use_count; i++)
+        storage_await_transfers(op->uses[i].storage, 0, ALL_BYTES, op->uses[i].access & WRITE);
+    TRY(check_wanted(op));
+    TRY(check_inputs(op));
+    for (size_t i = 0; !op->remote && i < op->use_count; i++)
+        use_start(&op->uses[i]);
+    return op->kind->run(op);
 }
 
 static void run(struct op *op)
 {
-    assert(op->state == OP_RUNNING);
-    int result = check_wanted(op) ?: find_residence(op);
+    assert(lock_is_held() && op->state == OP_RUNNING);
+    int result = gather_storages(op);
     if (result == -EBUSY_FOR_NOW && !op->dropped) {
         park(op);
         return;
     }
     if (result == 0)
-        residence_activate(op->uses, op->use_count);
-    for (size_t i = 0; result == 0 && i < op->use_count; i++)
-        storage_await_transfers(op->uses[i].storage, 0, ALL_BYTES, op->uses[i].access & WRITE);
-    result = result < 0 ? result : check_wanted(op) ?: check_inputs(op);
-    for (size_t i = 0; result == 0 && !op->remote && i < op->use_count; i++)
-        use_start(&op->uses[i]);
-    if (result == 0)
-        result = op->kind->run(op);
+        result = perform(op);
     if (op->outcome && result < 0) {
         *op->outcome = result;
         retire(op);
@@ -374,7 +404,8 @@ void op_reconsider(struct op *op)
 static void enqueue(struct op *op, struct stream *stream)
 {
     assert(lock_is_held() && !op->stream);
-    op->id = op->id ?: record_new(OP_RECORD, op);
+    if (!op->id)
+        op->id = record_new(OP_RECORD, op);
     record_touch(op->id);
     op->stream = stream;
     op->number = stream->last_number = ++last_number;
@@ -400,6 +431,7 @@ void op_queue(struct op *op, struct stream *stream)
 
 int op_prepare(struct op *op, struct stream *stream)
 {
+    TRY(check_reachable(op));
     if (!op->remote || residence_is_ready(op->uses, op->use_count, ON_DEVICE) ||
         (stream->ops && residence_will_fit(op->uses, op->use_count)))
         return 0;
@@ -410,6 +442,10 @@ int op_prepare(struct op *op, struct stream *stream)
 
 int op_submit(struct op *op, struct stream *stream)
 {
+    if (op->vital && check_reachable(op) < 0) {
+        op_discard(op);
+        return -ENODEV;
+    }
     enqueue(op, stream);
     if (!op->quick || !may_run(op) || !residence_is_ready(op->uses, op->use_count, residence_for(op))) {
         op_reconsider(op);

@@ -2,7 +2,7 @@
  * may go. One that runs in a worker may also follow others that its stream has sent there. */
 #pragma once
 
-#include "gpu/residence/residence.h"
+#include "gpu/order/residence.h"
 
 struct stream;
 
@@ -70,7 +70,8 @@ void op_use_content(struct op *op, const struct content *content, enum access ac
 /* Waits. Makes room for a job's storages now, if that might fail, so that the command is refused and not its
  * stream failed. Otherwise they come back when it runs. */
 int op_prepare(struct op *op, struct stream *stream);
-/* Waits. Queues the op, which the stream now owns. Fails only if a vital op ran at once, and failed. */
+/* Waits. Queues the op, which the stream now owns. Fails only for a vital op that ran at once and failed,
+ * or that has a stranded storage. */
 int op_submit(struct op *op, struct stream *stream);
 /* Queues the op without waiting, so that several can be queued as one. */
 void op_queue(struct op *op, struct stream *stream);

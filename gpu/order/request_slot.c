@@ -1,9 +1,8 @@
-/* The memfd of request slots, and uploads that the next server must finish. */
+/* The memfd of request slots. */
 #include "gpu/order/request_slot.h"
 
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
-#include "gpu/data/transfer.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -132,36 +131,6 @@ void request_slot_thin(struct slot *slot, size_t used)
 void request_slot_set_destination(struct slot *slot, const struct content *to, uint64_t offset, uint64_t size)
 {
     assert(slot->for_requests && !slot->destination.id);
-    slot->destination = (struct destination){record_new(UPLOAD_RECORD, slot), *to, offset, size};
+    slot->destination = (struct destination){
+        .id = record_new(UPLOAD_RECORD, slot), .to = *to, .offset = offset, .size = size};
 }
-
-/* What is read is a slot only in name, and holds a reference to the storage. */
-static int code_upload(struct coder *coder, void *object)
-{
-    struct slot *slot = object;
-    CODE(coder, slot->index);
-    code_content(coder, &slot->destination.to);
-    CODE(coder, slot->destination.offset);
-    CODE(coder, slot->destination.size);
-    if (coder->reading)
-        slot->destination.id = coder->id;
-    return 0;
-}
-
-/* Nothing that came later can have touched those bytes, since it would have awaited the upload first. */
-static void redo_upload(void *object)
-{
-    struct slot *slot = object;
-    struct destination *destination = &slot->destination;
-    char *bytes = must(malloc(destination->size + 1));
-    if ((request_slot_peek(slot->index, 0, bytes, destination->size)
-             ?: content_write(&destination->to, destination->offset, destination->size, bytes)) < 0)
-        storage_lose_upload(destination->to.storage);
-    free(bytes);
-    record_drop(&destination->id);
-    content_clear(&destination->to);
-    free(slot);
-}
-
-const struct record_kind upload_records = {UPLOAD_RECORD, sizeof(struct slot), false, code_upload,
-                                           redo_upload};

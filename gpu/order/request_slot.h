@@ -27,5 +27,3 @@ void request_slot_thin(struct slot *slot, size_t used);
  */
 void request_slot_set_destination(struct slot *slot, const struct content *to, uint64_t offset,
                                   uint64_t size);
-
-extern const struct record_kind upload_records;

@@ -16,9 +16,12 @@ static struct pool {
 /* Memory that cannot be pinned still works. */
 void slot_pin(const struct slot *slot)
 {
+    size_t first = 0;
+    while (first + 1 < device_count && devices[first]->backend == &absent_backend)
+        first++;
+    const struct device *device = devices[first];
     uint64_t unused;
-    devices[0]->backend->pin(devices[0]->index, slot->payload - SLOT_MARGIN, pools[slot->wide].slot_size,
-                             &unused);
+    device->backend->pin(device->index, slot->payload - SLOT_MARGIN, pools[slot->wide].slot_size, &unused);
 }
 
 static int take(bool wide, struct slot **taken)

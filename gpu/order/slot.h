@@ -31,6 +31,7 @@ struct slot {
         uint32_t id;
         struct content to; /* with no reference but the use's, and then the transfer's */
         uint64_t offset, size;
+        struct blob kept; /* the payload, while it waits for a server that can reach the storage */
     } destination;
 
     struct transfer transfer;

@@ -131,6 +131,7 @@ int stream_admit(struct stream *stream)
            (stream->ops && quota_check(quota, QUOTA_MEMORY, 0) < 0))
         TRY(lock_wait());
     TRY(quota_check(quota, QUOTA_MEMORY, 0));
+    TRY(device_check_present(stream->device));
     return stream_check(stream);
 }
 

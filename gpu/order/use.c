@@ -8,12 +8,13 @@
 #include "gpu/order/guests.h"
 #include "gpu/order/looks.h"
 #include "gpu/order/op.h"
+#include "gpu/order/residence.h"
 #include "gpu/order/slot.h"
 #include "gpu/order/stream.h"
-#include "gpu/residence/residence.h"
 
 /* How long a thread keeps a turn on one storage while it waits for its turn on another. */
 #define HOLD_AND_WAIT_MAX (500 * MILLISECOND)
+#define JOIN_AGAIN 1
 
 void use_join(struct use *use)
 {
@@ -112,12 +113,18 @@ void use_end(struct use *use)
     claim_end(&use->claim);
 }
 
-/* Returns the first that may not go, or NULL. */
-static struct use *first_held_up(struct use *uses, size_t count)
+void uses_end(struct use *uses, size_t count)
 {
-    while (count > 0 && use_may_go(uses))
-        uses++, count--;
-    return count > 0 ? uses : NULL;
+    for (size_t i = 0; i < count; i++)
+        use_end(&uses[i]);
+}
+
+static size_t first_held_up(const struct use *uses, size_t count)
+{
+    size_t place = 0;
+    while (place < count && use_may_go(&uses[place]))
+        place++;
+    return place;
 }
 
 static int await_turn(struct use *use)
@@ -128,45 +135,62 @@ static int await_turn(struct use *use)
 }
 
 /* A turn that is held for long would hold up others, who may not even be able to see the busy storage. So the
- * thread lets the rest go, waits for that one alone, and then all join again. Returns 1 if they must. */
-static int await_turns(struct use *uses, size_t count)
-{
-    struct use *busy;
-    int result = 0;
-    for (uint64_t start = 0; result == 0 && (busy = first_held_up(uses, count));) {
-        start = start ? start : clock_now();
-        result = count > 1 && clock_now() - start > HOLD_AND_WAIT_MAX ? 1 : lock_wait();
-    }
-    if (result == 0)
-        return 0;
-    for (struct use *use = uses; use && use < uses + count; use++)
-        if (use != busy)
-            use_end(use);
-    result = result < 0 ? result : await_turn(busy) ?: 1;
-    use_end(busy);
-    return result;
-}
-
-void uses_end(struct use *uses, size_t count)
+ * thread lets the rest go and waits for that one alone, after which all must join again. */
+static int await_alone(struct use *uses, size_t count, size_t busy)
 {
     for (size_t i = 0; i < count; i++)
-        use_end(&uses[i]);
+        if (i != busy)
+            use_end(&uses[i]);
+    int result = await_turn(&uses[busy]);
+    use_end(&uses[busy]);
+    return result < 0 ? result : JOIN_AGAIN;
+}
+
+/* Unless it returns 0, the uses have ended. */
+static int await_turns(struct use *uses, size_t count)
+{
+    uint64_t start = 0;
+    for (size_t busy; (busy = first_held_up(uses, count)) < count;) {
+        if (start == 0)
+            start = clock_now();
+        if (count > 1 && clock_now() - start > HOLD_AND_WAIT_MAX)
+            return await_alone(uses, count, busy);
+        int result = lock_wait();
+        if (result < 0) {
+            uses_end(uses, count);
+            return result;
+        }
+    }
+    return 0;
+}
+
+static int join_and_await(struct use *uses, size_t count, enum residence residence)
+{
+    /* Waiting for room with a turn in hand would hold others up, so that comes first. */
+    if (residence != ANYWHERE)
+        TRY(residence_await(uses, count, residence));
+    for (size_t i = 0; i < count; i++)
+        use_join(&uses[i]);
+    int result = await_turns(uses, count);
+    if (result != 0)
+        return result;
+    result = residence_await(uses, count, residence);
+    if (result < 0)
+        uses_end(uses, count);
+    return result;
 }
 
 static int begin_at(struct use *uses, size_t count, enum residence residence)
 {
-    int result;
+    lock_assert_held();
+    for (size_t i = 0; i < count; i++)
+        TRY(storage_check_reachable(uses[i].storage));
     for (size_t i = 0; i < count; i++)
         storage_ref(uses[i].storage);
-    do {
-        /* Waiting for room with a turn in hand would hold others up, so that comes first. */
-        result = residence == ANYWHERE ? 0 : residence_await(uses, count, residence);
-        for (size_t i = 0; result == 0 && i < count; i++)
-            use_join(&uses[i]);
-        result = result < 0 ? result : await_turns(uses, count);
-        if (result == 0 && (result = residence_await(uses, count, residence)) < 0)
-            uses_end(uses, count);
-    } while (result > 0);
+    int result;
+    do
+        result = join_and_await(uses, count, residence);
+    while (result == JOIN_AGAIN);
     if (result == 0)
         residence_activate(uses, count);
     for (size_t i = 0; i < count; i++) {
@@ -210,11 +234,12 @@ int storage_isolate(struct storage *storage)
 {
     if (storage->alone && !storage->block.slab && !storage->pack)
         return 0;
+    TRY(storage_check_reachable(storage));
     int result = 0;
     storage->alone = true;
     record_touch(storage->id);
     /* A move, or a use in the queue, may be part-way through choosing a block. */
-    if (storage->block.slab || storage->pack || storage->moving ||
+    if (storage->block.slab || storage->pack || storage->where.moving ||
         (!storage->block.region && storage->uses)) {
         struct use use;
         TRY(use_begin(&use, storage, UPDATE, 0, ALL_BYTES));

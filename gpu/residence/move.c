@@ -5,14 +5,12 @@
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/memory/pack.h"
-#include "gpu/memory/spill.h"
 #include "gpu/order/slot.h"
-#include "gpu/order/use.h"
 
 /* An eviction has a thread for each chunk of the spill. Coming back is bound by the bus, so fewer threads
  * take short stretches as they become free. */
 #define EVICTING_THREADS 16
-#define RESTORING_THREADS 12
+#define RETURNING_THREADS 12
 #define STRETCHES_FOR_A_THREAD 8
 #define STRETCH_MIN (8 * MIB)
 
@@ -28,19 +26,31 @@ struct move {
 static struct storage *in_same_region(struct storage *member, const struct region *region)
 {
     while (member && member->block.region != region)
-        member = member->next_packed;
+        member = pack_next(member);
     return member;
 }
 
-struct storage *unit_first(struct storage *storage)
+struct storage *unit_first(const struct storage *storage)
 {
-    return block_is_packed(&storage->block) ? in_same_region(storage->pack->members, storage->block.region)
-                                            : storage;
+    if (block_is_packed(&storage->block))
+        return in_same_region(storage->pack->members, storage->block.region);
+    return (struct storage *)storage;
 }
 
 struct storage *unit_next(const struct storage *member)
 {
-    return block_is_packed(&member->block) ? in_same_region(member->next_packed, member->block.region) : NULL;
+    return block_is_packed(&member->block) ? in_same_region(pack_next(member), member->block.region) : NULL;
+}
+
+uint64_t unit_bytes(const struct storage *storage)
+{
+    uint64_t bytes = 0;
+    const struct storage *member;
+    UNIT_FOREACH(storage, member)
+    {
+        bytes += member->block.size;
+    }
+    return bytes;
 }
 
 void movers_add(struct movers *movers, struct storage *storage)
@@ -48,8 +58,8 @@ void movers_add(struct movers *movers, struct storage *storage)
     struct storage *member;
     UNIT_FOREACH(storage, member)
     {
-        assert(!member->active && !member->attached && !member->moving && member->block.region);
-        member->moving = true;
+        assert(!member->where.active && !member->attached && !member->where.moving && member->block.region);
+        member->where.moving = true;
         *APPEND(movers->list, movers->count) = storage_ref(member);
     }
 }
@@ -57,7 +67,7 @@ void movers_add(struct movers *movers, struct storage *storage)
 void movers_clear(struct movers *movers)
 {
     for (size_t i = 0; i < movers->count; i++) {
-        movers->list[i]->moving = false;
+        movers->list[i]->where.moving = false;
         storage_unref(movers->list[i]);
     }
     free(movers->list);
@@ -78,7 +88,8 @@ static bool take_host_copies(struct move *move, size_t start, size_t end)
 {
     bool whole = true;
     for (size_t i = start; i < end; i++)
-        whole &= move->list[i]->host_copy.size == move->list[i]->block.size;
+        if (move->list[i]->where.host_copy.size != move->list[i]->block.size)
+            whole = false;
     for (size_t i = start; i < end; i++) {
         if (whole && host_copy_is_current(move->list[i]))
             move->ends[i] = 0;
@@ -163,9 +174,9 @@ static int copy_piece(const struct move *move, size_t index, uint64_t offset, ui
     const struct storage *storage = move->list[index];
     const struct block *target = &move->targets[index];
     TRY(change_lanes(carrier, storage_device(storage)));
-    return move->evicts
-               ? download(carrier, storage_address(storage) + offset, target, offset, size)
-               : upload(carrier, block_address(target) + offset, storage_address(storage) + offset, size);
+    if (move->evicts)
+        return download(carrier, storage_address(storage) + offset, target, offset, size);
+    return upload(carrier, block_address(target) + offset, storage_address(storage) + offset, size);
 }
 
 /* Unlocked. Stretches start on a page, since writing part of a new one means zeroing it first. */
@@ -184,16 +195,16 @@ static int copy_stretch(void *argument, uint64_t stretch)
         size = MIN(MIN(end, move->ends[index]) - at, SLOT_ROOM);
         result = copy_piece(move, index, at - (index ? move->ends[index - 1] : 0), size, &carrier);
     }
-    result = change_lanes(&carrier, NULL) ?: result;
+    int finished = change_lanes(&carrier, NULL);
     slot_pair_give_back(carrier.slots);
-    return result;
+    return finished < 0 ? finished : result;
 }
 
 static int copy_all(struct move *move)
 {
     for (size_t i = 1; i < move->count; i++)
         move->ends[i] += move->ends[i - 1];
-    unsigned threads = MIN(core_count(), move->evicts ? EVICTING_THREADS : RESTORING_THREADS);
+    unsigned threads = MIN(core_count(), move->evicts ? EVICTING_THREADS : RETURNING_THREADS);
     move->stretches = MIN(divide_up(move->ends[move->count - 1], STRETCH_MIN),
                           move->evicts ? threads : threads * STRETCHES_FOR_A_THREAD);
     lock_drop_for_long();
@@ -207,15 +218,20 @@ static void arrive(struct storage *storage, struct block target, bool evicts, bo
 {
     struct device *device = storage_device(storage);
     struct block old = storage->block;
-    *(evicts ? &device->evictions : &device->restores) += 1;
-    *(evicts ? &device->bytes_evicted : &device->bytes_restored) += old.size;
+    if (evicts) {
+        device->evictions++;
+        device->bytes_evicted += old.size;
+    } else {
+        device->restores++;
+        device->bytes_restored += old.size;
+    }
     /* The new region will not show that a process could have written to the old one. */
     if (evicts && old.region->shared)
         storage_new_generation(storage);
     if (!block_is_packed(&old))
         pack_leave(storage);
     storage->block = target;
-    storage->displaced = displaced;
+    storage->where.displaced = displaced;
     storage_recount(storage);
     if (!evicts && (!old.slab || block_is_packed(&old)))
         host_copy_keep(storage, old);
@@ -229,7 +245,9 @@ static int carry_out(struct move *move, bool displaced)
         storage_await_transfers(move->list[i], 0, ALL_BYTES, true);
         move->ends[i] = move->list[i]->block.size;
     }
-    int result = find_targets(move, displaced) ?: copy_all(move);
+    int result = find_targets(move, displaced);
+    if (result == 0)
+        result = copy_all(move);
     for (size_t i = 0; i < move->count; i++)
         if (result == 0)
             arrive(move->list[i], move->targets[i], move->evicts, displaced);
@@ -241,11 +259,13 @@ static int carry_out(struct move *move, bool displaced)
 static int move_all(const struct movers *movers, bool evicts, bool displaced)
 {
     struct move move = {.list = movers->list, .count = movers->count, .evicts = evicts};
+    lock_assert_held();
     if (move.count == 0)
         return 0;
-    int result = host_allocate(move.count * sizeof *move.targets, &move.targets);
-    result = result < 0 ? result : host_allocate(move.count * sizeof *move.ends, &move.ends);
-    result = result < 0 ? result : carry_out(&move, displaced);
+    TRY(host_allocate(move.count * sizeof *move.targets, &move.targets));
+    int result = host_allocate(move.count * sizeof *move.ends, &move.ends);
+    if (result == 0)
+        result = carry_out(&move, displaced);
     free(move.targets);
     free(move.ends);
     return result;
@@ -256,7 +276,7 @@ int movers_evict(struct movers *movers, bool displaced)
     return move_all(movers, true, displaced);
 }
 
-int movers_restore(struct movers *movers)
+int movers_bring_back(struct movers *movers)
 {
     return move_all(movers, false, false);
 }

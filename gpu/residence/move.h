@@ -1,5 +1,5 @@
 /* Moving storages between a device and its spill. What shares a pack's region moves together, as one *unit*;
- * any other storage is a unit by itself. When to move, and whom, is in residence.h. */
+ * any other storage is a unit by itself. When to move, and whom, is in survey.h and order/residence.h. */
 #pragma once
 
 #include "gpu/memory/storage.h"
@@ -11,14 +11,16 @@ struct movers {
 };
 
 /* For each member of a storage's unit. */
-struct storage *unit_first(struct storage *storage);
+struct storage *unit_first(const struct storage *storage);
 struct storage *unit_next(const struct storage *member);
 #define UNIT_FOREACH(storage, member) for (member = unit_first(storage); member; member = unit_next(member))
+/* What it takes elsewhere, where a pack has no holes. */
+uint64_t unit_bytes(const struct storage *storage);
 
 /* Adds a unit in which no use is active, and marks it as `moving`, so that none begins. */
 void movers_add(struct movers *movers, struct storage *storage);
 /* Waits. Moves them all, or on failure none. `displaced` says that the room is for another user than their
  * owner. */
 int movers_evict(struct movers *movers, bool displaced);
-int movers_restore(struct movers *movers);
+int movers_bring_back(struct movers *movers);
 void movers_clear(struct movers *movers);

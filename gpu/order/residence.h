@@ -15,6 +15,9 @@ enum residence { ANYWHERE, ON_DEVICE, ON_HOST };
 
 /* Waits. Evicts, or drops host copies. See device_reclaim. */
 int residence_make_room(const struct account *account, struct shortage shortage);
+/* Waits. Evicts up to so many bytes, for what a worker allocates itself. 0 if it is worth its trying again.
+ */
+int residence_make_room_for_worker(const struct account *account, uint64_t bytes);
 
 /* Whether residence_try() would have nothing to do or to wait for. */
 bool residence_is_ready(const struct use *uses, size_t count, enum residence residence);

@@ -1,0 +1,132 @@
+/* Choosing what to evict. */
+#include "gpu/residence/survey.h"
+
+#include "gpu/base/lock.h"
+#include "gpu/memory/pack.h"
+#include "gpu/residence/move.h"
+
+enum availability unit_availability(struct storage *storage)
+{
+    enum availability worst = IDLE;
+    struct storage *member;
+    UNIT_FOREACH(storage, member)
+    {
+        if (member->attached || member->where.moving || member->stranded_by)
+            return HELD;
+        if (member->where.active > 0) {
+            member->where.wanted = true;
+            worst = IN_USE;
+        }
+    }
+    return worst;
+}
+
+/* Two that grow must not wait for each other. */
+enum availability victim_availability(struct storage *storage)
+{
+    struct storage *member;
+    UNIT_FOREACH(storage, member)
+    {
+        if (member->attached || member->where.needed || (member->where.growing && thread_is_growing()))
+            return HELD;
+    }
+    return unit_availability(storage);
+}
+
+/* A small block may find a place in a slab where a smaller one does not, so each of their sizes has a bit. */
+struct refusal {
+    const struct account *owner;
+    uint64_t small_sizes, least_region;
+};
+
+static struct refusal *find_refusal(const struct refusals *refusals, const struct account *owner)
+{
+    for (size_t i = 0; i < refusals->count; i++)
+        if (refusals->list[i].owner == owner)
+            return &refusals->list[i];
+    return NULL;
+}
+
+static bool is_small(const struct block *block)
+{
+    return block->slab && !block_is_packed(block);
+}
+
+void refusals_add(struct refusals *refusals, const struct storage *storage)
+{
+    struct refusal *refusal = find_refusal(refusals, storage->account);
+    if (!refusal) {
+        refusal = APPEND(refusals->list, refusals->count);
+        *refusal = (struct refusal){.owner = storage->account, .least_region = UINT64_MAX};
+    }
+    if (is_small(&storage->block))
+        refusal->small_sizes |= storage->block.size;
+    else
+        refusal->least_region = MIN(refusal->least_region, unit_bytes(storage));
+}
+
+/* One that has a host copy needs no more room. */
+static bool would_be_refused(const struct refusals *refusals, const struct storage *storage)
+{
+    const struct refusal *refusal = find_refusal(refusals, storage->account);
+    if (!refusal || storage->where.host_copy.region)
+        return false;
+    if (is_small(&storage->block))
+        return refusal->small_sizes & storage->block.size;
+    return unit_bytes(storage) >= refusal->least_region;
+}
+
+uint64_t shortage_bytes(struct shortage shortage)
+{
+    return round_up(shortage.of_user ? shortage.of_user : shortage.on_device, GRANULE);
+}
+
+/* A pack is as recent as its latest member, which stands for it. */
+static bool stands_for_unit(const struct storage *storage, uint64_t survey_number)
+{
+    if (!block_is_packed(&storage->block))
+        return true;
+    struct pack *pack = storage->pack;
+    if (pack->surveyed == survey_number || storage->where.last_used < pack->last_used)
+        return false;
+    pack->surveyed = survey_number;
+    return true;
+}
+
+static void add_unit(struct survey *survey, struct storage *storage)
+{
+    enum availability availability = victim_availability(storage);
+    if (availability == IDLE) {
+        survey->idle_bytes += block_share(&storage->block);
+        *APPEND(survey->idle, survey->idle_count) = storage_ref(storage);
+    } else if (availability == IN_USE) {
+        survey->busy_bytes += block_share(&storage->block);
+        *APPEND(survey->busy, survey->busy_count) = storage;
+    }
+}
+
+/* A user's share is made good only from their own. */
+struct survey survey_make(const struct account *account, struct shortage shortage,
+                          const struct refusals *refusals)
+{
+    static uint64_t last_number;
+    lock_assert_held();
+    uint64_t number = ++last_number, wanted = shortage_bytes(shortage);
+    struct survey survey = {0};
+    for (struct storage *storage = account->device->evictable; storage && survey.idle_bytes < wanted;
+         storage = storage->where.next_evictable) {
+        if (shortage.of_user && storage->account != account)
+            continue;
+        if (stands_for_unit(storage, number) && !would_be_refused(refusals, storage))
+            add_unit(&survey, storage);
+    }
+    return survey;
+}
+
+void survey_clear(struct survey *survey)
+{
+    for (size_t i = 0; i < survey->idle_count; i++)
+        storage_unref(survey->idle[i]);
+    free(survey->idle);
+    free(survey->busy);
+}

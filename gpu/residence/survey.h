@@ -1,0 +1,35 @@
+/* Choosing what to evict. A survey passes once along a device's storages, from the least recently used, and
+ * stops when it has found enough. */
+#pragma once
+
+#include "gpu/memory/storage.h"
+
+/* Of a unit. One is HELD by an attached process, a move, or the work that is looking for room. */
+enum availability { IDLE, IN_USE, HELD };
+
+/* Whoever finds it in use hears when that ends. */
+enum availability unit_availability(struct storage *storage);
+/* Likewise, for making room. */
+enum availability victim_availability(struct storage *storage);
+
+/* What each owner's spill has had no room for, so that their like is not tried too. Starts as zeros. */
+struct refusals {
+    struct refusal *list;
+    size_t count;
+};
+
+void refusals_add(struct refusals *refusals, const struct storage *storage);
+
+/* What evicting would give, at best. */
+struct survey {
+    uint64_t idle_bytes, busy_bytes;
+    struct storage **idle; /* one of each unit, oldest first, with a reference */
+    struct storage **busy; /* likewise, with none: they are good until the lock is dropped */
+    size_t idle_count, busy_count;
+};
+
+/* What evicting must give. */
+uint64_t shortage_bytes(struct shortage shortage);
+struct survey survey_make(const struct account *account, struct shortage shortage,
+                          const struct refusals *refusals);
+void survey_clear(struct survey *survey);
