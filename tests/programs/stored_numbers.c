@@ -2,6 +2,7 @@
  * line. This fails to compile if one moves. A name may change, and a new number gets a line. */
 #include "fs/control/names.h"
 #include "fs/formats/picture.h"
+#include "fs/transfer/formats.h"
 #include "fs/transfer/import.h"
 #include "gpu/order/slot.h"
 #include "gpu/order/use.h"
@@ -91,6 +92,20 @@ FIXED(DEVICE_ENCODER, 2);
 FIXED(IN_HEADER, 0);
 FIXED(IN_BODY, 1);
 FIXED(INSTALLED, 2);
+
+/* What a stamp says was imported */
+FIXED(NO_IMPORT, 0);
+FIXED(IMPORT_BYTES, 1);
+FIXED(IMPORT_NPY, 2);
+FIXED(IMPORT_SAFETENSORS, 3);
+FIXED(IMPORT_TREE, 4);
+FIXED(IMPORT_RESTORE, 5);
+FIXED(IMPORT_PNG, 6);
+FIXED(IMPORT_TIFF, 7);
+FIXED(IMPORT_JPEG, 8);
+FIXED(IMPORT_NPZ, 9);
+FIXED(IMPORT_TEXT, 10);
+FIXED(IMPORT_ARRAY, 11);
 
 /* The keeper's descriptors */
 FIXED(KEEPER_LINE, 3);

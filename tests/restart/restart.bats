@@ -152,6 +152,45 @@ ctl("reset")
 PY
 }
 
+@test "a stopped client neither fails a restart nor holds up commands" {
+    py <<'PY'
+import signal
+
+GPUFS = os.environ["GPUFS"]
+data = put("data", noise("u8", 200 * MIB))
+subprocess.run([GPUFS, "save", ".", TMP / "saved"], check=True)
+
+def stopped_part_way(*words):
+    """Lets the command go on in short steps, until the server has moved some of its bytes."""
+    moved = lambda: int(status()["bytes_in"]) + int(status()["bytes_out"])
+    for _ in range(20):
+        shutil.rmtree("again", ignore_errors=True)
+        before, client = moved(), subprocess.Popen([GPUFS, *words], stderr=subprocess.DEVNULL)
+        while client.poll() is None:
+            client.send_signal(signal.SIGSTOP)
+            if moved() > before and pairs(MNT / "metrics")["gpufs_connections"] == "1":
+                return client
+            client.send_signal(signal.SIGCONT)
+            time.sleep(0.0005)
+    raise AssertionError("it always finished first")
+
+for restarts, words in enumerate([("save", ".", TMP / "other"), ("restore", TMP / "saved", "again")], 1):
+    client = stopped_part_way(*words)
+    try:
+        ctl("fill data[0:1] 7")
+        subprocess.run([GPUFS, "restart", MNT], check=True)
+    finally:
+        client.send_signal(signal.SIGCONT)
+    assert status()["restarts"] == str(restarts)
+    if client.wait(30) != 0:
+        assert not os.path.exists("again") and not (TMP / "other").exists()
+    assert read("data") == b"\7" + data[1:].tobytes()
+shutil.rmtree("again", ignore_errors=True)
+os.unlink("data")
+eventually(lambda: used() == 0)
+PY
+}
+
 @test "the mount's start time outlives its servers, and a touch" {
     started=$(value_of gpufs_start_time_seconds "$MNT/metrics")
     ((started <= EPOCHSECONDS && started > EPOCHSECONDS - 600))
