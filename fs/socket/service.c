@@ -79,6 +79,8 @@ static int check_client(void)
 
 /* A client has its socket, and may pass a file. */
 #define CLIENT_DESCRIPTORS 2
+/* A user whose files have taken their whole share of descriptors must still be able to save them. */
+#define CLIENTS_PAST_SHARE 4
 
 static void count_client(const struct client *client, int count)
 {
@@ -135,8 +137,10 @@ static int admit(int socket)
     socklen_t size = sizeof peer;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
         return fail_errno("cannot learn who is calling");
-    TRY(quota_check(quota_of(peer.uid), QUOTA_CLIENTS, 1));
-    TRY(quota_check(quota_of(peer.uid), QUOTA_DESCRIPTORS, CLIENT_DESCRIPTORS));
+    const struct quota *quota = quota_of(peer.uid);
+    TRY(quota_check(quota, QUOTA_CLIENTS, 1));
+    if (quota->used[QUOTA_CLIENTS] >= CLIENTS_PAST_SHARE)
+        TRY(quota_check(quota, QUOTA_DESCRIPTORS, CLIENT_DESCRIPTORS));
     TRY(keeper_hold(socket));
     struct client *client = NEW(struct client);
     *client = (struct client){.socket = socket, .uid = peer.uid, .pid = peer.pid};

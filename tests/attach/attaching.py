@@ -2,12 +2,10 @@
 
 import ctypes
 import errno
-import fcntl
 import json
 import os
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import time
@@ -20,7 +18,7 @@ import numpy as np
 
 __all__ = [
     "MIB", "ON_GPU", "Path", "TMP", "TORCH_DEVICE", "crash", "ctl", "errno", "eventually", "figure", "gpufs", "is_held",
-    "json", "mapping_of", "np", "old_attach", "os", "raises", "store", "subprocess", "sys", "used", "User", "values",
+    "json", "mapping_of", "np", "os", "raises", "store", "subprocess", "sys", "used", "User", "values",
 ]  # fmt: skip
 
 MIB = 1 << 20
@@ -108,24 +106,6 @@ def mapping_of(buffer):
         if start <= buffer.address < end:
             return ctypes.string_at(start, end - start)
     raise AssertionError("not mapped")
-
-
-@contextmanager
-def old_attach(path):
-    """On cpu: attaches as release 0.1 does, and gives all of the memory that it is handed."""
-    with open(path, "r+b") as file, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
-        ticket = fcntl.ioctl(file, 0x8040C703, bytes(64))
-        server.connect(b"\0" + ticket[:48].rstrip(b"\0"))
-        server.send(struct.pack("I16sQ264s", 1, ticket[48:], 0, b""))
-        reply = server.recv(4096)
-        error, *_, chunks, _, text = struct.unpack("iIQQI16s8sII16QQQ512s", reply)
-        assert not error, text
-        memory = b""
-        for _ in range(chunks):
-            size, (descriptor,), *_ = socket.recv_fds(server, 8, 1)
-            memory += os.pread(descriptor, *struct.unpack("Q", size), 0)
-            os.close(descriptor)
-        yield memory
 
 
 class User:

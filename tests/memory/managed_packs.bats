@@ -122,13 +122,16 @@ PY
 }
 
 @test "a tensor that is attached alone in host memory can be attached again and computed on" {
-    [[ $DEVICE == cpu ]] || skip "reads memory through its descriptors"
+    once
+    need_root
     with_weights <<'PY'
+stranger = User(60001)
 a = publish("a", 100)
-with old_attach("a/t0"):
-    assert np.array_equal(values(gpufs.attach("a/t0")), a["t0"])
-    os.chdir("a")
-    ctl("map t0 = t2", "sync")
+os.chmod("a/t0", 0o666)
+stranger('alone = gpufs.attach("a/t0")')
+assert np.array_equal(values(gpufs.attach("a/t0")), a["t0"])
+os.chdir("a")
+ctl("map t0 = t2", "sync")
 assert Path("t0").read_bytes() == a["t2"].tobytes()
 PY
 }
@@ -144,11 +147,13 @@ PY
 }
 
 @test "a large file that has stepped out of a pack in host memory is zero past a truncation" {
-    [[ $DEVICE == cpu ]] || skip "reads memory through its descriptors"
+    once
+    need_root
     with_weights <<'PY'
-load(large=b"x" * 40 * MIB)
-with old_attach("m/files/large"):
-    pass
+stranger = User(60001)
+load(large=b"x" * 40 * MIB, private=b"keeps the stranger from the whole pack")
+os.chmod("m/files/large", 0o666)
+stranger('gpufs.attach("m/files/large")')
 eventually(lambda: subprocess.run(["truncate", "-s", "1", "m/files/large"]).returncode == 0)
 os.truncate("m/files/large", 40 * MIB)
 assert Path("m/files/large").read_bytes().count(b"x") == 1

@@ -33,10 +33,10 @@ def unpack(path=FILE):
     file = read(path)
     start = 8 + struct.unpack_from("<Q", file)[0]
     seal = 8 + len(START % 1)
-    assert file[8:seal].decode() == START % 1
     assert file[seal : seal + 16].decode() == checksum(file[seal + 16 : start])
     tensors = json.loads(file[8:start])
     entries = [json.loads(line) for line in tensors.pop("__metadata__")["gpufs.tree"].split("\n") if line]
+    assert file[8:seal].decode() == START % (2 if any("failed" in each for each in entries) else 1)
     for tensor in tensors.values():
         begin, end = tensor["data_offsets"]
         tensor["bytes"] = file[start + begin : start + end]

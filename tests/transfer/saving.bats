@@ -189,7 +189,7 @@ assert_alike(portrait("again"), portrait("tree"))
 PY
 }
 
-@test "a save that is killed, or cannot read a buffer, leaves the old file whole, and nothing else" {
+@test "a save that is killed leaves the old file whole, and nothing else" {
     saving <<'PY'
 kernels("faults.cu")
 os.mkdir(TMP / "host")
@@ -204,9 +204,64 @@ for number in signal.SIGKILL, signal.SIGINT, signal.SIGTERM:
     assert saver.wait() == -number
     assert os.listdir(path.parent) == ["saved"] and read(path) == old
     eventually(lambda: b"gpufs-save" not in read(f"/proc/{server()}/maps"))
-ctl("reset", "run faults.cu:trapped grid=1 block=1 busy")
-save(".", path, "cannot save . in .*saved: busy: ")
-assert os.listdir(path.parent) == ["saved"] and read(path) == old
+PY
+}
+
+@test "a failed buffer is marked, the rest is saved, and it restores as failed until it is overwritten" {
+    saving <<'PY'
+import hub
+folder, _ = hub.make_folder()
+os.mkdir("tree")
+hub.load(folder, "tree/model")
+kernels("faults.cu")
+ctl("alloc tree/shaped u32 2,3", "alloc tree/last u8 3", "fill tree/last 9", "sync")
+write("tree/plain", b"12345678")
+os.link("tree/shaped", "tree/linked")
+# The kernel's failure is in a directory of its own, and spoils only what it was to write.
+for name in "shaped", "plain":
+    os.mkdir(name)
+    ctl(f"run ../faults.cu:trapped grid=1 block=1 ../tree/{name}", where=name)
+    with raises(errno.EIO):
+        read(f"tree/{name}")
+save("tree", cause=r"(?s)cannot save shaped: .*failed.*cannot save plain: .*marks 2 as failed")
+entries, tensors = unpack()
+assert [each["name"] for each in entries if each.get("failed")] == ["shaped", "plain"]
+assert tensors["last"]["bytes"] == b"\t\t\t" and not tensors.keys() & {"shaped", "plain", "linked"}
+assert {key for each in entries for key in each} <= set(re.findall(r"`(\w+)`", read(TESTS.parent / "docs/saving.md").decode()))
+restore("again")
+ctl("reset")
+ctl("reset", where=f"{MNT}/{DEVICE}")
+assert read("again/last") == b"\t\t\t" and hub.load(folder, "again/model") == 0
+assert (info("again/shaped")["type"], os.path.getsize("again/shaped"), os.path.getsize("again/plain")) == ("u32", 24, 8)
+for name in "shaped", "plain", "linked":
+    with raises(errno.EIO):
+        read(f"again/{name}")
+save("again", cause="marks 2 as failed")
+ctl("fill again/shaped 1", "sync")
+write("again/plain", b"mended")
+assert read("again/linked") == b"\1\0\0\0" * 6
+save("again")
+PY
+}
+
+@test "a user who holds their whole share of descriptors can save, and is told why a further connection is refused" {
+    once
+    ulimit -n 400
+    on_new_mount saving <<'PY'
+import itertools, socket
+with raises(errno.ENOSPC):
+    for count in itertools.count():
+        ctl(f"alloc b{count} u8 {MIB + 1}")
+assert "descriptors" in errors()[-1]
+save(".")
+assert len(saved_bytes()) == count
+inodes = {link[8:-1] for link in links(server()) if link.startswith("socket:")}
+name = next(words[-1] for words in map(str.split, read("/proc/net/unix").decode().splitlines()) if words[6] in inodes and words[-1].startswith("@gpufs-"))
+idle = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(4)]
+for each in idle:
+    each.connect("\0" + name[1:])
+for _ in range(20):
+    save(".", cause="refused the connection: user .* holds .* descriptors")
 PY
 }
 
@@ -286,8 +341,8 @@ refuses(flipped(len(good) - 1), 'damaged: the bytes of "small"')
 refuses(good[:body] + good[body + BLOCK : body + 2 * BLOCK] + good[body : body + BLOCK] + good[body + 2 * BLOCK :], "sub/big")
 rewritten = json.dumps(json.loads(good[8:body])).encode()
 refuses(struct.pack("<Q", len(rewritten)) + rewritten + good[body:], "rewritten")
-forge([entry("buffer", "a")], ["a"], version=2, dtype="F128")
-refused_restore("version 2, from a newer gpufs")
+forge([entry("buffer", "a")], ["a"], version=3, dtype="F128")
+refused_restore("version 3, from a newer gpufs")
 eventually(lambda: used() <= before)
 PY
 }
@@ -328,7 +383,7 @@ for entries, names, cause in [
 forge([away, entry("buffer", "a", mode=0o6755, unknown=[1]), entry("directory", "d", mode=0o3777)], ["a"])
 os.chmod(".", 0o2755)
 restore("good")
-assert [os.stat(f"good/{name}").st_mode & 0o7777 for name in (".", "a", "d")] == [0o755, 0o755, 0o1777]
+assert [os.stat(f"good/{name}").st_mode & 0o7777 for name in (".", "a", "d")] == [0o755, 0o755, 0o3777]
 assert os.path.samefile("good/away", "outside") and not os.listdir("outside") and read("good/a") == b"data"
 PY
 }
@@ -388,13 +443,48 @@ save("tree")
 shutil.rmtree("tree")
 eventually(lambda: used() == 0)
 restore("tree")
-assert used() <= had - 16 * MIB
+assert used() <= had
 packed = used()
-hub.attach("-r", "describe", "tree/model/small", "tree/model/files/vocab.txt", "tree/odd/b3", "tree/odd/b7")
+hub.attach("-r", "describe", "tree/model/small", "tree/model/files/vocab.txt")
 assert used() == packed
 assert hub.load(folder, "tree/model") == 0 and hub.load(folder, "tree/changed") > 0
 hub.holds("tree/model", tensors)
 hub.holds("tree/changed", tensors)
+PY
+}
+
+@test "what no load made is restored apart, so that removing one buffer frees it while another is attached" {
+    need_plain_library
+    on_new_mount saving <<'PY'
+import hub
+folder, _ = hub.make_folder()
+os.mkdir("tree")
+hub.load(folder, "tree/model")
+for where in "tree", "tree/model":
+    ctl(f"alloc held u8 {3 * MIB}", f"alloc large u8 {80 * MIB}", where=where)
+save("tree")
+restore("again")
+library = ctypes.CDLL(f"{os.environ['BUILD']}/libgpufs.so")
+for path in b"again/held", b"again/model/small":
+    assert library.gpufs_attach(path, ctypes.byref(ctypes.c_void_p())) == 0
+before = used()
+os.remove("again/large")
+os.remove("again/model/large")
+eventually(lambda: used() <= before - 160 * MIB)
+PY
+}
+
+@test "the export of a saved file that was loaded or imported restores as plain tensors" {
+    saving <<'PY'
+os.makedirs("tree/sub")
+write("tree/sub/a", b"abc")
+save("tree")
+finish(start("load", FILE, "loaded"))
+shutil.copyfile(FILE, ".as/imported.safetensors")
+for name in "loaded", "imported":
+    shutil.copyfile(f".as/{name}.safetensors", FILE)
+    restore(f"{name}-again")
+    assert read(f"{name}-again/sub%2Fa") == b"abc"
 PY
 }
 
@@ -473,28 +563,39 @@ assert_alike(portrait("devices"), portrait("tree"))
 PY
 }
 
-@test "a save takes only what its user may read" {
+@test "a save marks what its user may not read, and tells no more of it than stat does" {
     with_users <<'PY'
 os.makedirs("tree/sub")
+write("tree/open", b"open")
+ctl("alloc tree/sub/secret u16 3")
 write("tree/sub/secret", b"secret")
 for path, mode in ("tree/sub/secret", 0o600), ("tree/sub", 0o711), ("tree/sub", 0o744):
     os.chmod(path, mode)
-    save("tree", cause=f": {path[5:]}: no permission", uid=ANN)
+    save("tree", cause=f"cannot save {path[5:]}: no permission", uid=ANN)
+    assert saved_bytes() == {"open": b"open"}
+    assert [each["name"] for each in unpack()[0] if each.get("failed")] == [os.path.basename(path)] and b"u16" not in read(FILE)
+    restore("again")
+    assert read("again/open") == b"open" and len(os.listdir("again/sub")) == ("secret" in path)
+    shutil.rmtree("again")
     os.chmod(path, 0o755)
-assert not os.listdir(TMP)
+os.remove("tree/open")
 save("tree", uid=ANN)
 assert saved_bytes() == {"sub/secret": b"secret"} and FILE.stat().st_uid == ANN
 PY
 }
 
-@test "another user's save that is stopped holds up a buffer's owner for a few seconds only" {
+@test "another user's save that is stopped holds up a buffer's owner for a few seconds only, and keeps the rest" {
     with_users <<'PY'
 os.mkdir("tree")
 kernels("faults.cu")
 ctl(f"alloc tree/a u32 {8 * MIB}")
+write("tree/b", b"the rest")
 with paused_save("tree", "tree/a", "a: its owner had waited too long", uid=ANN), opened("tree/a") as file:
     os.write(file, b"mine")
-assert not os.listdir(TMP)
+assert saved_bytes() == {"b": b"the rest"}
+restore("again")
+with raises(errno.EIO):
+    read("again/a")
 PY
 }
 
