@@ -103,7 +103,7 @@ PY
 # The client is stopped once the server has built the whole tree aside.
 @test "a crash of the server, or of the client, leaves nothing of a load or a restore" {
     py <<'PY'
-import hub, saves
+import hub, saves, signal
 folder, _ = hub.make_folder()
 os.mkdir("tree")
 hub.load(folder, "tree/model")

@@ -634,7 +634,8 @@ drop_in() { sed -n '/^```ini$/,/^```$/{/```/!p}' "$TESTS/../docs/saving.md"; }
     need systemd-analyze
     cd "$BATS_TEST_TMPDIR"
     mkdir gpufs.service.d
-    sed "s|@QUOTED_PREFIX@/bin/gpufs|$GPUFS|" "$TESTS/../tools/packaging/gpufs.service.in" >gpufs.service
+    sed "s|@QUOTED_PREFIX@/bin/gpufs|$GPUFS|; s|@QUOTED_PREFIX@/lib/gpufs|$TESTS/../tools/packaging|" \
+        "$TESTS/../tools/packaging/gpufs.service.in" >gpufs.service
     drop_in | sed "s|=gpufs save|=$GPUFS save|" >gpufs.service.d/override.conf
     run systemd-analyze verify --man=no ./gpufs.service
     same "$status $(grep gpufs <<<"$output")" "0 "
