@@ -2,6 +2,7 @@
 #include "fs/control/commands.h"
 
 #include "fs/control/compute.h"
+#include "gpu/expression/result.h"
 #include "gpu/operations/evaluation.h"
 #include "gpu/operations/fft.h"
 #include "gpu/operations/reduce.h"
@@ -24,7 +25,8 @@ static int parse_axes(const char *text, const struct form *form, unsigned *axes)
         cursor += negative;
         if (!scan_count(&cursor, &number) || (*cursor && *cursor != ','))
             return fail(EINVAL, "bad axis \"%s\": expected N, or N,N and so on", text);
-        negative &= number > 0;
+        if (number == 0)
+            negative = false;
         if (number - negative >= count)
             return fail(EINVAL, "there is no axis %s%" PRIu64 " in the shape %s", negative ? "-" : "", number,
                         form_axes_name(form).text);
@@ -102,43 +104,55 @@ static int parse_request(const struct call *call, struct request *request)
 
 /* The values have the shape and the channels that the inputs broadcast to. The fit that gives a missing
  * result its type is for f32. */
-static int describe_values(struct request *request, struct operand **inputs)
+static int describe_values(struct request *request, const struct form *const *inputs)
 {
     struct expression *expression = &request->expression;
-    const struct form *forms[INPUTS_MAX];
-    struct type type = {F32, 1};
     struct shape shape;
     if (expression->input_count == 0)
         return fail(EINVAL, "the expression names no buffer to take a shape from");
-    for (size_t i = 0; i < expression->input_count; i++) {
-        forms[i] = &inputs[i]->content.form;
-        TRY(type_check_unpacked(forms[i]->type, "reduce"));
-        type.channels = MAX(type.channels, expression->inputs[i].here ? forms[i]->type.channels : 1);
-    }
-    TRY(expression_shape(expression, forms, &shape));
+    for (size_t i = 0; i < expression->input_count; i++)
+        TRY(type_check_unpacked(inputs[i]->type, "reduce"));
+    TRY(expression_shape(expression, inputs, &shape));
+    struct type type = {F32, expression_channels(expression, inputs)};
     request->reduction.over = form_make(type, &shape, LINEAR);
     request->reduction.expression = expression;
-    return expression_fit(expression, forms, &request->reduction.over, false);
+    return expression_fit(expression, inputs, &request->reduction.over, false);
+}
+
+static int find_result(struct call *call, struct request *request, const struct form *const *inputs,
+                       struct operand **out)
+{
+    struct reduction *reduction = &request->reduction;
+    struct form made;
+    bool typed;
+    TRY(describe_values(request, inputs));
+    TRY(parse_axes(request->axes, &reduction->over, &reduction->axes));
+    TRY(reduce_form(reduction, inputs[0], &made));
+    TRY(call_typed_result(call, request->out, &made, out, &typed));
+    const struct form *found = &(*out)->content.form;
+    TRY(reduce_check_shape(&made, found, request->out));
+    if (typed && scalars[made.type.scalar].family != COMPLEX)
+        return 0;
+    return result_check(found->type, request->out, made.type.scalar, reduce_bounds(reduction));
 }
 
 static int plan_reduce(struct call *call, struct request *request)
 {
     struct reduction *reduction = &request->reduction;
+    struct expression *expression = &request->expression;
     struct operand *operands[INPUTS_MAX + 1];
     struct content contents[INPUTS_MAX + 1];
-    struct form made;
+    const struct form *forms[INPUTS_MAX];
     TRY(parse_request(call, request));
-    TRY(call_expression(call, request->text, &request->expression, operands));
-    size_t count = request->expression.input_count;
-    TRY(describe_values(request, operands));
-    TRY(parse_axes(request->axes, &reduction->over, &reduction->axes));
-    TRY(reduce_form(reduction, &operands[0]->content.form, &made));
-    TRY(call_typed_result(call, request->out, &made, &operands[count]));
-    const struct form *out = &operands[count]->content.form;
-    TRY(reduce_check_result(&made, out, request->out));
+    TRY(call_expression(call, request->text, expression, operands, forms));
+    size_t count = expression->input_count;
+    TRY(expression_blame_name(expression, find_result(call, request, forms, &operands[count])));
     /* As in `map`, a result of doubles makes doubles of the literals. */
-    reduction->over.type.scalar = type_has_doubles(out->type) ? F64 : F32;
-    TRY(call_fit(call, &request->expression, operands, &reduction->over, false));
+    if (type_has_doubles(operands[count]->content.form.type)) {
+        reduction->over.type.scalar = F64;
+        TRY(expression_fit(expression, forms, &reduction->over, false));
+    }
+    call_log_warning(call, expression);
     TRY(call_lend_all(call, operands, count + 1, contents));
     return reduce_plan(call_job(call), &contents[count], reduction, contents);
 }
@@ -172,10 +186,12 @@ int command_hist(struct call *call)
     const char *bins_text = call_option(call, "bins"), *range_text = call_option(call, "range");
     uint64_t bins = DEFAULT_BINS;
     double range[2];
-    TRY(bins_text ? parse_count("bins", bins_text, &bins) : 0);
+    if (bins_text)
+        TRY(parse_count("bins", bins_text, &bins));
     if (bins == 0 || bins > BINS_MAX)
         return fail(EINVAL, "bad bins \"%s\": expected 1 to %" PRIu64, bins_text, BINS_MAX);
-    TRY(range_text ? parse_limits(range_text, range) : 0);
+    if (range_text)
+        TRY(parse_limits(range_text, range));
     struct shape shape = shape_of(1, &bins);
     struct form form = form_make((struct type){U64, 1}, &shape, LINEAR);
     struct operand *operands[2];
@@ -202,6 +218,9 @@ int command_fft(struct call *call)
     TRY(call_slice(call, call->words[0], READ, &operands[0]));
     TRY(parse_axes(call_option(call, "axis"), &operands[0]->content.form, &axes));
     TRY(fft_form(&operands[0]->content.form, axes, &made));
+    bool widens = made.type.scalar == C128 && !type_has_doubles(operands[0]->content.form.type);
+    if (widens && command_is_strict() && !call_names_slice(call, call->words[1]))
+        return fail(EINVAL, "the result is c128: alloc \"%s\" first, as c64 or c128", call->words[1]);
     TRY(call_result_slice(call, call->words[1], &made, &operands[1]));
     const struct form *out = &operands[1]->content.form;
     if (scalars[out->type.scalar].family != COMPLEX)

@@ -28,6 +28,8 @@ static const struct command commands[] = {
      "SRC DST [from=+X+Y+Z] [to=+X+Y+Z] [size=EXTENT]", "copies a buffer or a box, between any layouts and devices"},
     {"map", command_map, 0, 0, true, IN_GRAPH, {0},
      "OUT[:TYPE] = EXPR", "computes every element from a CUDA C expression"},
+    {"strict", command_strict, 0, 0, false, WHILE_RECORDING | UNQUEUED, {0},
+     "", "until this file is closed, refuses a map whose OUT would get another type than its first buffer's"},
     {"run", command_run_kernel, 1, ANY, false, IN_GRAPH, {"over", "threads", "grid", "block", "shared"},
      "FILE:KERNEL over=NAME|threads=N|grid=XxYxZ [block=XxYxZ] [shared=BYTES] [cooperative] [constant:SYMBOL=NAME]... ARG...",
      "launches a kernel"},
@@ -181,7 +183,8 @@ static int attempt(struct call *call)
 {
     TRY(parse(call, call->line));
     enum command_flags flags = call->command->flags;
-    TRY(flags & UNQUEUED ? 0 : stream_admit(call->stream));
+    if (!(flags & UNQUEUED))
+        TRY(stream_admit(call->stream));
     const struct user_state *state = user_state_find(call->directory, call->user->uid);
     if (state && state->capture && !(flags & WHILE_RECORDING)) {
         if (!(flags & IN_GRAPH))
@@ -202,6 +205,7 @@ static int attempt(struct call *call)
 
 int command_run(struct node *directory, struct user *user, uint64_t origin, const char *line)
 {
+    lock_assert_held();
     struct stream *stream = stream_ref(user_state_get(directory, user->uid)->stream);
     if (!stream->user)
         stream->user = user_ref(user);

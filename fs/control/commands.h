@@ -18,6 +18,7 @@ int command_png(struct call *);
 
 int command_sync(struct call *), command_reset(struct call *), command_note(struct call *);
 int command_kill(struct call *), command_forget(struct call *);
+int command_strict(struct call *);
 int command_record(struct call *), command_wait(struct call *), command_elapsed(struct call *);
 int command_begin(struct call *), command_end(struct call *), command_replay(struct call *);
 
@@ -27,5 +28,8 @@ int graph_record(struct call *call);
 /* Comes in the same hold of the lock as the effect of a command that may then wait, and that must not run
  * twice. The next server goes on from the line after it. */
 void command_took_effect(void);
+
+/* Whether the writer of the line that this thread runs has sent `strict`. */
+bool command_is_strict(void);
 
 void graph_unref(struct graph *graph);

@@ -1,7 +1,7 @@
 /* `.ctl`: gathering writes into lines, and what a failed line does to the rest. */
 #include "fs/control/control.h"
 
-#include "fs/control/call.h"
+#include "fs/control/commands.h"
 #include "fs/tree/receipt.h"
 #include "gpu/base/lock.h"
 
@@ -11,8 +11,9 @@ struct writer {
     size_t length;
     uint64_t position; /* in the file, after the last write that succeeded */
     int refusal;       /* of a failed line, until its author closes the file */
-    uint64_t
-        author; /* the process behind the last line that was looked at, or 0 once it has closed the file */
+    /* The process behind the last line that was looked at, or 0 once it has closed the file. */
+    uint64_t author;
+    bool strict;
 };
 
 /* The line that this thread runs, and where it ends in its write. */
@@ -28,6 +29,19 @@ void command_took_effect(void)
     ((struct writer *)running.handle->state)->length = 0;
     record_touch(running.handle->id);
     receipt_amend()->step = running.end;
+}
+
+int command_strict(struct call *call)
+{
+    (void)call;
+    if (running.handle)
+        ((struct writer *)running.handle->state)->strict = true;
+    return 0;
+}
+
+bool command_is_strict(void)
+{
+    return running.handle && ((const struct writer *)running.handle->state)->strict;
 }
 
 static int open_control(struct handle *handle)
@@ -73,10 +87,7 @@ static int run_line(struct handle *handle, const char *more, size_t size, bool c
     if (result == 0 && complete) {
         running.handle = handle;
         char *copy = COPY_TEXT(writer->line), *line = trim(copy);
-        if (strchr(line, '\r'))
-            result =
-                fail(EINVAL, "a carriage return is inside the line: save commands with LF or CRLF line ends");
-        else if (*line && *line != '#')
+        if (*line && *line != '#')
             result = command_run(handle->node->parent, handle->user, writer->origin, line);
         if (result < 0)
             refuse(handle, line, result);
@@ -88,19 +99,29 @@ static int run_line(struct handle *handle, const char *more, size_t size, bool c
     return result;
 }
 
+/* A line ends at LF or CR, so CRLF adds an empty one. */
+static size_t line_length(const char *bytes, size_t size)
+{
+    size_t length = 0;
+    while (length < size && bytes[length] != '\n' && bytes[length] != '\r')
+        length++;
+    return length;
+}
+
 /* bash's printf goes on after a failed line, and Python repeats the whole write, so the rest is refused too.
  * Only an interruption gives a short count, of the lines that have run. */
 static ssize_t write_control(struct handle *handle, uint64_t offset, const char *bytes, size_t size)
 {
     struct writer *writer = handle->state;
     for (size_t done = receipt()->step; done < size && !writer->refusal;) {
-        const char *newline = memchr(bytes + done, '\n', size - done);
-        size_t length = newline ? (size_t)(newline - bytes) - done : size - done;
+        size_t length = line_length(bytes + done, size - done);
         running.end = done + length + 1;
-        int result = run_line(handle, bytes + done, length, newline != NULL);
+        int result = run_line(handle, bytes + done, length, done + length < size);
+        if (result == -EINTR && done == 0)
+            return -EINTR;
         if (result == -EINTR) {
-            writer->position = done > 0 ? offset + done : writer->position;
-            return done > 0 ? (ssize_t)done : -EINTR;
+            writer->position = offset + done;
+            return (ssize_t)done;
         }
         writer->refusal = result;
         writer->author = handle->process;
@@ -180,6 +201,7 @@ static void code_writer(struct coder *coder, struct handle *handle)
     CODE(coder, writer->refusal);
     CODE(coder, writer->author);
     code_blob(coder, &line);
+    CODE(coder, writer->strict);
     if (coder->reading) {
         writer->line = line.bytes;
         writer->length = line.size;

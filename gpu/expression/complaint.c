@@ -120,3 +120,22 @@ int expression_explain(const struct expression *expression, const char *complain
     blob_clear(&text);
     return -EINVAL;
 }
+
+static bool looks_like_a_buffer(const struct token *token)
+{
+    size_t length = (size_t)token->length;
+    bool is_macro = strspn(token->text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") == length &&
+                    memchr(token->text, '_', length);
+    return token->kind == NAME && !is_macro && !token_is_type(token) && !token_among(token + 1, "( ::") &&
+           !token_among(token, "INFINITY NAN true false and or not static_cast");
+}
+
+int expression_blame_name(const struct expression *expression, int result)
+{
+    if (result != -EINVAL || expression->statements)
+        return result;
+    for (const struct token *token = expression->tokens; token->kind != END; token++)
+        if (looks_like_a_buffer(token))
+            return fail(EINVAL, "there is no buffer \"%.*s\"", token->length, token->text);
+    return result;
+}

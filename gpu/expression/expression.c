@@ -121,7 +121,8 @@ static int take_input(struct parser *parser, const char *start, char name[INPUT_
     struct expression *expression = parser->expression;
     struct input_use *use = find_input(expression, name);
     bool declared = *start != '`' && ((use && use->declared) || is_declared_next(expression));
-    TRY(declared ? 0 : take_indices(parser, name));
+    if (!declared)
+        TRY(take_indices(parser, name));
     use = find_input(expression, name);
     if (!use && expression->input_count == INPUTS_MAX)
         return fail(E2BIG, "an expression is limited to %d buffers and slices", INPUTS_MAX);
@@ -132,7 +133,10 @@ static int take_input(struct parser *parser, const char *start, char name[INPUT_
     struct token *token = add_token(parser, INPUT, start);
     token->input = (size_t)(use - expression->inputs);
     token->elsewhere = next_mark(parser->at) == '(' || parser->sampling;
-    *(token->elsewhere ? &use->elsewhere : &use->here) = true;
+    if (token->elsewhere)
+        use->elsewhere = true;
+    else
+        use->here = true;
     use->declared |= declared;
     expression->placed |= token->elsewhere;
     parser->sampling = false;
@@ -196,11 +200,12 @@ static int take_number(struct parser *parser)
             break;
     }
     int length = (int)(parser->at - start);
-    bool imaginary = parser->at[-1] == 'j',
-         whole = !imaginary && strcspn(start, hex ? ".pP" : ".eE") >= (size_t)length;
-    add_token(parser, imaginary ? IMAGINARY : whole ? WHOLE : DECIMAL, start);
+    enum token_kind kind = strcspn(start, hex ? ".pP" : ".eE") < (size_t)length ? DECIMAL : WHOLE;
+    if (parser->at[-1] == 'j')
+        kind = IMAGINARY;
+    add_token(parser, kind, start);
     errno = 0;
-    if (whole && strtoull(start, NULL, 0) == ULLONG_MAX && errno == ERANGE)
+    if (kind == WHOLE && strtoull(start, NULL, 0) == ULLONG_MAX && errno == ERANGE)
         return fail(EINVAL, "a whole literal is limited to 64 bits: write %.*s%s", length, start,
                     hex ? "p0" : ".0");
     return 0;
@@ -269,8 +274,10 @@ static int take_all(struct parser *parser)
             TRY(take_name(parser));
         else if (first == '`')
             TRY(take_quoted(parser));
+        else if (first == '@')
+            TRY(take_coordinate(parser));
         else
-            TRY(first == '@' ? take_coordinate(parser) : take_mark(parser));
+            TRY(take_mark(parser));
         parser->after_dot = parser->at[-1] == '.' && first == '.';
     }
     if (parser->depth > 0)

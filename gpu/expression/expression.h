@@ -31,6 +31,12 @@ struct token {
     unsigned closers;   /* brackets that end with it, which earlier suffixes opened */
 };
 
+/* What is known of a value's range. */
+struct bounds {
+    bool whole; /* it is an integer from `low` to `high` */
+    long double low, high;
+};
+
 struct expression {
     bool placed;            /* uses a coordinate or a random number, or reads elsewhere */
     bool heavy, statements; /* has a function call, or a lambda, so that unrolling it would not pay */
@@ -43,6 +49,8 @@ struct expression {
         enum scalar natural; /* bool, or a type of 64 bits for an integer, or a float or complex type */
         const char *holder;  /* the cheapest type of a kernel's that holds it, with no _t */
         unsigned bytes;      /* of that */
+        struct bounds bounds;
+        bool foreign; /* only the compiler knows its type, as for a cast or a lambda */
     } value;
     char warning[256];
     size_t input_count;
@@ -64,12 +72,14 @@ void expression_print(const struct expression *expression, FILE *out);
 void expression_digest(const struct expression *expression, struct digest *digest);
 void expression_clear(struct expression *expression);
 
+/* For a failure that an absent buffer may be behind: names the first word that looks like one. */
+int expression_blame_name(const struct expression *expression, int result);
+
 /* Takes a name in backticks, where two of them stand for one. */
 int expression_unquote(const char **cursor, char name[INPUT_NAME_MAX]);
 
 /* Whether the token is one of `words`, which have a blank between them. */
 bool token_among(const struct token *token, const char *words);
-/* Whether it is a decimal with no suffix or a constant such as M_PI, which take the expression's precision.
- */
+/* Whether it takes the expression's precision: a decimal with no suffix, or a constant such as M_PI. */
 bool token_is_real(const struct token *token);
 bool token_is_type(const struct token *token);

@@ -49,7 +49,7 @@ static size_t parse_list(struct fitter *fitter, struct value values[ARGUMENTS_MA
         bool returned = take(fitter, "return");
         struct value value = parse(fitter, 0);
         if (returned)
-            fitter_check_result(fitter, &value);
+            check_complement(fitter, &value);
         values[MIN(count, ARGUMENTS_MAX - 1)] = value;
         count++;
         if (!take(fitter, ",") && fitter->at->kind != END && !token_among(fitter->at, ") ] }")) {
@@ -103,13 +103,31 @@ static struct value parse_bracket(struct fitter *fitter, int unary)
     }
     struct value values[ARGUMENTS_MAX];
     size_t count = parse_list(fitter, values);
-    return count > 0 && count < ARGUMENTS_MAX ? values[count - 1] : (struct value){.varies = true};
+    check_commas(fitter, values, count);
+    if (count == 0 || count == ARGUMENTS_MAX)
+        return (struct value){.varies = true};
+    values[count - 1].comparison = NULL;
+    return values[count - 1];
 }
 
 /* Loosest first. */
-static const char *const levels[] = {"?",     "||",        "&&",    "|",   "^",    "&",
-                                     "== !=", "< > <= >=", "<< >>", "+ -", "* / %"};
+static const char *const levels[] = {"?",     "|| or",     "&& and", "|",   "^",    "&",
+                                     "== !=", "< > <= >=", "<< >>",  "+ -", "* / %"};
 #define UNARY ((int)COUNT(levels))
+
+/* Those of `static_cast<int>(a)` or `max<int>(a, b)`, whose brackets are no comparisons. */
+static bool take_template_arguments(struct fitter *fitter)
+{
+    struct token *end = fitter->at;
+    if (!token_among(end++, "<") || !(token_is_type(end) || token_among(end, "const gpufs")))
+        return false;
+    while (end->kind == NAME || token_among(end, ":: * & ,"))
+        end++;
+    if (!token_among(end, ">"))
+        return false;
+    fitter->at = end + 1;
+    return true;
+}
 
 static struct value parse_primary(struct fitter *fitter)
 {
@@ -118,10 +136,12 @@ static struct value parse_primary(struct fitter *fitter)
     if (token->kind == END || token_among(token, ") ] }"))
         return foreign;
     fitter->at++;
-    if (token_among(token, "static_cast reinterpret_cast") && take(fitter, "<"))
-        while (fitter->at->kind == NAME || token_among(fitter->at, ":: * & >"))
-            fitter->at++;
-    if ((token->kind == INPUT || token->kind == NAME) && take(fitter, "("))
+    if (token->kind == NAME && take_template_arguments(fitter)) {
+        fitter->met_foreign = true;
+        return foreign;
+    }
+    bool is_function = token->kind == NAME && !token_among(token, "not");
+    if ((token->kind == INPUT || is_function) && take(fitter, "("))
         return parse_call(fitter, token);
     if (token->kind == INPUT)
         return value_of_element(fitter, fitter->inputs[token->input]);
@@ -136,7 +156,7 @@ static struct value parse_primary(struct fitter *fitter)
                               .width = (token->text[token->length - 1] | ' ') == 'f' ? 32 : 64};
     if (token_among(token, "INFINITY NAN FLT_MAX FLT_MIN FLT_EPSILON"))
         return (struct value){.sort = FLOAT, .width = 32};
-    if (token_among(token, "+ - ~ !"))
+    if (token_among(token, "+ - ~ ! not"))
         return apply_unary(fitter, token, parse(fitter, UNARY));
     if (token_among(token, "("))
         return parse_bracket(fitter, UNARY);
@@ -198,6 +218,18 @@ static struct value parse_choices(struct fitter *fitter, struct value value)
     return value;
 }
 
+/* The walk is at an operator of that level. */
+static struct value parse_binary(struct fitter *fitter, struct value left, int level)
+{
+    struct token *mark = fitter->at++;
+    struct value pair[] = {left, parse(fitter, level + 1)};
+    check_operands(fitter, mark, pair);
+    struct value value = apply_binary(fitter, mark, pair);
+    if (token_among(mark, COMPARISONS))
+        value.comparison = mark;
+    return value;
+}
+
 /* Reads operands, and the operators between them from that level on. */
 static struct value parse(struct fitter *fitter, int loosest)
 {
@@ -214,12 +246,7 @@ static struct value parse(struct fitter *fitter, int loosest)
             level++;
         if (level == UNARY)
             break;
-        if (level == 0) {
-            value = parse_choices(fitter, value);
-        } else {
-            struct token *mark = fitter->at++;
-            value = apply_binary(fitter, mark, (struct value[]){value, parse(fitter, level + 1)});
-        }
+        value = level == 0 ? parse_choices(fitter, value) : parse_binary(fitter, value, level);
     }
     fitter->nesting--;
     return value;
@@ -239,8 +266,10 @@ static void describe_integer(struct expression *expression, const struct value *
     const struct holder *holder = holders;
     while (value->low < holder->low || value->high > holder->high)
         holder++;
-    bool truth = value->mask == 1 && value->low == 0 && value->high == 1;
-    expression->value.natural = truth ? BOOL : value->low >= 0 && value->high > INT64_MAX ? U64 : I64;
+    if (value_is_truth(value))
+        expression->value.natural = BOOL;
+    else
+        expression->value.natural = value->low >= 0 && value->high > INT64_MAX ? U64 : I64;
     expression->value.holder = holder->name;
     expression->value.bytes = holder->bytes;
 }
@@ -249,6 +278,8 @@ static void describe_integer(struct expression *expression, const struct value *
 static void describe_value(const struct fitter *fitter, const struct value *value)
 {
     struct expression *expression = fitter->expression;
+    expression->value.bounds = (struct bounds){value->sort == INTEGER, value->low, value->high};
+    expression->value.foreign = value->sort == FOREIGN;
     if (value->sort == INTEGER && value->width <= 128) {
         describe_integer(expression, value);
         return;
@@ -256,7 +287,9 @@ static void describe_value(const struct fitter *fitter, const struct value *valu
     bool doubles = value->sort != FLOAT || value->width == 64 || type_has_doubles(fitter->out->type);
     for (size_t i = 0; i < expression->input_count; i++)
         doubles |= type_has_doubles(fitter->inputs[i]->type);
-    enum scalar natural = value->is_complex ? (doubles ? C128 : C64) : doubles ? F64 : F32;
+    enum scalar natural = doubles ? F64 : F32;
+    if (value->is_complex)
+        natural = doubles ? C128 : C64;
     expression->value.natural = natural;
     expression->value.holder = scalars[natural].name;
     expression->value.bytes = scalars[natural].size;
@@ -277,7 +310,8 @@ static void fit_once(struct fitter *fitter)
     struct value values[ARGUMENTS_MAX];
     size_t count = parse_list(fitter, values);
     assert(count > 0);
-    fitter_check_result(fitter, &values[count - 1]);
+    check_commas(fitter, values, count);
+    check_complement(fitter, &values[count - 1]);
     describe_value(fitter, &values[count - 1]);
     if (fitter->search || value_of_element(fitter, fitter->out).sort == INTEGER)
         fitter->cut_shifts -= values[count - 1].cut_shifts;

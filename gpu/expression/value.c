@@ -23,39 +23,64 @@ long double value_magnitude(const struct value *value)
     return fmaxl(-value->low, value->high);
 }
 
+bool value_is_truth(const struct value *value)
+{
+    return value->sort == INTEGER && value->mask == 1 && value->low == 0 && value->high == 1;
+}
+
 /* How many bits a signed type needs for it, and for its negation. */
 static unsigned bits_for(const struct value *value)
 {
     return value_magnitude(value) < 1 ? 1 : (unsigned)ilogbl(value_magnitude(value)) + 2;
 }
 
+static struct value float_element(const struct form *form)
+{
+    return (struct value){.sort = FLOAT,
+                          .width = type_has_doubles(form->type) ? 64 : 32,
+                          .is_complex = scalars[form->type.scalar].family == COMPLEX};
+}
+
+static struct value integer_element(const struct fitter *fitter, const struct scalar_facts *scalar)
+{
+    unsigned bits = scalar->family == BOOLEAN ? 1 : 8 * scalar->size;
+    unsigned small_width = fitter->expression->small_as_int ? 32 : 64;
+    long double count = ldexpl(1, (int)bits), low = scalar->family == SIGNED ? -count / 2 : 0;
+    struct value value = integer(low, low + count - 1, bits >= 32 ? 2 * bits : small_width);
+    value.mask = low == 0 ? (uint64_t)value.high : 0;
+    return value;
+}
+
 struct value value_of_element(const struct fitter *fitter, const struct form *form)
 {
     const struct scalar_facts *scalar = &scalars[form->type.scalar];
-    unsigned bits = scalar->family == BOOLEAN ? 1 : (scalar->family == COMPLEX ? 4 : 8) * scalar->size;
-    struct value value = {
-        .sort = FLOAT, .width = bits > 32 ? 64 : 32, .is_complex = scalar->family == COMPLEX};
-    if (scalar->family != FLOATING && scalar->family != COMPLEX) {
-        long double count = ldexpl(1, (int)bits), low = scalar->family == SIGNED ? -count / 2 : 0;
-        value = integer(low, low + count - 1,
-                        bits >= 32                         ? 2 * bits
-                        : fitter->expression->small_as_int ? 32
-                                                           : 64);
-        value.mask = low == 0 ? (uint64_t)value.high : 0;
-    }
+    bool floats = scalar->family == FLOATING || scalar->family == COMPLEX;
+    struct value value = floats ? float_element(form) : integer_element(fitter, scalar);
     value.varies = value.loaded = true;
     return value;
 }
 
+static uint64_t size_along(const struct form *out, char letter)
+{
+    struct grid grid = form_grid(out);
+    if (strchr("xw", letter))
+        return grid.width;
+    if (strchr("yh", letter))
+        return grid.height;
+    if (strchr("zd", letter))
+        return grid.depth;
+    return letter == 'c' ? out->type.channels : shape_count(&out->shape);
+}
+
 struct value value_of_coordinate(const struct fitter *fitter, char letter)
 {
-    struct grid grid = form_grid(fitter->out);
-    uint64_t most = strchr("xw", letter)   ? grid.width
-                    : strchr("yh", letter) ? grid.height
-                    : strchr("zd", letter) ? grid.depth
-                    : letter == 'c'        ? fitter->out->type.channels
-                                           : shape_count(&fitter->out->shape);
+    uint64_t most = size_along(fitter->out, letter);
     struct value value = integer(0, most, letter == 'c' ? 32 : 64);
+    /* An extent is the size itself, so that `@w - 1 - @x` is known not to be negative. */
+    if (strchr("whd", letter))
+        value.low = most;
+    else if (most > 0)
+        value.high = most - 1;
     value.varies = true;
     return value;
 }
@@ -68,10 +93,9 @@ struct value value_of_literal(struct fitter *fitter, const struct token *token)
     size_t letters = (size_t)(token->text + token->length - suffix);
     bool marked = strcspn(suffix, "uU") < letters, as_bits = marked || token->text[0] == '0';
     bool wide = strcspn(suffix, "lL") < letters || number > (as_bits ? UINT32_MAX : INT32_MAX);
-    struct value value = integer(number, number,
-                                 number > INT64_MAX && !as_bits && !letters ? 128
-                                 : wide                                     ? 64
-                                                                            : 32);
+    struct value value = integer(number, number, wide ? 64 : 32);
+    if (number > INT64_MAX && !as_bits && !letters)
+        value.width = 128;
     value.is_unsigned = marked || bits_for(&value) > value.width;
     fitter->met_foreign |= value.is_unsigned;
     return value;
@@ -108,10 +132,9 @@ static bool make_room(struct fitter *fitter, struct value *result)
         result->high = ldexpl(1, HUGE_BITS_MAX - 1) - ldexpl(1, HUGE_BITS_MAX - 32);
         result->low = -result->high;
     }
-    unsigned bits = bits_for(result), width = bits <= 32    ? 32
-                                              : bits <= 64  ? 64
-                                              : bits <= 128 ? 128
-                                                            : HUGE_WIDTH;
+    unsigned bits = bits_for(result), width = 32;
+    while (width < bits && width < HUGE_WIDTH)
+        width *= 2;
     if (width == HUGE_WIDTH)
         fitter->expression->huge_bits = MAX(fitter->expression->huge_bits, bits);
     bool wider = width > result->width;
@@ -122,12 +145,9 @@ static bool make_room(struct fitter *fitter, struct value *result)
 /* Casting one operand is enough, since C converts the other to match. */
 static void widen(struct fitter *fitter, struct value *result, struct value *operand)
 {
+    static const char *const casts[] = {"gpufs::i64_t(", "gpufs::i128_t(", "gpufs::as_huge("};
     if (make_room(fitter, result))
-        cast(operand,
-             result->width == 64    ? "gpufs::i64_t("
-             : result->width == 128 ? "gpufs::i128_t("
-                                    : "gpufs::as_huge(",
-             result->width);
+        cast(operand, casts[ilogb(result->width / 64.0)], result->width);
 }
 
 /* Whether an f32 would lose digits that it has, or that the result could hold. */
@@ -147,10 +167,12 @@ static struct value merge(const struct value *values, size_t count)
     unsigned unsigned_width = 0, signed_width = 0, float_width = 0;
     bool foreign = false, floats = false;
     for (const struct value *value = values; value < values + count; value++) {
-        unsigned *width = value->sort == FLOAT ? &float_width
-                          : value->is_unsigned ? &unsigned_width
-                                               : &signed_width;
-        *width = MAX(*width, value->width);
+        if (value->sort == FLOAT)
+            float_width = MAX(float_width, value->width);
+        else if (value->is_unsigned)
+            unsigned_width = MAX(unsigned_width, value->width);
+        else
+            signed_width = MAX(signed_width, value->width);
         foreign |= value->sort == FOREIGN;
         floats |= value->sort == FLOAT;
         all.low = fminl(all.low, value->low);
@@ -159,9 +181,13 @@ static struct value merge(const struct value *values, size_t count)
         all.varies |= value->varies;
         all.loaded |= value->loaded;
         all.mask |= value->mask;
-        all.complement = all.complement.first ? all.complement : value->complement;
+        if (!all.complement.first)
+            all.complement = value->complement;
     }
-    all.sort = foreign ? FOREIGN : floats ? FLOAT : unsigned_width >= signed_width ? FOREIGN : INTEGER;
+    if (foreign || (!floats && unsigned_width >= signed_width))
+        all.sort = FOREIGN;
+    else if (floats)
+        all.sort = FLOAT;
     all.width = all.sort == FLOAT ? float_width : signed_width;
     return all;
 }
@@ -179,34 +205,14 @@ static void choose_float(const struct fitter *fitter, struct value *result, stru
         if (i >= cast_from && result->width != 64)
             cast(&values[i], "gpufs::as_double(", 64);
     }
-    result->width = wanted ? 64 : result->width;
-}
-
-static void warn_of_complement(struct fitter *fitter, const struct value *value, uint64_t mask)
-{
-    const struct token *first = value->complement.first, *last = value->complement.last;
-    mask = value->complement.mask ? value->complement.mask : mask;
-    if (!first || !mask)
-        return;
-    char text[sizeof fitter->expression->warning];
-    int length = (int)MIN(last->text + last->length - first->text, 60);
-    snprintf(text, sizeof text,
-             "%.*s is negative, since integers load as signed: to flip the bits, write (%" PRIu64 " & %.*s)",
-             length, first->text, mask, length, first->text);
-    fitter_warn(fitter, text);
-}
-
-/* A negative ~ is what was meant only where the result is a signed integer. */
-void fitter_check_result(struct fitter *fitter, const struct value *value)
-{
-    if (fitter->search || scalars[fitter->out->type.scalar].family != SIGNED)
-        warn_of_complement(fitter, value, value_of_element(fitter, fitter->out).mask);
+    if (wanted)
+        result->width = 64;
 }
 
 static struct value truth(struct fitter *fitter, const struct value *values, size_t count)
 {
     struct value all = merge(values, count), result = integer(0, 1, 32);
-    warn_of_complement(fitter, &all, 0);
+    check_complement(fitter, &all);
     result.varies = all.varies;
     result.loaded = all.loaded;
     result.mask = 1;
@@ -295,7 +301,7 @@ struct value apply_binary(struct fitter *fitter, struct token *mark, struct valu
 {
     struct value result = merge(pair, 2);
     char first = mark->text[0];
-    if (token_among(mark, "&& ||"))
+    if (token_among(mark, "&& || and or"))
         return truth(fitter, pair, 2);
     if (token_among(mark, "<< >>")) {
         bool known = pair[0].sort == INTEGER && !pair[0].is_unsigned && pair[1].sort == INTEGER;
@@ -328,14 +334,14 @@ struct value apply_unary(struct fitter *fitter, const struct token *mark, struct
 {
     struct value result = merge(&operand, 1);
     char first = mark->text[0];
-    if (first == '!')
+    if (token_among(mark, "! not"))
         return truth(fitter, &operand, 1);
     if (result.sort != INTEGER || first == '+')
         return result;
     result.low = -operand.high - (first == '~');
     result.high = -operand.low - (first == '~');
     if (first == '~') {
-        result.complement.first = operand.low >= 0 ? mark : NULL;
+        result.complement.first = operand.low >= 0 && operand.mask ? mark : NULL;
         result.complement.last = operand.last;
         result.complement.mask = operand.mask;
     }
@@ -355,28 +361,41 @@ struct value apply_choice(struct fitter *fitter, const struct value *condition, 
     return result;
 }
 
+/* `result` comes with a range that covers all the values. clamp is max and then min. */
+static void bound_pick(const struct token *name, struct value *result, const struct value *values,
+                       size_t count)
+{
+    if (token_among(name, "abs")) {
+        result->high = value_magnitude(result);
+        result->low = 0;
+        return;
+    }
+    if (count < 2)
+        return;
+    result->low = values[0].low;
+    result->high = values[0].high;
+    if (token_among(name, "max clamp")) {
+        result->low = fmaxl(result->low, values[1].low);
+        result->high = fmaxl(result->high, values[1].high);
+    }
+    if (token_among(name, "min clamp")) {
+        result->low = fminl(result->low, values[count - 1].low);
+        result->high = fminl(result->high, values[count - 1].high);
+    }
+}
+
 struct value apply_function(struct fitter *fitter, const struct token *name, struct value *values,
                             size_t count)
 {
     struct value result = merge(values, count);
     bool picks = token_among(name, "min max clamp abs");
     bool takes_part = result.is_complex && token_among(name, "real imag arg conj");
-    result.is_complex &= !token_among(name, "abs real imag arg float double");
+    if (token_among(name, "abs real imag arg float double"))
+        result.is_complex = false;
     if (takes_part)
         return result;
     if (picks && result.sort == INTEGER) {
-        if (token_among(name, "abs")) {
-            result.high = value_magnitude(&result);
-            result.low = 0;
-        } else if (count > 1) {
-            /* clamp is max and then min. */
-            bool is_max = token_among(name, "max"), is_min = token_among(name, "min");
-            result.low = is_min ? result.low
-                                : fminl(fmaxl(values[0].low, values[1].low),
-                                        is_max ? INFINITY : values[count - 1].low);
-            result.high =
-                is_max ? result.high : fminl(is_min ? values[0].high : result.high, values[count - 1].high);
-        }
+        bound_pick(name, &result, values, count);
     } else if (token_among(name, "pow") && result.sort == INTEGER) {
         result.sort = FLOAT;
         result.width = 64;

@@ -1,8 +1,10 @@
-/* What is known of each value in an expression before it runs. fit.c walks the expression, and value.c has
- * the rule for each operation. */
+/* What is known of each value in an expression before it runs. fit.c walks the expression, value.c has the
+ * rule for each operation, and pitfalls.c refuses spellings that mislead. */
 #pragma once
 
 #include "gpu/expression/expression.h"
+
+#define COMPARISONS "< > <= >= == !="
 
 /* What the walk does not know, such as a variable or a cast, is FOREIGN and keeps C's rules. */
 enum sort { FOREIGN, INTEGER, FLOAT };
@@ -14,9 +16,10 @@ struct value {
     unsigned width;   /* of its C type, in bits; 0 for a float of the expression's own precision */
     bool is_unsigned; /* a literal that C takes so */
     bool is_complex;
-    bool varies, loaded; /* it depends on a coordinate or a buffer; on a buffer */
-    uint64_t mask;       /* every bit of the widest unsigned buffer in it */
-    /* A ~ that made it negative, and what it applied to. */
+    bool varies, loaded;            /* it depends on a coordinate or a buffer; on a buffer */
+    uint64_t mask;                  /* every bit of the widest unsigned buffer in it */
+    const struct token *comparison; /* the operator that gave it, unless brackets are around it */
+    /* A ~ that made an unsigned buffer's value negative, and what it applied to. */
     struct {
         const struct token *first, *last;
         uint64_t mask;
@@ -40,10 +43,15 @@ struct value value_of_element(const struct fitter *fitter, const struct form *fo
 struct value value_of_coordinate(const struct fitter *fitter, char letter);
 struct value value_of_literal(struct fitter *fitter, const struct token *token);
 long double value_magnitude(const struct value *value);
+bool value_is_truth(const struct value *value);
 
 /* The first warning is the one that is kept. */
 void fitter_warn(struct fitter *fitter, const char *text);
-void fitter_check_result(struct fitter *fitter, const struct value *value);
+
+/* Each leaves a refusal in `result`, unless one is there. */
+void check_operands(struct fitter *fitter, const struct token *mark, const struct value pair[2]);
+void check_complement(struct fitter *fitter, const struct value *value);
+void check_commas(struct fitter *fitter, const struct value *values, size_t count);
 
 /* Each gives the result, and marks the tokens of the operands with the casts that it needs. */
 struct value apply_unary(struct fitter *fitter, const struct token *mark, struct value operand);

@@ -30,6 +30,15 @@ int expression_shape(const struct expression *expression, const struct form *con
     return 0;
 }
 
+unsigned expression_channels(const struct expression *expression, const struct form *const *inputs)
+{
+    unsigned channels = 1;
+    for (size_t i = 0; i < expression->input_count; i++)
+        if (expression->inputs[i].here)
+            channels = MAX(channels, inputs[i]->type.channels);
+    return channels;
+}
+
 static int check_input(const struct input_use *use, const struct form *form, const struct form *over)
 {
     TRY(type_check_unpacked(form->type, "an expression"));
@@ -93,8 +102,11 @@ enum reading nest_reading(const struct nest *nest, unsigned track, const struct 
     int64_t size = scalars[form->type.scalar].size, word = MIN(size * group, VECTOR);
     bool aligned = (int64_t)form->slice.origin % word == 0;
     for (unsigned axis = 1; axis < nest->axes; axis++)
-        aligned &= stride[axis] % word == 0;
-    return group == 1 || (stride[0] == size && aligned) ? ADJACENT : stride[0] == 0 ? REPEATED : SCATTERED;
+        if (stride[axis] % word != 0)
+            aligned = false;
+    if (group == 1 || (stride[0] == size && aligned))
+        return ADJACENT;
+    return stride[0] == 0 ? REPEATED : SCATTERED;
 }
 
 /* All that a source is written from, besides the expression's tokens and the caller's own lines. Writing it
@@ -130,9 +142,12 @@ static struct recipe recipe_of(const struct evaluation *evaluation)
     for (unsigned i = 0; i < expression->input_count; i++) {
         const struct form *form = &evaluation->inputs[i].form;
         recipe.doubles |= type_has_doubles(form->type);
-        recipe.inputs[i] = ingredient_of(form, !expression->inputs[i].here ? NOT_IN_STEP
-                                               : nest->axes ? nest_reading(nest, i, form, evaluation->group)
-                                                            : ADJACENT);
+        enum reading reading = ADJACENT;
+        if (!expression->inputs[i].here)
+            reading = NOT_IN_STEP;
+        else if (nest->axes)
+            reading = nest_reading(nest, i, form, evaluation->group);
+        recipe.inputs[i] = ingredient_of(form, reading);
     }
     return recipe;
 }

@@ -25,6 +25,8 @@ struct evaluation {
 /* The shape that the inputs broadcast to, of which there is at least one. */
 int expression_shape(const struct expression *expression, const struct form *const *inputs,
                      struct shape *shape);
+/* The most that those which are read in step have. */
+unsigned expression_channels(const struct expression *expression, const struct form *const *inputs);
 
 /* Waits. Checks the inputs, and adds steps that copy those which a kernel could not read where they are, or
  * would overwrite in `written` first. That may be NULL. The caller clears the evaluation even on failure. */

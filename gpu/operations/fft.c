@@ -2,6 +2,7 @@
  */
 #include "gpu/operations/fft.h"
 
+#include "gpu/expression/result.h"
 #include "gpu/operations/copy.h"
 #include "gpu/shape/slice.h"
 
@@ -19,7 +20,7 @@ int fft_form(const struct form *in, unsigned axes, struct form *out)
         if (axes >> axis & 1 && sizes[axis] == 0)
             return fail(EINVAL, "axis %u of the shape %s is empty, and has no transform", count - 1 - axis,
                         form_axes_name(in).text);
-    *out = complex_form(in, type_has_doubles(in->type));
+    *out = complex_form(in, scalar_promote(in->type.scalar, C64) == C128);
     return 0;
 }
 
@@ -98,7 +99,8 @@ static int add_passes(struct job *job, const struct content *work, const struct 
         points *= (double)transform_points(&passes[i]);
     }
     bool direct = count > 0 && takes_directly(&passes[0], work, in);
-    TRY(direct ? 0 : job_convert(job, work, in));
+    if (!direct)
+        TRY(job_convert(job, work, in));
     for (unsigned i = 0; i < count; i++)
         TRY(add_pass(job, &passes[i], work, direct && i == 0 ? in : work));
     if (inverse && count > 0) {

@@ -50,11 +50,15 @@ static enum scalar result_scalar(enum outcome outcome, enum scalar of)
         return of;
     if (outcome == POSITION || outcome == TRUTH)
         return outcome == TRUTH ? BOOL : I64;
-    if (family == COMPLEX)
-        return outcome != SPREAD ? of : of == C64 ? F32 : F64;
+    if (family == COMPLEX && outcome == SPREAD)
+        return of == C64 ? F32 : F64;
+    if (family == COMPLEX || of == F16 || of == F64)
+        return of;
     if (family == FLOATING)
-        return of == F16 || of == F64 ? of : F32;
-    return outcome != TOTAL ? F64 : family == UNSIGNED ? U64 : I64;
+        return F32;
+    if (outcome == TOTAL)
+        return family == UNSIGNED ? U64 : I64;
+    return F64;
 }
 
 int reduce_form(const struct reduction *reduction, const struct form *first, struct form *out)
@@ -88,7 +92,7 @@ int reduce_form(const struct reduction *reduction, const struct form *first, str
 }
 
 /* As in an assignment in NumPy, leading axes of one element do not count. */
-int reduce_check_result(const struct form *made, const struct form *out, const char *name)
+int reduce_check_shape(const struct form *made, const struct form *out, const char *name)
 {
     uint64_t wanted[AXES_MAX + 1], found[AXES_MAX + 1];
     form_sizes(made, wanted);
@@ -97,10 +101,23 @@ int reduce_check_result(const struct form *made, const struct form *out, const c
     if (memcmp(wanted, found, sizeof wanted) != 0)
         return fail(EINVAL, "the result has the shape %s, but \"%s\" has %s", form_axes_name(made).text, name,
                     form_axes_name(out).text);
-    if (scalars[made->type.scalar].family == COMPLEX && scalars[out->type.scalar].family != COMPLEX)
-        return fail(EINVAL, "the result is complex, and \"%s\" is %s: use abs, real, imag or arg", name,
-                    type_name(out->type).text);
     return 0;
+}
+
+struct bounds reduce_bounds(const struct reduction *reduction)
+{
+    enum outcome outcome = reduction->reducer->outcome;
+    struct bounds values = reduction->expression->value.bounds;
+    uint64_t sizes[AXES_MAX + 1];
+    long double count = 1;
+    for (unsigned axis = form_sizes(&reduction->over, sizes); axis-- > 0;)
+        if (reduction->axes >> axis & 1)
+            count *= sizes[axis];
+    if (outcome == TOTAL)
+        return (struct bounds){values.whole, values.low * count, values.high * count};
+    if (outcome == POSITION)
+        return (struct bounds){true, 0, count - 1};
+    return outcome == ONE_OF_THEM ? values : (struct bounds){.whole = false};
 }
 
 /* Gives a reference to where results are to go: scratch memory, if they would overwrite an input. */
@@ -204,7 +221,10 @@ static int add_hist(struct job *job, const struct sweep *sweep, const struct con
         job_workspace(job);
     }
     TRY(sweep_launch(sweep, job, "hist"));
-    range ? job_number(job, 0) : job_workspace(job);
+    if (range)
+        job_number(job, 0);
+    else
+        job_workspace(job);
     for (size_t i = 0; i < 2; i++)
         job_value(job, &(range ?: no_range)[i], sizeof *range);
     job_number(job, out->form.shape.size[0]);
@@ -217,8 +237,9 @@ int hist_plan(struct job *job, const struct content *out, const struct content *
 {
     struct survey *survey = NEW(struct survey);
     struct content target = {0};
-    int result = begin_survey(survey, job, in, "hist")
-                     ?: begin_results(job, out, in, 1, &target) ?: add_hist(job, &survey->sweep, &target, range);
+    int result = begin_survey(survey, job, in, "hist") ?: begin_results(job, out, in, 1, &target);
+    if (result == 0)
+        result = add_hist(job, &survey->sweep, &target, range);
     end_survey(survey);
     return end_results(job, out, &target, result);
 }

@@ -104,3 +104,14 @@ invert() { "$PYTHON" -c 'import sys; sys.stdout.buffer.write(sys.stdin.buffer.re
     same "$status $(cat "$BATS_TEST_TMPDIR/out")" "1 abc"
     grep removed "$BATS_TEST_TMPDIR/said"
 }
+
+@test "a map that would give the frames a type that nobody named is refused, with what to write" {
+    ctl alloc in u8 2
+    fails_with "write out:u8 .* or out:f32" "$GPUFS" pipe in out 'map out = in * 0.5' </dev/zero
+    fails_with "write step:u8 .* or step:i16" "$GPUFS" pipe in out 'map step = in - 5' 'map out:u8 = abs(step)' </dev/zero
+    [[ ! -e out && ! -e step ]]
+    ctl map tried = in / 2.0
+    fails_with "write tried:u8" "$GPUFS" pipe in tried 'map tried = in / 2.0' </dev/zero
+    printf '\2\4\6\10' | "$GPUFS" pipe in out 'map out:u8 = in * 0.5' | cmp - <(printf '\1\2\3\4')
+    printf '\2\4' | "$GPUFS" pipe in wide 'map wide:i16 = in - 3' | cmp - <(printf '\377\377\1\0')
+}

@@ -19,6 +19,12 @@ load ../support/mounted
     same "$(cat a) $(cat .log)" "AA done"
 }
 
+@test "a script with CR line ends runs, though it starts with a comment" {
+    printf '# two letters\ralloc a u8 2\r\rfill a 65\r# the end\r' >.ctl
+    printf '# one more\ralloc b u8 1\rfill b 66' | "$GPUFS" ctl .
+    same "$(cat a b .log)" AAB
+}
+
 @test "a line may span writes, and the last one runs at close" {
     py <<'PY'
 with opened(".ctl", os.O_WRONLY) as control:

@@ -133,6 +133,15 @@ refused("compile k.cu", EINVAL, "compiler's words")
 PY
 }
 
+@test "an error in a user's own header is not taken for a lack of cpu's" {
+    once
+    mkdir "$BATS_TEST_TMPDIR/include"
+    echo 'int mine = undeclared;' >"$BATS_TEST_TMPDIR/include/cuda_mine.h"
+    printf '#include "%s"\n__global__ void k() {}\n' "$BATS_TEST_TMPDIR/include/cuda_mine.h" >k.cu
+    fails_with "cuda_mine.h:1.*undeclared" ctl compile k.cu
+    same "$(grep -c lacks .log)" 0
+}
+
 @test "cpu refuses by name what it cannot run" {
     once
     echo '__global__ void k(int *out) { *out = __shfl_down_sync(~0u, *out, 1); }' >warp.cu

@@ -32,7 +32,7 @@ for turn in range(48):
         continue
     line = f"fft 'a{spell_index(index)}' o" + " inverse" * inverse + (" axis=" + ",".join(map(str, axes))) * bool(axes)
     run(line, turn % 3 == 0)
-    assert get("o").dtype == ("c16" if name in ("f64", "c128") else "c8"), line
+    assert get("o").dtype == ("c16" if name in ("i64", "f64", "c128") else "c8"), line
     near(get("o"), transformed(part, axes or None, inverse), (line, name, data.shape))
     equal(get("a"), data, line)
     os.remove("o")

@@ -3,7 +3,7 @@
 load ../lib
 load ../support/mounted
 
-@test "map is right in every mix of layouts, and a missing OUT takes after the first buffer" {
+@test "map is right in every mix of layouts, and a missing OUT has the first buffer's" {
     py <<'PY'
 for number, (first, second) in enumerate((("layout=linear", "layout=linear"), ("layout=pitched", "layout=array"),
                                           ("layout=array", "layout=linear"), ("layout=pitched", "layout=pitched memory=pinned"))):

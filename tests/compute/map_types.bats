@@ -40,7 +40,7 @@ PY
     py <<'PY'
 half = put("h", noise("f16", 999))
 brain = from_bf16(put("b", to_bf16(noise("f32", 999)), type_name="bf16"))
-ctl("map wide:f32 = h*2 + b", "map narrow = h*2 + b", "map b = b * 3")
+ctl("map wide:f32 = h*2 + b", "map narrow:f16 = h*2 + b", "map b = b * 3")
 equal(get("wide"), half.astype("f4") * 2 + brain)
 equal(get("narrow"), get("wide").astype("f2"))
 bits = (brain * 3).view("u4")
@@ -116,21 +116,20 @@ assert (get("h")[0], from_bf16(get("b"))[4], from_bf16(get("m"))[0]) == (65504, 
 PY
 }
 
-@test "a ~ that leaves an unsigned value negative draws a warning, whose spelling is right" {
+@test "a ~ that leaves an unsigned value negative is refused, with a spelling that gives NumPy's value" {
     py <<'PY'
 put("a", np.array([5], "u1"))
 put("w", np.array([5], "u8"))
 put("m", np.array([True]))
+put("n", np.array([5], "i2"))
 for line, expected in (("map o = ~a", 250), ("map o = ~a", 250), ("map p = ~w", 2**64 - 6), ("map q = ~m", 0), ("map r = ~(a | 2) >> 1", 124),
-                       ("map s:i32 = ~a == 250", 1), ("map t = [&]{ return ~a; }()", 250)):
-    before = len(log())
-    ctl(line)
-    [said] = log()[before:]
-    wrong, right = re.fullmatch(rf"warning: {re.escape(line)}: (.*) is negative.* write (.*)", said).groups()
+                       ("map s:i32 = ~a == 250", 1), ("map t = [&]{ return ~a; }()", 250), ("map u = n * ~m", 0), ("map v:i16 = ~a", 250)):
+    refused(line)
+    wrong, right = re.fullmatch(rf"error: {re.escape(line)}: (.*) is negative.* write (.*)", log()[-1]).groups()
     ctl(line.replace(wrong, right))
-    assert get(line[4]).tolist() == [expected] and len(log()) == before + 1, (line, log())
+    assert get(line[4]).tolist() == [expected], line
 before = log()
-for number, (out, text, expected) in enumerate((("u16", "1023 & ~a", 1018), ("i16", "~a", -6), ("u8", "a & ~1", 4), ("u8", "(unsigned char)~a", 250), ("u8", "~a + 256", 250))):
+for number, (out, text, expected) in enumerate((("u16", "1023 & ~a", 1018), ("i16", "~n", -6), ("u8", "a & ~1", 4), ("u8", "(unsigned char)~a", 250), ("u8", "~a + 256", 250))):
     ctl(f"map o{number}:{out} = {text}")
     assert get(f"o{number}").tolist() == [expected] and log() == before, (text, log())
 PY

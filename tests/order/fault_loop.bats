@@ -3,7 +3,8 @@
 # bats file_tags=last
 load ../lib
 load ../support/busy
-export MOUNT_OPTIONS=kernel_timeout=5
+# A busy GPU may take several seconds to report a trap, which must not count as a timeout.
+export MOUNT_OPTIONS=kernel_timeout=20
 
 @test "100 faults in a row leave no growth in memory, descriptors or processes" {
     py <<'PY'

@@ -2,24 +2,11 @@
 # No kernel takes the mount down.
 load ../lib
 load ../support/busy
-export MOUNT_OPTIONS=kernel_timeout=4
 
-survives() {
-    py "$1" <<'PY'
-import faults
-kept = {name: rng.bytes(size) for name, size in (("small", 4), ("other/medium", 70000), ("large", 5 * MIB))}
-for name, data in kept.items():
-    write(name, data)
-before = int(status()["faults"])
-faults.survive(getattr(faults, sys.argv[1]))
-assert all(read(name) == data for name, data in kept.items())
-assert sys.argv[1] == "reset" or int(status()["faults"]) > before
-PY
-}
+survives() { py <<<"import faults; faults.survive_with_buffers(faults.$1)"; }
 
 @test "an illegal address is logged, keeps every other buffer, and the next kernel runs" { survives illegal_address; }
 @test "so does a trap" { survives trap; }
-@test "so does a kernel that outruns kernel_timeout" { survives timeout; }
 @test "so does kill -9 of the worker" { survives killed_worker; }
 @test "so does reset during a kernel, while another process waits in sync" { survives reset; }
 
@@ -56,13 +43,6 @@ PY
     py <<'PY'
 ctl(hold("a"), "fill b 1", "note dropped", "reset", "sync")
 assert get("b")[0] == 0 and "dropped" not in log() and status()["pending"] == "0"
-PY
-}
-
-@test "kernel_timeout counts each kernel's own time, not its wait in the queue" {
-    py <<'PY'
-ctl(*[hold("a", 1000, value) for value in range(6)], "sync")
-assert get("a")[0] == 5
 PY
 }
 

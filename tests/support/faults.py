@@ -5,8 +5,9 @@ import os
 import re
 import signal
 import subprocess
+from collections.abc import Callable
 
-from harness import blocked, ctl, get, hold, log, raises, shell, worker, write
+from harness import MIB, blocked, ctl, get, hold, log, raises, read, rng, shell, status, worker, write
 
 
 def illegal_address():
@@ -51,3 +52,16 @@ def survive(fault):
     write("a", b"\x29")
     ctl("run faults.cu:bump grid=1 block=1 a", "sync")
     assert get("a")[0] == 42
+
+
+def survive_with_buffers(fault: Callable[[], str]) -> None:
+    """The fault is also counted, and buffers of every size keep their bytes."""
+    kept = {
+        name: rng.bytes(size) for name, size in (("small", 4), ("other/medium", 70000), ("large", 5 * MIB))
+    }
+    for name, data in kept.items():
+        write(name, data)
+    before = int(status()["faults"])
+    survive(fault)
+    assert all(read(name) == data for name, data in kept.items())
+    assert fault is reset or int(status()["faults"]) > before

@@ -85,7 +85,7 @@ def check(cases, columns, out):
             assert right, (
                 f"{text} as {out} gave {got}, not {low} to {high}, for {given} of {types}, in {batch}"
             )
-    assert all(" is negative" in line for line in log() if line.startswith("warning:")), log()
+    assert not log(), log()
     for name in (*columns, "o"):
         os.unlink(name)
 
@@ -107,17 +107,24 @@ OPERATORS = {
     "+": (9, operator.add), "-": (9, operator.sub),
     "<<": (8, lambda a, n: a << min(n, 255) if n >= 0 else 0), ">>": (8, lambda a, n: a >> min(n, 9999) if n >= 0 else -(a < 0)),
     "<": (7, operator.lt), "<=": (7, operator.le), ">": (7, operator.gt), ">=": (7, operator.ge),
-    "==": (6, operator.eq), "!=": (6, operator.ne), "&": (5, operator.and_), "^": (4, operator.xor), "|": (3, operator.or_),
+    "==": (6, operator.eq), "!=": (6, operator.ne), "&": (5, operator.and_), "& ~": (5, lambda a, b: a & ~b), "^": (4, operator.xor), "|": (3, operator.or_),
     "&&": (2, lambda a, b: bool(a and b)), "||": (1, lambda a, b: bool(a or b)),
 }  # fmt: skip
-PREFIXES = {"-": operator.neg, "+": operator.pos, "~": operator.invert, "!": operator.not_}
+PREFIXES = {"-": operator.neg, "+": operator.pos, "!": operator.not_}
 CALLS = {"abs": (1, abs), "min": (2, min), "max": (2, max), "clamp": (3, lambda a, b, c: min(max(a, b), c))}
 LITERALS = (0, 1, 2, 3, 7, 31, 32, 64, 255, 100000, 2**31 - 1, 2**31, 2**32 + 1, 2**63 - 1, 2**64 - 1)
 TIGHTEST = 11
 
 
+def operand_levels(mark: str, level: int) -> list[int]:
+    """Brackets go where C needs them, and around a comparison that Python would group otherwise."""
+    if mark == "& ~":
+        return [8, TIGHTEST]
+    return [8, 8] if 3 <= level <= 7 else [level, level + 1]
+
+
 def integer_tree(depth, loosest=0):
-    """Gives a text with only the brackets that C needs, its function, and a bound on its bits."""
+    """Gives a text with few brackets, its function, and a bound on its bits."""
     if depth == 0:
         leaf = pick.choice((*"aaabbcc", "@x", "a(@x,@y)", pick.choice(LITERALS), pick.choice(LITERALS)))
         return str(leaf), lambda given: given.get(str(leaf).partition("(")[0], leaf), 65
@@ -133,7 +140,7 @@ def integer_tree(depth, loosest=0):
         level, function, form, levels = 0, lambda a, b, c: b if a else c, "{} ? {} : {}", [1, 0, 0]
     else:
         level, function = OPERATORS[mark]
-        form, levels = f"{{}} {mark} {{}}", [level, level + 1]
+        form, levels = f"{{}} {mark} {{}}", operand_levels(mark, level)
     texts, parts, sizes = zip(
         *(integer_tree(pick.choice((0, depth - 1, depth - 1)), need) for need in levels), strict=True
     )
@@ -174,6 +181,29 @@ def stores_round_once():
     twice_rounded = [("f64", "f16"), *((source, "bf16") for source in ("f64", "i32", "u32", "u64", "i64"))]
     for source, out in twice_rounded + pick.sample(pairs, min(6 * ROUNDS, len(pairs))):
         check([exactly("a", operator.itemgetter("a"))], columns_of([source]), out)
+
+
+def missing_results_are_promoted() -> None:
+    """The type comes from numpy.result_type, and the values from Python's numbers."""
+    names = [name for name in DTYPES if name != "bool"]
+    for _ in range(12 * ROUNDS):
+        kinds = [pick.choice(names), *pick.choices(list(DTYPES), k=2)]
+        pick.shuffle(kinds)
+        a, b, c = (
+            put(name, np.array(values, DTYPES[kind])).tolist()
+            for name, kind, values in zip("abc", kinds, ([0, 9], [1, 1], [7, 0]), strict=True)
+        )
+        promoted = np.result_type(*(DTYPES[kind] for kind in kinds))
+        signed = np.dtype("i8") if promoted == "u8" else np.result_type(promoted, "i1")
+        floating = np.result_type(promoted, "f4") if promoted.kind in "iu" else promoted
+        text, dtype = pick.choice(
+            (("a + b + c", promoted), ("a - b - c", signed), ("a * 0.5 - b + c", floating))
+        )
+        ctl(f"map o = {text}")
+        expected = [eval(text, dict(zip("abc", row, strict=True))) for row in zip(a, b, c, strict=True)]  # noqa: S307
+        assert (get("o").dtype, get("o").tolist()) == (dtype, expected), (text, kinds, get("o"))
+        for name in "abco":
+            os.unlink(name)
 
 
 def from_libm(name, count=1):

@@ -45,6 +45,16 @@ def reference(op, data, axes, keepdims):
     return tuple(getattr(np, op)(each, axis=tuple(axes), keepdims=keepdims) for each in (data, wide))
 
 
+def check_narrow_result(line: str, typed: np.ndarray) -> None:
+    """An OUT of i8 is refused wherever it would change NumPy's result."""
+    with np.errstate(invalid="ignore"):
+        if np.array_equal(np.asarray(typed).astype("i1"), typed):
+            return
+    ctl(f"alloc out i8 {spell(typed.shape)}")
+    refused(line, cause='"out" is i8')
+    os.remove("out")
+
+
 def check(op):
     data, operand = random_buffer(), "a"
     if data.ndim and rng.random() < 0.5:
@@ -66,6 +76,7 @@ def check(op):
     ctl(line)
     got = get("out")
     os.remove("out")
+    check_narrow_result(line, typed)
     assert got.dtype == typed.dtype and got.shape == typed.shape, (TYPES[got.dtype], got.shape, typed, note)
     if op.endswith(("sum", "mean", "std")) and got.dtype.kind in "fc":
         tolerance = TOLERANCES[got.dtype.str[1:]]

@@ -197,13 +197,17 @@ int cli_pipe(int count, char **words)
     if (count < 4)
         return EXIT_USAGE;
     TRY(open_job(words[1], words[2]));
+    /* Raw frames do not say their type, so their reader would misread one that nobody had named. */
+    int result = control_send(job.control, "strict\n", strlen("strict\n"), stderr);
+    if (result != 0)
+        return result;
     FILE *commands = blob_open(&job.commands);
     for (int i = 3; i < count; i++)
         fprintf(commands, "%s\n", words[i]);
     fclose(commands);
     TRY(start_end(&job.inputs, STDIN_FILENO, read_inputs));
     TRY(start_end(&job.outputs, STDOUT_FILENO, write_outputs));
-    int result = compute_frames();
+    result = compute_frames();
     /* The frames before a failure still go out. */
     for (int i = 0; i < RING_FRAMES; i++)
         take(&job.outputs.empty);
