@@ -188,12 +188,6 @@ static int await_change(const struct question *question, int unused, struct answ
     }
 }
 
-static int summarise(const struct question *question, int unused, struct answer *answer)
-{
-    (void)unused;
-    return read_and_close(open_asked(question, "stats"), &answer->body);
-}
-
 static int look(const struct question *question, int kind, struct answer *answer)
 {
     int info = open_asked(question, "info");
@@ -235,7 +229,7 @@ static const struct route {
     {"directory", TEXT, describe_directory, 0},
     {"colours", TEXT, list_colours, 0},
     {"info", TEXT, await_change, 0},
-    {"stats", TEXT, summarise, 0},
+    {"stats", TEXT, look, GPUFS_LOOK_STATS},
     {"picture", "image/png", look, GPUFS_LOOK_PNG},
     {"text", TEXT, look, GPUFS_LOOK_TEXT},
     {"sample", BYTES, look, GPUFS_LOOK_SAMPLE},
