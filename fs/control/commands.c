@@ -179,12 +179,9 @@ static bool wait_for_room(const struct stream *stream)
     }
 }
 
-static int attempt(struct call *call)
+static int perform(struct call *call)
 {
-    TRY(parse(call, call->line));
     enum command_flags flags = call->command->flags;
-    if (!(flags & UNQUEUED))
-        TRY(stream_admit(call->stream));
     const struct user_state *state = user_state_find(call->directory, call->user->uid);
     if (state && state->capture && !(flags & WHILE_RECORDING)) {
         if (!(flags & IN_GRAPH))
@@ -203,12 +200,21 @@ static int attempt(struct call *call)
     return call_commit(call, op);
 }
 
+static int attempt(struct call *call)
+{
+    TRY(parse(call, call->line));
+    if (call->command->flags & UNQUEUED)
+        return perform(call);
+    TRY(stream_enter(call->stream, call->user));
+    int result = stream_admit(call->stream) ?: perform(call);
+    stream_leave(call->stream);
+    return result;
+}
+
 int command_run(struct node *directory, struct user *user, uint64_t origin, const char *line)
 {
     lock_assert_held();
     struct stream *stream = stream_ref(user_state_get(directory, user->uid)->stream);
-    if (!stream->user)
-        stream->user = user_ref(user);
     int result;
     do {
         struct call call = {

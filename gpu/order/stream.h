@@ -18,6 +18,8 @@ struct stream {
     struct device *device;
     struct account *account; /* which lists it while it is busy, and while it has failed */
     struct user *user;       /* NULL for a stream that has not run users' code */
+    unsigned entered;        /* commands that rely on that user's sandbox: see stream_enter() */
+    unsigned rivals;         /* commands that wait to change it */
     bool homeless;
     bool abandoned; /* it had a directory, so no one else is waiting to report its failure */
     bool encodes;   /* a picture, which has no `launches` on the host, and so none here */
@@ -49,6 +51,11 @@ void stream_abandon(struct stream *stream);
 extern bool streams_draining;
 /* The account of some stream that has work, or NULL. */
 const struct account *streams_find_busy(void);
+
+/* Waits. A user's commands on the host and in containers share a directory's stream, but must not share its
+ * workers. So the stream works for one sandbox at a time, and changes only while it is idle. */
+int stream_enter(struct stream *stream, struct user *user);
+void stream_leave(struct stream *stream);
 
 /* EIO while the stream has failed. */
 int stream_check(const struct stream *stream);
