@@ -64,9 +64,9 @@ static void on_fault(int signal)
         pause();
 }
 
-static int start(int index, int wake_fd)
+static int start(int index, int wake_fd, bool (*ask_for_room)(unsigned))
 {
-    (void)index;
+    (void)index, (void)ask_for_room;
     wake = wake_fd;
     static const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGFPE, SIGABRT};
     for (size_t i = 0; i < COUNT(signals); i++)

@@ -18,12 +18,27 @@ static struct {
 } blas;
 static cublasHandle_t handle;
 
-#define BLAS(function, ...) check(blas.function(__VA_ARGS__), #function)
+/* No call reads what it writes, so each can be repeated. */
+#define BLAS(function, ...)                                                                                  \
+    ({                                                                                                       \
+        cublasStatus_t status;                                                                               \
+        unsigned attempt = 0;                                                                                \
+        do                                                                                                   \
+            status = blas.function(__VA_ARGS__);                                                             \
+        while (lacks_room(status) && cuda_ask_for_room(attempt++));                                          \
+        check(status, #function);                                                                            \
+    })
+
+static bool lacks_room(cublasStatus_t status)
+{
+    return status == CUBLAS_STATUS_ALLOC_FAILED || (status != CUBLAS_STATUS_SUCCESS && cuda_is_nearly_full());
+}
 
 static int check(cublasStatus_t status, const char *call)
 {
-    return status == CUBLAS_STATUS_SUCCESS ? 0
-                                           : fail(EIO, "%s: %s", call, blas.cublasGetStatusString(status));
+    if (status == CUBLAS_STATUS_SUCCESS)
+        return 0;
+    return fail(EIO, "%s: %s", call, blas.cublasGetStatusString(status));
 }
 
 int blas_prepare(struct cuda_queue *queue)

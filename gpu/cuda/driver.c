@@ -6,9 +6,25 @@
 #include <dlfcn.h>
 #include <syslog.h>
 
+#define NEARLY_FULL (256 * MIB)
+
 struct driver driver;
 void *driver_library;
 static CUcontext contexts[DEVICES_MAX];
+
+static bool no_room(unsigned attempt)
+{
+    (void)attempt;
+    return false;
+}
+
+bool (*cuda_ask_for_room)(unsigned attempt) = no_room;
+
+bool cuda_is_nearly_full(void)
+{
+    size_t spare, total;
+    return driver.cuMemGetInfo(&spare, &total) == CUDA_SUCCESS && spare < NEARLY_FULL;
+}
 
 int cuda_check(CUresult result, const char *call)
 {
@@ -66,7 +82,7 @@ int cuda_open(int index)
 {
     CUdevice device;
     TRY(CU(cuDeviceGet, &device, index));
-    CUresult result = driver.cuDevicePrimaryCtxRetain(&contexts[index], device);
+    CUresult result = CU_RESULT(cuDevicePrimaryCtxRetain, &contexts[index], device);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY)
         TRY(cuda_check_mode(index));
     TRY(cuda_check(result, "cuDevicePrimaryCtxRetain"));

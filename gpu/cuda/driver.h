@@ -41,8 +41,25 @@ extern struct driver {
 } driver;
 extern void *driver_library;
 
-/* Calls the driver, and on failure names the call and the error. */
-#define CU(function, ...) cuda_check(driver.function(__VA_ARGS__), #function)
+/* In a runner, has the server make room on the GPU, and says whether to try again. Elsewhere it says no. */
+extern bool (*cuda_ask_for_room)(unsigned attempt);
+/* cuBLAS and cuFFT have many errors for a lack of memory, so any failure of theirs on a full GPU may be one.
+ */
+bool cuda_is_nearly_full(void);
+
+/* Calls the driver for as long as room can be made for it, so the arguments must have no effects. */
+#define CU_RESULT(function, ...)                                                                             \
+    ({                                                                                                       \
+        CUresult cu_result;                                                                                  \
+        unsigned cu_attempt = 0;                                                                             \
+        do                                                                                                   \
+            cu_result = driver.function(__VA_ARGS__);                                                        \
+        while (cu_result == CUDA_ERROR_OUT_OF_MEMORY && cuda_ask_for_room(cu_attempt++));                    \
+        cu_result;                                                                                           \
+    })
+
+/* Likewise, and on failure names the call and the error. */
+#define CU(function, ...) cuda_check(CU_RESULT(function, __VA_ARGS__), #function)
 int cuda_check(CUresult result, const char *call);
 
 /* For teardown, whose caller can do nothing about a failure: it goes to the system log. */

@@ -29,9 +29,10 @@ static struct event *idle_events[2]; /* by `timed` */
 static CUevent epoch;
 static uint64_t epoch_time;
 
-static int start(int index, int wake)
+static int start(int index, int wake, bool (*ask_for_room)(unsigned))
 {
     (void)wake;
+    cuda_ask_for_room = ask_for_room;
     TRY(cuda_start());
     TRY(cuda_open(index));
     TRY(CU(cuEventCreate, &epoch, CU_EVENT_DEFAULT));
@@ -46,10 +47,12 @@ static int load(const struct blob *image, const char *entry, void **loaded)
     struct kernel *kernel = *loaded = NEW(struct kernel);
     TRY(cuda_load_module(image, &kernel->module));
     char *symbols = COPY_TEXT(entry), *rest = symbols;
-    int result = CU(cuModuleGetFunction, &kernel->function, kernel->module, strsep(&rest, " "));
+    const char *symbol = strsep(&rest, " ");
+    int result = CU(cuModuleGetFunction, &kernel->function, kernel->module, symbol);
     while (result == 0 && rest) {
         CUdeviceptr *address = APPEND(kernel->variables, kernel->variable_count);
-        result = CU(cuModuleGetGlobal, address, NULL, kernel->module, strsep(&rest, " "));
+        symbol = strsep(&rest, " ");
+        result = CU(cuModuleGetGlobal, address, NULL, kernel->module, symbol);
     }
     free(symbols);
     return result;
@@ -93,9 +96,8 @@ static int launch_cooperative(void *queue, void *loaded, const struct launch *la
     struct kernel *kernel = loaded;
     TRY(allow_shared(kernel, launch->shared));
     const uint32_t *grid = launch->grid, *block = launch->block;
-    CUresult result =
-        driver.cuLaunchCooperativeKernel(kernel->function, grid[0], grid[1], grid[2], block[0], block[1],
-                                         block[2], launch->shared, stream_of(queue), values);
+    CUresult result = CU_RESULT(cuLaunchCooperativeKernel, kernel->function, grid[0], grid[1], grid[2],
+                                block[0], block[1], block[2], launch->shared, stream_of(queue), values);
     if (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)
         return fail(EINVAL,
                     "a cooperative launch's blocks must all fit on the GPU at once: give a smaller grid=");
@@ -170,7 +172,8 @@ static int graph_create(void **created)
 
 static int node_begin(void *queue, bool multiplies)
 {
-    TRY(multiplies ? blas_prepare(queue) : 0);
+    if (multiplies)
+        TRY(blas_prepare(queue));
     return CU(cuStreamBeginCapture, stream_of(queue), CU_STREAM_CAPTURE_MODE_RELAXED);
 }
 

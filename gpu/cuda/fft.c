@@ -36,13 +36,41 @@ static int start(void)
 {
     static const char *const names[] = {FFT_FUNCTIONS(NAME_FUNCTION)};
     static void *library;
-    TRY(library ? 0 : toolkit_open("cufft", &library));
+    if (!library)
+        TRY(toolkit_open("cufft", &library));
     return library_bind(library, &fft, names, COUNT(names));
+}
+
+/* A handle whose planning has failed is not used again. */
+static cufftResult make_plan(const struct transform *transform, long long distance, cufftHandle *handle,
+                             size_t *work)
+{
+    static const cufftType types[2][2] = {{CUFFT_C2C, CUFFT_R2C}, {CUFFT_Z2Z, CUFFT_D2Z}};
+    long long sizes[TRANSFORM_AXES], stride = (long long)transform->inner;
+    for (unsigned axis = 0; axis < transform->axes; axis++)
+        sizes[transform->axes - 1 - axis] = (long long)transform->size[axis];
+    /* With none, cuFFT takes its plain layout, in which the half rows of a real transform have no gaps. */
+    long long *layout = stride > 1 || transform->real ? sizes : NULL;
+    cufftResult result = fft.cufftCreate(handle);
+    if (result != CUFFT_SUCCESS)
+        return result;
+    result = fft.cufftMakePlanMany64(*handle, transform->axes, sizes, layout, stride, distance, layout,
+                                     stride, distance, types[transform->doubles][transform->real],
+                                     (long long)MAX(transform->inner, transform->outer), work);
+    if (result != CUFFT_SUCCESS)
+        fft.cufftDestroy(*handle);
+    return result;
+}
+
+static bool lacks_room(cufftResult result)
+{
+    if (result == CUFFT_SUCCESS || result == CUFFT_INVALID_SIZE)
+        return false;
+    return result == CUFFT_ALLOC_FAILED || cuda_is_nearly_full();
 }
 
 int cuda_plan_create(void *queue, const struct transform *transform, void **created, uint64_t *bytes)
 {
-    static const cufftType types[2][2] = {{CUFFT_C2C, CUFFT_R2C}, {CUFFT_Z2Z, CUFFT_D2Z}};
     TRY(start());
     uint64_t block = transform_points(transform) * transform->inner;
     bool by_inner = transform->inner > transform->outer;
@@ -50,17 +78,13 @@ int cuda_plan_create(void *queue, const struct transform *transform, void **crea
     *plan = (struct plan){.transform = *transform,
                           .turns = MIN(transform->inner, transform->outer),
                           .turn_bytes = (by_inner ? block : 1) * (transform->doubles ? 16 : 8)};
-    long long sizes[TRANSFORM_AXES], stride = (long long)transform->inner;
-    long long distance = by_inner ? 1 : (long long)block;
-    for (unsigned axis = 0; axis < transform->axes; axis++)
-        sizes[transform->axes - 1 - axis] = (long long)transform->size[axis];
-    /* With none, cuFFT takes its plain layout, in which the half rows of a real transform have no gaps. */
-    long long *layout = stride > 1 || transform->real ? sizes : NULL;
-    size_t work;
-    TRY(FFT(cufftCreate, &plan->handle));
-    TRY(FFT(cufftMakePlanMany64, plan->handle, transform->axes, sizes, layout, stride, distance, layout,
-            stride, distance, types[transform->doubles][transform->real],
-            (long long)MAX(transform->inner, transform->outer), &work));
+    size_t work = 0;
+    cufftResult result;
+    unsigned attempt = 0;
+    do
+        result = make_plan(transform, by_inner ? 1 : (long long)block, &plan->handle, &work);
+    while (lacks_room(result) && cuda_ask_for_room(attempt++));
+    TRY(check(result, "cufftMakePlanMany64"));
     *bytes = work;
     return FFT(cufftSetStream, plan->handle, ((struct cuda_queue *)queue)->stream);
 }

@@ -162,7 +162,7 @@ static void unmap(int index, uint64_t address, uint64_t size)
 static CUresult grant(int index, uint64_t address, uint64_t size)
 {
     CUmemAccessDesc access = {location(index), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return driver.cuMemSetAccess(address, size, &access, 1);
+    return CU_RESULT(cuMemSetAccess, address, size, &access, 1);
 }
 
 /* A refusal is no failure: hardware limits how many peers a GPU has, and copies have another way. */
@@ -190,7 +190,10 @@ static int pin(int index, void *memory, uint64_t size, uint64_t *address)
 {
     CUdeviceptr mapped;
     TRY(cuda_enter(index));
-    TRY(CU(cuMemHostRegister, memory, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
+    /* What this may lack is the host's, and no eviction would help. */
+    TRY(cuda_check(
+        driver.cuMemHostRegister(memory, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
+        "cuMemHostRegister"));
     TRY(CU(cuMemHostGetDevicePointer, &mapped, memory, 0));
     *address = mapped;
     return 0;

@@ -60,8 +60,9 @@ enum array_object {
 /* The operations that run kernels. Only a worker process calls them, from one thread. Work on a queue runs
  * in order, and after the call has returned. */
 struct engine {
-    /* `wake` is an eventfd, to which the engine may write when an event is reached. */
-    int (*start)(int index, int wake);
+    /* `wake` is an eventfd, to which the engine may write when an event is reached. Whenever the device is
+     * too full for a call, `ask_for_room` says whether to try that again; it may unmap memory meanwhile. */
+    int (*start)(int index, int wake, bool (*ask_for_room)(unsigned attempt));
     /* `entry` is the kernel's symbol, and after blanks those of the variables that were asked for. */
     int (*load)(const struct blob *image, const char *entry, void **kernel);
     void (*unload)(void *kernel);

@@ -170,7 +170,8 @@ static void dispatch(struct runner *runner, struct job *job)
     if (stream->sent == 0) {
         stream->queue = 0;
         for (unsigned queue = 1; queue < QUEUES_MAX && runner->load[stream->queue] > 0; queue++)
-            stream->queue = runner->load[queue] < runner->load[stream->queue] ? queue : stream->queue;
+            if (runner->load[queue] < runner->load[stream->queue])
+                stream->queue = queue;
     }
     job->header.id = ++last_id;
     job->header.queue = stream->queue;
@@ -182,7 +183,19 @@ static void dispatch(struct runner *runner, struct job *job)
     send_batch(runner, job);
 }
 
-/* Returns 1 if the worker ended meanwhile. */
+/* Returns 1 if the job must start over. A worker that ended before it was ready would do so again. */
+static int dispatch_if_wanted(struct runner *runner, struct job *job)
+{
+    const struct worker *worker = &runner->worker;
+    if (job->op.dropped)
+        return 1;
+    if (worker->ending)
+        return worker->ready_at ? 1 : fail(EIO, "%s", worker->ending);
+    dispatch(runner, job);
+    return 0;
+}
+
+/* Waits. Returns 1 likewise. */
 static int try_send(struct job *job)
 {
     struct stream *stream = job->op.stream;
@@ -196,10 +209,8 @@ static int try_send(struct job *job)
     worker->busy++;
     int result = lend_all((struct runner *)worker, job);
     worker->busy--;
-    if (result == 0 && (worker->ending || job->op.dropped))
-        result = worker->ready_at || job->op.dropped ? 1 : fail(EIO, "%s", worker->ending);
-    else if (result == 0)
-        dispatch((struct runner *)worker, job);
+    if (result == 0)
+        result = dispatch_if_wanted((struct runner *)worker, job);
     worker_unref(worker);
     return result;
 }
@@ -207,6 +218,7 @@ static int try_send(struct job *job)
 int runner_send(struct op *op)
 {
     struct job *job = CONTAINER(op, struct job, op);
+    lock_assert_held();
     region_retired = runners_forget;
     if (job->step_count == 0)
         job_nothing(job);
@@ -253,7 +265,8 @@ static void go_on(struct runner *runner, struct job *job)
     uint64_t now = clock_now(), last = job->header.repeat;
     uint64_t fitting = MIN(last * BATCH_TIME / MAX(now - job->started, 1), last * BATCH_GROWTH_MAX);
     job->header.repeat = MIN(MAX(fitting, 1), job->op.rounds - job->op.rounds_done);
-    job->first_done = job->first_done ?: now;
+    if (!job->first_done)
+        job->first_done = now;
     if (now - job->first_done > LOOK_PATIENCE && !runner->worker.ending && looks_let_in(&job->op)) {
         take_back(runner, job);
         op_pause(&job->op);
@@ -262,10 +275,28 @@ static void go_on(struct runner *runner, struct job *job)
     }
 }
 
+/* Waits. The runner's context, modules, arrays and plans take memory that no account shows. */
+static void make_room_for(struct worker *worker, uint64_t wanted)
+{
+    struct device *device = worker->device;
+    struct resource answer = {.type = SAY_NO_ROOM};
+    if (residence_make_room_for_worker(device_account(device, worker->uid), MIN(wanted, device->limit)) ==
+        0) {
+        device_settle(device);
+        regions_await_release();
+        answer.type = SAY_TRY_AGAIN;
+    }
+    worker_send(worker, &answer, sizeof answer, -1);
+}
+
 static int hear_runner(struct worker *worker, const struct report *report, size_t bytes, int fd)
 {
     worker_discard(fd);
     struct runner *runner = (struct runner *)worker;
+    if (report->type == SAY_CROWDED && report->wanted > 0) {
+        make_room_for(worker, report->wanted);
+        return 0;
+    }
     struct job *job;
     HASH_FIND(hh, runner->jobs, &report->job, sizeof report->job, job);
     if (job && report->type == SAY_PRINTED) {

@@ -33,6 +33,10 @@ enum message_type {
     SAY_PRINTED,
     SAY_DONE,
     SAY_FAILED, /* the worker's last words */
+    /* A runner that finds its GPU full sends the first, and stands still until it has one of the others. */
+    SAY_CROWDED,
+    SAY_TRY_AGAIN,
+    SAY_NO_ROOM,
 };
 
 struct hello {
@@ -120,6 +124,10 @@ static inline size_t step_size(const struct step *step)
 struct report {
     uint32_t type;
     int32_t error;
-    uint64_t job, time;
+    uint64_t job;
+    union {
+        uint64_t time;
+        uint64_t wanted; /* of SAY_CROWDED: the bytes to evict */
+    };
     char bytes[];
 };

@@ -1,9 +1,9 @@
 /* The loop of the worker that runs jobs. One thread takes messages, launches, and polls events, so that a
  * small job wakes nobody, and since CUDA calls no host function after a fault. Any failure ends the process,
  * since a fault ruins its whole context. */
-#include "common/wire.h"
 #include "gpu/base/list.h"
 #include "gpu/base/threads.h"
+#include "gpu/worker/inbox.h"
 #include "gpu/worker/resources.h"
 #include "gpu/worker/self.h"
 #include "gpu/worker/task.h"
@@ -11,7 +11,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #define POLL_AFTER_NEWS (2 * MILLISECOND)
@@ -67,7 +66,8 @@ static int issue_waiting(struct queue *queue)
 {
     struct task *task;
     DL_FOREACH (queue->tasks, task) {
-        TRY(task->event ? 0 : task_issue(task, queue));
+        if (!task->event)
+            TRY(task_issue(task, queue));
         /* A queue has room for one result. */
         if (!fully_issued(task) || task->result_size > 0)
             break;
@@ -77,7 +77,8 @@ static int issue_waiting(struct queue *queue)
 
 static int take_step(const struct step *step)
 {
-    arriving = arriving ? arriving : NEW(struct task);
+    if (!arriving)
+        arriving = NEW(struct task);
     task_add_step(arriving, step);
     if (arriving->step_count < step->job.steps)
         return 0;
@@ -86,25 +87,16 @@ static int take_step(const struct step *step)
     DL_APPEND(queue->tasks, arriving);
     arriving = NULL;
     tasks_live++;
-    TRY(queue->handle ? 0 : self.backend->engine->queue_create(&queue->handle));
+    if (!queue->handle)
+        TRY(self.backend->engine->queue_create(&queue->handle));
     return issue_waiting(queue);
 }
 
-/* Returns 1 if there was a message. */
-static int take_message(void)
+static int take_message(const union message *message, int fd)
 {
-    static union {
-        struct resource resource;
-        uint64_t room[MESSAGE_MAX / sizeof(uint64_t)];
-    } message;
-    int fd;
-    ssize_t size = hear(&message, &fd, MSG_DONTWAIT);
-    if (size <= 0)
-        return (int)size;
-    int result = message.resource.type == SAY_STEP ? take_step((const struct step *)message.room)
-                                                   : resource_apply(&message.resource, fd);
-    close_if_open(fd);
-    return result < 0 ? result : 1;
+    if (message->resource.type == SAY_STEP)
+        return take_step((const struct step *)message->room);
+    return resource_apply(&message->resource, fd);
 }
 
 /* Returns 1 if the queue's oldest task got any further. */
@@ -118,7 +110,8 @@ static int advance(struct queue *queue)
         forward_output(task);
     if (fully_issued(task)) {
         struct report report = {.type = SAY_DONE, .job = task->job.id};
-        TRY(task->job.timed ? self.backend->engine->event_time(task->event, &report.time) : 0);
+        if (task->job.timed)
+            TRY(self.backend->engine->event_time(task->event, &report.time));
         say(&report, queue->results, task->result_size, -1);
         DL_DELETE(queue->tasks, task);
         task_free(task);
@@ -148,7 +141,7 @@ static void rest(uint64_t quiet_for)
 static int work(void)
 {
     for (uint64_t last_news = clock_now();;) {
-        int news = take_message();
+        int news = inbox_take(take_message);
         for (unsigned i = 0; news >= 0 && tasks_live && i < queues_used; i++) {
             int result = advance(&queues[i]);
             news = result ? result : news;
@@ -164,13 +157,15 @@ static int work(void)
 int serve_jobs(void)
 {
     wake = eventfd(0, EFD_NONBLOCK);
-    TRY(wake < 0 ? fail_errno("eventfd") : capture_output());
+    if (wake < 0)
+        return fail_errno("eventfd");
+    TRY(capture_output());
     /* Indices shift when a GPU comes or goes. */
     if (!self.backend->host) {
         self.index = self.backend->find(self.uuid);
         TRY(self.index);
     }
-    TRY(self.backend->engine->start(self.index, wake));
+    TRY(self.backend->engine->start(self.index, wake, inbox_ask_for_room));
     say(&(struct report){.type = SAY_READY}, NULL, 0, -1);
     int result = work();
     for (unsigned i = 0; i < queues_used; i++)

@@ -3,11 +3,11 @@
 
 bool is_worker;
 
-static int start(int index, int wake)
+static int start(int index, int wake, bool (*ask_for_room)(unsigned))
 {
     is_worker = true;
     MAY_FAIL(EIO);
-    return cpu_backend.engine->start(index, wake);
+    return cpu_backend.engine->start(index, wake, ask_for_room);
 }
 
 static int load(const struct blob *image, const char *entry, void **kernel)

@@ -13,6 +13,9 @@ _Thread_local CUcontext current;
 static _Thread_local CUcontext pushed_over;
 static struct CUctx_st contexts[GPUS] = {{.device = 0}, {.device = 1}};
 
+char listed_gpus[GPUS + 2] = "ab";
+bool was_reset;
+
 static const char *find_switch(const char *word)
 {
     const char *switches = getenv("GPUFS_STAND_IN");
@@ -61,12 +64,26 @@ CUresult cuInit(unsigned flags)
 {
     REQUIRE(flags == 0, INVALID_VALUE);
     note("init\n");
+    REQUIRE(*listed_gpus, NO_DEVICE);
     return CUDA_SUCCESS;
 }
 
 __attribute__((constructor)) static void note_loading(void)
 {
     note("loaded by %d\n", getpid());
+}
+
+__attribute__((constructor)) static void list_gpus(void)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s.gpus", getenv("GPUFS_STAND_IN_LOG") ?: "/dev/null");
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    memset(listed_gpus, 0, sizeof listed_gpus);
+    was_reset = read(fd, listed_gpus, sizeof listed_gpus - 1) > 0 && strchr(listed_gpus, '!');
+    listed_gpus[strcspn(listed_gpus, "!")] = '\0';
+    close(fd);
 }
 
 CUresult cuDriverGetVersion(int *version)
@@ -92,7 +109,7 @@ CUresult cuGetErrorString(CUresult code, const char **text)
 
 CUresult cuDeviceGetCount(int *count)
 {
-    *count = GPUS;
+    *count = (int)strlen(listed_gpus);
     return CUDA_SUCCESS;
 }
 
@@ -120,13 +137,13 @@ CUresult cuDeviceGetPCIBusId(char *id, int room, CUdevice device)
 /* The first version names the whole GPU, and the second the MIG instance. */
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
 {
-    memset(uuid, has_switch("mig") ? 'G' : 'a' + device, sizeof *uuid);
+    memset(uuid, has_switch("mig") ? 'G' : listed_gpus[device], sizeof *uuid);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 {
-    memset(uuid, 'a' + device, sizeof *uuid);
+    memset(uuid, listed_gpus[device], sizeof *uuid);
     return CUDA_SUCCESS;
 }
 
@@ -173,6 +190,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
     REQUIRE(compute_mode(device) != CU_COMPUTEMODE_PROHIBITED, UNKNOWN);
     if (!contexts[device].open && compute_mode(device) == CU_COMPUTEMODE_EXCLUSIVE_PROCESS)
         REQUIRE(flock(open_log(), LOCK_EX | LOCK_NB) == 0, DEVICE_UNAVAILABLE);
+    REQUIRE(contexts[device].open || take_overhead(), OUT_OF_MEMORY);
     note("context %d\n", device);
     contexts[device].open = true;
     *context = &contexts[device];

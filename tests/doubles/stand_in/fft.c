@@ -66,6 +66,8 @@ cufftResult cufftMakePlanMany64(cufftHandle handle, int rank, long long *n, long
 {
     if (rank < 1 || rank > RANK_MAX || batch < 1)
         return CUFFT_INVALID_SIZE;
+    if (!take_overhead())
+        return CUFFT_ALLOC_FAILED;
     struct plan *plan = &plans[handle];
     *plan = (struct plan){.rank = rank, .batch = batch, .type = type};
     memcpy(plan->sizes, n, (size_t)rank * sizeof *n);

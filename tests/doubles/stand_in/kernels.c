@@ -16,6 +16,7 @@ struct CUfunc_st {
     const char *form;
     CUdeviceptr variable;
     size_t variable_size;
+    bool launched;
 };
 
 struct CUmod_st {
@@ -71,6 +72,7 @@ CUresult cuModuleLoadDataEx(CUmodule *loaded, const void *image, unsigned count,
 {
     (void)count, (void)options, (void)values;
     REQUIRE_CONTEXT(current);
+    REQUIRE(take_overhead(), OUT_OF_MEMORY);
     struct CUmod_st module;
     if (strncmp(image, ELFMAG, SELFMAG) == 0) {
         const Elf64_Ehdr *elf = image;
@@ -151,6 +153,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     (void)shared, (void)extra;
     REQUIRE_STREAM(stream);
     REQUIRE(grid_x && grid_y && grid_z && block_x * block_y * block_z - 1 < 1024, INVALID_VALUE);
+    REQUIRE(function->launched || take_overhead(), OUT_OF_MEMORY);
+    function->launched = true;
     note("launch %s %s\n", function->form, function->name);
     return has_switch("values") ? note_values(function, values, stream) : CUDA_SUCCESS;
 }

@@ -4,24 +4,27 @@
 
 #include "common/base.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MEMORY GIB
 #define LEFT_BY_A_CROWD (32 * MIB)
+#define OVERHEAD (4 * MIB)
 #define GRANULARITY (2 * MIB)
 #define IMPORTED (1ULL << 32)
 
-/* A handle is a memfd, which has its device in one more byte at the end. An imported one is marked. */
+/* A handle is a memfd, which has its GPU's letter in one more byte at the end. An imported one is marked. */
 static struct mapping {
     uint64_t address, size;
     char *bytes;
     int owner;
     CUmemAccess_flags granted[GPUS];
 } mappings[1024];
-static _Atomic uint64_t created;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void unlock(const int *unused)
@@ -53,23 +56,64 @@ CUresult cuMemGetInfo(size_t *spare, size_t *total)
     return CUDA_SUCCESS;
 }
 
+/* Each allocation is a file that is locked for as long as any process has it open or mapped. */
+static uint64_t bytes_in_use(DIR *folder)
+{
+    uint64_t bytes = 0;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (entry->d_name[0] == '.')
+            continue;
+        int fd = openat(dirfd(folder), entry->d_name, O_RDONLY | O_CLOEXEC);
+        if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+            unlinkat(dirfd(folder), entry->d_name, 0);
+        else
+            bytes += (uint64_t)lseek(fd, 0, SEEK_END) / GRANULARITY * GRANULARITY;
+        close(fd);
+    }
+    return bytes;
+}
+
+/* Returns a descriptor, or -1 if all processes together have no room for it. */
+static int take_from_crowd(uint64_t size)
+{
+    char path[4096];
+    int length = snprintf(path, sizeof path, "%s.memory", getenv("GPUFS_STAND_IN_LOG"));
+    mkdir(path, 0777);
+    DIR *folder = opendir(path);
+    if (!folder)
+        return -1;
+    flock(dirfd(folder), LOCK_EX);
+    snprintf(path + length, sizeof path - (size_t)length, "/XXXXXX");
+    int fd = bytes_in_use(folder) + size <= LEFT_BY_A_CROWD ? mkostemp(path, O_CLOEXEC) : -1;
+    if (fd >= 0 && (flock(fd, LOCK_SH) < 0 || ftruncate(fd, (off_t)size) < 0))
+        abort();
+    flock(dirfd(folder), LOCK_UN);
+    closedir(folder);
+    return fd;
+}
+
+bool take_overhead(void)
+{
+    if (!has_switch("overheads") || take_from_crowd(OVERHEAD) >= 0)
+        return true;
+    note("full\n");
+    return false;
+}
+
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *properties,
                      unsigned long long flags)
 {
     uint8_t owner = (uint8_t)properties->location.id;
     REQUIRE(size > 0 && size % GRANULARITY == 0 && flags == 0 && owner < GPUS, INVALID_VALUE);
     REQUIRE(exports_memory(owner) || !properties->requestedHandleTypes, NOT_SUPPORTED);
-    REQUIRE(!has_switch("crowded") || created + size <= LEFT_BY_A_CROWD, OUT_OF_MEMORY);
-    created += size;
-    int fd = memfd_create("stand-in", MFD_CLOEXEC);
-    REQUIRE(pwrite(fd, &owner, 1, (off_t)size) == 1, OUT_OF_MEMORY);
+    int fd = has_switch("crowded") ? take_from_crowd(size) : memfd_create("stand-in", MFD_CLOEXEC);
+    REQUIRE(pwrite(fd, &listed_gpus[owner], 1, (off_t)size) == 1, OUT_OF_MEMORY);
     *handle = (uint64_t)fd;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-    created -= handle & IMPORTED ? 0 : (uint64_t)lseek((int)handle, 0, SEEK_END) - 1;
     REQUIRE(close((int)handle) == 0, INVALID_VALUE);
     return CUDA_SUCCESS;
 }
@@ -87,6 +131,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
                                         CUmemAllocationHandleType type)
 {
     REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, INVALID_VALUE);
+    REQUIRE(!was_reset, INVALID_HANDLE);
     int copy = fcntl((int)address_of(fd), F_DUPFD_CLOEXEC, 0);
     REQUIRE(copy >= 0, INVALID_VALUE);
     *handle = (uint64_t)copy | IMPORTED;
@@ -117,12 +162,15 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericA
     uint8_t owner[2];
     REQUIRE(!offset && !flags && !mapping_at(address), INVALID_VALUE);
     REQUIRE(pread((int)handle, owner, 2, (off_t)size) == 1, NOT_SUPPORTED); /* only a whole handle maps */
+    const char *gpu = strchr(listed_gpus, owner[0]);
+    REQUIRE(gpu, INVALID_DEVICE);
     struct mapping *mapping = mappings;
     while (mapping->size)
         REQUIRE(++mapping < mappings + COUNT(mappings), OUT_OF_MEMORY);
     char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, (int)handle, 0);
     REQUIRE(bytes != MAP_FAILED, OUT_OF_MEMORY);
-    *mapping = (struct mapping){.address = address, .size = size, .bytes = bytes, .owner = owner[0]};
+    *mapping =
+        (struct mapping){.address = address, .size = size, .bytes = bytes, .owner = (int)(gpu - listed_gpus)};
     return CUDA_SUCCESS;
 }
 

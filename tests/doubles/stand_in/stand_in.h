@@ -11,10 +11,15 @@
  *   prohibited  device 1 takes no context
  *   crowded     other programs leave 32 MiB in all
  *   no-read-only  host memory cannot be registered as read-only
+ *   overheads   a context, a module, a kernel's first launch and a plan of cuFFT each take 4 MiB
+ *   integrated  their memory is the host's RAM
  *   driver=N    the driver serves that CUDA version, such as 12020
  *   values      a launch also notes its module's last variable, or with none, 64 bytes of its first argument
  *
- * It appends the calls that tests look for to the file named by GPUFS_STAND_IN_LOG. */
+ * It appends the calls that tests look for to the file named by GPUFS_STAND_IN_LOG.
+ *
+ * The GPUs are `a` and `b`. A file of that name with ".gpus" after it lists those that a new process finds,
+ * in their order. A `!` at its end says that they were reset, so that no earlier memory can be imported. */
 #pragma once
 
 #include <cuda.h>
@@ -36,6 +41,11 @@ extern _Thread_local CUcontext current;
 bool has_switch(const char *word);
 bool exports_memory(int device);
 int capability(int device);
+/* The letters of the GPUs that this process has, by their indices. */
+extern char listed_gpus[GPUS + 2];
+extern bool was_reset;
+/* False if there is no room for it. It lasts as long as the process. */
+bool take_overhead(void);
 /* Invalidates a capture that is under way: `always`, or unless this thread is relaxed. Returns whether it
  * did. */
 bool ruins_capture(bool always);
@@ -46,7 +56,8 @@ void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
         if (!(condition))                                                                                    \
             return CUDA_ERROR_##error;                                                                       \
     } while (0)
-#define REQUIRE_DEVICE(device) REQUIRE((device) >= 0 && (device) < GPUS, INVALID_DEVICE)
+#define REQUIRE_DEVICE(device)                                                                               \
+    REQUIRE((device) >= 0 && (device) < GPUS && listed_gpus[device], INVALID_DEVICE)
 #define REQUIRE_CONTEXT(context) REQUIRE((context) && (context)->open, INVALID_CONTEXT)
 #define REQUIRE_STREAM(stream)                                                                               \
     REQUIRE(current && (!(stream) || (stream)->context == current), INVALID_CONTEXT)
