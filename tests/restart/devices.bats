@@ -32,7 +32,7 @@ PY
 data = fill("0") | fill("1") | {"cpu/a": put("cpu/a", noise("u8", 100))}
 put("0/unwanted", noise("u8", 3 * MIB))
 gpus("b")
-for _ in range(2):
+for turn in range(2):
     crash()
     os.statvfs(".")
     check({path: array for path, array in data.items() if path not in ("0/small", "0/large")})
@@ -44,7 +44,7 @@ for _ in range(2):
     refused("resize ../0/large 100", errno.ENODEV, where="1")
     refused("copy ../0/small copied", errno.ENODEV, "is kept", where="1")
     ctl("map small = small", "sync", where="1")
-    data["1/new"] = put("1/new", noise("u8", 3 * MIB))
+    data[f"1/new{turn}"] = put(f"1/new{turn}", noise("u8", 3 * MIB))
 os.remove("0/unwanted")
 assert re.search(r"^0 .* absent$", read("devices").decode(), re.M)
 gpus("ba")
