@@ -19,9 +19,10 @@
 #define FIRST_PAUSE_MS 10
 #define LONGEST_PAUSE_MS 30000
 #define TAKEOVER_PATIENCE (60 * SECOND)
-/* Requests do not wait through a pause as long as this. */
+/* Requests do not wait through a pause as long as this, after a server that never served. */
 #define HOPELESS_PAUSE_MS 10000
 #define NEVER UINT64_MAX
+#define ALREADY 0
 /* The kernel gives no request to a reader that has no room for the largest. */
 #define REQUEST_ROOM (2 * MIB)
 #define NOTIFY_RESEND 7 /* FUSE_NOTIFY_RESEND, of Linux 6.9 */
@@ -35,6 +36,7 @@ static const char *installed;
 static char **arguments;
 static int signals;
 static bool over;                    /* no further server is to be started */
+static bool served;                  /* the latest server got as far as that */
 static uint64_t refuse_from = NEVER; /* when requests stop waiting for a server */
 
 sigset_t keeper_block_endings(void)
@@ -134,7 +136,7 @@ static void begin_refusing(void)
     struct fuse_out_header resend = {sizeof resend, NOTIFY_RESEND, 0};
     bool all = write(KEPT_DEVICE, &resend, sizeof resend) > 0;
     syslog(LOG_CRIT, "%s requests fail until a server can take over", all ? "all" : "new");
-    refuse_from = 0;
+    refuse_from = ALREADY;
 }
 
 /* Waits for news of the first two descriptors, and returns false if none has come by the deadline. The third
@@ -143,9 +145,9 @@ static bool await(struct pollfd news[static 3], uint64_t deadline)
 {
     for (;;) {
         uint64_t now = MIN(clock_now(), deadline);
-        if (refuse_from > 0 && refuse_from <= now)
+        if (refuse_from != ALREADY && refuse_from <= now)
             begin_refusing();
-        bool refusing = refuse_from == 0;
+        bool refusing = refuse_from == ALREADY;
         uint64_t until = refusing ? deadline : MIN(deadline, refuse_from);
         news[2] = (struct pollfd){refusing ? KEPT_DEVICE : -1, POLLIN, 0};
         poll(news, 3, until == NEVER ? -1 : (int)((until - now + MILLISECOND - 1) / MILLISECOND));
@@ -175,12 +177,16 @@ static int attend(const struct server *server, struct keeper_message *message, u
         if (size == -EAGAIN || size == -ECONNRESET)
             continue;
         TRY((int)size);
-        if (message->what == TO_KEEPER_HOLD && move_fd(fd, message->number) < 0)
-            syslog(LOG_ERR, "%s", error_text());
-        else if (message->what == TO_KEEPER_DROP)
-            close(message->number);
-        else if (message->what != TO_KEEPER_HOLD)
+        if (message->what == TO_KEEPER_HOLD) {
+            if (move_fd(fd, message->number) < 0)
+                syslog(LOG_ERR, "%s", error_text());
+        } else if (message->what != TO_KEEPER_DROP) {
             return (int)message->what;
+        } else if (message->number == KEEPER_SERVING) {
+            served = true;
+        } else {
+            close(message->number);
+        }
     }
 }
 
@@ -211,6 +217,7 @@ static void replace(struct server *server)
     }
     reap(server);
     *server = heir;
+    served = false;
     tell(server->line, TO_SERVER_GO, "");
 }
 
@@ -243,7 +250,7 @@ static bool may_start_after(unsigned failures)
     if (pause >= 1000)
         syslog(LOG_ERR, "servers keep dying: the memory is kept, and the next starts in %d s", pause / 1000);
     uint64_t now = clock_now();
-    if (pause >= HOPELESS_PAUSE_MS)
+    if (!served && pause >= HOPELESS_PAUSE_MS)
         refuse_from = MIN(refuse_from, now);
     return !over && !await(endings, now + (uint64_t)pause * MILLISECOND);
 }
@@ -258,11 +265,13 @@ static int keep(struct server *server)
         describe_death(status);
         syslog(LOG_ERR, "the server is lost, and another takes over: %s", error_text());
         bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-        failures = killed || clock_now() - began > HEALTHY_AFTER ? 0 : failures + 1;
+        bool healthy = served && (killed || clock_now() - began > HEALTHY_AFTER);
+        failures = healthy ? 0 : failures + 1;
         refuse_from = clock_now() + TAKEOVER_PATIENCE;
         for (;; failures++) {
             if (!may_start_after(failures))
                 return 0;
+            served = false;
             if (prepare(server, false) == 0)
                 break;
             syslog(LOG_ERR, "a new server could not take over: %s", error_text());

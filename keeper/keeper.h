@@ -17,6 +17,9 @@ enum {
     KEPT_FIRST = 16,  /* those between are the keeper's own, and a server leaves them unused */
 };
 
+/* A server drops this number once it serves. A keeper that does not know of that closes nothing. */
+#define KEEPER_SERVING (-1)
+
 struct keeper_message {
     enum {
         TO_KEEPER_HOLD = 1,    /* carries the descriptor `number` */

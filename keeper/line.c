@@ -36,8 +36,11 @@ int keeper_connect(void)
         return fail(EINVAL, "only `gpufs mount` starts a server");
     keeper = peer.pid;
     prctl(PR_SET_NAME, "gpufs");
-    for (int fd = KEEPER_LINE; fd < KEPT_FIRST; fd++)
-        if (fd <= KEPT_PROGRAM ? fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 : dup3(KEPT_PROGRAM, fd, O_CLOEXEC) < 0)
+    for (int fd = KEEPER_LINE; fd <= KEPT_PROGRAM; fd++)
+        TRY(keeper_claim(fd));
+    /* So that nothing which the keeper is to hold lands on one of its own numbers. */
+    for (int fd = KEPT_PROGRAM + 1; fd < KEPT_FIRST; fd++)
+        if (dup3(KEPT_PROGRAM, fd, O_CLOEXEC) < 0)
             return fail_errno("the keeper's descriptor %d", fd);
     return list_inherited();
 }
@@ -79,8 +82,9 @@ void keeper_drop(int fd)
 /* Only what is claimed is closed on exec. */
 int keeper_claim(int fd)
 {
-    return fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 ? fail_errno("the keeper did not pass on descriptor %d", fd)
-                                              : 0;
+    if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
+        return fail_errno("the keeper did not pass on descriptor %d", fd);
+    return 0;
 }
 
 void keeper_drop_unclaimed(void)
@@ -97,9 +101,9 @@ static int ask(int what, struct keeper_message *answer)
 {
     int none;
     TRY(say(what, 0, -1));
-    return keeper && wire_receive(KEEPER_LINE, answer, sizeof *answer, &none, 0) > 0
-               ? 0
-               : fail(ESRCH, "the keeper has gone: save the data, and mount again");
+    if (!keeper || wire_receive(KEEPER_LINE, answer, sizeof *answer, &none, 0) <= 0)
+        return fail(ESRCH, "the keeper has gone: save the data, and mount again");
+    return 0;
 }
 
 /* After a crash, every release's keeper runs KEPT_PROGRAM by its descriptor, and not by a path. */

@@ -82,36 +82,40 @@ static bool is_outstanding(const struct fuse_in_header *header)
                                reply(header->unique | ABOUT_AN_INTERRUPT, 0));
 }
 
-static int repeat(uint32_t index, const struct envelope *envelope)
+static void refuse(const struct fuse_in_header *header)
+{
+    syslog(LOG_ERR, "a request of user %u (FUSE opcode %u) fails: %s", header->uid, header->opcode,
+           error_text());
+    reply(header->unique, -EIO);
+}
+
+/* Returns whether it has claimed the slot. */
+static bool repeat(uint32_t index, const struct envelope *envelope)
 {
     struct slot *slot;
-    if (envelope->crashes >= CRASHES_MAX)
-        return fail(EIO, "it has crashed %u servers", envelope->crashes);
-    TRY(request_slot_claim(index, &slot));
-    struct receipt *receipt = receipt_inherit(envelope->header.unique);
-    int result = loop_repeat(slot, receipt);
+    int result = envelope->crashes >= CRASHES_MAX ? fail(EIO, "it has crashed %u servers", envelope->crashes)
+                                                  : request_slot_claim(index, &slot);
     if (result < 0) {
+        refuse(&envelope->header);
+        return false;
+    }
+    struct receipt *receipt = receipt_inherit(envelope->header.unique);
+    if (loop_repeat(slot, receipt) < 0) {
+        refuse(&envelope->header);
         request_in(slot)->len = 0;
         request_slot_give_back(slot);
         receipt_free(receipt);
     }
-    return result < 0 ? 1 : 0;
+    return true;
 }
 
 void requests_repeat(uint32_t slots)
 {
+    lock_assert_held();
     for (uint32_t index = 0; index < slots; index++) {
         struct envelope envelope = {0};
         request_slot_peek(index, -(int64_t)sizeof envelope, &envelope, sizeof envelope);
-        const struct fuse_in_header *header = &envelope.header;
-        bool outstanding = is_outstanding(header);
-        int result = outstanding ? repeat(index, &envelope) : -ENOENT;
-        if (outstanding && result != 0) {
-            syslog(LOG_ERR, "a request of user %u (FUSE opcode %u) fails: %s", header->uid, header->opcode,
-                   error_text());
-            reply(header->unique, -EIO);
-        }
-        if (result < 0)
+        if (!is_outstanding(&envelope.header) || !repeat(index, &envelope))
             request_slot_pass_over(index);
     }
     receipts_drop_inherited();

@@ -222,6 +222,7 @@ int server_start(struct mount_options *options)
         }
     }
     lock_drop();
+    keeper_drop(KEEPER_SERVING);
     return restart_announce();
 }
 

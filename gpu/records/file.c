@@ -78,12 +78,13 @@ int record_file_open(int fd)
     file = fd;
     if (fstat(fd, &status) < 0 || (status.st_size > 0 && map_file((uint64_t)status.st_size) < 0))
         return fail_errno("cannot map the records");
-    if (header && (memcmp(header->magic, magic, sizeof magic) != 0 || header->version > VERSION))
+    if (!header)
+        return 0;
+    if (memcmp(header->magic, magic, sizeof magic) != 0 || header->version > VERSION)
         return fail(EPROTO,
                     "the records are of version %u, and gpufs " GPUFS_VERSION " knows versions up to %u",
                     header->version, VERSION);
-    return header && header->abandoned ? fail(ENOMEM, "an earlier server had no host memory for its records")
-                                       : 0;
+    return header->abandoned ? fail(ENOMEM, "an earlier server had no host memory for its records") : 0;
 }
 
 static uint32_t next_place(uint32_t place)
@@ -145,7 +146,8 @@ static uint32_t take_free_place(unsigned size_class)
     uint32_t place = free_places[found];
     struct stored *stored = record_file_at(place);
     free_places[found] = stored->next_free;
-    free_classes ^= (uint64_t)!stored->next_free << found;
+    if (!stored->next_free)
+        free_classes &= ~(UINT64_C(1) << found);
     free_bytes -= bytes_of_class(found);
     while (found >= size_class + 2) {
         found -= 2;

@@ -60,15 +60,21 @@ void record_touch(uint32_t id)
     lock_assert_held();
     row->touched = true;
     row->next = 0;
-    *(first_touched ? &row_of(last_touched)->next : &first_touched) = id;
+    if (first_touched)
+        row_of(last_touched)->next = id;
+    else
+        first_touched = id;
     last_touched = id;
 }
 
 uint32_t record_new(enum record_type type, void *object)
 {
-    uint32_t id = first_free ? first_free : add_row();
+    lock_assert_held();
+    if (!first_free)
+        free_row(add_row());
+    uint32_t id = first_free;
     struct row *row = row_of(id);
-    first_free = first_free ? row->next : 0;
+    first_free = row->next;
     atomic_store_explicit(&row->object, object, memory_order_release);
     row->type = (uint8_t)type;
     record_touch(id);
@@ -127,6 +133,7 @@ void records_commit(void)
 {
     if (!first_touched || state == LOADING)
         return;
+    lock_assert_held();
     for (uint32_t id; (id = first_touched);) {
         struct row *row = row_of(id);
         first_touched = row->next;

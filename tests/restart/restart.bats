@@ -11,6 +11,14 @@ setup() {
 }
 teardown() { unmount_gpufs; }
 
+mount_mortal() {
+    unmount_gpufs
+    export GPUFS=$BUILD/gpufs-mortal GPUFS_FATE=$BATS_TEST_TMPDIR/fate
+    truncate -s 16 "$GPUFS_FATE"
+    mount_gpufs
+    fresh_dir
+}
+
 # install_script COMMANDS: the next restart runs these instead.
 install_script() {
     rm -f "$INSTALLED"
@@ -285,13 +293,26 @@ PY
     : >"$SERVER_LOG"
 }
 
+@test "servers that are each killed before they serve do not hang requests" {
+    once
+    mount_mortal
+    py <<'PY'
+fate = np.memmap(os.environ["GPUFS_FATE"], "i8")
+first = server()
+fate[0] = -1
+with contextlib.suppress(ProcessLookupError):
+    os.kill(first, 9)
+eventually(lambda: is_gone(first))
+with raises(EHOSTDOWN):
+    os.statvfs(MNT)
+PY
+    cd /
+    "$GPUFS" umount "$MNT"
+}
+
 @test "a nested tree that was being built aside is freed after a crash" {
     once
-    unmount_gpufs
-    export GPUFS=$BUILD/gpufs-mortal GPUFS_FATE=$BATS_TEST_TMPDIR/fate
-    truncate -s 16 "$GPUFS_FATE"
-    mount_gpufs
-    fresh_dir
+    mount_mortal
     py <<'PY'
 os.makedirs("source/inner/most")
 for name in ("a", "inner/b", "inner/most/c"):

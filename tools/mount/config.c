@@ -185,7 +185,8 @@ static int set_key(struct mount_options *options, const struct key *key, const c
 {
     if (!key)
         return -EINVAL;
-    value = value ? value : key->parse == parse_switch ? "on" : "";
+    if (!value)
+        value = key->parse == parse_switch ? "on" : "";
     if (!key->parse(value, (char *)options + key->offset))
         return fail(EINVAL, "bad %s \"%s\": expected %s", key->name, value, key->expected);
     return 0;
@@ -351,9 +352,12 @@ int config_default_directory(const char **directory)
     static struct mount_options options;
     if (*directory)
         return 0;
-    bool inside = mountpoint_server(".") >= 0;
-    TRY(inside ? 0 : config_load(&options, ""));
-    *directory = inside ? "." : options.mountpoint;
+    if (mountpoint_server(".") >= 0) {
+        *directory = ".";
+        return 0;
+    }
+    TRY(config_load(&options, ""));
+    *directory = options.mountpoint;
     return 0;
 }
 

@@ -160,19 +160,25 @@ int mountpoint_unmount(const char *path, bool lazily)
     return fail_errno("cannot unmount %s", path);
 }
 
+int mountpoint_ask(const char *path, unsigned long request, void *argument)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int result = fd < 0 || ioctl(fd, request, argument) < 0 ? fail_errno("%s", path) : 0;
+    close_if_open(fd);
+    if (result == -KEEPER_REFUSAL)
+        return fail(
+            KEEPER_REFUSAL,
+            "no server can take over %s, and syslog says why. Its data is kept, until it is unmounted", path);
+    if (result < 0 && fd >= 0 && request == GPUFS_IOC_SERVER)
+        return fail(ENOTTY, "%s is not in a gpufs mount", path);
+    return result;
+}
+
 pid_t mountpoint_server(const char *path)
 {
     struct gpufs_server server = {0};
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 && errno == KEEPER_REFUSAL)
-        return fail(
-            errno, "no server can take over %s, and syslog says why. Its data is kept, until it is unmounted",
-            path);
-    if (fd < 0)
-        return fail_errno("%s", path);
-    int result = ioctl(fd, GPUFS_IOC_SERVER, &server);
-    close(fd);
-    return result < 0 ? fail(ENOTTY, "%s is not in a gpufs mount", path) : server.pid;
+    TRY(mountpoint_ask(path, GPUFS_IOC_SERVER, &server));
+    return server.pid;
 }
 
 /* Climbs for as long as the filesystem stays the same. */

@@ -21,6 +21,8 @@ int mountpoint_unmount(const char *path, bool lazily);
  * copy that a sandboxed command inherits does not count: it ends with the command. */
 bool mountpoint_is_bound(const struct statx *mount);
 
+/* Makes an ioctl on a directory. */
+int mountpoint_ask(const char *path, unsigned long request, void *argument);
 /* The process that serves a directory of a mount. */
 pid_t mountpoint_server(const char *path);
 

@@ -2,14 +2,11 @@
  */
 #include "tools/mount/remount.h"
 
-#include "common/wire.h"
 #include "tools/mount/config.h"
 #include "tools/mount/mountpoint.h"
 
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <sys/mount.h>
-#include <unistd.h>
 
 static const struct flag {
     const char *on, *off; /* the second is a pattern */
@@ -51,20 +48,19 @@ static int set_flags(const char *path, unsigned long from, unsigned long to)
 static int set_sizes(const char *path, const struct device_options *wanted)
 {
     struct gpufs_sizes sizes = {.size = wanted->size, .user_size = wanted->user_size};
-    int top = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int result = top < 0 || ioctl(top, GPUFS_IOC_RESIZE, &sizes) < 0 ? fail_errno("cannot reach the server")
-                 : sizes.error                                       ? fail(sizes.error, "%s", sizes.text)
-                                                                     : 0;
-    close_if_open(top);
-    return result;
+    TRY(mountpoint_ask(path, GPUFS_IOC_RESIZE, &sizes));
+    return sizes.error ? fail(sizes.error, "%s", sizes.text) : 0;
 }
 
 /* mount(8) makes its list from fstab or else from the kernel's, which has user_id. Only the second is sure to
  * name the nosuid and nodev that libfuse adds to every mount. */
 static unsigned long flags_kept(unsigned long now, const char *list, bool from_mount)
 {
-    return !from_mount ? now
-                       : now & (strstr(list, ",user_id=") ? MS_DIRSYNC : MS_DIRSYNC | MS_NOSUID | MS_NODEV);
+    if (!from_mount)
+        return now;
+    if (strstr(list, ",user_id="))
+        return now & MS_DIRSYNC;
+    return now & (MS_DIRSYNC | MS_NOSUID | MS_NODEV);
 }
 
 static int apply(const char *path, const struct mount_options *wanted, const char *list, bool from_mount)

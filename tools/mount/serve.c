@@ -7,7 +7,6 @@
 #include "tools/mount/config.h"
 #include "tools/mount/mountpoint.h"
 
-#include <fcntl.h>
 #include <sys/auxv.h>
 #include <syslog.h>
 #include <unistd.h>
@@ -73,10 +72,7 @@ pid_t mount_keeper(const char *path, bool wanted)
 {
     struct gpufs_restart state = {.wanted = wanted};
     TRY(mountpoint_server(path));
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int result = fd < 0 || ioctl(fd, GPUFS_IOC_RESTART, &state) < 0 ? fail_errno("%s", path) : 0;
-    close_if_open(fd);
-    TRY(result);
+    TRY(mountpoint_ask(path, GPUFS_IOC_RESTART, &state));
     if (state.error)
         return fail(state.error, "%.*s", (int)sizeof state.text, state.text);
     return state.keeper;

@@ -2,8 +2,8 @@
  * request.
  *
  * $GPUFS_FATE names a file of two 64-bit numbers, which a test may change at any time. The first counts down
- * at each checkpoint, and the server kills itself as it reaches 0. While the second is above 0, it counts
- * down instead of a request's commit of a name "poison", which then crashes. */
+ * at each checkpoint, and the server kills itself as it reaches 0, or if it is below. While the second is
+ * above 0, it counts down instead of a request's commit of a name "poison", which then crashes. */
 #include "fs/tree/directory.h"
 
 #include <fcntl.h>
@@ -37,7 +37,7 @@ static bool is_poisoned(void)
 void records_checkpoint(bool committed)
 {
     static size_t unaudited;
-    if (fate->checkpoints > 0 && --fate->checkpoints == 0)
+    if (fate->checkpoints < 0 || (fate->checkpoints > 0 && --fate->checkpoints == 0))
         raise(SIGKILL);
     if (!committed && fate->crashes > 0 && is_poisoned()) {
         fate->crashes--;
