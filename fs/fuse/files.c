@@ -7,7 +7,10 @@
 #include "fs/status/options.h"
 #include "fs/tree/buffer_file.h"
 #include "fs/tree/directory.h"
+#include "fs/tree/mapping.h"
+#include "fs/tree/rewrite.h"
 #include "fs/views/shown.h"
+#include "fs/views/view.h"
 #include "gpu/base/lock.h"
 #include "gpu/data/write.h"
 
@@ -27,22 +30,29 @@ static int make_handle(struct node *node, const struct caller *caller, int flags
     return 0;
 }
 
+/* Before Linux 6.6, a file that is to be mapped shared must go through the page cache. */
+static bool needs_cache(const struct node *node, int flags)
+{
+    if (direct_io_maps)
+        return false;
+    if (node->kind == &buffer_kind)
+        return (flags & O_ACCMODE) == O_RDWR;
+    return (flags & O_ACCMODE) == O_RDONLY && node->kind == &view_kind && node->view.size > 0;
+}
+
 /* Without direct_io, the kernel splits a large O_DIRECT call into parallel requests. With it, all else goes
  * past the page cache, which is slower and holds a second copy. */
 static int open_node(struct node *node, const struct caller *caller, struct fuse_file_info *file)
 {
-    bool is_buffer = node->kind == &buffer_kind;
-    int access = file->flags & O_ACCMODE;
-    TRY(receipt()->handle ? 0 : make_handle(node, caller, file->flags));
-    bool needs_cache =
-        !direct_io_maps &&
-        (is_buffer ? access == O_RDWR : access == O_RDONLY && node->kind->measure && node->view.size > 0);
-    if (needs_cache)
-        node_set_cached(node);
+    if (!receipt()->handle)
+        TRY(make_handle(node, caller, file->flags));
     file->fh = receipt()->handle;
-    file->direct_io = !needs_cache && !(is_buffer && file->flags & O_DIRECT);
+    if (needs_cache(node, file->flags))
+        node_set_cached(node);
+    else
+        file->direct_io = !(node->kind == &buffer_kind && file->flags & O_DIRECT);
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
-    file->noflush = access == O_RDONLY;
+    file->noflush = (file->flags & O_ACCMODE) == O_RDONLY;
 #endif
     return 0;
 }
@@ -71,12 +81,14 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
     struct caller caller = caller_of(request);
     struct fuse_entry_param entry;
     request_begin(request);
-    int result =
-        found_before(&node) ? 0 : directory->kind->create(directory, name, S_IFREG | mode, &caller, &node);
+    int result = 0;
+    if (!found_before(&node))
+        result = directory->kind->create(directory, name, S_IFREG | mode, &caller, &node);
     /* A command made the name since the kernel looked. On this error the kernel looks again. */
     if (result == -EEXIST && !(file->flags & O_EXCL))
         result = -ESTALE;
-    result = result < 0 ? result : open_node(node, &caller, file);
+    if (result == 0)
+        result = open_node(node, &caller, file);
     if (result == 0)
         describe_entry(node, &entry);
     else
@@ -95,60 +107,126 @@ static void deliver(void *request, const void *bytes, size_t size)
     fuse_reply_buf(request, bytes, size);
 }
 
+/* Waits, and the caller must hold no use, since dirty pages are written back. */
+static void drop_pages(const struct node *node, uint64_t offset, uint64_t size)
+{
+    if (!node->cached)
+        return;
+    lock_drop_for_long();
+    fuse_lowlevel_notify_inval_inode(session, id_of(node), (off_t)offset, (off_t)size);
+    lock_take();
+}
+
+/* The kernel may forget the node as soon as it has the reply. */
+static int read_pages(fuse_req_t request, struct handle *handle, uint64_t offset, size_t size)
+{
+    struct node *node = node_ref(handle->node);
+    node_set_cached(node);
+    request_is_paging();
+    mapping_await_trim(node);
+    int result = file_read(handle, offset, size, (struct sink){deliver, request, true});
+    if (result == 0)
+        mapping_trim(node, drop_pages);
+    node_unref(node);
+    return result;
+}
+
+/* Only a read on behalf of the page cache has no owner. */
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *file)
 {
     struct node *node = node_of(id);
     request_begin(request);
-    /* Only a read on behalf of the page cache has no owner. */
-    if (!file->lock_owner) {
-        node_set_cached(node);
-        request_is_paging();
-    }
-    int result = file_read(handle_of(file), (uint64_t)offset, size,
-                           (struct sink){deliver, request, !file->lock_owner});
+    int result;
+    if (file->lock_owner)
+        result = file_read(handle_of(file), (uint64_t)offset, size, (struct sink){deliver, request, false});
+    else
+        result = read_pages(request, handle_of(file), (uint64_t)offset, size);
     request_end_logged(request, result, node, "read");
 }
 
-/* Returns how many bytes it takes. An append that is repeated goes where it went the first time. */
-static int64_t take_write(struct write *write, struct node *node, uint64_t offset, size_t size)
+/* If the bytes cannot be read the device is failing, and the upload will say so. */
+static void merge_pages(const struct write *write, struct node *node)
 {
-    offset = receipt()->step ? receipt()->step - 1 : offset;
+    unsigned char *present = must(malloc(write->size));
+    if (write_read_present(write, present) == 0)
+        mapping_merge(node, write->offset, request_slot()->payload, present, write->size);
+    free(present);
+}
+
+/* Returns how many bytes it takes. An append that is repeated goes where it went the first time. */
+static int64_t take_write(struct write *write, struct node *node, uint64_t offset, size_t size, bool of_pages)
+{
+    if (receipt()->step)
+        offset = receipt()->step - 1;
     TRY(write_begin(write, &node->buffer, offset, size, request_slot()));
     receipt_amend()->step = write->offset + 1;
     node_written(node, lock_context()->uid);
-    TRY(write->behind ? 0 : write_finish(write, request_slot()));
+    rewrite_note_write(node, write->offset + write->size);
+    if (of_pages && node->mapping)
+        merge_pages(write, node);
+    if (!write->behind)
+        TRY(write_finish(write, request_slot()));
     return (int64_t)write->size;
 }
 
 /* The upload runs from the memory that the request came in. */
-static void write_buffer(fuse_req_t request, struct node *node, size_t size, uint64_t offset)
+static void reply_and_upload(fuse_req_t request, struct node *node, struct write *write, int64_t taken)
+{
+    if (!request_end_logged(request, taken, node, "write"))
+        return;
+    fuse_reply_write(request, (size_t)taken);
+    if (write->behind) {
+        request_begin(NULL);
+        write_finish(write, request_slot());
+        lock_drop();
+    }
+}
+
+/* The kernel's pages may reach past the end of a buffer that has been replaced or cut short. */
+static void write_pages(fuse_req_t request, struct node *node, uint64_t offset, size_t size)
+{
+    struct write write;
+    write.behind = false;
+    request_is_paging();
+    uint64_t total = form_bytes(&node->buffer.content.form);
+    int64_t taken = 0;
+    if (offset < total)
+        taken = ONCE(take_write(&write, node, offset, MIN(size, total - offset), true));
+    reply_and_upload(request, node, &write, taken < 0 ? taken : (int64_t)size);
+}
+
+/* The kernel drops its pages before it sends a write, but a mapping may read them again before the bytes have
+ * arrived. */
+static void write_buffer(fuse_req_t request, struct node *node, uint64_t offset, size_t size, int flags)
 {
     struct write write;
     write.behind = false;
     request_blocks_writers();
-    int64_t taken = ONCE(take_write(&write, node, offset, size));
-    if (!request_end_logged(request, taken, node, "write"))
-        return;
-    fuse_reply_write(request, (size_t)taken);
-    if (write.behind) {
-        request_begin(NULL);
-        write_finish(&write, request_slot());
-        lock_drop();
+    /* Parallel requests need their own offsets. */
+    bool appends = (flags & (O_APPEND | O_DIRECT)) == O_APPEND && direct_io_maps;
+    int64_t taken = ONCE(take_write(&write, node, appends ? AT_END : offset, size, false));
+    if (taken > 0 && needs_cache(node, flags) && !(flags & O_DIRECT)) {
+        mapping_note_write(node, offset, request_slot()->payload, (size_t)taken);
+    } else if (taken > 0 && node->cached) {
+        if (write.behind)
+            write_finish(&write, request_slot());
+        write.behind = false;
+        drop_pages(node, receipt()->step - 1, (uint64_t)taken);
     }
+    reply_and_upload(request, node, &write, taken);
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *bytes, size_t size, off_t offset,
                      struct fuse_file_info *file)
 {
+    struct node *node = node_of(id);
     request_begin(request);
-    if (node_of(id)->kind == &buffer_kind) {
-        /* Parallel requests need their own offsets. */
-        bool appends =
-            (file->flags & (O_APPEND | O_DIRECT)) == O_APPEND && !file->writepage && direct_io_maps;
-        if (file->writepage)
-            request_is_paging();
+    if (node->kind == &buffer_kind) {
         assert(bytes == (const char *)request_slot()->payload);
-        write_buffer(request, node_of(id), size, appends ? AT_END : (uint64_t)offset);
+        if (file->writepage)
+            write_pages(request, node, (uint64_t)offset, size);
+        else
+            write_buffer(request, node, (uint64_t)offset, size, file->flags);
         return;
     }
     ssize_t written = ONCE(file_write(handle_of(file), file->lock_owner, (uint64_t)offset, bytes, size));
@@ -170,7 +248,7 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *f
 {
     (void)id;
     struct handle *handle = handle_of(file);
-    flush_file(request, file, handle->user && same_process(caller_of(request).pid, handle->opener));
+    flush_file(request, file, same_process(caller_of(request).pid, handle->opener));
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *file)
@@ -203,6 +281,8 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offs
     int result = -EOPNOTSUPP;
     if (node->kind == &buffer_kind && !(mode & ~FALLOC_FL_KEEP_SIZE))
         result = buffer_allocate(&node->buffer, size_add((uint64_t)offset, (uint64_t)length), mode);
+    if (result == 0)
+        node_written(node, lock_context()->uid);
     if (request_end_logged(request, result, node, "fallocate"))
         fuse_reply_err(request, 0);
 }
@@ -216,11 +296,14 @@ static void on_copy_range(fuse_req_t request, fuse_ino_t from_id, off_t from_off
     request_begin(request);
     request_blocks_writers();
     int64_t copied = -EOPNOTSUPP;
+    struct range_copy copy = {
+        .to_offset = (uint64_t)to_offset, .from_offset = (uint64_t)from_offset, .size = size};
     if (from->kind == &buffer_kind && to->kind == &buffer_kind)
-        copied = handle_copy_range(handle_of(from_file), (uint64_t)from_offset, &to->buffer,
-                                   (uint64_t)to_offset, size);
-    if (copied > 0)
+        copied = handle_copy_range(handle_of(from_file), to, copy);
+    if (copied > 0) {
         node_written(to, caller_of(request).uid);
+        drop_pages(to, copy.to_offset, (uint64_t)copied);
+    }
     if (request_end_logged(request, copied, to, "cp"))
         fuse_reply_write(request, (size_t)copied);
 }

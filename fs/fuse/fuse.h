@@ -16,6 +16,7 @@ extern bool direct_io_maps;
 
 void terms_operations(struct fuse_lowlevel_ops *operations);
 void name_operations(struct fuse_lowlevel_ops *operations);
+void xattr_operations(struct fuse_lowlevel_ops *operations);
 void listing_operations(struct fuse_lowlevel_ops *operations);
 void file_operations(struct fuse_lowlevel_ops *operations);
 

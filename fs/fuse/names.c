@@ -13,6 +13,8 @@
 /* `.as` shows the attributes of its directory, whose own mode guards the way to it. */
 #define MIRRORED 1.0
 #define STATFS_BLOCK 4096
+/* FATTR_KILL_SUIDGID, which older headers do not have, and libfuse does not pass on. */
+#define DROP_PRIVILEGES (1U << 11)
 
 struct node *node_of(fuse_ino_t id)
 {
@@ -102,7 +104,9 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
     struct node *directory = node_of(parent), *node = NULL;
     struct caller caller = caller_of(request);
     request_begin(request);
-    int result = found_before(&node) ? 0 : directory->kind->lookup(directory, name, &caller, &node);
+    int result = 0;
+    if (!found_before(&node))
+        result = directory->kind->lookup(directory, name, &caller, &node);
     reply_entry(request, result, node, NULL);
 }
 
@@ -121,60 +125,73 @@ static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups)
     on_forget_many(request, 1, &(struct fuse_forget_data){id, lookups});
 }
 
-static void reply_attributes(fuse_req_t request, struct node *node, int result, const char *what)
+static int measure(struct node *node, fuse_req_t request)
 {
-    struct stat status;
     struct caller caller = caller_of(request);
-    if (result == 0 && node->kind->measure)
-        result = node->kind->measure(node, &caller);
-    node_stat(node, &status);
-    double timeout = attribute_timeout(node);
-    if (request_end_logged(request, result, node, what))
-        fuse_reply_attr(request, &status, timeout);
+    return node->kind->measure ? node->kind->measure(node, &caller) : 0;
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
     (void)file;
+    struct node *node = node_of(id);
+    struct stat status;
     request_begin(request);
-    reply_attributes(request, node_of(id), 0, "stat");
+    int result = measure(node, request);
+    node_stat(node, &status);
+    double timeout = attribute_timeout(node);
+    if (request_end_logged(request, result, node, "stat"))
+        fuse_reply_attr(request, &status, timeout);
+}
+
+static struct attributes wanted_by(const struct stat *to, int set, const uint64_t *size)
+{
+    const struct fuse_setattr_in *raw = (const void *)(request_in(request_slot()) + 1);
+    return (struct attributes){
+        .size = set & FUSE_SET_ATTR_SIZE ? size : NULL,
+        .mode = set & FUSE_SET_ATTR_MODE ? &to->st_mode : NULL,
+        .uid = set & FUSE_SET_ATTR_UID ? &to->st_uid : NULL,
+        .gid = set & FUSE_SET_ATTR_GID ? &to->st_gid : NULL,
+        .accessed = set & (FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_ATIME_NOW) ? &to->st_atim : NULL,
+        .modified = set & (FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_MTIME_NOW) ? &to->st_mtim : NULL,
+        .drops_privileges = raw->valid & DROP_PRIVILEGES,
+    };
+}
+
+/* A shaped buffer keeps its size through a truncation, so the kernel would keep its pages, and it writes none
+ * back before the reply. A size that it has not had before makes it drop them before the call returns. That
+ * size lasts no time, so `stat` never shows it. */
+static void make_kernel_drop_pages(struct stat *status, double *timeout)
+{
+    static unsigned turn;
+    status->st_size += 1 + turn++ % 1024;
+    *timeout = 0;
 }
 
 static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *to, int set,
                        struct fuse_file_info *file)
 {
     (void)file;
+    struct node *node = node_of(id);
     uint64_t size = (uint64_t)to->st_size;
     struct timespec now = time_now();
-    struct attributes wanted = {
-        .size = set & FUSE_SET_ATTR_SIZE ? &size : NULL,
-        .mode = set & FUSE_SET_ATTR_MODE ? &to->st_mode : NULL,
-        .uid = set & FUSE_SET_ATTR_UID ? &to->st_uid : NULL,
-        .gid = set & FUSE_SET_ATTR_GID ? &to->st_gid : NULL,
-        .accessed = set & FUSE_SET_ATTR_ATIME_NOW ? &now
-                    : set & FUSE_SET_ATTR_ATIME   ? &to->st_atim
-                                                  : NULL,
-        .modified = set & FUSE_SET_ATTR_MTIME_NOW ? &now
-                    : set & FUSE_SET_ATTR_MTIME   ? &to->st_mtim
-                                                  : NULL,
-    };
+    if (set & FUSE_SET_ATTR_ATIME_NOW)
+        to->st_atim = now;
+    if (set & FUSE_SET_ATTR_MTIME_NOW)
+        to->st_mtim = now;
+    struct attributes wanted = wanted_by(to, set, &size);
     request_begin(request);
     request_blocks_writers();
-    struct node *node = node_of(id);
     int result = node_change(node, &wanted);
-    /* A shaped buffer keeps its size, so the kernel keeps its pages, which it lets go only after the reply.
-     */
-    bool stale =
-        wanted.size && node->kind == &buffer_kind && node->cached && !node->buffer.content.form.plain;
-    if (stale)
-        node_set_announced(node_ref(node));
-    reply_attributes(request, node, result, wanted.size ? "truncate" : "change of owner or mode");
-    if (stale) {
-        request_begin(NULL);
-        tree_notify(node, NULL);
-        node_unref(node);
-        lock_drop();
-    }
+    if (result == 0)
+        result = measure(node, request);
+    struct stat status;
+    node_stat(node, &status);
+    double timeout = attribute_timeout(node);
+    if (wanted.size && node->kind == &buffer_kind && node->cached && !node->buffer.content.form.plain)
+        make_kernel_drop_pages(&status, &timeout);
+    if (request_end_logged(request, result, node, wanted.size ? "truncate" : "change of owner or mode"))
+        fuse_reply_attr(request, &status, timeout);
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t id)
@@ -196,8 +213,11 @@ static void make_node(fuse_req_t request, fuse_ino_t parent, const char *name, m
         reply_entry(request, 0, node, NULL);
         return;
     }
-    int result = target ? quota_check(quota_of(caller.uid), QUOTA_MEMORY, strlen(target)) : 0;
-    result = result < 0 ? result : directory->kind->create(directory, name, mode, &caller, &node);
+    int result = 0;
+    if (target)
+        result = quota_check(quota_of(caller.uid), QUOTA_MEMORY, strlen(target));
+    if (result == 0)
+        result = directory->kind->create(directory, name, mode, &caller, &node);
     if (result == 0 && target) {
         node->target = COPY_TEXT(target);
         charge_force(&node->memory_charge, caller.uid, QUOTA_MEMORY, strlen(target));
@@ -278,4 +298,5 @@ void name_operations(struct fuse_lowlevel_ops *operations)
     operations->unlink = operations->rmdir = on_remove;
     operations->rename = on_rename;
     operations->statfs = on_statfs;
+    xattr_operations(operations);
 }

@@ -15,6 +15,10 @@ bool direct_io_maps;
 #define HAS_FLAGS2 (1U << 30)
 #define ALLOW_MMAP (1U << (36 - 32))
 
+/* FUSE_HANDLE_KILLPRIV_V2, from Linux 5.11: the server drops set-user-ID at a write, a truncation or a chown.
+ * Without it, the kernel asks for the attribute security.capability before every O_DIRECT write. */
+#define SERVER_DROPS_PRIVILEGES (1U << 28)
+
 struct init_request {
     struct fuse_in_header header;
     uint32_t major, minor, max_readahead, flags, flags2;
@@ -65,9 +69,10 @@ int terms_start(struct blob *init)
         reply.flags |= HAS_FLAGS2;
         reply.flags2 |= ALLOW_MMAP;
     }
-    return first && write(device, &reply, reply.header.len) < 0
-               ? fail_errno("the kernel refused the mount's terms")
-               : 0;
+    reply.flags |= request.flags & SERVER_DROPS_PRIVILEGES;
+    if (first && write(device, &reply, reply.header.len) < 0)
+        return fail_errno("the kernel refused the mount's terms");
+    return 0;
 }
 
 static void on_init(void *unused, struct fuse_conn_info *terms)

@@ -2,10 +2,14 @@
 #include "fs/tree/buffer_file.h"
 
 #include "fs/tree/file.h"
+#include "fs/tree/mapping.h"
 #include "fs/tree/receipt.h"
 #include "fs/tree/removal.h"
-#include "gpu/data/write.h"
+#include "fs/tree/rewrite.h"
+#include "gpu/base/lock.h"
 #include "gpu/memory/spill.h"
+
+#include <unistd.h>
 
 static void take_snapshot(struct handle *handle)
 {
@@ -30,6 +34,8 @@ void node_replace_content(struct node *node, struct content *content)
     content->storage->managed = node->buffer.content.storage->managed && !content->form.pinned;
     storage_recount(content->storage);
     buffer_set(&node->buffer, content);
+    rewrite_drop(node);
+    mapping_supersede(node, 0);
 }
 
 int handle_keep_snapshot(struct handle *handle, uint64_t *size)
@@ -64,7 +70,9 @@ static int open_buffer(struct handle *handle)
 static const struct content *begin_read(struct handle *handle, uint64_t offset, uint64_t size,
                                         bool may_resume)
 {
-    may_resume &= (handle->flags & O_ACCMODE) == O_RDONLY;
+    lock_assert_held();
+    if ((handle->flags & O_ACCMODE) != O_RDONLY)
+        may_resume = false;
     record_touch(handle->id);
     /* The last server may have noted the end of this very read. */
     if (receipt()->repeated)
@@ -84,10 +92,32 @@ static void end_read(struct handle *handle)
         drop_snapshot(handle);
 }
 
+struct page_read {
+    struct node *node;
+    uint64_t offset;
+    struct sink sink;
+};
+
+/* Unlocked. An attached process may be writing the bytes, so the baselines and the reply come from one copy.
+ */
+static void deliver_pages(void *context, const void *bytes, size_t size)
+{
+    const struct page_read *read = context;
+    unsigned char *copy = size ? memcpy(must(malloc(size)), bytes, size) : NULL;
+    lock_take();
+    mapping_note_read(read->node, read->offset, copy, size);
+    lock_drop();
+    read->sink.deliver(read->sink.context, copy, size);
+    free(copy);
+}
+
 /* The page cache is shared by all who open the file, so old bytes must not get into it. */
 static int read_buffer(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
     const struct content *content = begin_read(handle, offset, size, !sink.fills_cache);
+    struct page_read pages = {handle->node, offset, sink};
+    if (sink.fills_cache && node_find_open(handle->node, R_OK | W_OK))
+        sink = (struct sink){deliver_pages, &pages, true};
     int result = reader_read(&handle->reader, content, offset, size, sink.deliver, sink.context);
     end_read(handle);
     return result;
@@ -95,17 +125,19 @@ static int read_buffer(struct handle *handle, uint64_t offset, size_t size, stru
 
 /* A copy from the present content starts again if that is replaced before its turn. It then ends elsewhere
  * than was noted, so the next one lets the snapshot go. */
-int64_t handle_copy_range(struct handle *from, uint64_t from_offset, struct buffer *to, uint64_t to_offset,
-                          uint64_t size)
+int64_t handle_copy_range(struct handle *from, struct node *to, struct range_copy copy)
 {
     struct buffer *present = &from->node->buffer;
-    struct buffer old = {.content =
-                             content_ref(begin_read(from, from_offset, MIN(size, COPY_RANGE_MAX), true))};
+    copy.size = MIN(copy.size, COPY_RANGE_MAX);
+    copy.form = from->snapshot.storage ? from->snapshot.form : present->content.form;
+    TRY(rewrite_begin_copy(to, from->node, &copy));
+    struct buffer old = {.content = content_ref(begin_read(from, copy.from_offset, copy.size, true))};
     bool replaced = old.content.storage != present->content.storage;
-    int64_t copied = buffer_copy_range(to, to_offset, replaced ? &old : present, from_offset, size);
+    int64_t copied = buffer_copy_range(&to->buffer, replaced ? &old : present, &copy);
+    rewrite_end_copy(to, from->node, &copy, copied);
     /* After this error the kernel reads the same bytes instead. */
     if (copied == -EOPNOTSUPP) {
-        from->resume_at = from_offset;
+        from->resume_at = copy.from_offset;
         record_touch(from->id);
     }
     content_clear(&old.content);
@@ -115,17 +147,29 @@ int64_t handle_copy_range(struct handle *from, uint64_t from_offset, struct buff
 
 static int flush_buffer(struct handle *handle, bool last)
 {
-    (void)last;
-    return storage_flush(handle->node->buffer.content.storage);
+    TRY(storage_flush(handle->node->buffer.content.storage));
+    return last ? rewrite_settle(handle->node) : 0;
 }
 
 static void release_buffer(struct handle *handle)
 {
+    struct node *node = handle->node;
     content_clear(&handle->snapshot);
+    if ((handle->flags & O_ACCMODE) != O_RDONLY)
+        rewrite_finish(node, handle->uid);
+    if (!node_find_open(node, R_OK | W_OK))
+        mapping_drop(node);
+    /* The kernel drops the pages at the next open. */
+    if (node->cached && !node_find_open(node, F_OK)) {
+        node->cached = false;
+        record_touch(node->id);
+    }
 }
 
 static void destroy_buffer(struct node *node)
 {
+    assert(!node->mapping);
+    rewrite_drop(node);
     content_clear(&node->buffer.content);
 }
 
@@ -137,6 +181,7 @@ static int code_buffer(struct coder *coder, struct node *node)
     CODE(coder, node->stamp.format);
     CODE(coder, node->stamp.digest);
     CODE(coder, node->buffer.content.form.inferred);
+    code_rewrite(coder, node);
     if (coder->reading)
         node->buffer.id = node->id;
     return 0;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "fs/tree/node.h"
+#include "gpu/data/write.h"
 
 /* Takes over `content`. */
 void node_replace_content(struct node *node, struct content *content);
@@ -14,5 +15,4 @@ void node_replace_content(struct node *node, struct content *content);
 int handle_keep_snapshot(struct handle *handle, uint64_t *size);
 
 /* Waits. As buffer_copy_range(), from what a read of the handle would give. */
-int64_t handle_copy_range(struct handle *from, uint64_t from_offset, struct buffer *to, uint64_t to_offset,
-                          uint64_t size);
+int64_t handle_copy_range(struct handle *from, struct node *to, struct range_copy copy);

@@ -1,12 +1,16 @@
 /* Open files, and changes to a node's attributes. */
 #include "fs/tree/file.h"
 
+#include "fs/tree/mapping.h"
 #include "fs/tree/removal.h"
+#include "fs/tree/rewrite.h"
 #include "fs/tree/rights.h"
 #include "fs/tree/sandbox.h"
 #include "fs/tree/user_state.h"
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
+
+#include <unistd.h>
 
 struct held_storage {
     struct claim claim;
@@ -87,12 +91,25 @@ int file_open(struct node *node, int flags, struct user *user, pid_t opener, str
         .node = node_ref(node), .user = user, .uid = lock_context()->uid, .opener = opener, .flags = flags};
     join_node(handle);
     int result = node->kind->open ? node->kind->open(handle) : 0;
-    result = result < 0 ? result : charge_set(&handle->charge, handle->uid, QUOTA_OPEN, cost_of(handle));
+    if (result == 0)
+        result = charge_set(&handle->charge, handle->uid, QUOTA_OPEN, cost_of(handle));
     if (result < 0)
         file_release(handle);
     else
         *opened = handle;
     return result;
+}
+
+struct handle *node_find_open(const struct node *node, int rights)
+{
+    lock_assert_held();
+    for (struct handle *handle = node->handles; handle; handle = handle->next) {
+        int access = handle->flags & O_ACCMODE;
+        bool lacks = (rights & R_OK && access == O_WRONLY) || (rights & W_OK && access == O_RDONLY);
+        if (!lacks && !handle->closing)
+            return handle;
+    }
+    return NULL;
 }
 
 /* A release comes as root, but what it still runs, and any wait for that, is the opener's. */
@@ -109,7 +126,8 @@ static void release_for_opener(struct handle *handle)
 void file_release(struct handle *handle)
 {
     struct node *node = handle->node;
-    for (handle->closing = true; handle->reads > 0;)
+    handle->closing = true;
+    while (handle->reads > 0)
         lock_wait_firmly();
     reader_clear(&handle->reader);
     if (node->kind->release)
@@ -183,11 +201,26 @@ int file_flush(struct handle *handle, uint64_t process, bool last)
     return (int)end_turn(handle, handle->node->kind->flush(handle, last));
 }
 
+/* The kernel leaves this to the server: see fs/fuse/terms.c. Without group execution, set-group-ID grants
+ * nothing. */
+static void drop_privileges(struct node *node)
+{
+    mode_t privileges = S_ISUID;
+    if (node->mode & S_IXGRP)
+        privileges |= S_ISGID;
+    if (!(node->mode & privileges))
+        return;
+    node->mode &= ~privileges;
+    node_set_announced(node);
+    tree_forget_attributes(node);
+}
+
 void node_written(struct node *node, uid_t uid)
 {
+    lock_assert_held();
     node_touch(node);
     if (uid != 0)
-        node->mode &= ~(mode_t)(S_ISUID | (node->mode & S_IXGRP ? S_ISGID : 0));
+        drop_privileges(node);
 }
 
 /* `cp -p` and `rsync` set the rights of what they have written, so this must succeed. */
@@ -204,6 +237,15 @@ static void warn_of_unstored_rights(struct node *node, const struct attributes *
                  "or the directory itself");
 }
 
+static int truncate_buffer(struct node *node, uint64_t size)
+{
+    TRY(buffer_truncate(&node->buffer, size));
+    node_touch(node);
+    rewrite_note_truncation(node, size);
+    mapping_supersede(node, size);
+    return 0;
+}
+
 int node_change(struct node *node, const struct attributes *wanted)
 {
     if (node->kind->unstored) {
@@ -211,13 +253,18 @@ int node_change(struct node *node, const struct attributes *wanted)
             warn_of_unstored_rights(node, wanted);
         return 0;
     }
-    if (wanted->size && node->kind == &buffer_kind) {
-        TRY(buffer_truncate(&node->buffer, *wanted->size));
-        node_touch(node);
+    if (wanted->drops_privileges) {
+        drop_privileges(node);
+        record_touch(node->id);
     }
-    TRY(wanted->uid || wanted->gid || wanted->mode ? node_set_rights(node, wanted) : 0);
-    node->accessed = wanted->accessed ? *wanted->accessed : node->accessed;
-    node->modified = wanted->modified ? *wanted->modified : node->modified;
+    if (wanted->size && node->kind == &buffer_kind)
+        TRY(truncate_buffer(node, *wanted->size));
+    if (wanted->uid || wanted->gid || wanted->mode)
+        TRY(node_set_rights(node, wanted));
+    if (wanted->accessed)
+        node->accessed = *wanted->accessed;
+    if (wanted->modified)
+        node->modified = *wanted->modified;
     node->changed = time_now();
     record_touch(node->id);
     return 0;

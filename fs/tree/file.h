@@ -10,6 +10,8 @@ int file_read(struct handle *handle, uint64_t offset, size_t size, struct sink s
 ssize_t file_write(struct handle *handle, uint64_t process, uint64_t offset, const char *bytes, size_t size);
 int file_flush(struct handle *handle, uint64_t process, bool last);
 void file_release(struct handle *handle);
+/* One of a node's open files that has these of R_OK and W_OK, and is not being released. Does not wait. */
+struct handle *node_find_open(const struct node *node, int rights);
 /* It may be NULL. */
 void code_user(struct coder *coder, struct user **kept);
 /* For one that has been read from its record. Does not wait. */
@@ -27,5 +29,5 @@ void sink_deliver(struct sink sink, const struct blob *bytes, uint64_t offset, s
 
 int node_change(struct node *node, const struct attributes *wanted);
 
-/* After a write to a buffer by `uid`. */
+/* After a write to a buffer by `uid`. Does not wait. */
 void node_written(struct node *node, uid_t uid);

@@ -78,6 +78,8 @@ struct node {
         uint32_t format;
         uint64_t digest;
     } stamp;                                  /* of the import that made it: see origin.h */
+    struct rewrite *rewrite;                  /* of a buffer, or NULL: see rewrite.h */
+    struct mapping *mapping;                  /* likewise: see mapping.h */
     struct node *prev_removed, *next_removed; /* see removal.h */
     union {
         struct buffer buffer;
@@ -134,6 +136,7 @@ struct attributes {
     const uid_t *uid;
     const gid_t *gid;
     const struct timespec *accessed, *modified;
+    bool drops_privileges; /* set-user-ID and set-group-ID go, as at a write */
 };
 
 /* Any of these may be NULL, and any may wait. */

@@ -130,6 +130,21 @@ int plan_reshape(struct change *change, struct buffer *buffer, const struct form
     return 0;
 }
 
+/* A plain buffer's memory must be zero past its end, which only new memory is sure to be. */
+int plan_recast(struct change *change, struct buffer *buffer, const struct form *form)
+{
+    uint64_t size = form_bytes(&buffer->content.form);
+    assert(form_bytes(form) <= size);
+    if (!form->plain && form_bytes(form) == size)
+        return plan_reshape(change, buffer, form);
+    const struct form *old = begin(change, buffer);
+    struct form new = *form;
+    new.pinned = old->pinned && !form->plain;
+    TRY(move(change, &new));
+    change->op = edit_copy_bytes(&change->to, &change->from);
+    return 0;
+}
+
 int plan_migration(struct change *change, struct buffer *buffer, struct device *device)
 {
     const struct form *old = begin(change, buffer);

@@ -19,6 +19,8 @@ int plan_resize(struct change *change, struct buffer *buffer, const struct shape
 int plan_reserve(struct change *change, struct buffer *buffer, const struct shape *room);
 int plan_shrink(struct change *change, struct buffer *buffer);
 int plan_reshape(struct change *change, struct buffer *buffer, const struct form *form);
+/* As plan_reshape(), but the form may be plain, or smaller, and then keeps the first bytes. */
+int plan_recast(struct change *change, struct buffer *buffer, const struct form *form);
 int plan_migration(struct change *change, struct buffer *buffer, struct device *device);
 
 /* For a change of rights: moves the bytes out of reach of whoever has mapped them, or has work queued. */

@@ -132,7 +132,8 @@ static int copy_bytes(const struct edit *edit)
 
 struct op *edit_copy_bytes(const struct content *to, const struct content *from)
 {
-    return &edit_new(copy_bytes, to, WRITE, from, form_bytes(&from->form))->op;
+    uint64_t size = MIN(form_bytes(&to->form), form_bytes(&from->form));
+    return &edit_new(copy_bytes, to, WRITE, from, size)->op;
 }
 
 /* What lies outside the kept box is one slab for each axis that grew. */

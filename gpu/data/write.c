@@ -29,8 +29,10 @@ static int place(struct write *write, struct buffer *buffer, uint64_t offset, ui
     write->content = buffer->content;
     write->offset = start_of(buffer, offset);
     write->size = size;
-    if (lacks_memory(buffer, write))
-        return buffer_grow(buffer, size_add(write->offset, size), growth_limit) ?: -ERESTART;
+    if (lacks_memory(buffer, write)) {
+        TRY(buffer_grow(buffer, size_add(write->offset, size), growth_limit));
+        return -ERESTART;
+    }
     if (!buffer->content.form.plain) {
         if (write->offset >= total)
             return fail(ENOSPC, "a write goes past the end of a shaped buffer, which has %" PRIu64 " bytes",
@@ -55,6 +57,7 @@ static bool is_still_placed(const struct write *write, const struct buffer *buff
 /* The file is as long as the write from now on. Readers of the new bytes wait for its use. */
 static void commit(struct write *write, struct buffer *buffer)
 {
+    lock_assert_held();
     buffer_extend(buffer, write->offset + write->size);
     write->content = buffer->content;
 }
@@ -91,6 +94,14 @@ int write_begin(struct write *write, struct buffer *buffer, uint64_t offset, uin
         request_slot_set_destination(slot, &write->content, write->offset, write->size);
     }
     return 0;
+}
+
+int write_read_present(const struct write *write, void *bytes)
+{
+    lock_drop();
+    int result = transfer_run(&write->content, write->offset, write->size, bytes, READ);
+    lock_take();
+    return result;
 }
 
 static int upload_behind(const struct write *write, struct slot *slot)
@@ -145,13 +156,14 @@ static bool would_keep_owner_out(const struct storage *to, const struct storage 
 }
 
 /* A copy that fails leaves the file no longer than it was. */
-static int64_t try_copy(struct buffer *to, uint64_t to_offset, struct buffer *from, uint64_t from_offset,
-                        uint64_t size)
+static int64_t try_copy(struct buffer *to, struct buffer *from, struct range_copy *copy)
 {
+    copy->form = from->content.form;
+    uint64_t to_offset = copy->to_offset, from_offset = copy->from_offset;
     uint64_t to_version = to->version, from_version = from->version, total = form_bytes(&from->content.form);
-    size = from_offset < total ? MIN(MIN(size, COPY_RANGE_MAX), total - from_offset) : 0;
-    if (size == 0)
+    if (from_offset >= total || copy->size == 0)
         return 0;
+    uint64_t size = MIN(MIN(copy->size, COPY_RANGE_MAX), total - from_offset);
     if (from == to && from_offset < to_offset + size && to_offset < from_offset + size)
         return fail(EINVAL, "the two ranges overlap");
     struct write write;
@@ -170,11 +182,10 @@ static int64_t try_copy(struct buffer *to, uint64_t to_offset, struct buffer *fr
     return result < 0 ? result : (int64_t)write.size;
 }
 
-int64_t buffer_copy_range(struct buffer *to, uint64_t to_offset, struct buffer *from, uint64_t from_offset,
-                          uint64_t size)
+int64_t buffer_copy_range(struct buffer *to, struct buffer *from, struct range_copy *copy)
 {
     int64_t result;
-    while ((result = try_copy(to, to_offset, from, from_offset, size)) == -ERESTART)
+    while ((result = try_copy(to, from, copy)) == -ERESTART)
         continue;
     return result;
 }

@@ -21,9 +21,15 @@ struct write {
  * out smaller. */
 int write_begin(struct write *write, struct buffer *buffer, uint64_t offset, uint64_t size,
                 struct slot *slot);
+/* Between the two: gives the bytes that the write is about to replace. */
+int write_read_present(const struct write *write, void *bytes);
 /* A write behind leaves its upload in flight, and a failure for the next write or flush. */
 int write_finish(struct write *write, struct slot *slot);
 
-/* Returns how many bytes it copied. */
-int64_t buffer_copy_range(struct buffer *to, uint64_t to_offset, struct buffer *from, uint64_t from_offset,
-                          uint64_t size);
+struct range_copy {
+    uint64_t to_offset, from_offset, size;
+    struct form form; /* of the source */
+};
+
+/* Returns how many bytes it copied, and sets `form` to the one that they had. */
+int64_t buffer_copy_range(struct buffer *to, struct buffer *from, struct range_copy *copy);

@@ -105,11 +105,11 @@ for words, cause in (("u8x3 4x4", "u8x3"), ("f64 4x4", "f64"), ("i64 4", "i64"),
 PY
 }
 
-@test "mv keeps type, shape and layout, and cp carries the bytes alone" {
+@test "mv keeps type, shape and layout, and dd carries the bytes alone" {
     ctl alloc a u16x2 5x3
     head -c 60 /dev/urandom | tee a >"$BATS_TEST_TMPDIR/raw"
     facts=$(grep -v ^version .as/a.info)
-    cp a plain
+    dd if=a of=plain status=none
     cmp plain "$BATS_TEST_TMPDIR/raw"
     same "$(value_of type .as/plain.info) $(value_of shape .as/plain.info)" "u8 60"
     mv a b

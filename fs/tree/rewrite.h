@@ -1,0 +1,44 @@
+/* Giving a file the type and shape that came with its bytes.
+ *
+ * A *rewrite* follows a buffer that is being written from empty, or from a truncation to nothing. It learns a
+ * form from the buffer that is copied into it, or from the extended attribute. The buffer takes that form
+ * when its opener closes it, if it then holds just those bytes. So `cp a b` gives `b` the form of `a`, while
+ * `cat a b > c` gives `c` none, and `cat slice* > volume` leaves the volume its own.
+ *
+ * All of it is under the server's lock, and every node here is a buffer's. */
+#pragma once
+
+#include "fs/tree/node.h"
+#include "gpu/data/write.h"
+
+#define FORM_ATTRIBUTE "user.gpufs.form"
+
+/* Such as "f32 640x480 pitched". */
+struct form_text {
+    char text[sizeof(struct type_name) + sizeof(struct shape_name) + 16];
+};
+
+/* ENODATA for a plain buffer. */
+int form_attribute_get(const struct node *node, struct form_text *value);
+/* Both wait. The file must have as many bytes as the form, or else none yet. */
+int form_attribute_set(struct node *node, const char *value, size_t size);
+int form_attribute_remove(struct node *node);
+
+/* After a truncation to `size`. */
+void rewrite_note_truncation(struct node *node, uint64_t size);
+/* After a write that ends at `end`. */
+void rewrite_note_write(struct node *node, uint64_t end);
+
+/* Waits. Before a copy into the buffer. A shaped one that is too small for its new form becomes plain. */
+int rewrite_begin_copy(struct node *node, const struct node *source, const struct range_copy *copy);
+/* `copied` is the result of buffer_copy_range(). */
+void rewrite_end_copy(struct node *node, const struct node *source, const struct range_copy *copy,
+                      int64_t copied);
+
+/* Waits. For the opener's close: gives the buffer its form, if the bytes are all there. */
+int rewrite_settle(struct node *node);
+/* Waits. Likewise when the last writer has gone, which ends the rewrite. A failure goes to the log. */
+void rewrite_finish(struct node *node, uid_t writer);
+void rewrite_drop(struct node *node);
+
+void code_rewrite(struct coder *coder, struct node *node);
