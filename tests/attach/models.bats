@@ -196,7 +196,7 @@ def point_index_at(name):
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 for damage, cause in (
-    (lambda: shards[1].unlink(), "a shard is missing"),
+    (lambda: shards[1].unlink(), ".safetensors is missing"),
     (lambda: shards[1].unlink() or shards[1].symlink_to("gone"), "a symlink to nothing"),
     (lambda: os.truncate(shards[1], shards[1].stat().st_size - 1), "too short"),
     (lambda: shutil.copy(shards[0], shards[1]), "in two shards"),

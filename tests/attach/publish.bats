@@ -7,6 +7,7 @@ load ../attach/package
 setup_file() {
     install_package
     mount_gpufs
+    export SERVER_MAY_DIE='signal 9'
 }
 teardown_file() { unmount_gpufs; }
 
@@ -102,5 +103,47 @@ for array, cause in (
     assert os.listdir("d") == ["x"] and np.fromfile("d/x", "f4").tolist() == [1] * 4
 gpufs.publish("whole", np.ma.masked_equal([1, 2], 3))
 assert np.fromfile("whole", "i8").tolist() == [1, 2]
+PY
+}
+
+@test "a publish that is killed half-way leaves the old buffer, and no other name or memory" {
+    with_package <<'PY'
+import signal
+gpufs.publish("x", np.arange(3, dtype="u1"))
+before = used()
+for number in (signal.SIGTERM, signal.SIGKILL):
+    if os.fork() == 0:
+        gpufs._arrays.Array.host_bytes = lambda array: signal.raise_signal(number) if used() > before else os._exit(1)
+        gpufs.publish("x", np.ones(20 * MIB, "u1"))
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == -number
+    assert os.listdir() == ["x"] and Path("x").read_bytes() == b"\0\1\2"
+    eventually(lambda: used() <= before)
+PY
+}
+
+@test "a key may start with .publish-, and publishing one member does not block the next dict" {
+    with_package <<'PY'
+gpufs.publish("d", {".publish-1": [1], "member": [2]})
+assert list(gpufs.attach("d")) == [".publish-1", "member"]
+old = gpufs.attach("d/member")
+gpufs.publish("d/member", [3, 4])
+assert values(old).tolist() == [2] and values(gpufs.attach("d")["member"]).tolist() == [3, 4]
+gpufs.publish("d", {"other": [5]})
+assert os.listdir("d") == ["other"]
+PY
+}
+
+@test "a publish goes on when the server is lost half-way" {
+    with_package <<'PY'
+host_bytes = gpufs._arrays.Array.host_bytes
+def crash_first(array):
+    gpufs._arrays.Array.host_bytes = host_bytes
+    crash()
+    return host_bytes(array)
+for path, what, member in (("x", [1, 2], "x"), ("d", {"x": [1, 2]}, "d/x")):
+    gpufs._arrays.Array.host_bytes = crash_first
+    gpufs.publish(path, what)
+    assert np.fromfile(member, "i8").tolist() == [1, 2]
+assert sorted(os.listdir()) == ["d", "x"]
 PY
 }

@@ -267,10 +267,10 @@ for path in ("copy", f"{os.environ['MNT']}/cpu/copy"):
 EOF
 }
 
-@test "a directory attaches without the drafts of a publish, and its small buffers' memory returns by itself" {
+@test "a directory attaches, and its small buffers' memory returns by itself" {
     with_package <<'EOF'
 names = [f"t{i}" for i in range(10)]
-for name in [*names, ".publish-0123"]:
+for name in names:
     Path(name).write_text(name)
 buffers = gpufs.attach(".")
 assert list(buffers) == names == list(gpufs.attach(".", copy=True))

@@ -138,6 +138,23 @@ holds("m", tensors)
 PY
 }
 
+@test "an index may escape names that the shards spell out, and hold anything beside its weight_map" {
+    with_model <<'PY'
+names = ["é", "\u20ac\U0001f600", 'a"b\\c/\n', "a\0b", "a\0c", "weight_map", "data_offsets"]
+header = json.dumps({name: {"dtype": "U8", "shape": [1], "data_offsets": [i, i + 1]} for i, name in enumerate(names)}, ensure_ascii=False).encode()
+write(folder / "ä.safetensors", len(header).to_bytes(8, "little") + header + bytes(range(len(names))))
+beside = {"metadata": {"weight_map": [{"}": '\\"]'}, -1.5e9, None, []]}}
+write(folder / INDEX, json.dumps(beside | {"weight_map": dict.fromkeys(names, "ä.safetensors"), "last": True}))
+load(folder, "m")
+shutil.rmtree("m/files")
+assert tensors_in(read(".as/m.safetensors")) == {name: bytes([i]) for i, name in enumerate(names)}
+whole = read(folder / INDEX)
+for size in range(0, len(whole), 3):
+    write(folder / INDEX, whole[:size])
+    refused_load(folder, "m", INDEX)
+PY
+}
+
 @test "it replaces only what a load or an import made, and only in a mount" {
     with_model <<'PY'
 os.mkdir("work")

@@ -1,12 +1,12 @@
 /* `gpufs put`: opens a file with the user's rights, and hands it to the server, which reads it in parallel.
  */
-#include "common/request.h"
 #include "common/wire.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/control.h"
 #include "tools/cli/copying.h"
 #include "tools/cli/place.h"
 #include "tools/cli/progress.h"
+#include "tools/client/loader.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -15,20 +15,15 @@
 static int hand_over(int control, int file, const struct place *place)
 {
     struct stat status;
-    struct gpufs_pass pass = {0};
     if (fstat(file, &status) < 0)
         return fail_errno("cannot begin");
-    TRY(pass_take(control, &pass));
-    int server = pass_dial(&pass);
-    TRY(server);
-    struct gpufs_request request = pass_request(&pass, GPUFS_PUT);
-    snprintf(request.name, sizeof request.name, "%s%s", place->view ? ".as/" : "", place->name);
+    char *name = format("%s%s", place->view ? ".as/" : "", place->name);
     struct progress progress = progress_begin(place->name, (uint64_t)status.st_size);
-    struct gpufs_reply reply = {0};
-    int result =
-        request_ask(server, &request, file, &(struct watcher){progress_watch, &progress}, &reply, NULL);
+    struct loader loader = {.watcher = {progress_watch, &progress}};
+    int result = loader_put(&loader, control, name, file);
+    loader_end(&loader);
     progress_end(&progress, result == 0 ? progress.total : progress.shown);
-    close(server);
+    free(name);
     return result;
 }
 
@@ -38,10 +33,13 @@ static int check_ends(int file, const char *target, const struct place *place)
     struct stat status;
     if (fstat(file, &status) == 0 && status.st_size == 0 && pread(file, &(char){0}, 1, 0) > 0)
         return fail(EINVAL, "it is not a regular file with a size: use cat");
-    int old = place->view ? -1 : open(target, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
-    bool running = !place->view && old < 0 && errno == ETXTBSY;
+    if (place->view)
+        return 0;
+    int old = open(target, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    if (old < 0 && errno == ETXTBSY)
+        return fail(ETXTBSY, "a program is running from it");
     close_if_open(old);
-    return running ? fail(ETXTBSY, "a program is running from it") : 0;
+    return 0;
 }
 
 static int put_open_file(int file, const char *target)

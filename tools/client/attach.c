@@ -24,6 +24,7 @@ struct hold {
 
 struct attachment {
     struct gpufs_buffer buffer;
+    atomic_size_t users;
     struct hold *hold; /* NULL for a duplicate */
     pid_t duplicator;
 };
@@ -38,38 +39,45 @@ static void hold_put(struct hold *hold)
     free(hold);
 }
 
+static int hold_new(struct connection *connection, const struct granted *granted, unsigned flags,
+                    struct hold **hold)
+{
+    struct mapping *mapping;
+    TRY(mapping_get(connection, granted, flags & GPUFS_READONLY, &mapping));
+    if (!(*hold = malloc(sizeof **hold))) {
+        mapping_put(mapping);
+        return fail(ENOMEM, "out of host memory");
+    }
+    **hold = (struct hold){1, connection_ref(connection), granted->reply.hold, mapping, flags};
+    return 0;
+}
+
 int batch_ask(struct connection *connection, const struct gpufs_request *request, unsigned flags,
               struct batch *batch)
 {
     struct granted granted;
-    struct mapping *mapping;
     TRY(connection_attach(connection, request, &granted));
-    struct hold *hold = malloc(sizeof *hold);
-    int result = hold ? mapping_get(connection, &granted, flags & GPUFS_READONLY, &mapping)
-                      : fail(ENOMEM, "out of host memory");
-    if (result >= 0) {
-        *hold = (struct hold){1, connection_ref(connection), granted.reply.hold, mapping, flags & FLAGS};
-        *batch = (struct batch){.hold = hold, .entries = granted.entries};
+    int result = hold_new(connection, &granted, flags & FLAGS, &batch->hold);
+    if (result == 0) {
+        batch->entries = granted.entries;
         granted.entries = (struct entries){0};
+    } else {
+        connection_detach(connection, granted.reply.hold);
     }
     granted_clear(&granted);
-    if (result < 0) {
-        connection_detach(connection, granted.reply.hold);
-        free(hold);
-    }
     return result;
 }
 
 /* A server that is lost half-way takes the ticket or the reply with it, and the next one is asked again. */
-int batch_open(int fd, struct gpufs_pass *pass, struct batch *batch)
+int batch_open(int fd, const struct gpufs_pass *wanted, struct batch *batch)
 {
-    const struct gpufs_pass wanted = *pass;
-    for (int tries = 1;; tries++, *pass = wanted) {
+    for (int tries = 1;; tries++) {
+        struct gpufs_pass pass = *wanted;
         struct connection *connection;
-        TRY(pass_take(fd, pass));
-        TRY(connection_get(pass, true, &connection));
-        struct gpufs_request request = pass_request(pass, GPUFS_ATTACH);
-        int result = batch_ask(connection, &request, wanted.wants, batch);
+        TRY(pass_take(fd, &pass));
+        TRY(connection_get(&pass, true, &connection));
+        struct gpufs_request request = pass_request(&pass, GPUFS_ATTACH);
+        int result = batch_ask(connection, &request, wanted->wants, batch);
         bool cut_off = result == -EPIPE || result == -ECONNRESET;
         if (cut_off)
             connection_retire(connection);
@@ -104,19 +112,15 @@ static struct gpufs_buffer describe(const struct hold *hold, const struct gpufs_
     return buffer;
 }
 
-int batch_next(struct batch *batch, struct listed *listed, const struct gpufs_buffer **buffer)
+int batch_buffer(struct batch *batch, const struct gpufs_entry *entry, const struct gpufs_buffer **buffer)
 {
-    *buffer = NULL;
-    int number = entries_next(&batch->entries, listed);
-    if (number <= 0 || listed->entry.kind != GPUFS_BUFFER)
-        return number;
     struct attachment *attachment = malloc(sizeof *attachment);
     if (!attachment)
         return fail(ENOMEM, "out of host memory");
-    *attachment = (struct attachment){describe(batch->hold, &listed->entry), batch->hold, 0};
+    *attachment = (struct attachment){describe(batch->hold, entry), 1, batch->hold, 0};
     batch->hold->users++;
     *buffer = &attachment->buffer;
-    return number;
+    return 0;
 }
 
 void batch_close(struct batch *batch)
@@ -125,16 +129,12 @@ void batch_close(struct batch *batch)
     hold_put(batch->hold);
 }
 
-static int take_only_buffer(struct batch *batch, const struct gpufs_buffer **buffer)
-{
-    struct listed listed;
-    int result = batch_next(batch, &listed, buffer);
-    batch_close(batch);
-    return result < 0 ? result : *buffer ? 0 : fail(EINVAL, "not a buffer in a gpufs mount");
-}
-
 static int duplicate_memory(struct gpufs_buffer *buffer, uint64_t size)
 {
+    if (size == 0) {
+        buffer->data = NULL;
+        return 0;
+    }
     if (buffer->place == GPUFS_IN_DEVICE)
         return driver_duplicate(buffer->device, buffer->data, size, &buffer->data);
     void *copy;
@@ -146,19 +146,27 @@ static int duplicate_memory(struct gpufs_buffer *buffer, uint64_t size)
     return 0;
 }
 
-int attach_duplicate(const struct gpufs_buffer *buffer, uint64_t item_size, const struct gpufs_buffer **copy)
+/* The bytes from the first element to the end of the last. */
+static uint64_t span_of(const struct gpufs_buffer *buffer, uint64_t item_size)
 {
     uint64_t size = item_size;
-    for (uint32_t axis = 0; size > 0 && axis < buffer->axes; axis++)
-        size = buffer->shape[axis] ? size + (buffer->shape[axis] - 1) * buffer->strides[axis] : 0;
+    for (uint32_t axis = 0; axis < buffer->axes; axis++) {
+        if (buffer->shape[axis] == 0)
+            return 0;
+        size += (buffer->shape[axis] - 1) * buffer->strides[axis];
+    }
+    return size;
+}
+
+int attach_duplicate(const struct gpufs_buffer *buffer, uint64_t item_size, const struct gpufs_buffer **copy)
+{
     TRY(mapping_wait(CONTAINER(buffer, struct attachment, buffer)->hold->mapping));
     struct attachment *made = malloc(sizeof *made);
     if (!made)
         return fail(ENOMEM, "out of host memory");
-    *made = (struct attachment){*buffer, NULL, getpid()};
+    *made = (struct attachment){*buffer, 1, NULL, getpid()};
     made->buffer.flags = GPUFS_COPY;
-    made->buffer.data = size ? buffer->data : NULL;
-    int result = size ? duplicate_memory(&made->buffer, size) : 0;
+    int result = duplicate_memory(&made->buffer, span_of(buffer, item_size));
     if (result < 0)
         free(made);
     else
@@ -166,11 +174,23 @@ int attach_duplicate(const struct gpufs_buffer *buffer, uint64_t item_size, cons
     return result;
 }
 
+const struct gpufs_buffer *attach_again(const struct gpufs_buffer *buffer)
+{
+    CONTAINER(buffer, struct attachment, buffer)->users++;
+    return buffer;
+}
+
 static int attach_open_file(int fd, unsigned flags, const struct gpufs_buffer **buffer)
 {
     struct batch batch;
     TRY(batch_open(fd, &(struct gpufs_pass){.wants = flags | GPUFS_WANT_BUFFER}, &batch));
-    return take_only_buffer(&batch, buffer);
+    int result;
+    if (batch.entries.count == 1 && batch.entries.listed[1].entry.kind == GPUFS_BUFFER)
+        result = batch_buffer(&batch, &batch.entries.listed[1].entry, buffer);
+    else
+        result = fail(EINVAL, "not a buffer in a gpufs mount");
+    batch_close(&batch);
+    return result;
 }
 
 int gpufs_attach_fd(int fd, const struct gpufs_buffer **buffer)
@@ -209,6 +229,8 @@ void gpufs_detach(const struct gpufs_buffer *buffer)
     if (!buffer)
         return;
     struct attachment *attachment = CONTAINER(buffer, struct attachment, buffer);
+    if (--attachment->users > 0)
+        return;
     if (attachment->hold)
         hold_put(attachment->hold);
     else if (buffer->place != GPUFS_IN_DEVICE)

@@ -13,11 +13,13 @@ struct batch {
 int batch_ask(struct connection *connection, const struct gpufs_request *request, unsigned flags,
               struct batch *batch);
 /* For a buffer or a listing. The pass has its `wants`. */
-int batch_open(int fd, struct gpufs_pass *pass, struct batch *batch);
-/* As entries_next(). A GPUFS_BUFFER comes with a `buffer`, for gpufs_detach(). */
-int batch_next(struct batch *batch, struct listed *listed, const struct gpufs_buffer **buffer);
+int batch_open(int fd, const struct gpufs_pass *wanted, struct batch *batch);
+/* Attaches one of its entries that is a GPUFS_BUFFER, until gpufs_detach(). */
+int batch_buffer(struct batch *batch, const struct gpufs_entry *entry, const struct gpufs_buffer **buffer);
 void batch_close(struct batch *batch);
 
+/* Makes it take one more gpufs_detach() to let go. */
+const struct gpufs_buffer *attach_again(const struct gpufs_buffer *buffer);
 /* Waits for this process's work on the buffer's GPU, and copies what is there into the process's own
  * memory. gpufs_detach() frees that. */
 int attach_duplicate(const struct gpufs_buffer *buffer, uint64_t item_size, const struct gpufs_buffer **copy);

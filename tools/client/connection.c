@@ -155,11 +155,15 @@ int connection_attach(struct connection *connection, const struct gpufs_request 
 {
     *granted = (struct granted){0};
     TRY(take_turn(connection));
-    int listing, asked = request_ask(connection->socket, request, -1, NULL, &granted->reply, &listing);
-    int result = asked < 0 ? asked : receive_chunks(connection, granted->reply.chunks, &granted->chunks);
+    int listing, result = request_ask(connection->socket, request, -1, NULL, &granted->reply, &listing);
+    if (result < 0) {
+        pthread_mutex_unlock(&connection->turn);
+        return result;
+    }
+    result = receive_chunks(connection, granted->reply.chunks, &granted->chunks);
     pthread_mutex_unlock(&connection->turn);
-    TRY(asked);
-    result = result < 0 ? result : entries_receive(&granted->entries, listing);
+    if (result == 0)
+        result = entries_receive(&granted->entries, listing);
     close_if_open(listing);
     if (result < 0) {
         granted_clear(granted);

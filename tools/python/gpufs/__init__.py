@@ -2,7 +2,7 @@
 
 from gpufs._attach import attach, attach_buffer, attach_directory
 from gpufs._buffer import Buffer
+from gpufs._load import publish
 from gpufs._pretrained import from_pretrained
-from gpufs._publish import publish
 
 __all__ = ["Buffer", "attach", "attach_buffer", "attach_directory", "from_pretrained", "publish"]

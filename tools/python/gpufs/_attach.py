@@ -52,44 +52,80 @@ def attach_directory(
 
 
 def attach_tree(path: str, wants: int, origin: bytes = protocol.NO_ORIGIN) -> tuple[dict[str, Any], str]:
-    """Gives the buffers and, for an origin, the directory's metadata."""
+    """Gives the buffers, and the directory's metadata."""
     for _ in range(TRIES):
         with suppress(Replaced):
-            return _try_tree(path, wants, origin)
+            return Attempt(wants, origin).attach(path)
     raise OSError(errno.EBUSY, "the directory keeps being replaced", path)
 
 
-def _try_tree(path: str, wants: int, origin: bytes) -> tuple[dict[str, Any], str]:
-    trees: list[dict[str, Any]] = []
-    waiting: deque[Apart] = deque()
-    controls: dict[str, int] = {}
-    try:
+class Attempt:
+    """One try at attaching a whole tree."""
+
+    def __init__(self, wants: int, origin: bytes) -> None:
+        self.wants, self.origin = wants, origin
+        self.trees: list[dict[str, Any]] = []
+        self.waiting: deque[Apart] = deque()
+        self.controls: dict[str, int] = {}  # the inode number of each .ctl that listed something apart
+
+    def attach(self, path: str) -> tuple[dict[str, Any], str]:
         try:
-            metadata = _gather(path, wants, origin, {}, trees, waiting, controls)
-            _attach_apart(waiting, wants)
-        except OSError:
-            _check_in_place(controls)
+            try:
+                metadata = self.gather(path, {})
+                _attach_apart(self.waiting, self.wants)
+            except OSError:
+                self.check_in_place()
+                raise
+            self.check_in_place()
+        except BaseException:
+            self.waiting.clear()
+            for tree in self.trees:
+                tree.clear()  # A traceback would keep them attached.
             raise
-        _check_in_place(controls)
-    except BaseException:
-        waiting.clear()
-        for tree in trees:
-            tree.clear()  # A traceback would keep them attached.
-        raise
-    for tree in trees:
-        ordered = {name: tree[name] for name in sorted(tree)}
-        tree.clear()
-        tree.update(ordered)
-    return trees[0], metadata
+        for tree in self.trees:
+            tree.update({name: tree.pop(name) for name in sorted(tree)})
+        return self.trees[0], metadata
 
+    def check_in_place(self) -> None:
+        """The kernel never caches a .ctl, and its inode number comes from its directory's."""
+        for path, inode in self.controls.items():
+            with suppress(FileNotFoundError):
+                if os.stat(path).st_ino == inode:
+                    continue
+            raise Replaced
 
-def _check_in_place(controls: dict[str, int]) -> None:
-    """The kernel never caches a .ctl, and its inode number comes from its directory's."""
-    for path, inode in controls.items():
-        with suppress(FileNotFoundError):
-            if os.stat(path).st_ino == inode:
-                continue
-        raise Replaced
+    def gather(self, top: str, into: dict[str, Any]) -> str:
+        """Takes what the server gives at once, and notes the rest. Gives the metadata."""
+        listing, inode = _list(top, self.wants, self.origin)
+        directories = {1: (into, os.path.join(top, ""))}
+        self.trees.append(into)
+        metadata: str = listing[0][4]
+        apart = []
+        for number, (kind, parent, name, file, content) in enumerate(listing[1:], 2):
+            tree, folder = directories[parent]
+            if name in tree:  # A file was given the name that a tensor came with.
+                name = file
+            if kind == protocol.DIRECTORY:
+                tree[name] = {}
+                self.trees.append(tree[name])
+                directories[number] = tree[name], f"{folder}{file}/"
+            elif kind == protocol.APART:
+                apart.append(Apart(tree, name, folder + file))
+            else:
+                tree[name] = Buffer._of(
+                    folder + file, listing[content - 1][4] if kind == protocol.LINK else content
+                )
+        listing, content = [], None
+        if apart and inode:
+            self.controls[os.path.join(top, ".ctl")] = inode
+        for each in apart:
+            if os.path.isfile(each.path):
+                self.waiting.append(each)
+            elif (
+                self.wants & protocol.RECURSIVE and os.path.isdir(each.path) and not os.path.islink(each.path)
+            ):
+                self.gather(each.path, each.tree.setdefault(each.name, {}))
+        return metadata
 
 
 def _is_in_mount(path: str) -> bool:
@@ -108,48 +144,9 @@ def _list(path: str, wants: int, origin: bytes) -> tuple[list[tuple[int, int, st
             if wants & protocol.ORIGIN:
                 break
             # A folder on the host may hold symlinks to buffers.
-            top = (protocol.DIRECTORY, 0, "", "", None)
+            top = (protocol.DIRECTORY, 0, "", "", "")
             return [top, *((protocol.APART, 1, name, name, None) for name in os.listdir(path))], None
     raise OSError(errno.ENOENT, "not a directory on a gpufs device", path)
-
-
-def _gather(
-    top: str,
-    wants: int,
-    origin: bytes,
-    into: dict[str, Any],
-    trees: list[dict[str, Any]],
-    waiting: deque[Apart],
-    controls: dict[str, int],
-) -> str:
-    """Takes what the server gives at once, and notes the rest."""
-    listing, inode = _list(top, wants, origin)
-    directories = {1: (into, os.path.join(top, ""))}
-    trees.append(into)
-    metadata, apart = listing[0][2], []
-    for number, (kind, parent, name, file, thing) in enumerate(listing[1:], 2):
-        tree, folder = directories[parent]
-        if kind != protocol.DIRECTORY and file.startswith(protocol.DRAFT):
-            continue
-        if name in tree:  # A file was given the name that a tensor came with.
-            name = file
-        if kind == protocol.DIRECTORY:
-            tree[name] = {}
-            trees.append(tree[name])
-            directories[number] = tree[name], f"{folder}{file}/"
-        elif kind == protocol.APART:
-            apart.append(Apart(tree, name, folder + file))
-        else:
-            tree[name] = Buffer._of(folder + file, listing[thing - 1][4] if kind == protocol.LINK else thing)
-    listing = thing = None  # type: ignore[assignment]
-    if apart and inode:
-        controls[os.path.join(top, ".ctl")] = inode
-    for each in apart:
-        if os.path.isfile(each.path):
-            waiting.append(each)
-        elif wants & protocol.RECURSIVE and os.path.isdir(each.path) and not os.path.islink(each.path):
-            _gather(each.path, wants, origin, each.tree.setdefault(each.name, {}), trees, waiting, controls)
-    return metadata
 
 
 def _attach_apart(waiting: deque[Apart], wants: int) -> None:

@@ -4,7 +4,9 @@ from typing import Any, Literal, NoReturn
 
 from gpufs import _native
 from gpufs._protocol import COPY, READONLY
-from gpufs._types import DLPACK_ITEMS, scalar_named
+from gpufs._types import scalar_named
+
+DLPACK_CPU, DLPACK_CUDA = 1, 2
 
 
 def flags_for(readonly: bool, copy: bool) -> int:
@@ -15,49 +17,49 @@ class Buffer:
     """A buffer's own memory. It stays attached until this object, and every array made from it, is gone."""
 
     def __init__(self, path: str, *, readonly: bool = False, copy: bool = False) -> None:
-        self._mapping = _native.attach(path, flags_for(readonly, copy))
+        self._attachment = _native.attach(path, flags_for(readonly, copy))
         self.path = path
 
     # A model has thousands of these, and most are only ever lent, so nothing is described until it is asked for.
     @classmethod
-    def _of(cls, path: str, mapping: object) -> "Buffer":
+    def _of(cls, path: str, attachment: object) -> "Buffer":
         buffer = cls.__new__(cls)
-        buffer._mapping = mapping
+        buffer._attachment = attachment
         buffer.path = path
         return buffer
 
     @property
     def address(self) -> int:
-        return _native.describe(self._mapping)[0]
+        return _native.describe(self._attachment)[0]
 
     @property
     def memory(self) -> Literal["host", "device", "pinned"]:
-        return _native.describe(self._mapping)[1]
+        return _native.describe(self._attachment)[1]
 
     @property
     def device(self) -> int | None:
         """CUDA's index in this process."""
-        index = _native.describe(self._mapping)[2]
+        index = _native.describe(self._attachment)[2]
         return None if index < 0 else index
 
     @property
     def type(self) -> str:
         """Of one channel, such as "u8" or "bf16"."""
-        return _native.describe(self._mapping)[3]
+        return _native.describe(self._attachment)[3]
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Slowest axis first. Channels are a last axis."""
-        return _native.describe(self._mapping)[4]
+        return _native.describe(self._attachment)[4]
 
     @property
     def strides(self) -> tuple[int, ...]:
         """In bytes."""
-        return _native.describe(self._mapping)[5]
+        return _native.describe(self._attachment)[5]
 
     @property
     def readonly(self) -> bool:
-        return bool(_native.describe(self._mapping)[6] & READONLY)
+        return bool(_native.describe(self._attachment)[6] & READONLY)
 
     def __repr__(self) -> str:
         return f"<gpufs.Buffer {self.path!r} {self.type} {self.shape} in {self.memory} memory>"
@@ -66,7 +68,9 @@ class Buffer:
         raise TypeError("an attachment belongs to one process: pass its path, and attach that")
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _native.dlpack_device(self._mapping)
+        """Pinned memory is lent as the host's."""
+        _, memory, device, *_ = _native.describe(self._attachment)
+        return (DLPACK_CUDA, device) if memory == "device" else (DLPACK_CPU, 0)
 
     def __dlpack__(
         self,
@@ -77,11 +81,11 @@ class Buffer:
         copy: bool | None = None,
     ) -> Any:
         del stream  # Attaching waited for the queued work, so the consumer has none to wait for.
-        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+        device = self.__dlpack_device__()
+        if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(f"{self!r} is only lent where it is: move the array that you make from it")
-        return _native.lend(
-            self._mapping, DLPACK_ITEMS, max_version is not None and max_version[0] >= 1, copy
-        )
+        versioned = max_version is not None and max_version[0] >= 1
+        return _native.lend(self._attachment, device, scalar_named(self.type).dlpack, versioned, copy)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

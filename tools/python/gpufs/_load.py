@@ -1,10 +1,10 @@
-"""Making a directory of arrays aside, and putting it in its place all at once."""
+"""Making a buffer or a directory of them aside, and putting it in its place all at once."""
 
 import json
 import os
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpufs import _native
 from gpufs import _protocol as protocol
@@ -14,28 +14,46 @@ from gpufs._buffer import Buffer
 # Host data goes to the server in pieces of this size, so that a process with no CUDA can fill a GPU.
 FRAME = 256 << 20
 DEPTH_MAX = 32
+# A server that is lost takes the load with it, and the next one is asked again.
+TRIES = 3
+
+
+class Entry(NamedTuple):
+    kind: int
+    parent: int
+    name: bytes
+    link: int = 0
+    type: str = ""
+    shape: tuple[int, ...] = ()
+    metadata: str = ""
 
 
 class Plan:
-    """A tree's entries, and the arrays that fill its buffers."""
+    """The entries of an array or a dict, and the arrays that fill their buffers."""
 
-    def __init__(self, tree: Mapping[str, Any], metadata: dict[str, str] | None = None) -> None:
-        self.entries: list[tuple[int, int, bytes, int, int, str, tuple[int, ...]]] = []
+    def __init__(self, top: Any, metadata: dict[str, str] | None = None) -> None:
+        self.entries: list[Entry] = []
         self.arrays: list[Array] = []
         self._numbers: dict[Hashable, int] = {}
-        text = json.dumps(metadata).encode() if metadata else b""
-        self.entries.append((protocol.DIRECTORY, 0, text, 0o777, 0, "", ()))
-        self._add_tree(tree, 1, ())
+        if isinstance(top, Mapping):
+            self.entries.append(
+                Entry(protocol.DIRECTORY, 0, b"", metadata=json.dumps(metadata) if metadata else "")
+            )
+            self._add_members(top, ())
+        else:
+            self._add_array(adopt(top), 0, b"")
 
-    def _add_tree(self, tree: Mapping[str, Any], parent: int, keys: tuple[str, ...]) -> None:
+    def _add_members(self, tree: Mapping[str, Any], keys: tuple[str, ...]) -> None:
+        """To the directory that was added last."""
         if len(keys) > DEPTH_MAX:
             raise ValueError(f"dicts may be nested {DEPTH_MAX} deep, and {keys[0]!r} goes deeper")
+        parent = len(self.entries)
         for key, value in tree.items():
             if not isinstance(key, str):
                 raise TypeError(f"a name is a str, and {key!r} is not")
             if isinstance(value, Mapping):
-                self.entries.append((protocol.DIRECTORY, parent, key.encode(), 0o777, 0, "", ()))
-                self._add_tree(value, len(self.entries), (*keys, key))
+                self.entries.append(Entry(protocol.DIRECTORY, parent, key.encode()))
+                self._add_members(value, (*keys, key))
                 continue
             try:
                 self._add_array(adopt(value), parent, key.encode())
@@ -43,23 +61,24 @@ class Plan:
                 raise TypeError(f"{'/'.join((*keys, key))}: {error}") from None
 
     def _add_array(self, array: Array, parent: int, name: bytes) -> None:
+        """The first array of each identity is kept alive, so no later one can be given its address."""
         number = len(self.entries) + 1
         first = self._numbers.setdefault(array.identity(), number) if array.size() else number
         if first == number:
-            self.entries.append((protocol.BUFFER, parent, name, 0o666, 0, array.type, array.shape))
+            self.entries.append(Entry(protocol.BUFFER, parent, name, 0, array.type, array.shape))
             self.arrays.append(array)
         else:
-            self.entries.append((protocol.LINK, parent, name, 0, first, "", ()))
+            self.entries.append(Entry(protocol.LINK, parent, name, first))
 
 
 class Load:
-    def __init__(self, handle: object, needed: bool) -> None:
-        self._handle = handle
+    def __init__(self, loader: object, needed: bool) -> None:
+        self._loader = loader
         self.needed = needed
         """False if the directory is already just as it was loaded from the same origin."""
 
     def fill(self, plan: Plan) -> None:
-        _native.load_lay_out(self._handle, plan.entries)
+        _native.load_lay_out(self._loader, plan.entries)
         stored = self._store_from_gpus(plan.arrays) if any(array.on_gpu for array in plan.arrays) else set()
         frame = os.memfd_create("gpufs-frame")
         try:
@@ -68,13 +87,16 @@ class Load:
             os.close(frame)
 
     def commit(self) -> None:
-        _native.load_commit(self._handle)
+        _native.load_commit(self._loader)
 
     def _store_from_gpus(self, arrays: list[Array]) -> set[Array]:
+        attachments = [
+            thing for kind, *_, thing in _native.load_attach(self._loader) if kind == protocol.BUFFER
+        ]
         return {
             array
-            for array, listed in zip(arrays, _native.load_attach(self._handle), strict=True)
-            if array.on_gpu and array.size() and array.store(Buffer._of("", listed[4]))
+            for array, attachment in zip(arrays, attachments, strict=True)
+            if array.on_gpu and array.size() and array.store(Buffer._of("", attachment))
         }
 
     def _store_from_host(self, arrays: list[Array], stored: set[Array], frame: int) -> None:
@@ -83,7 +105,7 @@ class Load:
         def flush(skipped: int = 0) -> None:
             nonlocal start, held
             if held:
-                _native.load_fill(self._handle, frame, start, held)
+                _native.load_fill(self._loader, frame, held, start)
             start, held = start + held + skipped, 0
 
         for array in arrays:
@@ -100,13 +122,34 @@ class Load:
 
 
 @contextmanager
-def loading(path: str | os.PathLike[str], origin: bytes = protocol.NO_ORIGIN) -> Iterator[Load]:
+def loading(
+    path: str | os.PathLike[str], origin: bytes = protocol.NO_ORIGIN, *, one_buffer: bool = False
+) -> Iterator[Load]:
     """Waits for this user's other loads of the path. Unless it is committed, a load changes nothing."""
     parent, name = os.path.split(os.path.realpath(path))
-    with protocol.naming(path):
-        with protocol.control_of(parent) as control:
-            handle, current = _native.load_begin(control, os.fsencode(name), origin)
+    loader = _native.load_new()
+    try:
+        with protocol.naming(path):
+            with protocol.control_of(parent) as control:
+                needless = _native.load_begin(loader, control, os.fsencode(name), one_buffer, origin)
+            yield Load(loader, not needless)
+    finally:
+        _native.load_end(loader)
+
+
+def publish(path: str | os.PathLike[str], array: Any) -> None:
+    """Replaces `path`, all at once, with a copy of a PyTorch tensor, a CuPy array or whatever NumPy accepts.
+
+    A dict of those, nested or not, becomes a directory. Data that is on a GPU, and goes to a GPU, does not pass
+    through the host.
+    """
+    plan = Plan(array)
+    for tries in range(1, TRIES + 1):
         try:
-            yield Load(handle, not current)
-        finally:
-            _native.load_end(handle)
+            with loading(path, one_buffer=not isinstance(array, Mapping)) as load:
+                load.fill(plan)
+                load.commit()
+            return
+        except (BrokenPipeError, ConnectionResetError):
+            if tries == TRIES:
+                raise

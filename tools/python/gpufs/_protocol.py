@@ -9,8 +9,6 @@ READONLY, COPY, LISTING, RECURSIVE, ORIGIN = 1, 2, 8, 16, 32
 BUFFER, LINK, DIRECTORY, APART = range(4)
 NO_ORIGIN = bytes(16)
 
-DRAFT = ".publish-"  # starts the name of a buffer that is still being filled
-
 
 @contextmanager
 def control_of(directory: str | os.PathLike[str]) -> Iterator[int]:

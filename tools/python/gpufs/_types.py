@@ -34,7 +34,6 @@ SCALARS = {
     "f6e2m3": Scalar("", "|V3", (15, 6, 4)),
     "f6e3m2": Scalar("", "|V3", (16, 6, 4)),
 }
-DLPACK_ITEMS = {name: scalar.dlpack for name, scalar in SCALARS.items()}
 
 
 def scalar_named(name: str) -> Scalar:

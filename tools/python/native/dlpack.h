@@ -7,8 +7,6 @@
 #define DLPACK_MAJOR 1
 #define DLPACK_MINOR 1
 
-enum { DLPACK_CPU = 1, DLPACK_CUDA = 2 };
-
 #define DLPACK_READ_ONLY 1U
 #define DLPACK_IS_COPIED 2U
 
