@@ -10,6 +10,7 @@ CUDA_HOME ?= $(patsubst %/bin/nvcc,%,$(firstword $(realpath $(shell command -v n
 # A command passes through many small files, and takes 3% less time when they are optimised together.
 CFLAGS ?= -O2 -g -flto=auto
 FUZZ_SECONDS ?= 600
+STRIP ?= strip
 
 MAKEFLAGS += --no-print-directory --no-builtin-rules
 .DELETE_ON_ERROR:
@@ -32,16 +33,16 @@ code_flags := $(CFLAGS) -pthread -fsigned-char \
 	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 compile = $(includes) $(warnings) $(code_flags) -MMD -MP -c $< -o $@
 link = $(code_flags) $(LDFLAGS) -o $@ -Wl,--as-needed
-libraries := $(shell pkg-config --libs fuse3 2>/dev/null) -llodepng -lz -ltiff -ldeflate -ljpeg -lzip -ljansson -ledit -lseccomp -lstdc++ -lm -ldl
+libraries := $(shell pkg-config --libs fuse3 2>/dev/null) -llodepng -lz -ltiff -ldeflate -ljpeg -lzip -ljansson -ledit -ldw -lmicrohttpd -lseccomp -lstdc++ -lm -ldl
 # clang does not say that it sanitizes, as gcc does.
 fuzz_flags := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D__SANITIZE_ADDRESS__
 
 unbuilt := $(if $(toolkit),,gpu/cuda/% tests/doubles/stand_in/%)
-core := $(filter-out $(unbuilt) tools/cli/main.c,$(call find,common fs gpu keeper tools/cli tools/client tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
+# gpufs carries these programs inside itself.
+carried := $(addprefix $(BUILD)/programs/,compiler decoder viewer)
+command := tools/cli/main.c tools/cli/programs.c
+core := $(filter-out $(unbuilt) $(command) tools/%/main.c,$(call find,common fs gpu keeper tools/cli tools/client tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
 client := $(wildcard tools/client/*.c common/*.c)
-faulty := $(filter-out gpu/device/gpu_backend.c,$(core)) $(wildcard tests/doubles/faulty/*.c)
-yielding := $(filter-out gpu/base/yield.c,$(core)) $(wildcard tests/doubles/yielding/*.c)
-mortal := $(filter-out gpu/records/checkpoint.c,$(core)) $(wildcard tests/doubles/mortal/*.c)
 benchmarks := $(call programs,bench,tools/bench)
 test_servers := $(addprefix $(BUILD)/gpufs-,faulty yielding mortal)
 test_programs := $(call programs,test,tests/programs) $(test_servers)
@@ -183,6 +184,8 @@ $(BUILD)/objects/tools/python/%: private includes += \
 # The assembler includes these, so the compiler's list of dependencies misses them.
 $(foreach kind,objects fuzzed,$(call objects,$(kind),gpu/kernels/embedded.c)): $(call find,gpu/kernels,*.*)
 $(foreach kind,objects fuzzed,$(call objects,$(kind),tools/viewer/site.c)): $(call find,tools/viewer/page,*.*)
+$(BUILD)/objects/tools/cli/programs.c.o: $(addsuffix .stripped,$(carried))
+$(BUILD)/objects/tools/cli/programs.c.%: private includes += -DPROGRAMS_FOLDER='"$(BUILD)/programs"'
 
 $(BUILD)/objects/core.a: $(call objects,objects,$(core))
 $(BUILD)/fuzzed/core.a: $(call objects,fuzzed,$(core))
@@ -190,13 +193,19 @@ $(BUILD)/objects/core.a $(BUILD)/fuzzed/core.a:
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
-$(BUILD)/gpufs: $(call objects,objects,tools/cli/main.c $(core))
-$(BUILD)/gpufs-faulty: $(call objects,objects,tools/cli/main.c $(faulty))
-$(BUILD)/gpufs-yielding: $(call objects,objects,tools/cli/main.c $(yielding))
-$(BUILD)/gpufs-mortal: $(call objects,objects,tools/cli/main.c $(mortal))
-$(BUILD)/gpufs $(test_servers):
+# Each program takes from the archive only what it uses, and so links only the libraries that it needs. A test's
+# doubles come before the archive, and stand in for its files.
+$(BUILD)/gpufs-faulty: $(call objects,objects,$(wildcard tests/doubles/faulty/*.c))
+$(BUILD)/gpufs-yielding: $(call objects,objects,$(wildcard tests/doubles/yielding/*.c))
+$(BUILD)/gpufs-mortal: $(call objects,objects,$(wildcard tests/doubles/mortal/*.c))
+$(BUILD)/gpufs $(test_servers): $(call objects,objects,$(command)) $(BUILD)/objects/core.a
+$(carried): $(BUILD)/programs/%: $(BUILD)/objects/tools/%/main.c.o $(BUILD)/objects/core.a
+$(BUILD)/gpufs $(test_servers) $(carried):
 	$(call step,LINK)
-	@$(CC) $(link) $^ $(libraries)
+	@$(CC) $(link) $(filter %.o,$^) $(filter %.a,$^) $(libraries)
+
+$(BUILD)/programs/%.stripped: $(BUILD)/programs/%
+	@$(STRIP) --strip-debug -o $@ $<
 
 $(BUILD)/libgpufs.so.0: $(call objects,shared,$(client)) tools/packaging/libgpufs.map
 	$(call step,LINK)

@@ -6,10 +6,13 @@
 
 int library_bind(void *library, void *table, const char *const *names, size_t count)
 {
-    const char *missing = library_fill(library, table, names, count);
-    if (missing)
-        return fail(ENODEV, "the installed CUDA has no %s: install a newer NVIDIA driver and Toolkit",
-                    missing);
+    for (size_t i = 0; i < count; i++) {
+        void *function = dlsym(library, names[i]);
+        if (!function)
+            return fail(ENODEV, "the installed CUDA has no %s: install a newer NVIDIA driver and Toolkit",
+                        names[i]);
+        memcpy((char *)table + i * sizeof function, &function, sizeof function);
+    }
     return 0;
 }
 

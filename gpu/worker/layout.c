@@ -2,23 +2,11 @@
  * struct's name, and PTX only its size. */
 #include "gpu/worker/layout.h"
 
-#include "gpu/base/library.h"
 #include "gpu/operations/signature.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 #include <unistd.h>
-
-/* clang-format off */
-#define DWARF_FUNCTIONS(X) \
-    X(dwarf_attr) X(dwarf_attr_integrate) X(dwarf_begin) X(dwarf_child) X(dwarf_diename) X(dwarf_end) \
-    X(dwarf_errmsg) X(dwarf_formref_die) X(dwarf_formudata) X(dwarf_get_units) X(dwarf_getlocation) \
-    X(dwarf_hasattr) X(dwarf_peel_type) X(dwarf_siblingof) X(dwarf_tag)
-/* clang-format on */
-
-static struct {
-    DWARF_FUNCTIONS(DECLARE_FUNCTION)
-} libdw;
 
 /* A parameter, a member or an element that is yet to be printed. */
 struct part {
@@ -34,26 +22,25 @@ struct parts {
 };
 
 #define EACH_CHILD(parent, child)                                                                            \
-    for (bool more = libdw.dwarf_child(parent, child) == 0; more;                                            \
-         more = libdw.dwarf_siblingof(child, child) == 0)
+    for (bool more = dwarf_child(parent, child) == 0; more; more = dwarf_siblingof(child, child) == 0)
 
 static bool type_of(Dwarf_Die *die, Dwarf_Die *type)
 {
     Dwarf_Attribute attribute;
-    return libdw.dwarf_formref_die(libdw.dwarf_attr_integrate(die, DW_AT_type, &attribute), type) != NULL;
+    return dwarf_formref_die(dwarf_attr_integrate(die, DW_AT_type, &attribute), type) != NULL;
 }
 
 /* Looks through typedefs and qualifiers. */
 static bool bare_type_of(Dwarf_Die *die, Dwarf_Die *type)
 {
-    return type_of(die, type) && libdw.dwarf_peel_type(type, type) == 0;
+    return type_of(die, type) && dwarf_peel_type(type, type) == 0;
 }
 
 static Dwarf_Word number_of(Dwarf_Die *die, unsigned name)
 {
     Dwarf_Attribute attribute;
     Dwarf_Word value = 0;
-    libdw.dwarf_formudata(libdw.dwarf_attr(die, name, &attribute), &value);
+    dwarf_formudata(dwarf_attr(die, name, &attribute), &value);
     return value;
 }
 
@@ -63,8 +50,8 @@ static Dwarf_Word offset_of(Dwarf_Die *member)
     Dwarf_Attribute attribute;
     Dwarf_Op *steps;
     size_t count;
-    return libdw.dwarf_getlocation(libdw.dwarf_attr(member, DW_AT_data_member_location, &attribute), &steps,
-                                   &count) == 0 &&
+    return dwarf_getlocation(dwarf_attr(member, DW_AT_data_member_location, &attribute), &steps, &count) ==
+                       0 &&
                    count == 1
                ? steps->number
                : 0;
@@ -72,15 +59,15 @@ static Dwarf_Word offset_of(Dwarf_Die *member)
 
 static bool is_member(Dwarf_Die *die)
 {
-    return (libdw.dwarf_tag(die) == DW_TAG_member && !libdw.dwarf_hasattr(die, DW_AT_declaration)) ||
-           libdw.dwarf_tag(die) == DW_TAG_inheritance;
+    return (dwarf_tag(die) == DW_TAG_member && !dwarf_hasattr(die, DW_AT_declaration)) ||
+           dwarf_tag(die) == DW_TAG_inheritance;
 }
 
 static bool is_empty_base(Dwarf_Die *member)
 {
     Dwarf_Die type, child;
-    const char *name = libdw.dwarf_diename(member) ?: "";
-    if ((libdw.dwarf_tag(member) != DW_TAG_inheritance && !after_prefix(name, "__b_")) ||
+    const char *name = dwarf_diename(member) ?: "";
+    if ((dwarf_tag(member) != DW_TAG_inheritance && !after_prefix(name, "__b_")) ||
         !bare_type_of(member, &type))
         return false;
     EACH_CHILD (&type, &child)
@@ -96,9 +83,9 @@ static size_t add_members(struct parts *parts, Dwarf_Die *type)
     Dwarf_Die child, member;
     EACH_CHILD (type, &child)
         if (is_member(&child) && !is_empty_base(&child) && bare_type_of(&child, &member) &&
-            (count == 0 || libdw.dwarf_tag(type) != DW_TAG_union_type)) {
+            (count == 0 || dwarf_tag(type) != DW_TAG_union_type)) {
             *APPEND(parts->items, parts->count) =
-                (struct part){member, offset_of(&child), 0, libdw.dwarf_hasattr(&child, DW_AT_bit_size)};
+                (struct part){member, offset_of(&child), 0, dwarf_hasattr(&child, DW_AT_bit_size)};
             count++;
         }
     return count;
@@ -108,18 +95,17 @@ static size_t add_members(struct parts *parts, Dwarf_Die *type)
 static Dwarf_Word size_of(Dwarf_Die *type, unsigned first, Dwarf_Word *length, unsigned *axes)
 {
     Dwarf_Die child, element;
-    if (libdw.dwarf_tag(type) != DW_TAG_array_type)
+    if (dwarf_tag(type) != DW_TAG_array_type)
         return number_of(type, DW_AT_byte_size)
-                   ?: libdw.dwarf_tag(type) == DW_TAG_pointer_type ? sizeof(uint64_t)
-                                                                   : 0;
+                   ?: dwarf_tag(type) == DW_TAG_pointer_type ? sizeof(uint64_t)
+                                                             : 0;
     Dwarf_Word unused_length, size = 0;
     unsigned unused_axes = 0;
     if (bare_type_of(type, &element))
         size = size_of(&element, 0, &unused_length, &unused_axes);
     EACH_CHILD (type, &child) {
-        Dwarf_Word count = libdw.dwarf_hasattr(&child, DW_AT_upper_bound)
-                               ? number_of(&child, DW_AT_upper_bound) + 1
-                               : number_of(&child, DW_AT_count);
+        Dwarf_Word count = dwarf_hasattr(&child, DW_AT_upper_bound) ? number_of(&child, DW_AT_upper_bound) + 1
+                                                                    : number_of(&child, DW_AT_count);
         *length = *axes == first ? count : *length;
         size *= (*axes)++ >= first ? count : 1;
     }
@@ -135,9 +121,9 @@ static const char *name_of(Dwarf_Die *type)
     Dwarf_Word encoding = number_of(type, DW_AT_encoding), size = number_of(type, DW_AT_byte_size);
     bool is_signed = encoding == DW_ATE_signed || encoding == DW_ATE_signed_char;
     bool integer = is_signed || encoding == DW_ATE_unsigned || encoding == DW_ATE_unsigned_char;
-    if (libdw.dwarf_tag(type) == DW_TAG_base_type && integer && size > 0 && size <= 8)
+    if (dwarf_tag(type) == DW_TAG_base_type && integer && size > 0 && size <= 8)
         return integers[is_signed][__builtin_ctzl(size)];
-    return libdw.dwarf_diename(type) ?: "an unnamed type";
+    return dwarf_diename(type) ?: "an unnamed type";
 }
 
 static void print_pointer(Dwarf_Die *pointer, FILE *out)
@@ -145,10 +131,10 @@ static void print_pointer(Dwarf_Die *pointer, FILE *out)
     Dwarf_Die target = *pointer;
     bool constant = false, found;
     while ((found = type_of(&target, &target)) &&
-           (libdw.dwarf_tag(&target) == DW_TAG_const_type ||
-            libdw.dwarf_tag(&target) == DW_TAG_volatile_type || libdw.dwarf_tag(&target) == DW_TAG_typedef))
-        constant |= libdw.dwarf_tag(&target) == DW_TAG_const_type;
-    if (found && libdw.dwarf_tag(&target) == DW_TAG_pointer_type)
+           (dwarf_tag(&target) == DW_TAG_const_type || dwarf_tag(&target) == DW_TAG_volatile_type ||
+            dwarf_tag(&target) == DW_TAG_typedef))
+        constant |= dwarf_tag(&target) == DW_TAG_const_type;
+    if (found && dwarf_tag(&target) == DW_TAG_pointer_type)
         print_pointer(&target, out);
     else
         fputs(found ? name_of(&target) : "void", out);
@@ -160,7 +146,7 @@ static void print_part(struct parts *parts, struct part part, FILE *out)
     Dwarf_Word count = 0;
     unsigned axes = 0;
     Dwarf_Word size = size_of(&part.type, part.axis, &count, &axes);
-    int tag = libdw.dwarf_tag(&part.type);
+    int tag = dwarf_tag(&part.type);
     const char *name = part.bit_field             ? "a bit-field"
                        : tag == DW_TAG_array_type ? "an array"
                                                   : name_of(&part.type);
@@ -190,8 +176,8 @@ static bool find_function(Dwarf_Die *scope, Dwarf_Die *function)
 {
     Dwarf_Die child;
     EACH_CHILD (scope, &child) {
-        int tag = libdw.dwarf_tag(&child);
-        if (tag == DW_TAG_variable && strcmp(libdw.dwarf_diename(&child) ?: "", "gpufs_kernel_type") == 0)
+        int tag = dwarf_tag(&child);
+        if (tag == DW_TAG_variable && strcmp(dwarf_diename(&child) ?: "", "gpufs_kernel_type") == 0)
             return bare_type_of(&child, function) && bare_type_of(function, function);
         if ((tag == DW_TAG_subprogram || tag == DW_TAG_lexical_block) && find_function(&child, function))
             return true;
@@ -203,13 +189,13 @@ static int print_parameters(Dwarf *dwarf, FILE *out)
 {
     Dwarf_Die unit, function, child, type;
     bool found = false;
-    for (Dwarf_CU *at = NULL; !found && libdw.dwarf_get_units(dwarf, at, &at, NULL, NULL, &unit, NULL) == 0;)
+    for (Dwarf_CU *at = NULL; !found && dwarf_get_units(dwarf, at, &at, NULL, NULL, &unit, NULL) == 0;)
         found = find_function(&unit, &function);
     if (!found)
         return fail(EIO, "the compiler did not describe the kernel's parameters");
     struct parts parts = {0};
     EACH_CHILD (&function, &child)
-        if (libdw.dwarf_tag(&child) == DW_TAG_formal_parameter && bare_type_of(&child, &type))
+        if (dwarf_tag(&child) == DW_TAG_formal_parameter && bare_type_of(&child, &type))
             *APPEND(parts.items, parts.count) = (struct part){.type = type};
     for (size_t i = 0; i < MIN(parts.count, LAID_OUT_MAX); i++)
         print_part(&parts, parts.items[i], out);
@@ -219,14 +205,12 @@ static int print_parameters(Dwarf *dwarf, FILE *out)
 
 int layout_print(const struct blob *image, FILE *out)
 {
-    static const char *const names[] = {DWARF_FUNCTIONS(NAME_FUNCTION)};
-    TRY(library_load("libdw.so.1", &libdw, names, COUNT(names)));
     int fd = memfd_of(image->bytes, image->size);
     TRY(fd);
-    Dwarf *dwarf = libdw.dwarf_begin(fd, DWARF_C_READ);
+    Dwarf *dwarf = dwarf_begin(fd, DWARF_C_READ);
     int result = dwarf ? print_parameters(dwarf, out)
-                       : fail(EIO, "cannot read the compiler's types: %s", libdw.dwarf_errmsg(-1));
-    libdw.dwarf_end(dwarf);
+                       : fail(EIO, "cannot read the compiler's types: %s", dwarf_errmsg(-1));
+    dwarf_end(dwarf);
     close(fd);
     return result;
 }

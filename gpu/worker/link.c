@@ -30,6 +30,7 @@ struct parcel {
 };
 
 struct worker *workers;
+const struct worker_program *worker_programs;
 static bool stopping;
 
 static bool serves(const struct worker *worker, const struct role *role, const struct device *device,
@@ -67,6 +68,7 @@ static void wake_minder(struct worker *worker)
 
 void worker_end(struct worker *worker, const char *why)
 {
+    lock_assert_held();
     if (worker->ending)
         return;
     worker->ending = COPY_TEXT(why);
@@ -107,6 +109,7 @@ static void flush_outbox(struct worker *worker)
 
 void worker_send(struct worker *worker, const void *message, size_t size, int fd)
 {
+    lock_assert_held();
     if (worker->ending) {
         close_if_open(fd);
         return;
@@ -142,7 +145,7 @@ static char **environment_for(const struct worker *worker)
     return list;
 }
 
-static int spawn(const struct worker *worker, pid_t *pid)
+static int spawn_from(const char *path, const struct worker *worker, pid_t *pid)
 {
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
@@ -157,11 +160,27 @@ static int spawn(const struct worker *worker, pid_t *pid)
     posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
     char *words[] = {"gpufs", "worker", (char *)worker->role->name, worker->device->id, NULL};
     char **environment = environment_for(worker);
-    int code = posix_spawn(pid, "/proc/self/exe", &files, &settings, words, environment);
+    int code = posix_spawn(pid, path, &files, &settings, words, environment);
     free(environment);
     posix_spawnattr_destroy(&settings);
     posix_spawn_file_actions_destroy(&files);
     return code ? fail(code, "cannot start a worker: %s", strerror(code)) : 0;
+}
+
+static int spawn(const struct worker *worker, pid_t *pid)
+{
+    const struct worker_program *program = worker_programs;
+    while (program && program->role && strcmp(program->role, worker->role->name) != 0)
+        program++;
+    if (!program || !program->role)
+        return spawn_from("/proc/self/exe", worker, pid);
+    int fd = memfd_of(program->start, address_of(program->end) - address_of(program->start));
+    TRY(fd);
+    char *path = format("/proc/self/fd/%d", fd);
+    int result = spawn_from(path, worker, pid);
+    free(path);
+    close(fd);
+    return result;
 }
 
 /* Returns how long to sleep, in milliseconds. */
@@ -213,9 +232,11 @@ static int hear(struct worker *worker, struct report *report, size_t size, int f
     if (report->type != SAY_READY && report->type != SAY_FAILED)
         return worker->role->hear(worker, report, size, fd);
     worker_discard(fd);
-    worker->ready_at = worker->ready_at ? worker->ready_at : worker->last_active;
-    return report->type == SAY_FAILED ? fail(EIO, "%s", *report->bytes ? report->bytes : "the worker failed")
-                                      : 0;
+    if (!worker->ready_at)
+        worker->ready_at = worker->last_active;
+    if (report->type == SAY_FAILED)
+        return fail(EIO, "%s", *report->bytes ? report->bytes : "the worker failed");
+    return 0;
 }
 
 static void converse(struct worker *worker)

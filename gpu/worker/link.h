@@ -39,6 +39,13 @@ struct worker {
 
 extern struct worker *workers;
 
+/* The bytes of the program for a role. One that is not listed runs the server's own program again. */
+struct worker_program {
+    const char *role, *start, *end;
+};
+/* Set before the mount serves. Ends with a NULL role. */
+extern const struct worker_program *worker_programs;
+
 /* One of the user's live workers, or NULL; and the one for a sandbox. */
 struct worker *worker_find(const struct role *role, const struct device *device, uid_t uid);
 struct worker *worker_find_for(const struct role *role, const struct device *device, uid_t uid,

@@ -9,6 +9,7 @@
 
 #include <fcntl.h>
 #include <grp.h>
+#include <locale.h>
 #include <poll.h>
 #include <pwd.h>
 #include <signal.h>
@@ -107,7 +108,7 @@ static int become(const struct hello *hello)
     return 0;
 }
 
-static int start(const char *role, int (*serve_decodes)(void))
+static int start(enum worker_kind kind)
 {
     static union {
         struct hello hello;
@@ -116,30 +117,30 @@ static int start(const char *role, int (*serve_decodes)(void))
     int fd;
     TRY((int)hear(&message, &fd, 0));
     const struct hello *hello = &message.hello;
-    bool compiles = strcmp(role, "compile") == 0, decodes = strcmp(role, "decode") == 0;
+    /* A compiler has no use for the device, and makes the host's own code if there is no target. */
+    bool on_gpu = kind == RUNNER ? hello->on_gpu : kind == COMPILER && hello->target;
     offer_to_oom_killer();
     TRY(become(hello));
     if (hello->confined)
-        TRY(confine(compiles, hello->on_gpu && !decodes));
-    self = (struct self){hello->on_gpu ? gpu_backend : &cpu_backend, hello->index, hello->target, {0}};
+        TRY(confine(kind == COMPILER, on_gpu));
+    self = (struct self){on_gpu ? gpu_backend : &cpu_backend, hello->index, hello->target, {0}};
     memcpy(self.uuid, hello->uuid, sizeof self.uuid);
-    TRY(thread_start(outlive_no_server, NULL));
-    if (compiles)
-        return serve_compiles();
-    return decodes ? serve_decodes() : serve_jobs();
+    return thread_start(outlive_no_server, NULL);
 }
 
-int worker_main(int count, char **words, int (*serve_decodes)(void))
+int worker_main(enum worker_kind kind, int (*serve)(void))
 {
     struct stat line;
-    if (count < 1 || fstat(WORKER_SOCKET, &line) < 0 || !S_ISSOCK(line.st_mode) || getsid(0) != getpid()) {
+    if (fstat(WORKER_SOCKET, &line) < 0 || !S_ISSOCK(line.st_mode) || getsid(0) != getpid()) {
         fputs("gpufs: only the server starts workers\n", stderr);
         return 2;
     }
     closefrom(WORKER_SOCKET + 1);
     fcntl(WORKER_SOCKET, F_SETFD, FD_CLOEXEC);
     prctl(PR_SET_NAME, "gpufs");
-    start(words[0], serve_decodes);
+    setlocale(LC_CTYPE, "C.UTF-8");
+    if (start(kind) == 0)
+        serve();
     say(&(struct report){.type = SAY_FAILED}, error_text(), strlen(error_text()), -1);
     _exit(1);
 }

@@ -1,5 +1,7 @@
-/* The server starts its workers by running its own program again, as `gpufs worker WORD…`. */
+/* What a worker's program runs. Whichever program that is, its command line is `gpufs worker ROLE DEVICE`. */
 #pragma once
 
-/* `words` are those after "worker". Decoders are the filesystem's, so their work is passed in. */
-int worker_main(int count, char **words, int (*serve_decodes)(void));
+enum worker_kind { RUNNER, COMPILER, DECODER };
+
+/* Becomes the user, and has `serve` work until it fails. */
+int worker_main(enum worker_kind kind, int (*serve)(void));

@@ -25,7 +25,7 @@ static inline void start_server(char **words)
 {
     if (words[1] && strcmp(words[1], "worker") == 0) {
         if (strcmp(words[2], "decode") == 0)
-            _exit(worker_main(2, words + 2, serve_decodes));
+            _exit(worker_main(DECODER, serve_decodes));
         stand_in();
     }
     static const struct device_options options = {

@@ -1,7 +1,8 @@
 /* The `gpufs` command: a table of subcommands, which also yields --help. */
 #include "gpu/worker/main.h"
-#include "fs/transfer/decoder.h"
+#include "gpu/worker/self.h"
 #include "tools/cli/cli.h"
+#include "tools/cli/programs.h"
 #include "tools/mount/serve.h"
 
 #include <fcntl.h>
@@ -97,7 +98,8 @@ int main(int count, char **words)
     setlocale(LC_CTYPE, "C.UTF-8");
     keep_closed_streams_closed();
     if (count > 1 && strcmp(words[1], "worker") == 0)
-        return worker_main(count - 2, words + 2, serve_decodes);
+        return worker_main(RUNNER, serve_jobs);
+    worker_programs = carried_workers;
     if (count > 1 && strcmp(words[1], "serve") == 0)
         return cli_serve(count - 1, words + 1);
     if (after_prefix(program_invocation_short_name, "mount."))

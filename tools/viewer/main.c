@@ -1,16 +1,13 @@
-/* `gpufs view`: who may ask for the page, and HTTP. A page asks for each frame once it has the last, so
- * nothing queues for a slow one, and nothing runs while none is open. */
-#include "gpu/base/library.h"
+/* The program that `gpufs view` becomes: who may ask for the page, and HTTP. A page asks for each frame once
+ * it has the last, so nothing queues for a slow one, and nothing runs while none is open. */
 #include "tools/cli/cli.h"
-#include "tools/mount/config.h"
-#include "tools/mount/mountpoint.h"
 #include "tools/viewer/site.h"
 
 #include <arpa/inet.h>
-#include <getopt.h>
-#include <limits.h>
+#include <locale.h>
 #include <microhttpd.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -19,21 +16,8 @@
 #define CONNECTIONS_MAX 256
 #define IDLE_SECONDS 60
 
-/* Opened at run time, which keeps it and its TLS library out of the server and the workers. */
-#define FUNCTIONS(X)                                                                                         \
-    X(MHD_start_daemon)                                                                                      \
-    X(MHD_lookup_connection_value)                                                                           \
-    X(MHD_create_response_from_buffer)                                                                       \
-    X(MHD_create_response_from_fd64)                                                                         \
-    X(MHD_add_response_header)                                                                               \
-    X(MHD_queue_response)                                                                                    \
-    X(MHD_destroy_response)
-
-static struct {
-    FUNCTIONS(DECLARE_FUNCTION)
-} http;
-
-static char root[PATH_MAX], prefix[2 * TOKEN_BYTES + 3]; /* "/TOKEN/" */
+static const char *root;
+static char prefix[2 * TOKEN_BYTES + 3]; /* "/TOKEN/" */
 
 static const char *const safety_headers[][2] = {
     {"Content-Security-Policy",
@@ -71,16 +55,24 @@ static bool has_token(const char *url)
 
 static const char *value_of(struct MHD_Connection *connection, enum MHD_ValueKind kind, const char *key)
 {
-    return http.MHD_lookup_connection_value(connection, kind, key) ?: "";
+    return MHD_lookup_connection_value(connection, kind, key) ?: "";
 }
 
 static unsigned status_of(int result)
 {
-    return result == -ENOENT                       ? MHD_HTTP_NOT_FOUND
-           : result == -EACCES                     ? MHD_HTTP_FORBIDDEN
-           : result == -EROFS                      ? MHD_HTTP_METHOD_NOT_ALLOWED
-           : result == -EINVAL || result == -E2BIG ? MHD_HTTP_BAD_REQUEST
-                                                   : MHD_HTTP_SERVICE_UNAVAILABLE;
+    switch (-result) {
+    case ENOENT:
+        return MHD_HTTP_NOT_FOUND;
+    case EACCES:
+        return MHD_HTTP_FORBIDDEN;
+    case EROFS:
+        return MHD_HTTP_METHOD_NOT_ALLOWED;
+    case EINVAL:
+    case E2BIG:
+        return MHD_HTTP_BAD_REQUEST;
+    default:
+        return MHD_HTTP_SERVICE_UNAVAILABLE;
+    }
 }
 
 static int check_request(struct MHD_Connection *connection, const char *url, const char *method)
@@ -89,8 +81,9 @@ static int check_request(struct MHD_Connection *connection, const char *url, con
         return fail(EACCES, "This page is served only as localhost, 127.0.0.1 or [::1].");
     if (!has_token(url))
         return fail(EACCES, "Open the whole address that `gpufs view` printed.");
-    return strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0 ? 0
-                                                                     : fail(EROFS, "This page only reads.");
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+        return fail(EROFS, "This page only reads.");
+    return 0;
 }
 
 /* Takes over the answer's body and file. */
@@ -100,16 +93,16 @@ static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status,
     if (answer->file >= 0)
         fstat(answer->file, &file);
     struct MHD_Response *response =
-        must(answer->file >= 0 ? http.MHD_create_response_from_fd64((uint64_t)file.st_size, answer->file)
-                               : http.MHD_create_response_from_buffer(answer->body.size, answer->body.bytes,
-                                                                      MHD_RESPMEM_MUST_FREE));
+        must(answer->file >= 0 ? MHD_create_response_from_fd64((uint64_t)file.st_size, answer->file)
+                               : MHD_create_response_from_buffer(answer->body.size, answer->body.bytes,
+                                                                 MHD_RESPMEM_MUST_FREE));
     for (size_t i = 0; i < COUNT(safety_headers); i++)
-        http.MHD_add_response_header(response, safety_headers[i][0], safety_headers[i][1]);
-    http.MHD_add_response_header(response, "Content-Type", answer->type);
+        MHD_add_response_header(response, safety_headers[i][0], safety_headers[i][1]);
+    MHD_add_response_header(response, "Content-Type", answer->type);
     if (*answer->tag)
-        http.MHD_add_response_header(response, "ETag", answer->tag);
-    enum MHD_Result queued = http.MHD_queue_response(connection, status, response);
-    http.MHD_destroy_response(response);
+        MHD_add_response_header(response, "ETag", answer->tag);
+    enum MHD_Result queued = MHD_queue_response(connection, status, response);
+    MHD_destroy_response(response);
     return queued;
 }
 
@@ -169,18 +162,8 @@ static int make_token(void)
     return 0;
 }
 
-static int choose_root(const char *directory)
-{
-    TRY(config_default_directory(&directory));
-    TRY(mountpoint_server(directory));
-    /* A working directory in the mount would keep it busy. */
-    return realpath(directory, root) && chdir("/") == 0 ? 0 : fail_errno("%s", directory);
-}
-
 static int serve(uint16_t port)
 {
-    static const char *const names[] = {FUNCTIONS(NAME_FUNCTION)};
-    TRY(library_load("libmicrohttpd.so.12", &http, names, COUNT(names)));
     TRY(make_token());
     int listener = listen_on(&port);
     TRY(listener);
@@ -190,10 +173,9 @@ static int serve(uint16_t port)
     sigaddset(&endings, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &endings, NULL);
     signal(SIGPIPE, SIG_IGN);
-    if (!http.MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD, 0, NULL, NULL,
-                               on_request, NULL, MHD_OPTION_LISTEN_SOCKET, listener,
-                               MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT,
-                               IDLE_SECONDS, MHD_OPTION_END))
+    if (!MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD, 0, NULL, NULL,
+                          on_request, NULL, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT,
+                          CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END))
         return fail(EIO, "cannot start serving");
     printf("http://127.0.0.1:%u%s\n", port, prefix);
     if (fflush(stdout) != 0)
@@ -206,18 +188,13 @@ static int serve(uint16_t port)
     _exit(0);
 }
 
-int cli_view(int count, char **words)
+/* The command has checked the words, which are `gpufs view ROOT --port N`. */
+int main(int count, char **words)
 {
-    static const struct option options[] = {{"port", required_argument, NULL, 'p'}, {0}};
-    uint64_t port = 0;
-    for (int letter; (letter = getopt_long(count, words, "", options, NULL)) != -1;) {
-        if (letter == '?')
-            return EXIT_USAGE;
-        if (parse_count("port", optarg, &port) < 0 || port > UINT16_MAX)
-            return fail(EINVAL, "bad port \"%s\": expected a number up to %u", optarg, UINT16_MAX);
-    }
-    if (count - optind > 1)
-        return EXIT_USAGE;
-    TRY(choose_root(words[optind]));
-    return serve((uint16_t)port);
+    assert(count == 5);
+    setlocale(LC_CTYPE, "C.UTF-8");
+    prctl(PR_SET_NAME, "gpufs");
+    root = words[2];
+    serve((uint16_t)strtoul(words[4], NULL, 10));
+    return complain();
 }

@@ -1,0 +1,54 @@
+/* Running the programs that are built into this one. */
+#include "tools/cli/programs.h"
+
+#include "tools/cli/cli.h"
+#include "tools/mount/config.h"
+#include "tools/mount/mountpoint.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <unistd.h>
+
+/* The Makefile defines the folder, and names the files as dependencies. */
+#define CARRY(name)                                                                                          \
+    __asm__(".pushsection .rodata\n.globl " #name "_start, " #name "_end\n" #name                            \
+            "_start:\n.incbin \"" PROGRAMS_FOLDER "/" #name ".stripped\"\n" #name "_end:\n.popsection");     \
+    extern const char name##_start[], name##_end[]
+
+CARRY(compiler);
+CARRY(decoder);
+CARRY(viewer);
+
+const struct worker_program carried_workers[] = {
+    {"compile", compiler_start, compiler_end},
+    {"decode", decoder_start, decoder_end},
+    {0},
+};
+
+static int become_viewer(const char *directory, char *port)
+{
+    char root[PATH_MAX];
+    TRY(config_default_directory(&directory));
+    TRY(mountpoint_server(directory));
+    /* A working directory in the mount would keep it busy. */
+    if (!realpath(directory, root) || chdir("/") < 0)
+        return fail_errno("%s", directory);
+    int fd = memfd_of(viewer_start, address_of(viewer_end) - address_of(viewer_start));
+    TRY(fd);
+    fexecve(fd, (char *[]){"gpufs", "view", root, "--port", port, NULL}, environ);
+    return fail_errno("cannot start the viewer");
+}
+
+int cli_view(int count, char **words)
+{
+    static const struct option options[] = {{"port", required_argument, NULL, 'p'}, {0}};
+    char *port = "0";
+    for (int letter; (letter = getopt_long(count, words, "", options, NULL)) != -1; port = optarg) {
+        uint64_t number;
+        if (letter == '?')
+            return EXIT_USAGE;
+        if (parse_count("port", optarg, &number) < 0 || number > UINT16_MAX)
+            return fail(EINVAL, "bad port \"%s\": expected a number up to %u", optarg, UINT16_MAX);
+    }
+    return count - optind > 1 ? EXIT_USAGE : become_viewer(words[optind], port);
+}
