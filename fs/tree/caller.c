@@ -1,6 +1,8 @@
 /* What /proc says about the process behind a request. */
 #include "fs/tree/caller.h"
 
+#include "fs/tree/sandbox.h"
+
 #include <dirent.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -43,6 +45,7 @@ struct user *caller_user(const struct caller *caller)
         *APPEND(user->groups, user->group_count) = (gid_t)group;
     }
     free(status);
+    sandbox_learn(user, caller->pid);
     return user;
 }
 

@@ -12,7 +12,7 @@ struct caller {
     pid_t pid; /* of the thread */
 };
 
-/* With the groups and the umask that it has now. */
+/* With the groups, the umask and the sandbox that it has now. */
 struct user *caller_user(const struct caller *caller);
 
 /* By a signal or a debugger. This one may be called under the lock. */

@@ -52,3 +52,11 @@ PY
     session
     same "$(entries | cut -d ' ' -f 1,3)" "$(cut -d ' ' -f 1,3 <<<"$first")"
 }
+
+@test "workers are the OOM killer's first choice, and the server is not" {
+    mount_gpufs
+    fresh_dir
+    printf '%s\n' 'alloc n i32 1' 'map n = 41' sync >.ctl
+    same "$(cat "/proc/$(value_of worker .info)/oom_score_adj")" 1000
+    same "$(cat "/proc/$SERVER_PID/oom_score_adj")" "$(cat /proc/self/oom_score_adj)"
+}

@@ -1,0 +1,16 @@
+"""without_landlock.py PROGRAM WORD...: runs it as on a kernel that has no Landlock."""
+
+import ctypes
+import errno
+import os
+import sys
+
+ALLOW, FAIL = 0x7FFF0000, 0x00050000
+
+seccomp = ctypes.CDLL("libseccomp.so.2")
+seccomp.seccomp_init.restype = ctypes.c_void_p
+rules = ctypes.c_void_p(seccomp.seccomp_init(ALLOW))
+call = seccomp.seccomp_syscall_resolve_name(b"landlock_create_ruleset")
+assert seccomp.seccomp_rule_add(rules, FAIL | errno.ENOSYS, call, 0) == 0
+assert seccomp.seccomp_load(rules) == 0
+os.execv(sys.argv[1], sys.argv[1:])
