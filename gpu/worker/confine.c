@@ -74,11 +74,11 @@ static const struct {
     {ALWAYS,
      "rt_sigaction rt_sigprocmask rt_sigreturn rt_sigtimedwait sigaltstack exit exit_group rseq prctl "
      "arch_prctl set_robust_list set_tid_address"},
-    {ALWAYS,
-     "getpid gettid getppid getpgrp getuid geteuid getgid getegid getresuid getresgid getgroups getrlimit "
-     "setrlimit getrusage times getcpu getrandom uname sysinfo time gettimeofday clock_gettime "
-     "clock_getres sched_getaffinity sched_getparam sched_getscheduler sched_get_priority_min "
-     "sched_get_priority_max"},
+    {ALWAYS, "capget getpriority getpid gettid getppid getpgrp getuid geteuid getgid getegid getresuid "
+             "getresgid getgroups getrlimit "
+             "setrlimit getrusage times getcpu getrandom uname sysinfo time gettimeofday clock_gettime "
+             "clock_getres sched_getaffinity sched_getparam sched_getscheduler sched_get_priority_min "
+             "sched_get_priority_max"},
     {TO_COMPILE,
      "clone fork vfork execve wait4 waitid setsid mkdir mkdirat rmdir unlink unlinkat rename renameat "
      "renameat2"},
@@ -163,14 +163,14 @@ static int drop_capabilities(void)
 }
 
 /* A call that this architecture lacks is passed over. */
-static int allow_calls(scmp_filter_ctx filter, const char *names)
+static int add_calls(scmp_filter_ctx filter, uint32_t action, const char *names)
 {
     char *copy = COPY_TEXT(names), *rest = copy;
     int result = 0;
     for (const char *name; result == 0 && (name = strsep(&rest, " "));) {
         int call = seccomp_syscall_resolve_name(name);
         if (call >= 0)
-            result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 0);
+            result = seccomp_rule_add(filter, action, call, 0);
     }
     free(copy);
     return result;
@@ -190,13 +190,15 @@ static int allow_by_argument(scmp_filter_ctx filter, enum needs needs)
         {ALWAYS, SCMP_SYS(openat), 2, O_ACCMODE | O_TRUNC, O_RDONLY},
         {ALWAYS, SCMP_SYS(openat), 2, O_ACCMODE, O_WRONLY},
         {ALWAYS, SCMP_SYS(openat), 2, O_ACCMODE, O_RDWR},
+        {ALWAYS, SCMP_SYS(open), 1, O_ACCMODE | O_TRUNC, O_RDONLY},
+        {ALWAYS, SCMP_SYS(open), 1, O_ACCMODE, O_WRONLY},
+        {ALWAYS, SCMP_SYS(open), 1, O_ACCMODE, O_RDWR},
         {ALWAYS, SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD},
         /* Each of these could name another process. */
         {ALWAYS, SCMP_SYS(kill), 0, whole, 0},
         {ALWAYS, SCMP_SYS(kill), 0, whole, pid},
         {ALWAYS, SCMP_SYS(tgkill), 0, whole, pid},
         {ALWAYS, SCMP_SYS(prlimit64), 0, whole, 0},
-        {ALWAYS, SCMP_SYS(sched_setaffinity), 0, whole, 0},
         /* Those below F_SETOWN, which would have a signal sent. */
         {ALWAYS, SCMP_SYS(fcntl), 1, whole & ~UINT64_C(7), 0},
         {ALWAYS, SCMP_SYS(fcntl), 1, whole, F_DUPFD_CLOEXEC},
@@ -235,10 +237,13 @@ static int load_filter(scmp_filter_ctx filter, enum needs needs)
 {
     TRY(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS)));
     /* glibc starts a thread with clone, whose flags a filter can see, only after this answer. */
-    TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0));
+    TRY(add_calls(filter, SCMP_ACT_ERRNO(ENOSYS), "clone3"));
+    /* A filter cannot tell a thread's own id from a stranger's. These succeed and do nothing, since
+     * pthread_create() would fail with them. */
+    TRY(add_calls(filter, SCMP_ACT_ERRNO(0), "sched_setaffinity sched_setparam sched_setscheduler"));
     for (size_t i = 0; i < COUNT(calls); i++)
         if (!(calls[i].needs & ~needs))
-            TRY(allow_calls(filter, calls[i].names));
+            TRY(add_calls(filter, SCMP_ACT_ALLOW, calls[i].names));
     TRY(allow_by_argument(filter, needs));
     if (needs & ON_GPU)
         TRY(allow_sockets(filter));

@@ -278,3 +278,17 @@ PY
     peek
     same "$(cat .as/n.txt)" 31337
 }
+
+@test "NVRTC and nvcc compile for a container, and include no file of the host's" {
+    once
+    need nvcc
+    [[ -e $BUILD/stand-in/libcuda.so.1 ]] || skip "needs a build with the CUDA Toolkit"
+    LD_LIBRARY_PATH=$BUILD/stand-in DEVICE=0 start
+    printf '#include <iostream>\nstruct P { int a; };\n__global__ void set(int *n, P p) { *n = p.a; }\n' >whole.cu
+    contained '
+        ctl map n = 1
+        ctl run whole.cu:set threads=1 block=1 n "{5}"
+        ctl sync
+        fails_with "secret" ctl compile peek.cu'
+    ctl compile peek.cu
+}
