@@ -76,7 +76,7 @@ mock_apt() {
     need dpkg-shlibdeps
     dpkg -s liblodepng0 &>/dev/null || skip "needs the libraries installed as packages"
     tools/packaging/deb "$STAGE"
-    dpkg-deb -f "$STAGE"/gpufs_*.deb Depends | grep 'libfuse3.*liblodepng.*fuse3'
+    dpkg-deb -f "$STAGE"/gpufs_*.deb Depends | grep 'libdw.*libfuse3.*liblodepng.*libmicrohttpd.*libseccomp.*libtiff.*libzip.*fuse3'
     dpkg-deb -x "$STAGE"/gpufs_*.deb "$scratch/root"
     ls "$scratch"/root/{etc/gpufs/mount.conf,usr/share/man/{man1/gpufs.1,man5/gpufs-mount.conf.5,man7/gpufs.7}.gz}
     readme_session "$scratch/root/usr"

@@ -153,8 +153,20 @@ PY
     start
     cp "$BATS_TEST_TMPDIR"/{t.tif,z.npz} .as/
     cat .as/{t.tif,z.npz} >/dev/null
-    same "$(grep -cE 'lib(tiff|zip)' "/proc/$SERVER_PID/maps")" 0
+    same "$(grep -cE 'lib(tiff|zip|dw|microhttpd)' "/proc/$SERVER_PID/maps")" 0
     same "$(grep -oE 'lib(tiff|zip)' "/proc/$(pgrep -P "$SERVER_PID")/maps" | sort -u | xargs)" "libtiff libzip"
+}
+
+@test "a server whose program has been replaced still decodes and compiles, also after a crash" {
+    cp "$GPUFS" "$BATS_TEST_TMPDIR/gpufs"
+    GPUFS=$BATS_TEST_TMPDIR/gpufs start
+    ln -sf /bin/false "$BATS_TEST_TMPDIR/gpufs"
+    export SERVER_MAY_DIE='signal 9'
+    kill -KILL "$SERVER_PID"
+    eventually is_gone "$SERVER_PID"
+    cp "$BATS_TEST_TMPDIR/t.tif" .as/
+    ctl reduce top = 'max(t)'
+    same "$(cat .as/top.txt)" 199
 }
 
 @test "no format's inode is another file's" {
