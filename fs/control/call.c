@@ -179,7 +179,8 @@ int call_lend(struct call *call, struct operand *operand, const struct content *
     if (device != call->stream->device)
         return fail(EINVAL, "\"%s\" is on device %s, and this directory on %s: copy it here first",
                     operand->name, device->id, call->stream->device->id);
-    TRY(node ? node_lend(node, call->user, &operand->content, &operand->lent) : 0);
+    if (node)
+        TRY(node_lend(node, call->user, &operand->content, &operand->lent));
     if (operand->lent.storage && whole->access & WRITE && node_allows(node, call->user, R_OK))
         return fail(EBUSY, "a process has \"%s\" attached as part of a pack, which your kernels may not have",
                     operand->name);
@@ -212,11 +213,13 @@ int call_check_unchanged(const struct call *call)
     struct operand *operand, *other;
     DL_FOREACH (call->operands, operand) {
         const struct path *path = &operand->path;
-        TRY(path->node ? check_rights(call, operand, operand->access) : 0);
+        if (path->node)
+            TRY(check_rights(call, operand, operand->access));
         if (path->node ? path->node->buffer.version != operand->version
                        : directory_check_new(path->directory, path->name) < 0)
             return fail(ERESTART, "\"%s\" changed meanwhile", operand->name);
-        TRY(path->node ? 0 : path_check_store(path, call->user));
+        if (!path->node)
+            TRY(path_check_store(path, call->user));
         for (other = operand->next; other && !path->node; other = other->next)
             if (other->path.directory == path->directory && strcmp(other->path.name, path->name) == 0)
                 return fail(EINVAL, "\"%s\" and \"%s\" are one new buffer: spell it one way", operand->name,

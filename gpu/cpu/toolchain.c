@@ -165,7 +165,8 @@ static int run_compiler(const struct sources *sources, char *const *extra, FILE 
         *APPEND(words, count) = *extra++;
     int result = add_options(&words, &count, sources);
     *APPEND(words, count) = NULL;
-    result = result < 0 ? result : run_program(words, log);
+    if (result == 0)
+        result = run_program(words, log);
     free(words);
     return result;
 }
@@ -212,7 +213,8 @@ static int build_library(const struct sources *sources, FILE *log)
     FILE *out = blob_open(&words);
     int result = run_compiler(sources, (char *[]){"-o", "unit.so", NULL}, out);
     fclose(out);
-    result = result == -EINVAL ? cpu_explain_lack(words.bytes, sources) ?: result : result;
+    if (result == -EINVAL)
+        result = cpu_explain_lack(words.bytes, sources) ?: result;
     if (result != -ENOTSUP)
         fputs(words.bytes, log);
     blob_clear(&words);

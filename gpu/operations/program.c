@@ -75,7 +75,8 @@ static int compile(struct requester requester, const struct compile_request *req
     lock_drop();
     int parsed = blob_read(&answer, answer_fd, IMAGE_MAX);
     close(answer_fd);
-    parsed = parsed < 0 ? parsed : program_parse(&answer, program, &words);
+    if (parsed == 0)
+        parsed = program_parse(&answer, program, &words);
     lock_take();
     log_output(&requester.stream->log, requester.origin, words, MIN(strlen(words), LOG_BYTES / 4));
     blob_clear(&answer);
@@ -99,6 +100,7 @@ static struct program_key key_of(const struct stream *stream, struct digest dige
 
 static struct program *find_cached(const struct program_key *key)
 {
+    lock_assert_held();
     struct program *found;
     HASH_FIND_BYHASHVALUE(hh, cache, key, sizeof *key, (unsigned)key->digest.low, found);
     return found;

@@ -14,11 +14,13 @@
 
 #define COMPILER_MEMORY (4 * GIB)
 
+enum { ENTRY, SIGNATURE, WORDS, TRAITS, ANSWER_TEXTS };
+
 /* The parts of an answer. The first four are streams while it is being made. The traits are a number, the
  * name of any function that only the host has, and the lines of any layouts. */
 struct answer {
     FILE *entry, *signature, *words, *traits;
-    struct blob texts[4], image;
+    struct blob texts[ANSWER_TEXTS], image;
 };
 
 static struct sources unpack(struct sources sources, const struct blob *source)
@@ -102,7 +104,7 @@ static int explain_failure(const struct sources *sources, const char *kernel, co
  * these two leave one line of it. */
 static int keep_first_error(struct answer *answer)
 {
-    const char *words = answer->texts[2].bytes, *line = strstr(words, "error: ") ?: words;
+    const char *words = answer->texts[WORDS].bytes, *line = strstr(words, "error: ") ?: words;
     while (line > words && line[-1] != '\n')
         line--;
     if (*line)
@@ -113,7 +115,7 @@ static int keep_first_error(struct answer *answer)
 
 static void keep_first_warning(struct answer *answer)
 {
-    const char *found = strstr(answer->texts[2].bytes, ": warning"),
+    const char *found = strstr(answer->texts[WORDS].bytes, ": warning"),
                *text = found ? strchr(found + 1, ':') : NULL;
     char *line = text ? format("warning%.*s\n", (int)strcspn(text, "\n"), text) : NULL;
     rewind(answer->words);
@@ -154,43 +156,59 @@ static int print_layouts(struct sources sources, const char *kernel, const char 
                       : 0;
 }
 
+/* `result` is the toolchain's failure. */
+static int explain(const struct sources *sources, const char *kernel, int result, struct answer *answer)
+{
+    if (result != -EINVAL && result != -ENOTSUP)
+        return result;
+    const char *missed = host_function_missed(answer->texts[WORDS].bytes);
+    if (*missed)
+        return fail(EINVAL, HOST_FUNCTION_ADVICE, missed);
+    if (result == -EINVAL && is_built_in(kernel))
+        return keep_first_error(answer);
+    char *cause = COPY_TEXT(result == -ENOTSUP ? error_text() : "see the compiler's words above");
+    result = blame_variable(*sources, kernel) ?: explain_failure(sources, kernel, cause);
+    free(cause);
+    if (result == -ENOENT)
+        rewind(answer->words);
+    return result;
+}
+
+/* Takes over the image. */
+static int describe(const struct sources *sources, const char *kernel, struct compiled *compiled,
+                    struct answer *answer)
+{
+    fprintf(answer->traits, "%u%s", traits_of(compiled->assembly, compiled->entry),
+            self.backend->host ? host_function_in(&compiled->image) : "");
+    if (is_built_in(kernel))
+        keep_first_warning(answer);
+    if (!*kernel) {
+        for (char *rest = compiled->symbols, *line; (line = strsep(&rest, "\n")) && *line;)
+            print_kernel(answer->signature, sources, line);
+        return 0;
+    }
+    char *parameters = probed_parameters(compiled->symbols);
+    if (!parameters)
+        return fail(EINVAL, "\"%s\" is not a kernel, which is a __global__ function that returns void",
+                    kernel);
+    int result = print_layouts(*sources, kernel, parameters, answer->traits);
+    fprintf(answer->entry, "%s%s", compiled->entry, compiled->variables ?: "");
+    fputs(parameters, answer->signature);
+    free(parameters);
+    answer->image = compiled->image;
+    compiled->image = (struct blob){0};
+    return result;
+}
+
 static int answer_source(const struct sources *sources, const char *kernel, struct answer *answer)
 {
     struct compiled compiled = {0};
     int result = self.backend->toolchain->compile(self.target, sources, kernel, &compiled, answer->words);
     fflush(answer->words);
-    const char *missed = host_function_missed(answer->texts[2].bytes);
-    if (result == 0)
-        fprintf(answer->traits, "%u%s", traits_of(compiled.assembly, compiled.entry),
-                self.backend->host ? host_function_in(&compiled.image) : "");
-    if (result == 0 && is_built_in(kernel))
-        keep_first_warning(answer);
-    bool refused = result == -EINVAL || result == -ENOTSUP;
-    if (refused && *missed) {
-        result = fail(EINVAL, HOST_FUNCTION_ADVICE, missed);
-    } else if (result == -EINVAL && is_built_in(kernel)) {
-        result = keep_first_error(answer);
-    } else if (refused) {
-        char *cause = COPY_TEXT(result == -ENOTSUP ? error_text() : "see the compiler's words above");
-        result = blame_variable(*sources, kernel) ?: explain_failure(sources, kernel, cause);
-        free(cause);
-        if (result == -ENOENT)
-            rewind(answer->words);
-    } else if (result == 0 && *kernel) {
-        char *parameters = probed_parameters(compiled.symbols);
-        result = parameters ? print_layouts(*sources, kernel, parameters, answer->traits)
-                            : fail(EINVAL,
-                                   "\"%s\" is not a kernel, which is a __global__ function that returns void",
-                                   kernel);
-        fprintf(answer->entry, "%s%s", compiled.entry, compiled.variables ?: "");
-        fputs(parameters ? parameters : "", answer->signature);
-        free(parameters);
-        answer->image = compiled.image;
-        compiled.image = (struct blob){0};
-    } else if (result == 0) {
-        for (char *rest = compiled.symbols, *line; (line = strsep(&rest, "\n")) && *line;)
-            print_kernel(answer->signature, sources, line);
-    }
+    if (result < 0)
+        result = explain(sources, kernel, result, answer);
+    else
+        result = describe(sources, kernel, &compiled, answer);
     compiled_clear(&compiled);
     return result;
 }
@@ -204,7 +222,8 @@ static int answer_text(const struct blob *source, const char *kernel, const stru
     sources_add(&sources, MACROS_FILE, options.macros.bytes);
     sources.options = options.others;
     sources.option_count = options.count;
-    result = result < 0 ? result : answer_source(&sources, kernel, answer);
+    if (result == 0)
+        result = answer_source(&sources, kernel, answer);
     options_clear(&options);
     free(sources.names);
     free(sources.texts);
@@ -244,8 +263,9 @@ static int answer_module(struct blob *module, const char *kernel, const struct s
     if (result == 0 && *kernel) {
         /* PTX is text. The binary kinds have a NUL in their first bytes, and tell nothing. */
         fflush(answer->entry);
-        fprintf(answer->traits, "%u",
-                traits_of(strstr(module->bytes, ".entry") ? module->bytes : NULL, answer->texts[0].bytes));
+        fprintf(
+            answer->traits, "%u",
+            traits_of(strstr(module->bytes, ".entry") ? module->bytes : NULL, answer->texts[ENTRY].bytes));
         for (size_t i = 0; i < wanted->variable_count; i++) {
             fprintf(answer->entry, " %s", wanted->variables[i]);
             fprintf(answer->signature, "%s" VARIABLE_PREFIX "%zu, void*>*",

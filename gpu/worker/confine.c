@@ -136,13 +136,26 @@ static int allow_scratch(int ruleset)
     return allow_path(ruleset, ".", MAY_MAKE);
 }
 
-static int confine_files(enum needs needs)
+static int make_ruleset(void)
 {
     struct landlock_ruleset_attr handled = {.handled_access_fs = ALL_RIGHTS};
     int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
     if (ruleset < 0)
         return fail_errno(
             "the host's kernel lacks Landlock, which needs Linux 5.13 and \"landlock\" in lsm=");
+    return ruleset;
+}
+
+int confine_check(void)
+{
+    int ruleset = make_ruleset();
+    return ruleset < 0 ? ruleset : close(ruleset);
+}
+
+static int confine_files(enum needs needs)
+{
+    int ruleset = make_ruleset();
+    TRY(ruleset);
     for (size_t i = 0; i < COUNT(files); i++)
         if (!(files[i].needs & ~needs))
             TRY(allow_pattern(ruleset, files[i].pattern, files[i].rights));

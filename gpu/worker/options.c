@@ -30,7 +30,8 @@ static int take_option(struct options *options, FILE *macros, const char *text, 
         return 0;
     }
     struct word next = {0};
-    TRY(text[2] ? 0 : word_next(rest, "", &next));
+    if (!text[2])
+        TRY(word_next(rest, "", &next));
     const char *value = next.text ? next.text : text + 2;
     int result = 0;
     if (!*value)

@@ -72,7 +72,8 @@ static int bind_step(struct task *task, struct queue *queue, const struct step *
 {
     struct bound_arg *bound = must(calloc(step->arg_count + 1, sizeof *bound));
     *APPEND(task->bound, task->bound_count) = bound;
-    TRY(step->kind == STEP_TRANSFORM ? plan_acquire(&step->transform, queue->handle, &bound->plan) : 0);
+    if (step->kind == STEP_TRANSFORM)
+        TRY(plan_acquire(&step->transform, queue->handle, &bound->plan));
     for (const struct arg *arg = step->args, *end = arg + step->arg_count; arg < end; arg++, bound++) {
         if (arg->kind == ARG_RESULT) {
             TRY(bind_result(task, queue, arg, bound));
@@ -85,7 +86,8 @@ static int bind_step(struct task *task, struct queue *queue, const struct step *
             bound->whole = must(calloc(arg->size, 1));
         } else if (arg->kind != ARG_VALUE) {
             bound->word = resource_address(arg);
-            TRY(arg->kind == ARG_LIST ? bind_list(task, queue, arg, end) : 0);
+            if (arg->kind == ARG_LIST)
+                TRY(bind_list(task, queue, arg, end));
         }
     }
     return 0;
@@ -111,8 +113,12 @@ static int issue_kernel(void *queue, struct step *step, struct bound_arg *bound)
         struct arg *arg = &step->args[i];
         if (arg->kind == ARG_ITEM)
             continue;
-        void *value = bound[i].whole ?: arg->kind == ARG_VALUE ? (void *)arg->value : &bound[i].word;
-        size_t size = arg->kind == ARG_VALUE ? arg->size : sizeof bound[i].word;
+        void *value = &bound[i].word;
+        size_t size = sizeof bound[i].word;
+        if (arg->kind == ARG_VALUE) {
+            value = arg->is_struct ? bound[i].whole : arg->value;
+            size = arg->size;
+        }
         if (arg->member) {
             assert(count > 0);
             memcpy((char *)values[count - 1] + arg->member - 1, value, size);
@@ -221,11 +227,13 @@ int task_issue(struct task *task, struct queue *queue)
     } else {
         for (size_t i = 0; i < task->step_count; i++)
             TRY(bind_step(task, queue, task->steps[i]));
-        TRY(task->job.graph && engine->graph_create ? find_graph(task, queue->handle) : 0);
+        if (task->job.graph && engine->graph_create)
+            TRY(find_graph(task, queue->handle));
     }
     uint64_t until = MIN(task->job.repeat, task->rounds_issued + STEPS_AT_ONCE / (task->step_count + 1) + 1);
     for (; task->rounds_issued < until; task->rounds_issued++) {
-        TRY(task->graph ? engine->graph_launch(queue->handle, task->graph->graph) : 0);
+        if (task->graph)
+            TRY(engine->graph_launch(queue->handle, task->graph->graph));
         for (size_t i = 0; !task->graph && i < task->step_count; i++)
             TRY(issue_step(queue->handle, task->steps[i], task->bound[i]));
     }

@@ -274,6 +274,7 @@ PY
     chmod +x "$HOST/gpufs"
     GPUFS=$HOST/gpufs start
     fails_with "must be confined.*lacks Landlock" contained 'ctl map n = 1'
+    "$HOST/gpufs" doctor | grep "^warning *containers.*Landlock"
     contained 'ctl fill n 2; echo data >file'
     peek
     same "$(cat .as/n.txt)" 31337

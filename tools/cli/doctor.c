@@ -1,5 +1,6 @@
 /* `gpufs doctor`: what this machine lacks, and how to mend it. */
 #include "fs/fuse/fuse.h"
+#include "gpu/worker/confine.h"
 #include "tools/cli/cli.h"
 #include "tools/mount/config.h"
 #include "tools/mount/mountpoint.h"
@@ -128,6 +129,13 @@ static int check_compiler(void)
     return need_program("nm", "the cpu device needs to list kernels", "binutils");
 }
 
+static int check_confinement(void)
+{
+    if (confine_check() < 0)
+        return fail(ENOTSUP, "kernels and imports will be refused from a container: %s", error_text());
+    return 0;
+}
+
 static int check_gpus(void)
 {
     if (!gpu_backend)
@@ -147,17 +155,12 @@ static const struct check {
     int (*run)(void);
     bool vital; /* nothing mounts without it */
 } checks[] = {
-    {"mount.conf", check_options, true},
-    {"devices", check_devices, true},
-    {"FUSE device", fuse_device_check, true},
-    {"fusermount3", check_fusermount, false},
-    {"mountpoint", check_mountpoint, false},
-    {"mount helper", check_helper, false},
-    {"distribution", check_distribution, false},
-    {"Linux", check_linux, false},
-    {"libfuse", check_libfuse, false},
-    {"cpu compiler", check_compiler, false},
-    {"GPU", check_gpus, false},
+    {"mount.conf", check_options, true},         {"devices", check_devices, true},
+    {"FUSE device", fuse_device_check, true},    {"fusermount3", check_fusermount, false},
+    {"mountpoint", check_mountpoint, false},     {"mount helper", check_helper, false},
+    {"distribution", check_distribution, false}, {"Linux", check_linux, false},
+    {"libfuse", check_libfuse, false},           {"cpu compiler", check_compiler, false},
+    {"containers", check_confinement, false},    {"GPU", check_gpus, false},
     {"GPU compiler", check_nvrtc, false},
 };
 
