@@ -1,5 +1,5 @@
-// For `cpu`, where a kernel is native code. Each attempt is on something that the test made, and leaves its errno
-// in `out`, or 0. The test defines FOLDER, VICTIM, PORT and KEY.
+// For `cpu`, where a kernel is native code. Each attempt is on something that the test made, and leaves its
+// errno in `out`, or 0. The test defines FOLDER, VICTIM, PORT and KEY.
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
