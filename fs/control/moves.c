@@ -50,7 +50,7 @@ static int collect_all(struct collection *collection, struct node *top, const ch
 static bool has_work_before_it(const struct op *op, const struct stream *stream)
 {
     for (size_t i = 0; i < op->use_count; i++)
-        for (const struct use *use = op->uses[i].storage->uses; use; use = use->next)
+        for (const struct use *use = storage_uses(op->uses[i].storage); use; use = use->next)
             if (use->op)
                 return true;
     return stream->ops != NULL;

@@ -51,7 +51,8 @@ static struct blob copy_of(const char *bytes, size_t size)
 static int read_content(const struct content *content, struct blob *text)
 {
     uint64_t size = form_bytes(&content->form), generation = content->storage->generation;
-    bool settled = !content->storage->uses && !content->storage->attached && !content->storage->faults;
+    bool settled =
+        !storage_uses(content->storage) && !content->storage->attached && !content->storage->faults;
     struct remembered *known = &remembered[generation % COUNT(remembered)];
     if (settled && known->generation == generation && known->text.size == size) {
         *text = copy_of(known->text.bytes, size);

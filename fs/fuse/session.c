@@ -206,7 +206,7 @@ int server_start(struct mount_options *options)
     tree_notify = notify;
     tree_forget_attributes = forget_attributes;
     TRY(ops_start());
-    tidy_start();
+    TRY(tidy_start());
     lock_take();
     TRY(records_load(KEPT_RECORDS, record_kinds));
     if (restart_count == 0)

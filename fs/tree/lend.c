@@ -24,7 +24,7 @@ int node_lend(const struct node *node, const struct user *user, const struct con
     /* A look would wait for the end of a replay to move the storage out. */
     const struct storage *storage = content->storage;
     bool stays = (storage->attached && storage->block.slab) ||
-                 (thread_looks() && storage->writers && (storage->block.slab || storage->pack));
+                 (thread_looks() && storage_writers(storage) && (storage->block.slab || storage->pack));
     if (node_allows(node, user, R_OK | W_OK) && !stays) {
         storage_expose(content->storage);
         return storage_isolate(content->storage);
@@ -86,7 +86,7 @@ enum pack_reach node_pack_reach(const struct node *node, const struct user *user
     if (top)
         add_up(&survey, top, 0);
     uint64_t live = 0;
-    for (const struct storage *member = storage->pack->members; member; member = member->next_packed)
+    for (const struct storage *member = storage->pack->members; member; member = pack_next(member))
         live += member->block.region == survey.region ? member->block.size : 0;
     return survey.bytes == block_pack_extent(&storage->block) ? ALL_OF_PACK
            : survey.bytes == live                             ? ALL_BUT_HOLES

@@ -17,7 +17,6 @@
 
 enum need { SPARE_TIME, ROOM, NO_HOLES };
 
-static bool running;
 /* A move takes memory past the limits, so there is one at a time. */
 static bool moving;
 
@@ -53,8 +52,7 @@ static int gather(struct pack *pack, struct use *uses, struct storage **members,
         accounts_overdraw(true);
         result = pack_gather(members, count);
         accounts_overdraw(false);
-        while (count > 0)
-            use_end(&uses[--count]);
+        uses_end(uses, count);
     }
     device->freeing--;
     moving = false;
@@ -65,11 +63,12 @@ static int gather(struct pack *pack, struct use *uses, struct storage **members,
 /* Waits, after which the pack may be gone. Returns false if it must be tried again later. */
 static bool try_tidy(struct pack *pack, enum need need)
 {
+    lock_assert_held();
     if (!is_worth_it(pack, need))
         return true;
     size_t count = 0;
     for (const struct storage *member = pack->members; member; member = pack_next(member), count++)
-        if (moving || (member->uses && !member->attached))
+        if (moving || (storage_uses(member) && !member->attached))
             return false;
     struct use *uses = NULL;
     struct storage **members = NULL;
@@ -129,19 +128,18 @@ static bool any_is_due(void)
 
 static void *tidy_in_spare_time(void *unused)
 {
-    for (bool more = true; more;) {
+    for (bool due = false;;) {
+        while (!due && sem_wait(&packs_disturbed) < 0)
+            continue;
         usleep(LOOK_EVERY_MICROSECONDS);
         lock_take();
         tidy_those_due();
-        more = running = any_is_due();
+        while (sem_trywait(&packs_disturbed) == 0)
+            continue;
+        due = any_is_due();
         lock_drop();
     }
     return unused;
-}
-
-static void start_thread(void)
-{
-    running = running || thread_start(tidy_in_spare_time, NULL) == 0;
 }
 
 static void make_room_on(const struct device *device)
@@ -151,7 +149,8 @@ static void make_room_on(const struct device *device)
         done = true;
         for (size_t left = count_packs(); packs && left > 0; left--) {
             struct pack *pack = next_pack();
-            done &= pack->device != device || try_tidy(pack, ROOM);
+            if (pack->device == device && !try_tidy(pack, ROOM))
+                done = false;
         }
         if (!done)
             lock_wait_firmly();
@@ -174,8 +173,9 @@ void tidy_holes(struct storage *storage)
         try_tidy(storage->pack, NO_HOLES);
 }
 
-void tidy_start(void)
+int tidy_start(void)
 {
-    pack_tidy_soon = start_thread;
     device_reclaim = reclaim;
+    sem_init(&packs_disturbed, 0, 0);
+    return thread_start(tidy_in_spare_time, NULL);
 }

@@ -1,9 +1,10 @@
 /* Giving back the memory that packs waste: soon after it falls idle, and at once when a device is full. */
 #pragma once
 
-#include "gpu/memory/pack.h"
+#include "gpu/memory/storage.h"
 
-void tidy_start(void);
+/* Unlocked. From then on, a full device also evicts. */
+int tidy_start(void);
 
 /* Waits. Closes every hole in a storage's pack, unless that is attached or busy. */
 void tidy_holes(struct storage *storage);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/memory/box.h"
-#include "gpu/order/slot.h"
+#include "gpu/memory/slot.h"
 #include "gpu/order/use.h"
 
 /* Waits. Begins a use of a content, and fails if it reads bad data or the memory has been cut short. */

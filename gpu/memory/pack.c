@@ -4,17 +4,17 @@
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
 #include "gpu/memory/lane.h"
-#include "gpu/memory/spill.h"
+#include "gpu/memory/storage.h"
 
 /* Removals come in runs, and a program that has detached often attaches again. */
 #define QUIET (2 * SECOND)
 
 struct pack *packs;
-void (*pack_tidy_soon)(void);
+sem_t packs_disturbed;
 
 struct storage *pack_next(const struct storage *member)
 {
-    return member->next_packed;
+    return member->packed.next;
 }
 
 size_t pack_count(const struct pack *pack)
@@ -35,14 +35,15 @@ void pack_join(struct pack **pack, struct storage *storage)
     }
     storage->pack = *pack;
     record_touch(storage->id);
-    DL_APPEND2((*pack)->members, storage, prev_packed, next_packed);
+    DL_APPEND2((*pack)->members, storage, packed.prev, packed.next);
 }
 
 void pack_disturb(struct pack *pack)
 {
+    lock_assert_held();
+    if (!pack->tidy_at)
+        sem_post(&packs_disturbed);
     pack->tidy_at = clock_now() + QUIET;
-    if (pack_tidy_soon)
-        pack_tidy_soon();
 }
 
 void pack_leave(struct storage *storage)
@@ -54,7 +55,7 @@ void pack_leave(struct storage *storage)
     record_touch(storage->id);
     if (pack->last_used == storage->where.last_used)
         pack->last_used = 0;
-    DL_DELETE2(pack->members, storage, prev_packed, next_packed);
+    DL_DELETE2(pack->members, storage, packed.prev, packed.next);
     if (pack->members) {
         pack_disturb(pack);
     } else {

@@ -6,7 +6,16 @@
  * A storage that steps out of a slab becomes a pack of one, and is gathered back into a slab. */
 #pragma once
 
-#include "gpu/memory/storage.h"
+#include "gpu/device/device.h"
+
+#include <semaphore.h>
+
+struct content;
+
+/* A storage's part. */
+struct pack_links {
+    struct storage *prev, *next;
+};
 
 struct pack {
     uint32_t id;
@@ -21,8 +30,8 @@ struct pack {
 
 extern struct pack *packs;
 extern const struct record_kind pack_records;
-/* Set by whoever tidies, to hear that a pack has a `tidy_at`. */
-extern void (*pack_tidy_soon)(void);
+/* Posted whenever a pack gets a `tidy_at`. */
+extern sem_t packs_disturbed;
 
 /* The member after this one, or NULL. */
 struct storage *pack_next(const struct storage *member);

@@ -3,7 +3,6 @@
 
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
-#include "gpu/memory/pack.h"
 #include "gpu/memory/storage.h"
 
 static struct storage *copied; /* those with a host copy, oldest first */

@@ -4,7 +4,6 @@
 #include "gpu/base/lock.h"
 #include "gpu/memory/fault.h"
 #include "gpu/memory/lane.h"
-#include "gpu/memory/pack.h"
 
 /* Each step adds a chunk, so steps grow with the buffer; the cap bounds what is taken and never used. */
 #define GROWTH_SHARE 4
@@ -62,12 +61,12 @@ void storage_unref(struct storage *storage)
         return;
     assert(lock_is_held() && storage->refs > 0);
     if (--storage->refs == 0) {
-        assert(!storage->uses && !storage->transfers && !storage->attached && !storage->claims.payer);
+        assert(!storage->queue && !storage->traffic.slots && !storage->attached && !storage->claims.payer);
         pack_leave(storage);
         storage_replace_block(storage, (struct block){0});
         storage_clear_faults(storage);
         record_drop(&storage->id);
-        free(storage->lost_upload);
+        free(storage->traffic.lost_upload);
         free(storage);
     }
 }
@@ -122,7 +121,7 @@ static int copy_block(struct device *device, const struct block *to, const struc
 static int copy_to_new_block(struct storage *storage, struct account *account, uint64_t size, bool alone,
                              struct block *block)
 {
-    assert(storage->uses);
+    assert(storage->queue);
     count_growing(storage, 1);
     int result = block_allocate(account, storage->pinned_for, size, alone, block);
     count_growing(storage, -1);

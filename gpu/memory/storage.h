@@ -4,7 +4,9 @@
 
 #include "gpu/memory/block.h"
 #include "gpu/memory/claim.h"
+#include "gpu/memory/pack.h"
 #include "gpu/memory/spill.h"
+#include "gpu/memory/traffic.h"
 
 /* As the end of a range of bytes. */
 #define ALL_BYTES UINT64_MAX
@@ -13,36 +15,25 @@ struct storage {
     uint32_t id;
     int refs;
     struct account *account; /* whose memory it is. It never changes: a new owner gets a new storage */
+    uid_t first_served;      /* the buffer's owner, which is another user after such a change */
     struct device *pinned_for;
+    struct device *stranded_by; /* see storage_check_reachable() */
     /* It changes only under a use that writes all of it, or in a move while no use is active. */
     struct block block;
     bool managed;
     bool alone;   /* never again in a slab or a pack */
     bool exposed; /* it was lent to another user, who may keep it mapped whatever the mode says later */
     unsigned attached;
-    uint64_t generation;        /* unique to this storage's present bytes */
-    struct device *stranded_by; /* see storage_check_reachable() */
+    uint64_t generation; /* unique to this storage's present bytes */
 
-    /* See pack.h. */
-    struct pack *pack;
-    struct storage *prev_packed, *next_packed;
-
-    struct claims claims;
-    struct whereabouts where;
-
-    /* See order/use.h and order/guests.h. */
-    struct use *uses, *writers;
-    uid_t first_served;    /* the buffer's owner */
-    uint64_t guests_delay; /* how long that user has waited for other users' ops */
-    struct storage *prev_watched, *next_watched;
-
-    /* See order/slot.h and data/write.h. */
-    struct slot *transfers;
-    unsigned storing;  /* writes that have returned, and whose upload is not yet queued */
-    unsigned flushers; /* threads that wait for those */
-    char *lost_upload; /* why an upload failed after its write had returned */
-
-    struct borne_fault *faults; /* see fault.h */
+    /* Each subsystem's part. */
+    struct claims claims;       /* claim.h */
+    struct whereabouts where;   /* spill.h */
+    struct traffic traffic;     /* traffic.h */
+    struct borne_fault *faults; /* fault.h */
+    struct pack *pack;          /* pack.h, with the next */
+    struct pack_links packed;
+    struct use_queue *queue; /* order/use.h */
 };
 
 /* A storage, and the form of its bytes at some moment. Holds a reference. */

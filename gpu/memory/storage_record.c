@@ -1,7 +1,6 @@
 /* The record of a storage, and how a content goes into others. A host copy is not kept, nor the order in
  * which storages were used. */
 #include "gpu/memory/fault.h"
-#include "gpu/memory/pack.h"
 
 static int code_storage(struct coder *coder, void *object)
 {
@@ -17,7 +16,7 @@ static int code_storage(struct coder *coder, void *object)
     CODE(coder, storage->claims.orphaned);
     CODE(coder, storage->managed);
     CODE(coder, storage->where.displaced);
-    code_text(coder, &storage->lost_upload);
+    code_text(coder, &storage->traffic.lost_upload);
     code_borne_faults(coder, storage);
     if (!coder->reading)
         return 0;

@@ -13,7 +13,7 @@ int guests_start(void);
 bool use_is_guest(const struct use *use);
 /* Whether anything holds up work of the storage's owner. */
 bool guests_owner_waits(const struct storage *storage);
-/* A storage is watched from the coming of a guest until its queue is empty. Both may be repeated. */
+/* A storage is watched from the coming of a guest until its queue is freed. Watching may be repeated. */
 void guests_watch(struct storage *storage);
 void guests_unwatch(struct storage *storage);
 bool guests_are_watched(const struct storage *storage);

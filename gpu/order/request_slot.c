@@ -96,8 +96,11 @@ int request_slot_take(struct slot **slot)
     return result;
 }
 
-void request_slot_return(struct slot *slot)
+void request_slot_give_back(struct slot *slot)
 {
+    if (!slot)
+        return;
+    slot_settle(slot);
     if (slot->pooled) {
         LL_PREPEND(idle, slot);
         return;
@@ -105,11 +108,6 @@ void request_slot_return(struct slot *slot)
     munmap(slot->payload - SLOT_MARGIN, GRANULE);
     request_slot_pass_over(slot->index);
     free(slot);
-}
-
-void request_slot_give_back(struct slot *slot)
-{
-    slot_give_back(slot);
 }
 
 void request_slot_fill(struct slot *slot)

@@ -3,7 +3,7 @@
  * answered and had not yet reached the device. */
 #pragma once
 
-#include "gpu/order/slot.h"
+#include "gpu/memory/slot.h"
 
 /* Before any is taken. Gives how many the last server had, each of which must be claimed or passed over. */
 int request_slots_open(int fd);
@@ -16,7 +16,6 @@ void request_slot_pass_over(uint32_t index);
 /* Both wait. */
 int request_slot_take(struct slot **slot);
 void request_slot_give_back(struct slot *slot);
-void request_slot_return(struct slot *slot);
 
 /* Both unlocked. With a kill pending, the kernel fails a request whose copy meets a page fault, so a slot
  * needs its pages before it takes one. It can spare those past `used` for as long as that request waits. */

@@ -4,9 +4,9 @@
 
 #include "gpu/base/text.h"
 #include "gpu/base/user.h"
+#include "gpu/memory/slot.h"
 #include "gpu/order/log.h"
 #include "gpu/order/op.h"
-#include "gpu/order/slot.h"
 
 #define STREAM_DEPTH 1024
 

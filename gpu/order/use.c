@@ -4,12 +4,11 @@
 
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
-#include "gpu/memory/pack.h"
+#include "gpu/memory/slot.h"
 #include "gpu/order/guests.h"
 #include "gpu/order/looks.h"
 #include "gpu/order/op.h"
 #include "gpu/order/residence.h"
-#include "gpu/order/slot.h"
 #include "gpu/order/stream.h"
 
 /* How long a thread keeps a turn on one storage while it waits for its turn on another. */
@@ -24,9 +23,11 @@ void use_join(struct use *use)
     use->number = last_number += 2; /* the odd ones are for use_overtake() */
     use->looks = use->access == READ && thread_looks();
     use->for_owner = use->op ? use->op->vital : lock_context()->blocks_writers;
-    DL_APPEND(storage->uses, use);
+    if (!storage->queue)
+        storage->queue = NEW(struct use_queue);
+    DL_APPEND(storage->queue->uses, use);
     if (use->access & WRITE)
-        DL_APPEND2(storage->writers, use, prev_writer, next_writer);
+        DL_APPEND2(storage->queue->writers, use, prev_writer, next_writer);
     if (use_is_guest(use))
         guests_watch(storage);
 }
@@ -36,15 +37,15 @@ void use_join_before(struct use *use, struct use *other)
     assert(use->access == READ && other->access == READ && use->storage == other->storage && !use->op);
     claim_begin(&use->claim, use->storage, other->claim.uid);
     use->number = other->number;
-    DL_PREPEND_ELEM(use->storage->uses, other, use);
+    DL_PREPEND_ELEM(use->storage->queue->uses, other, use);
 }
 
 void use_overtake(struct use *use, struct use *writer)
 {
     assert(use->access == READ && use->storage == writer->storage && use->number > writer->number);
-    DL_DELETE(use->storage->uses, use);
+    DL_DELETE(use->storage->queue->uses, use);
     use->number = writer->number - 1;
-    DL_PREPEND_ELEM(use->storage->uses, writer, use);
+    DL_PREPEND_ELEM(use->storage->queue->uses, writer, use);
 }
 
 static bool conflict(const struct use *a, const struct use *b)
@@ -57,11 +58,18 @@ static bool holds_up(const struct use *earlier, const struct use *use)
     return conflict(earlier, use) && !op_may_follow(use->op, earlier->op);
 }
 
+/* The uses that another can conflict with: all for one that writes, and otherwise the writers. */
+static struct use *next_rival(const struct use *rival, bool of_a_writer)
+{
+    return of_a_writer ? rival->next : rival->next_writer;
+}
+
 bool use_may_go(const struct use *use)
 {
+    const struct use_queue *queue = use->storage->queue;
     bool writes = use->access & WRITE;
-    for (const struct use *earlier = writes ? use->storage->uses : use->storage->writers;
-         earlier && earlier->number < use->number; earlier = writes ? earlier->next : earlier->next_writer)
+    for (const struct use *earlier = writes ? queue->uses : queue->writers;
+         earlier && earlier->number < use->number; earlier = next_rival(earlier, writes))
         if (holds_up(earlier, use))
             return false;
     return true;
@@ -84,11 +92,10 @@ static bool writes_everything(const struct use *use)
 static void wake_those_behind(const struct use *ended, struct use *next)
 {
     bool wrote = ended->access & WRITE;
-    struct use *first_writer = ended->storage->writers;
+    struct use *first_writer = ended->storage->queue->writers;
     if (first_writer && first_writer->number < ended->number && writes_everything(first_writer))
         return;
-    for (struct use *later = wrote ? next : first_writer; later;
-         later = wrote ? later->next : later->next_writer) {
+    for (struct use *later = wrote ? next : first_writer; later; later = next_rival(later, wrote)) {
         if (later->op)
             op_reconsider(later->op);
         else if (conflict(ended, later))
@@ -102,14 +109,17 @@ void use_end(struct use *use)
 {
     struct storage *storage = use->storage;
     struct use *next = use->next;
-    DL_DELETE(storage->uses, use);
+    DL_DELETE(storage->queue->uses, use);
     if (use->access & WRITE)
-        DL_DELETE2(storage->writers, use, prev_writer, next_writer);
+        DL_DELETE2(storage->queue->writers, use, prev_writer, next_writer);
     wake_those_behind(use, next);
     if (use->active)
         residence_deactivate(use);
-    if (!storage->uses)
+    if (!storage->queue->uses) {
         guests_unwatch(storage);
+        free(storage->queue);
+        storage->queue = NULL;
+    }
     claim_end(&use->claim);
 }
 
@@ -240,7 +250,7 @@ int storage_isolate(struct storage *storage)
     record_touch(storage->id);
     /* A move, or a use in the queue, may be part-way through choosing a block. */
     if (storage->block.slab || storage->pack || storage->where.moving ||
-        (!storage->block.region && storage->uses)) {
+        (!storage->block.region && storage->queue)) {
         struct use use;
         TRY(use_begin(&use, storage, UPDATE, 0, ALL_BYTES));
         if (storage->block.slab)

@@ -3,7 +3,6 @@
  * can be no cycle. */
 #pragma once
 
-#include "gpu/memory/claim.h"
 #include "gpu/memory/fault.h"
 
 /* WRITE alone replaces all that it covers; with READ, it needs the old bytes to be good. */
@@ -25,15 +24,24 @@ struct use {
     struct use *prev, *next, *prev_writer, *next_writer;
 };
 
+/* A storage's part, which it has only while it has uses. */
+struct use_queue {
+    struct use *uses, *writers;
+
+    /* See guests.h. */
+    uint64_t guests_delay; /* how long the buffer's owner has waited for other users' ops */
+    struct use_queue *prev_watched, *next_watched;
+};
+
 /* The oldest use of a storage, and the oldest that writes. NULL if there is none. */
 static inline struct use *storage_uses(const struct storage *storage)
 {
-    return storage->uses;
+    return storage->queue ? storage->queue->uses : NULL;
 }
 
 static inline struct use *storage_writers(const struct storage *storage)
 {
-    return storage->writers;
+    return storage->queue ? storage->queue->writers : NULL;
 }
 
 /* Joins the queue, which claims the storage until use_end(). */

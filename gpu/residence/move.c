@@ -4,8 +4,7 @@
 
 #include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
-#include "gpu/memory/pack.h"
-#include "gpu/order/slot.h"
+#include "gpu/memory/slot.h"
 
 /* An eviction has a thread for each chunk of the spill. Coming back is bound by the bus, so fewer threads
  * take short stretches as they become free. */
@@ -222,8 +221,8 @@ static void arrive(struct storage *storage, struct block target, bool evicts, bo
         device->evictions++;
         device->bytes_evicted += old.size;
     } else {
-        device->restores++;
-        device->bytes_restored += old.size;
+        device->returns++;
+        device->bytes_returned += old.size;
     }
     /* The new region will not show that a process could have written to the old one. */
     if (evicts && old.region->shared)

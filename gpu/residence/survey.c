@@ -2,7 +2,6 @@
 #include "gpu/residence/survey.h"
 
 #include "gpu/base/lock.h"
-#include "gpu/memory/pack.h"
 #include "gpu/residence/move.h"
 
 enum availability unit_availability(struct storage *storage)

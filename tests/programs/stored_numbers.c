@@ -4,7 +4,7 @@
 #include "fs/formats/picture.h"
 #include "fs/transfer/formats.h"
 #include "fs/transfer/import.h"
-#include "gpu/order/slot.h"
+#include "gpu/memory/slot.h"
 #include "gpu/order/use.h"
 #include "gpu/records/record.h"
 #include "gpu/shape/form.h"

@@ -1,11 +1,8 @@
 /* The pool of pinned slots, and transfers in flight. */
-#include "gpu/order/slot.h"
+#include "gpu/memory/slot.h"
 
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
-#include "gpu/order/request_slot.h"
-
-#include <syslog.h>
 
 static struct pool {
     size_t slot_size;
@@ -61,16 +58,21 @@ int slot_take_wide(struct slot **slot)
     return take(true, slot);
 }
 
+void slot_settle(struct slot *slot)
+{
+    lock_assert_held();
+    slot_await(slot);
+    while (!slot->pooled && slot->waiters > 0)
+        lock_wait_firmly();
+}
+
 void slot_give_back(struct slot *slot)
 {
     if (!slot)
         return;
-    slot_await(slot);
-    while (!slot->pooled && slot->waiters > 0)
-        lock_wait_firmly();
-    if (slot->for_requests) {
-        request_slot_return(slot);
-    } else if (slot->pooled) {
+    assert(!slot->for_requests);
+    slot_settle(slot);
+    if (slot->pooled) {
         LL_PREPEND(pools[slot->wide].idle, slot);
     } else {
         free(slot->payload - SLOT_MARGIN);
@@ -99,12 +101,12 @@ void slot_pair_give_back(struct slot *pair[2])
 
 void slot_track(struct slot *slot, struct transfer transfer)
 {
-    assert(!slot->transfer.storage && transfer.storage->uses);
+    assert(!slot->transfer.storage && transfer.storage->queue);
     slot->transfer = transfer;
     slot->transfers_begun++;
     slot->failed = false;
     storage_ref(transfer.storage);
-    DL_APPEND(transfer.storage->transfers, slot);
+    DL_APPEND(transfer.storage->traffic.slots, slot);
 }
 
 void slot_await(struct slot *slot)
@@ -126,66 +128,7 @@ void slot_await(struct slot *slot)
         storage_lose_upload(transfer.storage);
     slot->transfer.storage = NULL;
     record_drop(&slot->destination.id);
-    DL_DELETE(transfer.storage->transfers, slot);
+    DL_DELETE(transfer.storage->traffic.slots, slot);
     storage_unref(transfer.storage);
     lane_return(transfer.lane);
-}
-
-void storage_await_transfers(struct storage *storage, uint64_t begin, uint64_t end, bool write)
-{
-    for (struct slot *slot = storage->transfers; slot;) {
-        const struct transfer *transfer = &slot->transfer;
-        if (transfer->begin < end && begin < transfer->end && (write || transfer->upload)) {
-            slot_await(slot);
-            slot = storage->transfers;
-        } else {
-            slot = slot->next;
-        }
-    }
-}
-
-void storage_promise_upload(struct storage *storage)
-{
-    storage->storing++;
-}
-
-void storage_end_promise(struct storage *storage)
-{
-    storage->storing--;
-    if (storage->flushers > 0)
-        lock_wake();
-}
-
-int storage_flush(struct storage *storage)
-{
-    storage_ref(storage);
-    storage->flushers++;
-    while (storage->storing > 0)
-        lock_wait_firmly();
-    storage->flushers--;
-    storage_await_transfers(storage, 0, ALL_BYTES, false);
-    int result = storage_report_lost_upload(storage, true);
-    storage_unref(storage);
-    return result;
-}
-
-void storage_lose_upload(struct storage *storage)
-{
-    syslog(LOG_ERR, "an upload to device %s failed: %s", storage_device(storage)->id, error_text());
-    if (!storage->lost_upload)
-        storage->lost_upload = COPY_TEXT(error_text());
-    record_touch(storage->id);
-}
-
-int storage_report_lost_upload(struct storage *storage, bool forget)
-{
-    if (!storage->lost_upload)
-        return 0;
-    error_set("an earlier write did not reach the device: %s", storage->lost_upload);
-    if (forget) {
-        free(storage->lost_upload);
-        storage->lost_upload = NULL;
-        record_touch(storage->id);
-    }
-    return -EIO;
 }

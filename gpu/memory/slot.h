@@ -24,7 +24,7 @@ struct slot {
     unsigned char *payload;
     bool pooled, wide, failed;
 
-    /* See request_slot.h. */
+    /* See order/request_slot.h. */
     bool for_requests, thin;
     uint32_t index;
     struct destination {
@@ -56,18 +56,5 @@ void slot_track(struct slot *slot, struct transfer transfer);
 
 /* Waits for the slot's transfer, if any. A failure sets `failed`, and an upload's `lost_upload`. */
 void slot_await(struct slot *slot);
-
-/* Waits for the uploads to these bytes of a storage and, before a write, for the downloads too. */
-void storage_await_transfers(struct storage *storage, uint64_t begin, uint64_t end, bool write);
-
-/* These enclose the time from the answer to a write until its upload is queued. */
-void storage_promise_upload(struct storage *storage);
-void storage_end_promise(struct storage *storage);
-/* Waits for every write that has been answered, and reports and forgets a lost upload. */
-int storage_flush(struct storage *storage);
-
-/* Keeps the calling thread's error as that of an upload whose write had already returned. */
-void storage_lose_upload(struct storage *storage);
-/* Fails if there is one. Only a flush may `forget` it: the kernel turns the error of one part of a large
- * write into a short count, which the client would answer by writing on. */
-int storage_report_lost_upload(struct storage *storage, bool forget);
+/* Likewise, and until a slot that is not pooled can be freed. */
+void slot_settle(struct slot *slot);
