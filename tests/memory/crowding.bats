@@ -66,3 +66,28 @@ ctl(f"alloc most u8 {ram - 8 * MIB}", where="cpu")
 equal(get("0/kept"), data)
 PY
 }
+
+# Processor time is the server's own, whatever else the machine does. Each file costs a refusal far less than its making.
+@test "with the spill full, a refused write does not try each of many small files" {
+    mount_with "" cpu managed=on,size=8M,spill=2M
+    cd cpu
+    py <<'PY'
+def ticks():
+    return sum(map(int, read(f"/proc/{server()}/stat").rsplit(b")", 1)[1].split()[11:13]))
+ctl(f"alloc spilled u8 {2 * MIB}", "evict spilled")
+start, files = ticks(), 8 * MIB // 256
+with opened(".ctl") as control:
+    for first in range(0, files, 1024):
+        os.write(control, "".join(f"alloc f{number} u8 256\n" for number in range(first, first + 1024)).encode())
+making = ticks() - start
+for _ in range(10):
+    with raises(ENOSPC):
+        write("refused", bytes(2 * MIB))
+refusing = ticks() - start - making
+assert refusing < 3 * making, (making, refusing)
+assert "spill" in errors()[-1]
+os.remove("spilled")
+ctl(f"alloc taken u8 {2 * MIB}")
+assert int(status()["spilled"]) == 2 * MIB
+PY
+}
