@@ -48,11 +48,10 @@ static int check_pointee(const struct param *param, const struct operand *operan
     const struct scalar_facts *wanted = &scalars[param->type.scalar], *held = &scalars[form->type.scalar];
     if (form->plain || !param->type.channels || type_size(param->type) == 1 || held->family == COMPLEX)
         return 0;
-    bool floats = wanted->family == FLOATING;
-    bool agrees = floats
-                      ? param->type.scalar == form->type.scalar
-                      : (held->family != FLOATING || held->size < 4) &&
-                            (wanted->size == held->size || type_size(param->type) == type_size(form->type));
+    bool agrees = param->type.scalar == form->type.scalar;
+    /* An integer also stands for a half's bits, or for all the channels of an element. */
+    if (wanted->family != FLOATING && (held->family != FLOATING || held->size < 4))
+        agrees = wanted->size == held->size || type_size(param->type) == type_size(form->type);
     if (!agrees)
         return fail(EINVAL, "\"%s\" is %s: to pass it anyway, write ptr:%s", operand->name,
                     type_name(form->type).text, operand->name);
@@ -83,8 +82,10 @@ static int add_buffer(struct arguments *arguments, enum arg_kind kind, const cha
     if (checked && whole && content->form.layout == ARRAY)
         return fail(EINVAL, "\"%s\" is an array: pass tex:%s or surf:%s, or ptr:%s for its dense bytes", name,
                     name, name, name);
-    TRY(checked ? check_pointee(param, operand) : 0);
-    TRY(checked ? check_alignment(param, operand) : 0);
+    if (checked) {
+        TRY(check_pointee(param, operand));
+        TRY(check_alignment(param, operand));
+    }
     if (checked && whole && content->form.layout == PITCHED)
         *APPEND(arguments->pitched, arguments->pitched_count) = operand;
     /* Nothing tells a kernel that fills a buffer from one that changes it in place, so it needs good bytes.
@@ -188,7 +189,8 @@ static int pass_texture(struct arguments *arguments, const char *text, int objec
 {
     char *name = COPY_TEXT(text);
     int result = take_settings(arguments->call, name, &object);
-    result = result < 0 ? result : pass_array(arguments, name, object);
+    if (result == 0)
+        result = pass_array(arguments, name, object);
     free(name);
     return result;
 }
@@ -216,12 +218,14 @@ static int pass_typed(struct arguments *arguments, struct type type, const char 
 /* Compilers do not all say whether an enum is signed. */
 static int pass_enum(struct arguments *arguments, const char *text)
 {
-    for (unsigned scalar = U8; scalar <= I64; scalar++)
-        if (scalars[scalar].size == arguments->param->size &&
-            (scalars[scalar].family == SIGNED) == (*text == '-'))
-            return pass_value(arguments, (struct type){(uint8_t)scalar, 1}, text) < 0
-                       ? fail(EINVAL, "an enum takes a number: %s", error_text())
-                       : 0;
+    for (unsigned scalar = U8; scalar <= I64; scalar++) {
+        if (scalars[scalar].size != arguments->param->size ||
+            (scalars[scalar].family == SIGNED) != (*text == '-'))
+            continue;
+        if (pass_value(arguments, (struct type){(uint8_t)scalar, 1}, text) < 0)
+            return fail(EINVAL, "an enum takes a number: %s", error_text());
+        return 0;
+    }
     return fail(EINVAL, "gpufs cannot pass an enum of %u bytes", arguments->param->size);
 }
 
@@ -234,7 +238,10 @@ static int pass_measure(struct arguments *arguments, const char *name, int measu
     if (!untyped && (param->kind != PARAM_NUMBER || param->type.channels != 1))
         return fail(EINVAL, "it is a number");
     struct operand *operand;
-    TRY((measure < WIDTH ? find_contiguous : call_slice)(arguments->call, name, 0, &operand));
+    if (measure < WIDTH)
+        TRY(find_contiguous(arguments->call, name, 0, &operand));
+    else
+        TRY(call_slice(arguments->call, name, 0, &operand));
     struct form form = operand->content.form;
     form = form.sliced ? form_make(form.type, &form.shape, LINEAR) : form;
     struct grid grid = form_grid(&form);
@@ -295,10 +302,10 @@ static int pass(struct arguments *arguments, const char *word)
     bool number = element_parse((struct type){F64, 1}, word, unused) == 0;
     if (param->kind == PARAM_NUMBER && (number || !buffer))
         return pass_value(arguments, param->type, word);
+    if (number && !buffer && param->kind == PARAM_UNTYPED)
+        return fail(EINVAL, "a module with no source needs the type, as in f32:%s", word);
     if (number && !buffer)
-        return param->kind == PARAM_UNTYPED
-                   ? fail(EINVAL, "a module with no source needs the type, as in f32:%s", word)
-                   : fail(EINVAL, "it is a number");
+        return fail(EINVAL, "it is a number");
     return pass_pointer(arguments, word, false);
 }
 
@@ -357,7 +364,8 @@ static int pass_members(struct arguments *arguments, const struct param *whole, 
         return fail(EINVAL, "%s takes its %u members in braces, as in {1,2.5}", whole->text, count);
     }
     for (char *item; (item = next_item(&text)) && (*(item = trim(item)) || text); given++)
-        TRY(given < count ? pass_member(arguments, whole, origin, given, item) : 0);
+        if (given < count)
+            TRY(pass_member(arguments, whole, origin, given, item));
     for (; is_dim3(whole) && given < count; given++)
         TRY(pass_member(arguments, whole, origin, given, (char[]){"1"}));
     if (given > count || (given < count && whole->kind != PARAM_ARRAY))
@@ -412,7 +420,8 @@ int arguments_add(struct call *call, const struct program *program, const struct
             error_set("argument %zu, \"%s\", for a parameter of %s: %s", i + 1, words[i],
                       arguments.param->text, error_text());
     }
-    result = result < 0 ? result : check_pitches(&arguments);
+    if (result == 0)
+        result = check_pitches(&arguments);
     free(arguments.pitched);
     free(arguments.pitches);
     return result;
@@ -427,7 +436,8 @@ static int add_constant(struct call *call, const struct program *program, size_t
     if (variable->constant)
         return fail(EINVAL, "the variable is const, so the kernel may have its values built in");
     TRY(find_contiguous(call, unchecked ?: word, READ, &operand));
-    TRY(unchecked ? 0 : check_pointee(variable, operand));
+    if (!unchecked)
+        TRY(check_pointee(variable, operand));
     uint64_t bytes = form_bytes(&operand->content.form);
     if (bytes > variable->size)
         return fail(EINVAL, "\"%s\" has %" PRIu64 " bytes, and the variable only %u", operand->name, bytes,

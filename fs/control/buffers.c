@@ -12,7 +12,8 @@ static int parse_form(const struct call *call, struct form *form)
     TRY(type_parse(call->words[1], &type));
     TRY(shape_parse(call->words[2], &shape));
     uint8_t layout = shape.as_extent ? PITCHED : LINEAR;
-    TRY(call_option(call, "layout") ? layout_parse(call_option(call, "layout"), &layout) : 0);
+    if (call_option(call, "layout"))
+        TRY(layout_parse(call_option(call, "layout"), &layout));
     *form = form_make(type, &shape, layout);
     return 0;
 }
@@ -69,7 +70,10 @@ int command_reshape(struct call *call)
     const char *layout = call_option(call, "layout");
     if (call->word_count == 2 || (call->word_count == 1 && !layout))
         return fail(EINVAL, "too few words: reshape takes a TYPE and a SHAPE, or else layout= alone");
-    TRY(call->word_count == 1 ? layout_parse(layout, &form.layout) : parse_form(call, &form));
+    if (call->word_count == 1)
+        TRY(layout_parse(layout, &form.layout));
+    else
+        TRY(parse_form(call, &form));
     TRY(find_changed(call, &buffer));
     if (call->word_count == 1)
         form = form_make(buffer->content.form.type, &buffer->content.form.shape, form.layout);
@@ -84,9 +88,8 @@ int command_resize(struct call *call)
     char element[ELEMENT_MAX] = {0};
     TRY(shape_parse(call->words[1], &shape));
     TRY(find_changed(call, &buffer));
-    TRY(call_option(call, "fill")
-            ? element_parse(buffer->content.form.type, call_option(call, "fill"), element)
-            : 0);
+    if (call_option(call, "fill"))
+        TRY(element_parse(buffer->content.form.type, call_option(call, "fill"), element));
     return apply(call, &change, plan_resize(&change, buffer, &shape, element));
 }
 
@@ -154,11 +157,14 @@ static int parse_placement(const struct call *call, const struct operand *source
     const char *from = call_option(call, "from"), *to = call_option(call, "to"),
                *size = call_option(call, "size");
     *placement = (struct placement){.box = source->content.form.shape, .whole = !from && !to && !size};
-    TRY(from ? offsets_parse(from, placement->from, AXES_MAX) : 0);
-    TRY(to ? offsets_parse(to, placement->to, AXES_MAX) : 0);
+    if (from)
+        TRY(offsets_parse(from, placement->from, AXES_MAX));
+    if (to)
+        TRY(offsets_parse(to, placement->to, AXES_MAX));
     for (unsigned axis = 0; axis < AXES_MAX; axis++)
         placement->box.size[axis] -= MIN(placement->from[axis], placement->box.size[axis]);
-    TRY(size ? shape_parse(size, &placement->box) : 0);
+    if (size)
+        TRY(shape_parse(size, &placement->box));
     return check_inside(source, placement->from, &placement->box);
 }
 
@@ -180,10 +186,12 @@ static struct form form_for_copy(const struct form *source, const struct placeme
 /* A plain buffer has no type or shape of its own, so it may stand for any of its size. */
 static void adopt_form(struct form *to, struct form *from)
 {
-    struct form *plain = to->plain ? to : from->plain ? from : NULL;
-    const struct form *other = plain == to ? from : to;
-    if (plain && form_bytes(plain) == form_bytes(other))
-        *plain = form_make(other->type, &other->shape, LINEAR);
+    if (form_bytes(to) != form_bytes(from))
+        return;
+    if (to->plain)
+        *to = form_make(from->type, &from->shape, LINEAR);
+    else if (from->plain)
+        *from = form_make(to->type, &to->shape, LINEAR);
 }
 
 /* Makes two forms of one type and the same sizes. As in NumPy, only a copy into a slice broadcasts. */
@@ -220,8 +228,10 @@ int command_copy(struct call *call)
     form.managed = source->content.storage->managed;
     TRY(call_result_slice(call, call->words[1], &form, &target));
     const struct content *from_content = &source->content, *to_content = &target->content;
-    TRY(call->job ? call_lend(call, target, &to_content) : 0);
-    TRY(call->job ? call_lend(call, source, &from_content) : 0);
+    if (call->job) {
+        TRY(call_lend(call, target, &to_content));
+        TRY(call_lend(call, source, &from_content));
+    }
     struct content from = *from_content, to = *to_content;
     TRY(agree(target, &placement, &to.form, &from.form));
     if (call->job || (placement.whole && copy_wants_kernel(call->stream, &to.form, &from.form) &&

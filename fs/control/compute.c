@@ -34,7 +34,7 @@ int call_lend_all(struct call *call, struct operand **operands, size_t count, st
 
 void call_log_warning(struct call *call, const struct expression *expression)
 {
-    if (*expression->warning)
+    if (expression->warning)
         log_line(&call->stream->log, call->origin, "warning: %.200s: %s", call->line, expression->warning);
 }
 

@@ -38,8 +38,10 @@ static int parse_launch(struct call *call, struct launch *launch)
     TRY(parse_work(call, work));
     bool counts_blocks = call_option(call, "grid") != NULL;
     memcpy(block, usual_blocks[work[2] > 1 ? 2 : work[1] > 1], sizeof block);
-    TRY(call_option(call, "block") ? parse_extent("block", call_option(call, "block"), block) : 0);
-    TRY(call_option(call, "shared") ? parse_count("shared", call_option(call, "shared"), &shared) : 0);
+    if (call_option(call, "block"))
+        TRY(parse_extent("block", call_option(call, "block"), block));
+    if (call_option(call, "shared"))
+        TRY(parse_count("shared", call_option(call, "shared"), &shared));
     if (size_mul(size_mul(block[0], block[1]), block[2]) > (uint64_t)limits->max_threads)
         return fail(EINVAL, "the block is over the device's limit of %d threads", limits->max_threads);
     if (shared > (uint64_t)limits->max_shared)
@@ -102,7 +104,8 @@ int command_run_kernel(struct call *call)
     TRY(parse_launch(call, &launch));
     struct run_words words;
     int result = run_words_sort(call, &words);
-    result = result < 0 ? result : add_launch(call, file, colon + 1, launch, &words);
+    if (result == 0)
+        result = add_launch(call, file, colon + 1, launch, &words);
     run_words_clear(&words);
     return result;
 }

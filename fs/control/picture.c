@@ -7,7 +7,8 @@ static int parse_options(const struct call *call, struct picture_options *option
 {
     const char *const *keys = call->command->options;
     for (size_t i = 0; i < OPTIONS_MAX; i++)
-        TRY(call->options[i] ? picture_option_parse(keys[i], call->options[i], options) : 0);
+        if (call->options[i])
+            TRY(picture_option_parse(keys[i], call->options[i], options));
     return call->word_count > 2 ? picture_option_parse(call->words[2], NULL, options) : 0;
 }
 

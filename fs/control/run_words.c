@@ -48,9 +48,10 @@ int run_words_sort(const struct call *call, struct run_words *words)
     int result = 0;
     for (size_t i = 1; i < call->word_count && result == 0; i++) {
         const char *constant = after_prefix(call->words[i], "constant:");
-        result = constant && !call_names_buffer(call, call->words[i])
-                     ? take_constant(words, constant, symbols)
-                     : take_argument(call, words, &i);
+        if (constant && !call_names_buffer(call, call->words[i]))
+            result = take_constant(words, constant, symbols);
+        else
+            result = take_argument(call, words, &i);
     }
     fclose(symbols);
     return result;

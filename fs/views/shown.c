@@ -22,10 +22,12 @@ static int shrink(const struct node *node, struct user *user, const struct shape
     struct stream *own = stream_new(node->buffer.device, user);
     struct content copy = {0}, shrunk = {0};
     int result = streams_admit_homeless(own->account);
-    result = result < 0 ? result : node_lend(node, user, plane, &copy);
+    if (result == 0)
+        result = node_lend(node, user, plane, &copy);
     if (result == 0 && copy.storage)
         op_queue(edit_copy(&copy, plane), own);
-    result = result < 0 ? result : shrink_run(own, copy.storage ? &copy : plane, size, how, &shrunk);
+    if (result == 0)
+        result = shrink_run(own, copy.storage ? &copy : plane, size, how, &shrunk);
     stream_unref(own);
     content_clear(&copy);
     content_clear(plane);
@@ -69,7 +71,8 @@ static int print_plane(const struct content *plane, const struct picture_options
     char *values = NULL;
     FILE *out = blob_open(answer);
     int result = host_allocate(size, &values);
-    result = result < 0 ? result : transfer_run(plane, 0, size, values, READ);
+    if (result == 0)
+        result = transfer_run(plane, 0, size, values, READ);
     if (result == 0 && kind == GPUFS_LOOK_TEXT)
         print_text(form, values, out);
     else if (result == 0)

@@ -52,7 +52,7 @@ struct expression {
         struct bounds bounds;
         bool foreign; /* only the compiler knows its type, as for a cast or a lambda */
     } value;
-    char warning[256];
+    const char *warning; /* or NULL */
     size_t input_count;
     struct input_use inputs[INPUTS_MAX]; /* last, since they are large, and cleared only as they are used */
 };

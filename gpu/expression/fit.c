@@ -30,8 +30,8 @@ static void check_coordinates(struct fitter *fitter, size_t input, const struct 
             return;
         too_many = form->type.channels == 1;
         if (!too_many)
-            fitter_warn(fitter,
-                        "a fourth coordinate is the channel: Z counts through all axes past the second");
+            fitter->expression->warning =
+                "a fourth coordinate is the channel: Z counts through all axes past the second";
     }
     if (too_many && fitter->result == 0)
         fitter->result =
@@ -304,7 +304,6 @@ static void fit_once(struct fitter *fitter)
         token->closers = 0;
     }
     expression->huge_bits = 0;
-    *expression->warning = '\0';
     fitter->at = expression->tokens;
     fitter->cut_shifts = 0;
     struct value values[ARGUMENTS_MAX];

@@ -112,10 +112,10 @@ static void cast(struct value *value, const char *opening, unsigned width)
     value->width = width;
 }
 
-void fitter_warn(struct fitter *fitter, const char *text)
+static void refuse(struct fitter *fitter, const char *cause)
 {
-    if (!*fitter->expression->warning)
-        snprintf(fitter->expression->warning, sizeof fitter->expression->warning, "%s", text);
+    if (fitter->result == 0)
+        fitter->result = fail(EINVAL, "%s", cause);
 }
 
 /* Gives the result a width that holds its range. Returns whether that is more than it had. */
@@ -126,9 +126,7 @@ static bool make_room(struct fitter *fitter, struct value *result)
     result->low -= result->low < 0 || result->low > slack ? slack : 0;
     result->high += slack;
     if (bits_for(result) > HUGE_BITS_MAX) {
-        fitter_warn(
-            fitter,
-            "an integer could pass 1024 bits, and would then wrap: to work in floats, start with 1.0 *");
+        refuse(fitter, "an integer could pass 1024 bits: to work in floats, start with 1.0 *");
         result->high = ldexpl(1, HUGE_BITS_MAX - 1) - ldexpl(1, HUGE_BITS_MAX - 32);
         result->low = -result->high;
     }
@@ -241,7 +239,7 @@ static void shift_left(struct fitter *fitter, struct token *mark, struct value *
     bool cut = pair[1].high > 64 && !fitter->full_shifts;
     int most = (int)fminl(fmaxl(pair[1].high, 0), cut ? 64 : SHIFT_MAX);
     if (pair[1].low > SHIFT_MAX && !cut)
-        fitter_warn(fitter, "a shift is limited to 255 bits: for more, use ldexp");
+        refuse(fitter, "a shift is limited to 255 bits: for more, use ldexp");
     result->low = fminl(ldexpl(pair[0].low, most), 0);
     result->high = fmaxl(ldexpl(pair[0].high, most), 0);
     result->cut_shifts = cut;

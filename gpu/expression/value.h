@@ -45,9 +45,6 @@ struct value value_of_literal(struct fitter *fitter, const struct token *token);
 long double value_magnitude(const struct value *value);
 bool value_is_truth(const struct value *value);
 
-/* The first warning is the one that is kept. */
-void fitter_warn(struct fitter *fitter, const char *text);
-
 /* Each leaves a refusal in `result`, unless one is there. */
 void check_operands(struct fitter *fitter, const struct token *mark, const struct value pair[2]);
 void check_complement(struct fitter *fitter, const struct value *value);

@@ -46,7 +46,8 @@ struct copying {
 static int add_copy_step(void *context, const struct copy *copy)
 {
     const struct copying *copying = context;
-    TRY(copying->job->step_count > STEPS_MAX ? job_check(copying->job) : 0);
+    if (copying->job->step_count > STEPS_MAX)
+        TRY(job_check(copying->job));
     job_box(copying->job, copy, copying->to, copying->from);
     return 0;
 }
@@ -102,8 +103,26 @@ int job_copy(struct job *job, const struct content *to, const struct content *fr
         return copy_apart(job, to, from);
     struct content between = {0};
     int result = job_snapshot(job, from, &between);
-    result = result < 0 ? result : copy_apart(job, to, &between);
+    if (result == 0)
+        result = copy_apart(job, to, &between);
     content_clear(&between);
+    return result;
+}
+
+int job_begin_result(struct job *job, const struct content *out, bool aside, struct content *target)
+{
+    struct form form = form_compact(&out->form);
+    if (aside)
+        return job_scratch(job, &form, target);
+    *target = content_ref(out);
+    return 0;
+}
+
+int job_end_result(struct job *job, const struct content *out, struct content *target, int result)
+{
+    if (result == 0 && target->storage != out->storage)
+        result = job_copy(job, out, target);
+    content_clear(target);
     return result;
 }
 
@@ -131,7 +150,8 @@ int fill_plan(struct job *job, const struct content *out, const void *element)
     struct content one = {0};
     int result = job_scratch(job, &form, &one) ?: fill_whole(job, &one, element);
     one.form = form_broadcast(&form, &out->form.shape);
-    result = result < 0 ? result : copy_apart(job, out, &one);
+    if (result == 0)
+        result = copy_apart(job, out, &one);
     content_clear(&one);
     return result;
 }

@@ -119,7 +119,8 @@ int fft_plan(struct job *job, const struct content *out, const struct content *i
         return add_passes(job, out, in, axes, inverse);
     struct content work = {0};
     int result = job_scratch(job, &form, &work) ?: add_passes(job, &work, in, axes, inverse);
-    result = result < 0 ? result : job_convert(job, out, &work);
+    if (result == 0)
+        result = job_convert(job, out, &work);
     content_clear(&work);
     return result;
 }

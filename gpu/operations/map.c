@@ -35,9 +35,9 @@ static unsigned group_wanted(const struct mapping *mapping, bool whole_elements)
         group = MIN(group, 4);
     while (group * widest > THREAD_BYTES_MAX)
         group /= 2;
-    return group == 0 || mapping->evaluation.search || expression->statements || expression->huge_bits
-               ? 1
-               : group;
+    if (group == 0 || mapping->evaluation.search || expression->statements || expression->huge_bits)
+        return 1;
+    return group;
 }
 
 static int add_kernel(struct job *job, const struct mapping *mapping, const char *include,
@@ -88,11 +88,14 @@ static int add_plain_launch(struct job *job, struct mapping *mapping)
     struct grid grid = form_grid(out);
     /* With no padding in anything that is read in step, rows do not matter. */
     bool dense = form_is_dense(out), aligned = grid.pitch % VECTOR == 0;
-    for (size_t i = 0; i < evaluation->expression->input_count; i++)
-        if (evaluation->expression->inputs[i].here) {
-            dense &= form_is_dense(&evaluation->inputs[i].form);
-            aligned &= form_grid(&evaluation->inputs[i].form).pitch % VECTOR == 0;
-        }
+    for (size_t i = 0; i < evaluation->expression->input_count; i++) {
+        if (!evaluation->expression->inputs[i].here)
+            continue;
+        if (!form_is_dense(&evaluation->inputs[i].form))
+            dense = false;
+        if (form_grid(&evaluation->inputs[i].form).pitch % VECTOR != 0)
+            aligned = false;
+    }
     unsigned group = evaluation->group = dense || aligned ? group_wanted(mapping, true) : 1;
     evaluation->dense = dense;
     TRY(add_kernel(job, mapping, "#include \"gpufs_map.cuh\"\n",
@@ -142,10 +145,11 @@ static int add_launch(struct job *job, const struct content *out, const struct e
     bool plain = !out->form.sliced;
     for (size_t i = 0; i < expression->input_count; i++) {
         const struct form *form = &mapping.evaluation.inputs[i].form;
-        plain &=
-            !expression->inputs[i].here || (!form->sliced && shape_equal(&form->shape, &out->form.shape));
+        if (expression->inputs[i].here && (form->sliced || !shape_equal(&form->shape, &out->form.shape)))
+            plain = false;
     }
-    result = result < 0 ? result : plain ? add_plain_launch(job, &mapping) : add_nested_launch(job, &mapping);
+    if (result == 0)
+        result = plain ? add_plain_launch(job, &mapping) : add_nested_launch(job, &mapping);
     evaluation_clear(&mapping.evaluation);
     return result;
 }

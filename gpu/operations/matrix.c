@@ -35,24 +35,6 @@ static int kept_apart(struct job *job, const struct content *in, const struct co
     return 0;
 }
 
-/* Gives a reference to the result's buffer, or for a slice to memory from which deliver() will copy. */
-static int whole_result(struct job *job, const struct content *out, struct content *target)
-{
-    struct form form = form_compact(&out->form);
-    if (out->form.sliced)
-        return job_scratch(job, &form, target);
-    *target = content_ref(out);
-    return 0;
-}
-
-/* Clears `target`, even if the steps so far have failed with `result`. */
-static int deliver(struct job *job, const struct content *out, struct content *target, int result)
-{
-    result = result < 0 || !out->form.sliced ? result : job_copy(job, out, target);
-    content_clear(target);
-    return result;
-}
-
 static int add_transpose(struct job *job, const struct content *out, const struct content *in)
 {
     char kernel[48];
@@ -78,11 +60,12 @@ int transpose_plan(struct job *job, const struct content *out, const struct cont
     TRY(transpose_form(&in->form, &expected));
     TRY(check_result(&out->form, &expected));
     struct content source = {0}, target = {0};
-    TRY(whole_result(job, out, &target));
+    TRY(job_begin_result(job, out, out->form.sliced, &target));
     int result = kept_apart(job, in, &target, &source);
-    result = result < 0 ? result : add_transpose(job, &target, &source);
+    if (result == 0)
+        result = add_transpose(job, &target, &source);
     content_clear(&source);
-    return deliver(job, out, &target, result);
+    return job_end_result(job, out, &target, result);
 }
 
 /* As in NumPy, a vector is a row on the left and a column on the right. */
@@ -171,11 +154,13 @@ int matmul_plan(struct job *job, const struct content *out, const struct content
     if (a->form.shape.size[0] == 0 || shape_count(&out->form.shape) == 0)
         return fill_plan(job, out, (char[ELEMENT_MAX]){0});
     struct content left = {0}, right = {0}, target = {0};
-    TRY(whole_result(job, out, &target));
+    TRY(job_begin_result(job, out, out->form.sliced, &target));
     int result = kept_apart(job, a, &target, &left);
-    result = result < 0 ? result : kept_apart(job, b, &target, &right);
-    result = result < 0 ? result : add_product(job, (const struct content *[]){&left, &right, &target});
+    if (result == 0)
+        result = kept_apart(job, b, &target, &right);
+    if (result == 0)
+        result = add_product(job, (const struct content *[]){&left, &right, &target});
     content_clear(&left);
     content_clear(&right);
-    return deliver(job, out, &target, result);
+    return job_end_result(job, out, &target, result);
 }

@@ -178,7 +178,8 @@ static int plan(struct job *job, const struct picture *picture, const struct mem
                 const struct content *scratch)
 {
     const struct png_layout *layout = &memory->layout;
-    TRY(picture->verbatim ? 0 : add_painting(job, picture, scratch, layout));
+    if (!picture->verbatim)
+        TRY(add_painting(job, picture, scratch, layout));
     const uint64_t blocks[] = {[PNG_FILTER] = layout->rows,
                                [PNG_PLAN] = memory->strips,
                                [PNG_WRITE] = memory->strips,

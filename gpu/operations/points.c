@@ -17,7 +17,8 @@ static int search(struct requester requester, struct stream *own, const struct c
     struct form form = form_plain(sizeof *count + room * record_size(&of->form));
     struct job *job = job_new(requester);
     int result = job_scratch(job, &form, list);
-    result = result < 0 ? result : map_plan_search(job, of, expression, inputs, list, room);
+    if (result == 0)
+        result = map_plan_search(job, of, expression, inputs, list, room);
     TRY(job_run(job, own, result));
     return content_read(list, 0, sizeof *count, count);
 }
@@ -51,8 +52,10 @@ static int print_list(const struct content *list, uint64_t count, const struct f
     struct charge charge = {0};
     char *records = NULL;
     int result = charge_set(&charge, list->storage->account->uid, QUOTA_MEMORY, count * size * 6);
-    result = result < 0 ? result : host_allocate(count * size, &records);
-    result = result < 0 ? result : content_read(list, sizeof count, count * size, records);
+    if (result == 0)
+        result = host_allocate(count * size, &records);
+    if (result == 0)
+        result = content_read(list, sizeof count, count * size, records);
     lock_drop_for_long();
     if (result == 0)
         qsort(records, count, size, compare_records);
@@ -77,11 +80,12 @@ int points_print(struct requester requester, struct stream *own, const struct co
     while (result == 0 && count > room) {
         content_clear(&list);
         room = MAX(count, MIN(2 * room, POINTS_MAX));
-        result = room > POINTS_MAX
-                     ? fail(EFBIG, "%" PRIu64 " points are over the limit of %" PRIu64, room, POINTS_MAX)
-                     : search(requester, own, of, expression, inputs, room, &list, &count);
+        if (room > POINTS_MAX)
+            return fail(EFBIG, "%" PRIu64 " points are over the limit of %" PRIu64, room, POINTS_MAX);
+        result = search(requester, own, of, expression, inputs, room, &list, &count);
     }
-    result = result < 0 ? result : print_list(&list, count, &of->form, out);
+    if (result == 0)
+        result = print_list(&list, count, &of->form, out);
     content_clear(&list);
     return result;
 }

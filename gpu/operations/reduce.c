@@ -120,24 +120,12 @@ struct bounds reduce_bounds(const struct reduction *reduction)
     return outcome == ONE_OF_THEM ? values : (struct bounds){.whole = false};
 }
 
-/* Gives a reference to where results are to go: scratch memory, if they would overwrite an input. */
-static int begin_results(struct job *job, const struct content *out, const struct content *inputs,
-                         size_t count, struct content *target)
+static bool overlaps_any(const struct content *out, const struct content *inputs, size_t count)
 {
-    struct form form = form_compact(&out->form);
     for (size_t i = 0; i < count; i++)
         if (inputs[i].storage == out->storage && forms_may_overlap(&inputs[i].form, &out->form))
-            return job_scratch(job, &form, target);
-    *target = content_ref(out);
-    return 0;
-}
-
-static int end_results(struct job *job, const struct content *out, struct content *target, int result)
-{
-    if (result == 0 && target->storage != out->storage)
-        result = job_copy(job, out, target);
-    content_clear(target);
-    return result;
+            return true;
+    return false;
 }
 
 static int add_reduction(struct job *job, struct sweep *sweep, const struct content *out,
@@ -166,9 +154,9 @@ int reduce_plan(struct job *job, const struct content *out, const struct reducti
     int result =
         evaluation_begin(&sweep.evaluation, job, reduction->expression, inputs, &reduction->over, NULL);
     if (result == 0 && shape_count(&out->form.shape) > 0) {
-        result = begin_results(job, out, inputs, reduction->expression->input_count, &target)
-                     ?: add_reduction(job, &sweep, &target, reduction);
-        result = end_results(job, out, &target, result);
+        bool aside = overlaps_any(out, inputs, reduction->expression->input_count);
+        result = job_begin_result(job, out, aside, &target) ?: add_reduction(job, &sweep, &target, reduction);
+        result = job_end_result(job, out, &target, result);
     }
     evaluation_clear(&sweep.evaluation);
     return result;
@@ -237,9 +225,11 @@ int hist_plan(struct job *job, const struct content *out, const struct content *
 {
     struct survey *survey = NEW(struct survey);
     struct content target = {0};
-    int result = begin_survey(survey, job, in, "hist") ?: begin_results(job, out, in, 1, &target);
+    int result = begin_survey(survey, job, in, "hist");
+    if (result == 0)
+        result = job_begin_result(job, out, overlaps_any(out, in, 1), &target);
     if (result == 0)
         result = add_hist(job, &survey->sweep, &target, range);
     end_survey(survey);
-    return end_results(job, out, &target, result);
+    return job_end_result(job, out, &target, result);
 }

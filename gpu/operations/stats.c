@@ -34,9 +34,13 @@ int stats_wait(struct stream *own, size_t count)
 static enum scalar value_ranked(enum scalar scalar, uint64_t rank, uint64_t *bits)
 {
     enum family family = scalars[scalar].family;
-    family = family != FLOATING && scalars[scalar].size < 4 ? SIGNED : family;
-    *bits = family == FLOATING ? double_of_rank(rank) : family == SIGNED ? rank ^ 1ULL << 63 : rank;
-    return family == FLOATING ? F64 : family == SIGNED ? I64 : U64;
+    if (family == FLOATING) {
+        *bits = double_of_rank(rank);
+        return F64;
+    }
+    bool is_signed = family == SIGNED || scalars[scalar].size < 4;
+    *bits = is_signed ? rank ^ 1ULL << 63 : rank;
+    return is_signed ? I64 : U64;
 }
 
 struct extremes stats_extremes(const struct stream *own, enum scalar scalar)

@@ -68,11 +68,13 @@ static void choose_loads(struct sweep *sweep)
 {
     const struct expression *expression = sweep->evaluation.expression;
     bool heavy = expression->heavy || expression->placed || expression->token_count > 64;
-    unsigned group = expression->statements || expression->huge_bits ? 1 : heavy ? 4 : VECTOR;
-    unsigned most = group == 1                             ? 1
-                    : expression->token_count > 64         ? 2
-                    : heavy || expression->input_count > 1 ? 4
-                                                           : 8;
+    unsigned group = heavy ? 4 : VECTOR, most = 8;
+    if (expression->statements || expression->huge_bits)
+        group = most = 1;
+    else if (expression->token_count > 64)
+        most = 2;
+    else if (heavy || expression->input_count > 1)
+        most = 4;
     while (group > 1 && !group_suits(sweep, group))
         group /= 2;
     sweep->evaluation.group = group;
@@ -126,8 +128,9 @@ void sweep_arrange(struct sweep *sweep, const struct device *device, unsigned ax
 static int add_launch(const struct sweep *sweep, struct job *job, const char *kernel, struct launch launch)
 {
     const struct evaluation *evaluation = &sweep->evaluation;
-    enum scalar read = evaluation->inputs[0].form.type.scalar;
-    enum scalar edge = read == F16 ? F16 : evaluation->expression->value.natural == F32 ? F32 : F64;
+    enum scalar edge = evaluation->expression->value.natural == F32 ? F32 : F64;
+    if (evaluation->inputs[0].form.type.scalar == F16)
+        edge = F16;
     char *name = format("gpufs::reducing::%s", kernel);
     char *rest =
         format("#define GPUFS_VALUE %s_t\n#define GPUFS_REDUCED %u\n"

@@ -26,7 +26,9 @@ static const char *skip_other_kernel(const char *at, const char *entry)
 static unsigned axes_named(const char *at, const char *name)
 {
     const char *rest = after_prefix(at, name);
-    return !rest ? 0 : rest[0] == '.' && rest[1] >= 'x' && rest[1] <= 'z' ? 1U << (rest[1] - 'x') : 7;
+    if (!rest)
+        return 0;
+    return rest[0] == '.' && rest[1] >= 'x' && rest[1] <= 'z' ? 1U << (rest[1] - 'x') : 7;
 }
 
 unsigned traits_of(const char *assembly, const char *entry)
@@ -74,10 +76,9 @@ char traits_unread_axis(unsigned traits, const uint32_t grid[3], const uint32_t 
          * by indices along another axis and by none along this one. */
         if (traits & HAS_ATOMICS && (!no_thread || !no_block || (threads & blocks) == 7))
             continue;
-        no_thread &= block[axis] > 1;
-        no_block &= grid[axis] > 1;
-        *index = no_thread ? "threadIdx" : "blockIdx";
-        if (no_thread || no_block)
+        bool repeats_threads = no_thread && block[axis] > 1;
+        *index = repeats_threads ? "threadIdx" : "blockIdx";
+        if (repeats_threads || (no_block && grid[axis] > 1))
             return "xyz"[axis];
     }
     return 0;

@@ -73,8 +73,10 @@ for number, (out, text, expected) in enumerate((
     ctl(f"map o{number}:{out} = {text}")
     assert get(f"o{number}").tolist() == [expected], (text, get(f"o{number}"), expected)
 assert not log(), log()
-ctl("points u found where u*u > 0", "map past:f64 = " + "*".join("q" * 17))
-assert read("found") == b"0, 0, 4000000000\n" and re.match("warning: .*1024 bits", log()[-1]), log()
+ctl("points u found where u*u > 0")
+assert read("found") == b"0, 0, 4000000000\n"
+refused("map past:f64 = " + "*".join("q" * 17), EINVAL, "1024 bits")
+refused("map past:f64 = b << 300", EINVAL, "255 bits")
 refused("map o = b + 18446744073709551616", EINVAL, "64 bits")
 PY
 }
