@@ -63,6 +63,8 @@ struct original *original_new(const char *name, size_t size);
 /* From an entry's name and stated shape, and back. The second leaves the entry alone for NULL. */
 int original_of(const struct listed *listed, struct original **original);
 void original_list(const struct original *original, struct listed *listed);
+/* An entry with those names, which it does not copy. */
+struct listed listed_as(const char *file, const struct original *original, uint32_t parent);
 
 /* Gives each part a file's name of its own, and refuses a tensor that is there twice. A tensor's name is that
  * in `original` or else `name`, and may be anything. Afterwards `original` is set only where it is needed. */

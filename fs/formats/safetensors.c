@@ -170,7 +170,9 @@ static int copy_pair(struct cursor *cursor, json_t *key, void *context)
 {
     struct metadata *metadata = context;
     json_t *value;
-    TRY(is_at(cursor, '"') ? take_string(cursor, &value) : bad_metadata());
+    if (!is_at(cursor, '"'))
+        return bad_metadata();
+    TRY(take_string(cursor, &value));
     fputs(metadata->count++ ? "," : "", metadata->out);
     json_dumpf(key, metadata->out, JSON_ENCODE_ANY);
     fputc(':', metadata->out);

@@ -33,9 +33,9 @@ int64_t saved_parse(const char *bytes, size_t size, struct container *container)
 bool saved_is(const struct container *container);
 /* Gives its entries. A buffer's `offset` is from the first tensor, and its `text` is its tensor's name. */
 int saved_entries(const struct container *container, struct entries *entries);
-/* Takes a saved file's own keys out of metadata that a load has kept, since they are true of no other file.
- */
-int saved_drop_keys(struct container *container);
+/* For metadata that a load has kept from a saved file. Its seal is true of no other file, so the keys of that
+ * are changed from "gpufs." to "saved.". */
+void saved_disown(struct container *container);
 
 /* The rest is for the three files. */
 

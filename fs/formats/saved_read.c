@@ -42,18 +42,13 @@ bool saved_is(const struct container *container)
     return metadata && (strstr(metadata, SAVED_VERSION_KEY) || strstr(metadata, SAVED_CHECKSUM_KEY));
 }
 
-int saved_drop_keys(struct container *container)
+void saved_disown(struct container *container)
 {
-    if (!saved_is(container))
-        return 0;
-    json_t *metadata = json_loads(container->metadata, JSON_ALLOW_NUL, NULL);
-    json_object_del(metadata, "gpufs.version");
-    json_object_del(metadata, "gpufs.checksum");
-    json_object_del(metadata, "gpufs.tree");
-    free(container->metadata);
-    container->metadata = json_dumps(metadata, JSON_COMPACT);
-    json_decref(metadata);
-    return container->metadata ? 0 : fail(ENOMEM, "no host memory for the metadata");
+    static const char *const keys[] = {SAVED_VERSION_KEY, SAVED_CHECKSUM_KEY};
+    static const char instead[] = {'s', 'a', 'v', 'e', 'd'};
+    for (size_t i = 0; i < COUNT(keys); i++)
+        for (char *key = container->metadata; key && (key = strstr(key, keys[i]));)
+            memcpy(key + 1, instead, sizeof instead);
 }
 
 /* A newer file may have types that this release cannot parse, so its version is looked at first. */

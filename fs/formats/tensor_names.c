@@ -40,6 +40,13 @@ void original_list(const struct original *original, struct listed *listed)
     memcpy(listed->entry.stated, original->shape.size, sizeof listed->entry.stated);
 }
 
+struct listed listed_as(const char *file, const struct original *original, uint32_t parent)
+{
+    struct listed listed = {.entry = {.parent = parent, .file_size = (uint32_t)strlen(file)}, .file = file};
+    original_list(original, &listed);
+    return listed;
+}
+
 /* A set of names that others own, with room for one for each part. */
 struct name_set {
     struct member {

@@ -90,6 +90,7 @@ static void visit_end(struct visit *visit)
 /* Waits. */
 static void hold_free(struct hold *hold)
 {
+    lock_assert_held();
     record_drop(&hold->id);
     for (size_t i = 0; i < hold->count; i++) {
         struct held *held = &hold->buffers[i];

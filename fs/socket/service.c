@@ -181,7 +181,9 @@ static void *accept_clients(void *argument)
 int attach_listen(struct listener *listener, int socket)
 {
     listener->socket = socket;
-    TRY(listen(socket, SOMAXCONN) < 0 ? fail_errno("listen") : keeper_hold(socket));
+    if (listen(socket, SOMAXCONN) < 0)
+        return fail_errno("listen");
+    TRY(keeper_hold(socket));
     listener->id = record_new(LISTENER_RECORD, listener);
     return 0;
 }

@@ -117,6 +117,7 @@ int pass_issue(struct handle *handle, const struct caller *caller, struct gpufs_
 
 int ticket_redeem(const uint8_t *token, struct redeemed *redeemed)
 {
+    lock_assert_held();
     struct ticket *ticket;
     HASH_FIND(hh, tickets, token, sizeof ticket->token, ticket);
     if (!ticket)

@@ -11,8 +11,10 @@
 struct built {
     struct node *node; /* a reference */
     unsigned depth;
-    uint32_t model;         /* the entry of the loaded directory that it came with, or 0 */
-    struct container names; /* of what is in a directory. A part's `offset` is its entry's number */
+    struct container names;  /* of what is in a directory. A part's `offset` is its entry's number */
+    struct built *model;     /* the loaded directory that it came with, if any */
+    struct content *members; /* of a model's pack, with no references */
+    size_t member_count;
 };
 
 struct build {
@@ -20,6 +22,7 @@ struct build {
     const struct listed *listed;
     struct built *built; /* both by number, from 1 */
     uint32_t count;
+    bool named;          /* the entries give their files' names, which are otherwise spelled here */
     struct part *filled; /* a file's next part, or NULL where the bytes are yet to come */
 };
 
@@ -156,14 +159,12 @@ static bool is_imported(const struct install *install, const struct gpufs_entry 
     return !install->saved || entry->kept.imported;
 }
 
-/* Only a saved tree gives its files' names. */
-static int note_name(const struct install *install, const struct listed *listed, uint32_t number,
-                     struct container *names)
+static int note_name(const struct build *build, uint32_t number, struct container *names)
 {
-    const struct gpufs_entry *entry = &listed->entry;
+    const struct listed *listed = &build->listed[number];
     struct part *name = APPEND(names->parts, names->part_count);
-    *name = (struct part){.name = install->saved ? COPY_TEXT(listed->file) : NULL, .offset = number};
-    if (install->saved && !entry->kept.renamed)
+    *name = (struct part){.name = build->named ? COPY_TEXT(listed->file) : NULL, .offset = number};
+    if (build->named && !listed->entry.kept.renamed)
         return 0;
     return original_of(listed, &name->original);
 }
@@ -176,8 +177,6 @@ static int make_entry(struct build *build, uint32_t number)
     struct built *built = &build->built[number], *parent = &build->built[entry->parent];
     TRY(check_entry(build, number));
     if (entry->kind == GPUFS_LINK) {
-        if (build->built[entry->link].node->kind != &buffer_kind && !install->saved)
-            return damaged();
         built->node = node_ref(build->built[entry->link].node);
     } else {
         TRY(make_node(build, listed, number == 1 ? install->directory : parent->node, &built->node));
@@ -189,7 +188,7 @@ static int make_entry(struct build *build, uint32_t number)
         return 0;
     }
     built->depth = parent->depth + 1;
-    return note_name(install, listed, number, &parent->names);
+    return note_name(build, number, &parent->names);
 }
 
 static int add_name(const struct build *build, struct node *directory, struct part *name)
@@ -217,7 +216,7 @@ static int add_names(const struct build *build, struct built *directory)
 {
     struct container *names = &directory->names;
     struct timespec modified = directory->node->modified;
-    if (!build->install->saved)
+    if (!build->named)
         TRY(container_name_files(names));
     for (size_t i = 0; i < names->part_count; i++)
         TRY(add_name(build, directory->node, &names->parts[i]));
@@ -228,7 +227,7 @@ static int add_names(const struct build *build, struct built *directory)
 static int blame(const struct build *build, uint32_t number, int error)
 {
     const struct listed *listed = &build->listed[number];
-    if (build->install->saved)
+    if (build->named)
         return fail(-error, "\"%.255s\": %s", listed->file, error_text());
     return number == 1 ? error : fail(-error, "bad tensor \"%.300s\": %s", listed->name, error_text());
 }
@@ -255,24 +254,21 @@ static void build_clear(struct build *build)
 {
     for (uint32_t number = 1; build->built && number <= build->count; number++) {
         container_clear(&build->built[number].names);
+        free(build->built[number].members);
         node_unref(build->built[number].node);
     }
     free(build->built);
 }
 
-static int list_part(struct entries *entries, const struct part *part, mode_t mode)
-{
-    struct listed listed = {.entry = {.kind = GPUFS_BUFFER, .parent = 1, .mode = mode}, .name = part->name};
-    listed.entry.name_size = (uint32_t)strlen(part->name);
-    original_list(part->original, &listed);
-    return entries_add(entries, &listed);
-}
-
 static int list_file(struct entries *entries, const struct container *file, mode_t mode)
 {
     TRY(entries_add(entries, &(struct listed){.entry = {.kind = GPUFS_DIRECTORY, .mode = ACCESSPERMS}}));
-    for (size_t i = 0; i < file->part_count; i++)
-        TRY(list_part(entries, &file->parts[i], mode));
+    for (size_t i = 0; i < file->part_count; i++) {
+        struct listed listed = listed_as(file->parts[i].name, file->parts[i].original, 1);
+        listed.entry.kind = GPUFS_BUFFER;
+        listed.entry.mode = mode;
+        TRY(entries_add(entries, &listed));
+    }
     return 0;
 }
 
@@ -281,7 +277,8 @@ int install_build_file(struct install *install, struct container *file, mode_t m
 {
     struct entries entries = {0};
     int result = list_file(&entries, file, mode);
-    struct build build = {install, entries.listed, .count = entries.count, .filled = file->parts};
+    struct build build = {install, entries.listed, .count = entries.count, .named = true,
+                          .filled = file->parts};
     if (result == 0)
         result = build_nodes(&build);
     if (result == 0) {
@@ -290,43 +287,6 @@ int install_build_file(struct install *install, struct container *file, mode_t m
     }
     build_clear(&build);
     entries_clear(&entries);
-    return result;
-}
-
-/* A buffer that is to share a pack with the others of its model that have its owner and its kind of memory.
- */
-struct member {
-    uint32_t model, number;
-    struct node *node;
-};
-
-static int compare_packs(const struct member *a, const struct member *b)
-{
-    if (a->model != b->model)
-        return a->model < b->model ? -1 : 1;
-    if (a->node->uid != b->node->uid)
-        return a->node->uid < b->node->uid ? -1 : 1;
-    return a->node->buffer.content.form.managed - b->node->buffer.content.form.managed;
-}
-
-static int by_pack(const void *a, const void *b)
-{
-    const struct member *left = a, *right = b;
-    return compare_packs(left, right) ?: (int)(left->number - right->number);
-}
-
-static int fill_packs(struct member *members, size_t count)
-{
-    struct content *contents;
-    TRY(host_allocate(count * sizeof *contents, &contents));
-    qsort(members, count, sizeof *members, by_pack);
-    int result = 0;
-    for (size_t first = 0, end = 0; result == 0 && first < count; first = end) {
-        for (; end < count && compare_packs(&members[first], &members[end]) == 0; end++)
-            contents[end] = members[end].node->buffer.content;
-        result = pack_fill(contents + first, end - first);
-    }
-    free(contents);
     return result;
 }
 
@@ -348,26 +308,37 @@ static bool was_lost(const struct install *install, const struct gpufs_entry *en
     return install->saved && entry->kept.failed;
 }
 
+/* A pack has one owner and one kind of memory. */
+static bool suits_pack(const struct built *model, const struct node *node)
+{
+    const struct form *form = &node->buffer.content.form;
+    return node->uid == model->node->uid && !form->pinned &&
+           (model->member_count == 0 || form->managed == model->members[0].form.managed);
+}
+
 /* No part of a pack is freed while any is attached, so only what one load made shares one. */
-static int take_memory(const struct build *build, struct member *members)
+static int take_memory(const struct build *build)
 {
     const struct install *install = build->install;
-    size_t count = 0;
     for (uint32_t number = 1; number <= build->count; number++) {
         const struct gpufs_entry *entry = &build->listed[number].entry;
         struct built *built = &build->built[number];
         if (entry->kind == GPUFS_DIRECTORY && built->node->directory.loaded)
-            built->model = number;
+            built->model = built;
         else if (is_imported(install, entry))
             built->model = build->built[entry->parent].model;
         if (entry->kind != GPUFS_BUFFER)
             continue;
-        if (built->model && !built->node->buffer.content.form.pinned && !was_lost(install, entry))
-            members[count++] = (struct member){built->model, number, built->node};
+        struct built *model = built->model;
+        if (model && suits_pack(model, built->node) && !was_lost(install, entry))
+            *APPEND(model->members, model->member_count) = built->node->buffer.content;
         else
             TRY(fill_alone(install, built->node, was_lost(install, entry)));
     }
-    return fill_packs(members, count);
+    for (struct built *model = build->built + 1; model <= build->built + build->count; model++)
+        if (model->member_count > 0)
+            TRY(pack_fill(model->members, model->member_count));
+    return 0;
 }
 
 static int list_parts(const struct build *build, struct container *body)
@@ -411,18 +382,14 @@ static int lay_out(struct build *build, struct container *body)
         record_touch(install->top->id);
     }
     TRY(install_check(install));
-    struct member *members;
-    TRY(host_allocate(build->count * sizeof *members, &members));
-    int result = take_memory(build, members);
-    free(members);
-    TRY(result);
+    TRY(take_memory(build));
     return list_parts(build, body);
 }
 
 int install_lay_out(struct install *install, const struct entries *entries, struct container *body)
 {
     lock_assert_held();
-    struct build build = {install, entries->listed, .count = entries->count};
+    struct build build = {install, entries->listed, .count = entries->count, .named = install->saved};
     int result = lay_out(&build, body);
     build_clear(&build);
     return result;

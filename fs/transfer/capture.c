@@ -36,7 +36,6 @@ static int add_buffer(struct capture *capture, struct listed *listed, struct nod
                       const struct content *content)
 {
     listed->entry.kind = GPUFS_BUFFER;
-    describe_content(&listed->entry, content);
     int number = entries_add(&capture->entries, listed);
     TRY(number);
     struct captured *buffer = APPEND(capture->buffers, capture->count);
@@ -67,15 +66,6 @@ static int take(struct capture *capture, struct listed *listed, struct node *nod
     }
     entry->text_size = listed->text ? (uint32_t)strlen(listed->text) : 0;
     return entries_add(&capture->entries, listed);
-}
-
-static struct listed name_of(const struct entry *entry, int parent)
-{
-    struct listed listed = {.entry = {.parent = (uint32_t)parent, .kept.imported = entry->imported},
-                            .file = entry->name};
-    listed.entry.file_size = (uint32_t)strlen(entry->name);
-    original_list(entry->original, &listed);
-    return listed;
 }
 
 static int blame(const struct capture *capture, const struct listed *listed, int error)
@@ -117,7 +107,8 @@ static int visit(struct walk *walk, struct node *node, struct listed *listed, un
     if (node->kind != &directory_kind)
         return 0;
     for (const struct entry *entry = node->directory.entries; entry; entry = entry->hh.next) {
-        struct listed below = name_of(entry, number);
+        struct listed below = listed_as(entry->name, entry->original, (uint32_t)number);
+        below.entry.kept.imported = entry->imported;
         TRY(visit(walk, entry->node, &below, depth + 1));
     }
     return 0;

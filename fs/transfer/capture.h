@@ -37,6 +37,6 @@ int capture_content(struct capture *capture, const struct content *content);
 void capture_let_go(struct capture *capture);
 void capture_clear(struct capture *capture);
 
-/* These bring an entry up to date. */
+/* A buffer's entry has no form at first, since that may change before its bytes are taken. */
 void describe_node(struct gpufs_entry *entry, const struct node *node);
 void describe_content(struct gpufs_entry *entry, const struct content *content);

@@ -28,6 +28,7 @@ static bool must_wait(const struct load *load)
 
 void load_end(struct client *client)
 {
+    lock_assert_held();
     struct load *load = client->load;
     if (!load)
         return;

@@ -57,25 +57,28 @@ static int fix_tile(void *argument, uint64_t index)
     const struct tiling *tiling = argument;
     const struct form *form = &tiling->to.form;
     struct shape box = tiling->tile;
-    uint64_t origin[AXES_MAX], from_origin[AXES_MAX];
+    uint64_t corner[AXES_MAX], from_corner[AXES_MAX];
     for (unsigned axis = 0; axis < AXES_MAX; index /= tiling->across[axis++]) {
-        origin[axis] = from_origin[axis] = index % tiling->across[axis] * box.size[axis];
-        box.size[axis] = MIN(box.size[axis], form->shape.size[axis] - origin[axis]);
+        corner[axis] = from_corner[axis] = index % tiling->across[axis] * box.size[axis];
+        box.size[axis] = MIN(box.size[axis], form->shape.size[axis] - corner[axis]);
     }
     struct shape from_box = box;
     bool turns = tiling->part->column_major;
-    reverse(from_box.size, turns ? box.axes : 0);
-    reverse(from_origin, turns ? box.axes : 0);
+    if (turns) {
+        reverse(from_box.size, box.axes);
+        reverse(from_corner, box.axes);
+    }
     uint64_t size = shape_count(&box) * type_size(form->type);
     unsigned char *in;
     TRY(host_allocate(2 * size, &in));
     unsigned char *out = turns ? in + size : in;
-    int result = transfer_box(&tiling->from, from_origin, &from_box, in, READ);
+    int result = transfer_box(&tiling->from, from_corner, &from_box, in, READ);
     if (result == 0 && tiling->part->big_endian)
         swap_bytes(form->type, in, size);
     if (result == 0 && turns)
         reverse_axes(&box, type_size(form->type), in, out);
-    result = result < 0 ? result : transfer_box(&tiling->to, origin, &box, out, WRITE);
+    if (result == 0)
+        result = transfer_box(&tiling->to, corner, &box, out, WRITE);
     free(in);
     return result;
 }

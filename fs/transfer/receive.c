@@ -166,7 +166,7 @@ static int store_in_part(const struct import *import, const struct part *part, u
 int receive_body(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot)
 {
     const struct container *container = &import->container;
-    assert(import->state.stage == IN_BODY);
+    assert(lock_is_held() && import->state.stage == IN_BODY);
     if (size > container->size - offset)
         return fail(EINVAL, "the file is longer than the %" PRIu64 " bytes that its header describes",
                     container->size);

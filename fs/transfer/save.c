@@ -78,9 +78,11 @@ static int list_tree(struct save *save, struct node *directory)
     struct capture *capture = &save->capture;
     TRY(capture_tree(capture, directory, judge_node, save));
     TRY(host_allocate((capture->entries.count + 1) * sizeof(void *), &save->handles));
-    for (size_t i = 0; i < capture->count; i++)
-        TRY(file_open(capture->buffers[i].node, O_RDONLY, NULL, 0,
-                      &save->handles[capture->buffers[i].number]));
+    for (size_t i = 0; i < capture->count; i++) {
+        const struct captured *buffer = &capture->buffers[i];
+        describe_content(&capture->entries.listed[buffer->number].entry, &buffer->content);
+        TRY(file_open(buffer->node, O_RDONLY, NULL, 0, &save->handles[buffer->number]));
+    }
     capture_let_go(capture);
     for (uint32_t number = 1; number <= capture->entries.count; number++) {
         struct gpufs_entry *entry = &capture->entries.listed[number].entry;

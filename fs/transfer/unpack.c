@@ -190,7 +190,8 @@ static int fill_part(const struct import *import, struct part *part, int answer,
         lock_drop_for_long();
         int result = read_exactly(answer, slot->payload, size, part->offset + offset);
         lock_take();
-        TRY(result ?: content_write(&part->content, offset, size, slot->payload));
+        TRY(result);
+        TRY(content_write(&part->content, offset, size, slot->payload));
     }
     return 0;
 }
@@ -218,17 +219,24 @@ static int take_nothing(struct import *import)
     return directory_find(import->install.directory, import->install.name) ? -ENODATA : 0;
 }
 
+/* Has the decoder take a step, and `take` its answer. */
+static int decode(struct import *import, enum decode_step step, int (*take)(struct import *, int answer))
+{
+    int answer = -1;
+    int result = ask(import, step, import->state.received, &answer) ?: take(import, answer);
+    worker_discard(answer);
+    return result;
+}
+
 int spool_decode(struct import *import)
 {
-    uint64_t size = import->state.received;
-    if (size == 0)
+    if (import->state.received == 0)
         return take_nothing(import);
     lock_drop();
-    int result = set_size(import->spool.fd, size), list = -1, elements = -1;
+    int result = set_size(import->spool.fd, import->state.received);
     lock_take();
-    result = result ?: ask(import, LIST_PARTS, size, &list) ?: take_list(import, list) ?: check_room(import);
-    worker_discard(list);
-    result = result ?: ask(import, UNPACK_PARTS, size, &elements) ?: take_elements(import, elements);
-    worker_discard(elements);
-    return result;
+    TRY(result);
+    TRY(decode(import, LIST_PARTS, take_list));
+    TRY(check_room(import));
+    return decode(import, UNPACK_PARTS, take_elements);
 }

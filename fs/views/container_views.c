@@ -166,7 +166,8 @@ static int write_header(struct container *container, const struct format *format
 {
     if (large)
         lock_drop_for_long();
-    int result = saved_drop_keys(container) ?: format->describe(container);
+    saved_disown(container);
+    int result = format->describe(container);
     for (size_t i = 0; i < container->part_count; i++) {
         free(container->parts[i].original);
         container->parts[i].original = NULL;
