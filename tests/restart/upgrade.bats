@@ -16,7 +16,8 @@ build_release() {
 }
 
 setup() {
-    export RELEASE=${RELEASE:-$BUILD/release-$COMMIT}
+    RELEASE=$(realpath -m "${RELEASE:-$BUILD/release-$COMMIT}")
+    export RELEASE
     [[ -e $RELEASE/Makefile ]] || git -C "$TESTS/.." cat-file -e "$COMMIT" ||
         skip "needs git's history, or release $COMMIT in the folder RELEASE"
     # Each device's run of this file would build it.
