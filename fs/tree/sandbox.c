@@ -27,36 +27,47 @@ struct mounts {
 
 dev_t tree_filesystem;
 
-static const char *const marks[] = {"ns/mnt", "root", "ns/user", "ns/pid", "ns/net", "ns/ipc"};
+static const char *const namespace_kinds[] = {"mnt", "user", "pid", "net", "ipc"};
 
-/* Asks no filesystem's server, since the root might be in this one. */
-static bool read_mark(pid_t pid, const char *name, struct statx *mark)
+/* A kind of namespace that the kernel lacks is empty. The root is 0 if the process cannot be inspected. */
+struct surroundings {
+    char namespaces[COUNT(namespace_kinds)][32];
+    uint64_t root_inode, root_mount;
+};
+
+/* This is done at each open of a .ctl, and readlink() takes half as long as stat(). No filesystem's server is
+ * asked about the root, since it might be in this one. */
+static struct surroundings surroundings_of(pid_t pid)
 {
+    struct surroundings found = {0};
     char path[48];
-    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
-    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_INO | STATX_MNT_ID, mark) == 0;
+    for (size_t i = 0; i < COUNT(namespace_kinds); i++) {
+        snprintf(path, sizeof path, "/proc/%d/ns/%s", pid, namespace_kinds[i]);
+        if (readlink(path, found.namespaces[i], sizeof found.namespaces[i]) < 0 && errno != ENOENT)
+            return found;
+    }
+    struct statx root;
+    snprintf(path, sizeof path, "/proc/%d/root", pid);
+    if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_INO | STATX_MNT_ID, &root) == 0) {
+        found.root_inode = root.stx_ino;
+        found.root_mount = root.stx_mnt_id;
+    }
+    return found;
 }
 
-static struct statx own_marks[COUNT(marks)];
+static struct surroundings own;
 
-/* One that this kernel lacks stays 0. */
-static void read_own_marks(void)
+static void learn_own(void)
 {
-    for (size_t i = 0; i < COUNT(marks); i++)
-        read_mark(getpid(), marks[i], &own_marks[i]);
+    own = surroundings_of(getpid());
 }
 
 static bool is_beside_server(pid_t pid)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_own_marks);
-    for (size_t i = 0; i < COUNT(marks); i++) {
-        struct statx mark = {0};
-        read_mark(pid, marks[i], &mark);
-        if (mark.stx_ino != own_marks[i].stx_ino || mark.stx_mnt_id != own_marks[i].stx_mnt_id)
-            return false;
-    }
-    return own_marks[0].stx_ino != 0;
+    pthread_once(&once, learn_own);
+    struct surroundings callers = surroundings_of(pid);
+    return callers.root_inode != 0 && memcmp(&callers, &own, sizeof own) == 0;
 }
 
 /* Takes the kernel's \040 and the like out, and gives "" for "/", so that paths join by concatenation. */
@@ -234,11 +245,8 @@ bool sandbox_reaches(const struct user *user, const struct node *base, const str
     if (!user->has_part)
         return true;
     const struct window *window = window_over(user, directory);
-    if (window)
-        return window->kind != HIDDEN;
-    while (directory && directory != base)
-        directory = directory->parent;
-    return directory != NULL;
+    /* With none, nothing tells what is hidden or read-only below the directory that the caller holds. */
+    return window ? window->kind != HIDDEN : directory == base;
 }
 
 struct node *sandbox_start(const struct user *user, const char **text)

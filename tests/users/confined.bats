@@ -199,7 +199,9 @@ is_confined() { grep -qP '^Seccomp:\t2' "/proc/$1/status" && grep -qP '^CapPrm:\
         ctl map n = n + 1
         fails_with "no permission" ctl fill kept/k 9
         fails_with "no permission" ctl copy n kept/new
-        fails_with "outside the part" ctl copy hidden/h taken'
+        fails_with "outside the part" ctl copy hidden/h taken
+        mount -t tmpfs none "$MNT"
+        fails_with "outside the part" ctl fill kept/k 9'
     same "$(cat .as/n.txt kept/.as/k.txt | xargs)" "6 5"
     mkdir "$HOST/data/kept"
     contained '
@@ -216,16 +218,35 @@ is_confined() { grep -qP '^Seccomp:\t2' "/proc/$1/status" && grep -qP '^CapPrm:\
     mkdir mine
     cd mine
     echo neighbour-of-its-own >own
+    ctl reduce top = 'max(own)'
+    ctl sync
+    hosts=$(value_of worker .info)
     with_one_directory 'ctl map twice = "own + 0"; ctl reduce top = "max(own)"; ctl sync'
-    py "$(pgrep -P "$SERVER_PID" -f 'worker run')" <<'PY'
-mapped = b""
-with open(f"/proc/{sys.argv[1]}/mem", "rb") as memory:
-    for line in open(f"/proc/{sys.argv[1]}/maps"):
-        if " rw-s " in line:
-            start, end = (int(word, 16) for word in line.split()[0].split("-"))
-            mapped += os.pread(memory.fileno(), end - start, start)
-assert b"neighbour-of-its-own" in mapped and b"neighbour-of-the-host" not in mapped
+    py "$hosts" "$(pgrep -n -P "$SERVER_PID" -f 'worker run')" <<'PY'
+def mapped(pid):
+    with open(f"/proc/{pid}/mem", "rb") as memory, open(f"/proc/{pid}/maps") as maps:
+        spans = [[int(word, 16) for word in line.split()[0].split("-")] for line in maps if " rw-s " in line]
+        return b"".join(os.pread(memory.fileno(), end - start, start) for start, end in spans)
+
+hosts, guests = map(mapped, sys.argv[1:])
+assert b"neighbour-of-the-host" in hosts
+assert b"neighbour-of-its-own" in guests and b"neighbour-of-the-host" not in guests
 PY
+}
+
+@test "an ordinary user's work from a container is confined, and has that user's rights" {
+    need_root
+    need setpriv
+    start
+    chmod 777 . "$HOST"
+    chmod 600 n
+    contained '
+        as_user() { setpriv --reuid=65534 --regid=65534 --clear-groups bash -c "$1"; }
+        as_user "printf \"alloc m i32 1\nmap m = 6\nsync\n\" >.ctl"
+        fails_with "denied" as_user "echo copy n taken >.ctl"'
+    same "$(cat .as/m.txt)" 6
+    runner=$(pgrep -P "$SERVER_PID" -u 65534 -f 'worker run')
+    is_confined "$runner"
 }
 
 @test "an open .ctl stays confined through a crash of the server" {
@@ -253,7 +274,7 @@ PY
     grep -q "outside the part" .log
 }
 
-@test "a caller that the server cannot see is confined, and stays below its directory" {
+@test "a caller that the server cannot see is confined, and stays in its directory" {
     once
     MNT=$(mktemp -d) SERVER_LOG=$HOST/log
     unshare --pid --fork "$GPUFS" mount "$MNT" -f -o devices=cpu </dev/null &>"$SERVER_LOG" 3>&- &
@@ -261,9 +282,10 @@ PY
     eventually test -d "$MNT/cpu"
     mkdir -p "$MNT/cpu/mine/below"
     cd "$MNT/cpu/mine"
-    printf '%s\n' 'alloc below/n i32 1' 'copy below/n n' 'map n = n + 3' >.ctl
+    printf '%s\n' 'alloc n i32 1' 'map n = n + 3' >.ctl
     same "$(cat .as/n.txt)" 3
     fails_with "outside the part" ctl copy n ../n
+    fails_with "outside the part" ctl copy n below/n
     echo "#include \"$HOST/secret\"" >peek.cu
     fails_with "secret.*denied" ctl compile peek.cu
 }
