@@ -19,7 +19,7 @@ teardown() {
 }
 
 start() {
-    mount_gpufs "$@"
+    mount_gpufs
     fresh_dir
     ctl alloc n i32 1
     printf '#include "%s"\n' "$HOST/secret" | cat <(echo '__global__ void peek(int *n) { *n =') - <(echo '; }') >peek.cu
@@ -108,7 +108,7 @@ is_confined() { grep -qP '^Seccomp:\t2' "/proc/$1/status" && grep -qP '^CapPrm:\
 @test "the assembler includes no file of the host's for a container" {
     once
     start
-    echo "asm(\".section .rodata\\n.incbin \\\"$HOST/secret\\\"\\n.text\");" >take.cu
+    printf 'asm(".section .rodata; .incbin \\"%s\\"; .text");\n' "$HOST/secret" >take.cu
     ctl compile take.cu
     fails_with "secret" contained 'ctl compile take.cu'
 }
@@ -278,7 +278,7 @@ PY
     once
     MNT=$(mktemp -d) SERVER_LOG=$HOST/log
     unshare --pid --fork "$GPUFS" mount "$MNT" -f -o devices=cpu </dev/null &>"$SERVER_LOG" 3>&- &
-    KEEPER_PID=$!
+    export KEEPER_PID=$!
     eventually test -d "$MNT/cpu"
     mkdir -p "$MNT/cpu/mine/below"
     cd "$MNT/cpu/mine"
