@@ -53,7 +53,7 @@ static double attribute_timeout(const struct node *node)
 {
     if (node->kind->adopt)
         return MIRRORED;
-    return node->kind->grows || (node->kind->measure && node->view.format->measure) ? 0 : FOREVER;
+    return node->kind->grows || node->kind->measure ? 0 : FOREVER;
 }
 
 void describe_entry(struct node *node, struct fuse_entry_param *entry)

@@ -4,26 +4,27 @@
 
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
+#include "gpu/base/lock.h"
 
 /* The handle's `text` is the newest part of what it has been given. */
 struct follower {
     uint64_t start; /* of that text, in the file */
     uint64_t seen;  /* the number of its last line */
     bool ended;     /* the last read met the end */
-    bool follows;   /* some read has */
+    uint64_t told;  /* the size that `stat` last gave */
 };
 
-static const struct log *log_of(const struct handle *handle)
+static const struct log *log_of(const struct node *node, uid_t uid)
 {
     static const struct log empty;
-    const struct user_state *mine = user_state_find(handle->node->parent, handle->user->uid);
+    const struct user_state *mine = user_state_find(node->parent, uid);
     return mine ? &mine->stream->log : &empty;
 }
 
 /* Takes the lines after number `seen` for the text at `start`. */
 static int take_lines(struct handle *handle, uint64_t start, uint64_t seen)
 {
-    const struct log *log = log_of(handle);
+    const struct log *log = log_of(handle->node, handle->user->uid);
     struct follower *follower = handle->state;
     struct blob text;
     FILE *out = blob_open(&text);
@@ -44,19 +45,25 @@ static int open_log(struct handle *handle)
     return take_lines(handle, 0, 0);
 }
 
+static uint64_t unseen_bytes(const struct handle *handle)
+{
+    const struct follower *follower = handle->state;
+    return log_bytes(log_of(handle->node, handle->user->uid), follower->seen);
+}
+
 static int read_log(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
     struct follower *follower = handle->state;
+    uint64_t end = follower->start + handle->text.size;
+    bool wants_more = offset >= end && (follower->ended || offset < follower->told);
     if (offset < follower->start)
         TRY(take_lines(handle, 0, 0));
-    else if (follower->ended && offset == follower->start + handle->text.size &&
-             log_bytes(log_of(handle), follower->seen) > 0)
-        TRY(take_lines(handle, offset, follower->seen));
+    else if (wants_more && unseen_bytes(handle) > 0)
+        TRY(take_lines(handle, end, follower->seen));
     bool ended = offset >= follower->start + handle->text.size;
     if (ended != follower->ended)
         record_touch(handle->id);
     follower->ended = ended;
-    follower->follows |= ended;
     sink_deliver(sink, &handle->text, offset - follower->start, size);
     return 0;
 }
@@ -66,10 +73,13 @@ static int read_log(struct handle *handle, uint64_t offset, size_t size, struct 
 static void stat_log(struct node *node, struct stat *status)
 {
     const struct handle *handle = node->handles;
-    const struct follower *follower = handle ? handle->state : NULL;
-    if (follower && follower->follows)
-        status->st_size =
-            (off_t)(follower->start + handle->text.size + log_bytes(log_of(handle), follower->seen));
+    if (!handle) {
+        status->st_size = (off_t)log_bytes(log_of(node, lock_context()->uid), 0);
+        return;
+    }
+    struct follower *follower = handle->state;
+    follower->told = follower->start + handle->text.size + unseen_bytes(handle);
+    status->st_size = (off_t)follower->told;
 }
 
 static void release_log(struct handle *handle)
@@ -84,7 +94,6 @@ static void code_follower(struct coder *coder, struct handle *handle)
     CODE(coder, follower->start);
     CODE(coder, follower->seen);
     CODE(coder, follower->ended);
-    CODE(coder, follower->follows);
 }
 
 const struct kind log_kind = {.per_lookup = true,

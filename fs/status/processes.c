@@ -2,6 +2,7 @@
 #include "fs/status/processes.h"
 
 #include "fs/socket/attach.h"
+#include "fs/tree/file.h"
 #include "gpu/base/lock.h"
 #include "gpu/operations/runner.h"
 
@@ -103,4 +104,5 @@ static int open_processes(struct handle *handle)
     return result;
 }
 
-const struct kind processes_kind = {.per_lookup = true, .unstored = true, .open = open_processes};
+const struct kind processes_kind = {
+    .per_lookup = true, .unstored = true, .measure = file_measure_text, .open = open_processes};

@@ -8,6 +8,7 @@
 #include "fs/status/options.h"
 #include "fs/status/processes.h"
 #include "fs/tree/directory.h"
+#include "fs/tree/file.h"
 #include "fs/tree/removal.h"
 #include "fs/tree/user_state.h"
 #include "fs/views/views.h"
@@ -130,8 +131,11 @@ static int code_text_file(struct coder *coder, struct node *node)
     return 0;
 }
 
-const struct kind text_kind = {
-    .per_lookup = true, .unstored = true, .open = open_text, .code = code_text_file};
+const struct kind text_kind = {.per_lookup = true,
+                               .unstored = true,
+                               .measure = file_measure_text,
+                               .open = open_text,
+                               .code = code_text_file};
 
 static const struct reserved {
     const char *name;

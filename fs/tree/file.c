@@ -168,19 +168,68 @@ void sink_deliver(struct sink sink, const struct blob *bytes, uint64_t offset, s
     lock_take();
 }
 
-/* A read goes on after its reply, when the kernel is already free to release the file. */
-int file_read(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
+static int read_in_turn(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
     TRY(take_turn(handle));
     int result = 0;
-    handle->reads++;
     if (handle->node->kind->read)
         result = handle->node->kind->read(handle, offset, size, sink);
     else
         sink_deliver(sink, &handle->text, offset, size);
+    return (int)end_turn(handle, result);
+}
+
+/* A read goes on after its reply, when the kernel is already free to release the file. */
+int file_read(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
+{
+    handle->reads++;
+    int result = read_in_turn(handle, offset, size, sink);
     if (--handle->reads == 0 && handle->closing)
         lock_wake();
-    return (int)end_turn(handle, result);
+    return result;
+}
+
+static void discard(void *context, const void *bytes, size_t size)
+{
+    (void)context, (void)bytes, (void)size;
+}
+
+static int measure_open(struct handle *handle)
+{
+    TRY(file_read(handle, 0, 0, (struct sink){.deliver = discard}));
+    handle->node->text_size = handle->text.size;
+    return 0;
+}
+
+static int measure_unopened(struct node *node, const struct caller *caller)
+{
+    struct handle *handle;
+    TRY(file_open(node, O_RDONLY, user_of(caller), caller->pid, &handle));
+    int result = measure_open(handle);
+    file_release(handle);
+    return result;
+}
+
+/* Only `devices` and `help` have a node that several opens share. */
+static struct handle *open_by(const struct node *node, const struct caller *caller)
+{
+    struct handle *found = NULL;
+    for (struct handle *handle = node->handles; handle; handle = handle->next)
+        if (handle->id && !handle->closing && (!found || handle->opener == caller->pid))
+            found = handle;
+    return found;
+}
+
+int file_measure_text(struct node *node, const struct caller *caller)
+{
+    lock_assert_held();
+    struct handle *handle = open_by(node, caller);
+    int result = handle ? measure_open(handle) : measure_unopened(node, caller);
+    if (result == -EINTR || result == -EAGAIN)
+        return result;
+    if (result < 0)
+        node->text_size = UNKNOWN_TEXT_SIZE;
+    return 0;
 }
 
 ssize_t file_write(struct handle *handle, uint64_t process, uint64_t offset, const char *bytes, size_t size)

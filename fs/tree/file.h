@@ -3,9 +3,16 @@
 
 #include "fs/tree/node.h"
 
+/* What `stat` says of a file whose text cannot be made. tar would not open an empty one, and so would never
+ * hear why. */
+#define UNKNOWN_TEXT_SIZE 4096
+
 /* Takes over `user`, which is NULL for a buffer. */
 int file_open(struct node *node, int flags, struct user *user, pid_t opener, struct handle **opened);
 int file_read(struct handle *handle, uint64_t offset, size_t size, struct sink sink);
+/* The `measure` of a file that puts all its bytes in its handle's `text` by the first read. It gives the size
+ * of the text that the caller has open, or else opens the file for a moment. */
+int file_measure_text(struct node *node, const struct caller *caller);
 /* For anything but a buffer. */
 ssize_t file_write(struct handle *handle, uint64_t process, uint64_t offset, const char *bytes, size_t size);
 int file_flush(struct handle *handle, uint64_t process, bool last);

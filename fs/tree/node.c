@@ -105,6 +105,7 @@ void node_stat(struct node *node, struct stat *status)
                             .st_nlink = node->links,
                             .st_uid = node->uid,
                             .st_gid = node->gid,
+                            .st_size = (off_t)node->text_size,
                             .st_blksize = SLOT_PAYLOAD, /* the block size of cp, cat and cmp */
                             .st_atim = node->accessed,
                             .st_mtim = node->modified,

@@ -47,6 +47,10 @@ struct view {
     bool sized, is_new;
     uint8_t encoder;       /* of a picture that has been opened */
     struct node *next_new; /* among the imports of new names that are open */
+
+    /* See fs/views/view_size.c. */
+    bool put_off;     /* `text_size` is not the true size, and nobody needs that */
+    uint64_t counted; /* stands for the values whose text it is the length of; or 0 */
 };
 
 /* A name, the kernel, an open file and a child each hold a reference. */
@@ -78,6 +82,7 @@ struct node {
         uint32_t format;
         uint64_t digest;
     } stamp;                                  /* of the import that made it: see origin.h */
+    uint64_t text_size;                       /* of a file that stores no bytes, as it was last measured */
     struct rewrite *rewrite;                  /* of a buffer, or NULL: see rewrite.h */
     struct mapping *mapping;                  /* likewise: see mapping.h */
     struct node *prev_removed, *next_removed; /* see removal.h */

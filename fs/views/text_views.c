@@ -1,5 +1,5 @@
-/* NAME.txt and NAME.info. Like files in /proc, they have no size until they are read. */
-#include "fs/views/views.h"
+/* NAME.txt and NAME.info. */
+#include "fs/views/view.h"
 
 #include "fs/tree/file.h"
 #include "gpu/base/lock.h"
@@ -7,12 +7,18 @@
 
 #define VALUES_AT_ONCE UINT64_C(32768)
 #define LETTERS_FOR_A_BYTE 4
+#define QUICK_VALUES (2 * VALUES_AT_ONCE)
 
 /* The handle's `text` is the batch that starts at `offset`. */
 struct cursor {
     struct content content;
     uint64_t offset, next_value;
 };
+
+static uint64_t value_count(const struct form *form)
+{
+    return form_bytes(form) / scalars[form->type.scalar].size;
+}
 
 static int open_values(struct handle *handle, const struct subject *subject)
 {
@@ -38,34 +44,78 @@ static void print_values(const struct form *form, uint64_t first, uint64_t count
     }
 }
 
+/* Waits. Prints the values from `first` on, as many as it takes at once, and returns their number. */
+static int print_batch(const struct content *content, uint64_t first, struct blob *text)
+{
+    uint64_t size = scalars[content->form.type.scalar].size;
+    uint64_t count = MIN(value_count(&content->form) - first, VALUES_AT_ONCE);
+    char *values;
+    TRY(host_allocate(count * size, &values));
+    int result = content_read(content, first * size, count * size, values);
+    if (result == 0) {
+        lock_drop_for_long();
+        FILE *out = blob_open(text);
+        print_values(&content->form, first, count, values, out);
+        result = blob_close(out);
+        if (result == 0)
+            result = lock_check_context();
+        lock_take();
+    }
+    free(values);
+    TRY(result);
+    return (int)count;
+}
+
 /* Returns 0 at the end of the buffer. */
 static int next_batch(struct handle *handle)
 {
     struct cursor *cursor = handle->state;
-    const struct form *form = &cursor->content.form;
-    uint64_t size = scalars[form->type.scalar].size;
-    uint64_t count = MIN(form_bytes(form) / size - cursor->next_value, VALUES_AT_ONCE);
-    if (count == 0)
+    if (cursor->next_value == value_count(&cursor->content.form))
         return 0;
-    char *values;
-    TRY(host_allocate(count * size, &values));
-    int result = content_read(&cursor->content, cursor->next_value * size, count * size, values);
-    if (result == 0) {
-        cursor->offset += handle->text.size;
-        lock_drop_for_long();
-        blob_clear(&handle->text);
-        FILE *out = blob_open(&handle->text);
-        print_values(form, cursor->next_value, count, values, out);
-        result = blob_close(out);
-        if (result < 0)
-            blob_clear(&handle->text);
-        else
-            cursor->next_value += count;
-        result = result < 0 ? result : lock_check_context();
-        lock_take();
+    struct blob text = {0};
+    int count = print_batch(&cursor->content, cursor->next_value, &text);
+    if (count < 0) {
+        blob_clear(&text);
+        return count;
     }
-    free(values);
-    return result < 0 ? result : 1;
+    cursor->offset += handle->text.size;
+    cursor->next_value += (uint64_t)count;
+    blob_clear(&handle->text);
+    handle->text = text;
+    return count;
+}
+
+int text_view_count(const struct content *content, uint64_t *size)
+{
+    TRY(type_check_unpacked(content->form.type, ".txt"));
+    *size = 0;
+    for (uint64_t first = 0; first < value_count(&content->form); first += VALUES_AT_ONCE) {
+        struct blob text = {0};
+        int result = print_batch(content, first, &text);
+        *size += text.size;
+        blob_clear(&text);
+        TRY(result);
+    }
+    return 0;
+}
+
+bool text_view_is_quick(const struct content *content)
+{
+    return value_count(&content->form) <= QUICK_VALUES && !storage_writers(content->storage);
+}
+
+/* No value takes more letters for each of its bytes, with the space after it. */
+uint64_t text_view_room(const struct form *form)
+{
+    const struct scalar_facts *scalar = &scalars[form->type.scalar];
+    bool narrow_float = scalar->family == FLOATING && scalar->size <= 2;
+    return form_bytes(form) * (narrow_float ? 16 : 5);
+}
+
+const struct content *text_view_content(const struct handle *handle)
+{
+    const struct cursor *cursor = handle->state;
+    return cursor ? &cursor->content : NULL;
 }
 
 /* A short read would look like the end of the file to the page cache, so batches are joined. */
@@ -100,11 +150,20 @@ static void close_values(struct handle *handle)
     free(handle->state);
 }
 
-const struct view_format text_view = {"txt",       "the values, one row a line; write such text to import it",
-                                      false,       IMPORT_TEXT,
-                                      NULL,        open_values,
-                                      read_values, close_values,
-                                      true};
+const struct view_format text_view = {.extension = "txt",
+                                      .summary = "the values, one row a line; write such text to import it",
+                                      .import = IMPORT_TEXT,
+                                      .open = open_values,
+                                      .read = read_values,
+                                      .close = close_values,
+                                      .streams = true};
+
+static const char *memory_name(const struct content *content)
+{
+    if (content->form.pinned)
+        return "pinned";
+    return content->storage->managed ? "managed" : "device";
+}
 
 static int open_info(struct handle *handle, const struct subject *subject)
 {
@@ -115,10 +174,7 @@ static int open_info(struct handle *handle, const struct subject *subject)
     FILE *out = blob_open(&handle->text);
     fprintf(out, "type %s\nshape %s\nextent %s\nlayout %s\nmemory %s\n", type_name(form->type).text,
             shape_numpy(&form->shape).text, has_extent ? shape_name(&form->shape).text : "-",
-            layout_names[form->layout],
-            content->form.pinned        ? "pinned"
-            : content->storage->managed ? "managed"
-                                        : "device");
+            layout_names[form->layout], memory_name(content));
     fprintf(out, "pitch %" PRIu64 "\ncapacity %" PRIu64 "\nbytes %" PRIu64 "\nreserved %s\n",
             form_grid(form).pitch, form->plain ? content->storage->block.size : form_span(form),
             form_bytes(form), shape_name(&form->room).text);
@@ -131,4 +187,4 @@ static int open_info(struct handle *handle, const struct subject *subject)
 }
 
 const struct view_format info_view = {
-    "info", "the type, shape, layout and size", false, NO_IMPORT, NULL, open_info, NULL, NULL, false};
+    .extension = "info", .summary = "the type, shape, layout and size", .open = open_info};

@@ -54,8 +54,10 @@ struct node *view_new(struct node *views, const struct view_format *format, unsi
         keep_later(&node->modified, entry->node->modified);
         keep_later(&node->changed, entry->node->changed);
     }
-    if ((node->view.is_new = !subject))
+    if (!subject) {
+        node->view.is_new = true;
         view_offer_new(node);
+    }
     return node;
 }
 
@@ -100,34 +102,11 @@ void subject_clear(struct subject *subject)
     node_unref(subject->node);
 }
 
-/* A view that cannot be made is empty here, and says why when it is opened. So is one that the caller may not
- * read, since a PNG's size tells of its pixels. */
-static int measure(struct node *node, const struct caller *caller)
-{
-    struct view *view = &node->view;
-    if (view->sized || !view->subject || !view->format->measure)
-        return 0;
-    struct user *user = user_of(caller);
-    struct subject subject = {0};
-    uint64_t size = 0;
-    int result = view_take_subject(node, user, &subject);
-    result = result < 0 ? result : view->format->measure(view->format, &subject, user, &size);
-    subject_clear(&subject);
-    user_unref(user);
-    if (result == -EINTR || result == -EAGAIN)
-        return result;
-    if (!view->sized && result != -EACCES) {
-        view->size = size;
-        view->sized = true;
-        record_touch(node->id);
-    }
-    return 0;
-}
-
 static void stat_view(struct node *node, struct stat *status)
 {
     const struct view *view = &node->view;
-    status->st_size = (off_t)view->size;
+    if (view->sized)
+        status->st_size = (off_t)view->size;
     /* cmp and diff do not read two files that have one number. */
     if (view->index_at)
         status->st_ino ^= crc32_z(0, (const Bytef *)view->name, strlen(view->name)) << 32;
@@ -167,7 +146,8 @@ static int open_subject(struct handle *handle, struct subject *subject)
     struct view *view = &handle->node->view;
     int result = view->format->open(handle, subject);
     handle->shown = digest_of(view, subject->node);
-    view->sized |= result == 0;
+    if (result == 0 && view->format->measure)
+        view->sized = true;
     record_touch(handle->id);
     record_touch(handle->node->id);
     return result;
@@ -177,25 +157,38 @@ static int open_view(struct handle *handle)
 {
     if (imports(handle))
         return view_open_import(handle);
+    view_size_opened(handle);
     struct subject subject = {0};
     int result = view_take_subject(handle->node, handle->user, &subject);
     bool worth_logging = subject.node != NULL;
-    result = result < 0 ? result : open_subject(handle, &subject);
+    if (result == 0)
+        result = open_subject(handle, &subject);
     subject_clear(&subject);
-    return result < 0 && result != -EINTR && worth_logging ? view_log_failure(handle, "read .as/", result)
-                                                           : result;
+    if (result < 0 && result != -EINTR && worth_logging)
+        view_log_failure(handle, "read .as/", result);
+    return result;
 }
 
 /* A reader that is part-way through must be given the rest of the same bytes. */
+static int open_unchanged(struct handle *handle, uint64_t offset, struct subject *subject)
+{
+    const struct view *view = &handle->node->view;
+    uint64_t shown = handle->shown;
+    if (view->subject->emptied)
+        return fail(ESTALE, "it was removed, and then the server restarted");
+    TRY(hold_subject(view, handle->user, subject));
+    TRY(open_subject(handle, subject));
+    if (offset > 0 && handle->shown != shown)
+        return fail(ESTALE, "it changed while it was being read, and the server restarted: read it again");
+    return 0;
+}
+
 static int open_again(struct handle *handle, uint64_t offset)
 {
     struct view *view = &handle->node->view;
     uint64_t size = view->size, shown = handle->shown;
     struct subject subject = {0};
-    int result = view->subject->emptied ? fail(ESTALE, "it was removed, and then the server restarted")
-                                        : hold_subject(view, handle->user, &subject) ?: open_subject(handle, &subject);
-    if (result == 0 && offset > 0 && handle->shown != shown)
-        result = fail(ESTALE, "it changed while it was being read, and the server restarted: read it again");
+    int result = open_unchanged(handle, offset, &subject);
     if (result < 0 && handle->state) {
         view->format->close(handle);
         handle->state = NULL;
@@ -203,7 +196,9 @@ static int open_again(struct handle *handle, uint64_t offset)
         handle->shown = shown;
     }
     subject_clear(&subject);
-    return result < 0 && result != -EINTR ? view_log_failure(handle, "read .as/", result) : result;
+    if (result < 0 && result != -EINTR)
+        view_log_failure(handle, "read .as/", result);
+    return result;
 }
 
 static int read_view(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
@@ -213,7 +208,8 @@ static int read_view(struct handle *handle, uint64_t offset, size_t size, struct
     bool all_given = !imports(handle) && !handle->state &&
                      (handle->text.size > 0 || (format->measure && offset >= view->size));
     if (format->read && !imports(handle) && !all_given) {
-        TRY(handle->state ? 0 : open_again(handle, offset));
+        if (!handle->state)
+            TRY(open_again(handle, offset));
         return format->read(handle, offset, size, sink);
     }
     if (imports(handle) && import_is_decoded(handle->state))
@@ -225,8 +221,10 @@ static int read_view(struct handle *handle, uint64_t offset, size_t size, struct
 static void release_view(struct handle *handle)
 {
     const struct view_format *format = handle->node->view.format;
-    if (handle->state)
-        (imports(handle) ? view_close_import : format->close)(handle);
+    if (handle->state && imports(handle))
+        view_close_import(handle);
+    else if (handle->state)
+        format->close(handle);
     view_withdraw_new(handle->node);
 }
 
@@ -268,7 +266,7 @@ static void code_open_view(struct coder *coder, struct handle *handle)
 
 const struct kind view_kind = {.per_lookup = true,
                                .unstored = true,
-                               .measure = measure,
+                               .measure = view_measure,
                                .stat = stat_view,
                                .change = view_change_import,
                                .open = open_view,
