@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* A caller with more has none, so that it cannot make the server slow. */
-#define WINDOWS_MAX 256
+#define SUBTREES_MAX 256
 #define MOUNTS_MAX 4096
 
 /* A line of mountinfo. */
@@ -146,31 +146,31 @@ static bool is_covered(const struct mounts *mounts, const struct mount *mount)
     return above != NULL;
 }
 
-static void add_window(struct user *user, enum window_kind kind, char *inside, const char *outside)
+static void add_subtree(struct user *user, enum subtree_kind kind, char *inside, const char *outside)
 {
-    *APPEND(user->windows, user->window_count) =
-        (struct window){.kind = kind, .inside = inside, .outside = COPY_TEXT(outside)};
+    *APPEND(user->subtrees, user->subtree_count) =
+        (struct subtree){.kind = kind, .inside = inside, .outside = COPY_TEXT(outside)};
 }
 
 /* Whatever is mounted on one of the mount's own names hides that name. */
-static void add_windows(struct user *user, const struct mounts *mounts, const struct mount *mount)
+static void add_subtrees(struct user *user, const struct mounts *mounts, const struct mount *mount)
 {
-    add_window(user, mount->read_only ? READ_ONLY : WRITABLE, COPY_TEXT(mount->root), mount->point);
+    add_subtree(user, mount->read_only ? READ_ONLY : WRITABLE, COPY_TEXT(mount->root), mount->point);
     for (const struct mount *other = mounts->list; other < mounts->list + mounts->count; other++)
         if (other->parent == mount->id && other != mount)
-            add_window(user, HIDDEN, format("%s%s", mount->root, below(other->point, mount->point) ?: ""),
-                       other->point);
+            add_subtree(user, HIDDEN, format("%s%s", mount->root, below(other->point, mount->point) ?: ""),
+                        other->point);
 }
 
-static void find_windows(struct user *user, pid_t pid)
+static void find_subtrees(struct user *user, pid_t pid)
 {
     struct mounts mounts = read_mounts(pid);
     size_t ours = 0;
     for (size_t i = 0; i < mounts.count; i++)
-        if (mounts.list[i].ours && ++ours <= WINDOWS_MAX && !is_covered(&mounts, &mounts.list[i]))
-            add_windows(user, &mounts, &mounts.list[i]);
-    if (mounts.count > MOUNTS_MAX || user->window_count > WINDOWS_MAX)
-        user_drop_windows(user);
+        if (mounts.list[i].ours && ++ours <= SUBTREES_MAX && !is_covered(&mounts, &mounts.list[i]))
+            add_subtrees(user, &mounts, &mounts.list[i]);
+    if (mounts.count > MOUNTS_MAX || user->subtree_count > SUBTREES_MAX)
+        user_drop_subtrees(user);
     for (size_t i = 0; i < mounts.count; i++) {
         free(mounts.list[i].root);
         free(mounts.list[i].point);
@@ -194,16 +194,17 @@ void sandbox_learn(struct user *user, pid_t pid)
 {
     if (is_beside_server(pid))
         return;
-    find_windows(user, pid);
+    find_subtrees(user, pid);
     struct digest digest = {0};
     bool has_top = false, has_less = false;
     lock_take();
-    for (struct window *window = user->windows; window < user->windows + user->window_count; window++) {
-        const struct node *node = node_at(window->inside);
-        window->number = node ? node->number : UINT64_MAX;
-        digest_add(&digest, (uint64_t[]){window->number, window->kind}, 2 * sizeof(uint64_t));
+    for (struct subtree *subtree = user->subtrees; subtree < user->subtrees + user->subtree_count;
+         subtree++) {
+        const struct node *node = node_at(subtree->inside);
+        subtree->number = node ? node->number : UINT64_MAX;
+        digest_add(&digest, (uint64_t[]){subtree->number, subtree->kind}, 2 * sizeof(uint64_t));
         has_top |= node == tree_root;
-        has_less |= window->kind != WRITABLE;
+        has_less |= subtree->kind != WRITABLE;
     }
     lock_drop();
     user->sandbox = digest.low | 1;
@@ -214,39 +215,39 @@ void code_sandbox(struct coder *coder, struct user *user)
 {
     CODE(coder, user->sandbox);
     CODE(coder, user->has_part);
-    CODE_ARRAY(coder, user->windows, user->window_count);
-    for (size_t i = 0; i < user->window_count; i++) {
-        CODE(coder, user->windows[i].kind);
-        CODE(coder, user->windows[i].number);
-        code_text(coder, &user->windows[i].inside);
-        code_text(coder, &user->windows[i].outside);
+    CODE_ARRAY(coder, user->subtrees, user->subtree_count);
+    for (size_t i = 0; i < user->subtree_count; i++) {
+        CODE(coder, user->subtrees[i].kind);
+        CODE(coder, user->subtrees[i].number);
+        code_text(coder, &user->subtrees[i].inside);
+        code_text(coder, &user->subtrees[i].outside);
     }
 }
 
 /* The nearest at or above the node, and of those the widest. NULL if there is none. */
-static const struct window *window_over(const struct user *user, const struct node *node)
+static const struct subtree *subtree_over(const struct user *user, const struct node *node)
 {
-    const struct window *found = NULL;
+    const struct subtree *found = NULL;
     for (; node && !found; node = node->parent)
-        for (size_t i = 0; i < user->window_count; i++)
-            if (user->windows[i].number == node->number && (!found || user->windows[i].kind > found->kind))
-                found = &user->windows[i];
+        for (size_t i = 0; i < user->subtree_count; i++)
+            if (user->subtrees[i].number == node->number && (!found || user->subtrees[i].kind > found->kind))
+                found = &user->subtrees[i];
     return found;
 }
 
 bool sandbox_allows(const struct user *user, const struct node *node, int rights)
 {
-    const struct window *window = user->has_part ? window_over(user, node) : NULL;
-    return !window || window->kind >= (rights & W_OK ? WRITABLE : READ_ONLY);
+    const struct subtree *subtree = user->has_part ? subtree_over(user, node) : NULL;
+    return !subtree || subtree->kind >= (rights & W_OK ? WRITABLE : READ_ONLY);
 }
 
 bool sandbox_reaches(const struct user *user, const struct node *base, const struct node *directory)
 {
     if (!user->has_part)
         return true;
-    const struct window *window = window_over(user, directory);
+    const struct subtree *subtree = subtree_over(user, directory);
     /* With none, nothing tells what is hidden or read-only below the directory that the caller holds. */
-    return window ? window->kind != HIDDEN : directory == base;
+    return subtree ? subtree->kind != HIDDEN : directory == base;
 }
 
 struct node *sandbox_start(const struct user *user, const char **text)
@@ -257,14 +258,14 @@ struct node *sandbox_start(const struct user *user, const char **text)
         *text = on_host;
         return tree_root;
     }
-    for (size_t i = 0; i < user->window_count; i++) {
-        const struct window *window = &user->windows[i];
-        const char *rest = below(*text, window->outside);
+    for (size_t i = 0; i < user->subtree_count; i++) {
+        const struct subtree *subtree = &user->subtrees[i];
+        const char *rest = below(*text, subtree->outside);
         if (!rest && on_host)
-            rest = below(on_host, window->inside);
+            rest = below(on_host, subtree->inside);
         struct node *node =
-            rest && (!best || rest > best) && window->kind != HIDDEN ? node_at(window->inside) : NULL;
-        if (node && node->number == window->number) {
+            rest && (!best || rest > best) && subtree->kind != HIDDEN ? node_at(subtree->inside) : NULL;
+        if (node && node->number == subtree->number) {
             start = node;
             best = rest;
         }

@@ -4,8 +4,8 @@
 #include "common/base.h"
 
 /* A part of the mount, as a mount in the caller's sandbox shows it or hides it. */
-struct window {
-    enum window_kind { HIDDEN = 0, READ_ONLY = 1, WRITABLE = 2 } kind;
+struct subtree {
+    enum subtree_kind { HIDDEN = 0, READ_ONLY = 1, WRITABLE = 2 } kind;
     uint64_t number;        /* of the node at its top */
     char *inside, *outside; /* that node's path in the mount, and for the caller */
 };
@@ -18,20 +18,20 @@ struct user {
     gid_t *groups;
     size_t group_count;
 
-    /* See fs/tree/sandbox.h. It is 0 for a caller beside the server, and otherwise a digest of the windows:
+    /* See fs/tree/sandbox.h. It is 0 for a caller beside the server, and otherwise a digest of the subtrees:
      * two containers that have the same ones have nothing to hide from each other, and share their workers.
      */
     uint64_t sandbox;
     bool has_part; /* of the mount, and not all */
-    struct window *windows;
-    size_t window_count;
+    struct subtree *subtrees;
+    size_t subtree_count;
 };
 
-static inline void user_drop_windows(struct user *user)
+static inline void user_drop_subtrees(struct user *user)
 {
-    for (; user->window_count > 0; user->window_count--) {
-        free(user->windows[user->window_count - 1].inside);
-        free(user->windows[user->window_count - 1].outside);
+    for (; user->subtree_count > 0; user->subtree_count--) {
+        free(user->subtrees[user->subtree_count - 1].inside);
+        free(user->subtrees[user->subtree_count - 1].outside);
     }
 }
 
@@ -44,8 +44,8 @@ static inline struct user *user_ref(struct user *user)
 static inline void user_unref(struct user *user)
 {
     if (user && --user->refs == 0) {
-        user_drop_windows(user);
-        free(user->windows);
+        user_drop_subtrees(user);
+        free(user->subtrees);
         free(user->groups);
         free(user);
     }
