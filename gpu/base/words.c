@@ -1,9 +1,17 @@
 /* Taking a line of words apart. */
 #include "gpu/base/words.h"
 
-#include "gpu/shape/slice.h"
-
 #define BLANKS " \t\r\v\f"
+
+size_t slice_index_length(const char *text)
+{
+    if (*text != '[')
+        return 0;
+    const char *end = text + 1;
+    for (const char *next = end; next; next = after_prefix(end, "None"))
+        end = next + strspn(next, "0123456789+-:,. \t");
+    return *end == ']' && end > text + 1 ? (size_t)(end + 1 - text) : 0;
+}
 
 int word_next(const char **cursor, const char *stops, struct word *word)
 {

@@ -12,5 +12,8 @@ struct word {
  * A word also ends at any of `stops`, outside quotes. */
 int word_next(const char **cursor, const char *stops, struct word *word);
 
+/* Whether the text starts with a bracket that holds nothing but what an index may. Gives its length, or 0. */
+size_t slice_index_length(const char *text);
+
 /* Parses "+X", "+X+Y" and so on. */
 int offsets_parse(const char *text, uint64_t *offsets, unsigned most);

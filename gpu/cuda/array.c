@@ -55,6 +55,15 @@ int cuda_array_copy(void *queue, void *made, uint64_t dense, bool into_array)
     return CU(cuMemcpy3DAsync, &box, ((struct cuda_queue *)queue)->stream);
 }
 
+static CUaddress_mode address_mode(enum array_object kind)
+{
+    if (kind & WRAPPED)
+        return CU_TR_ADDRESS_MODE_WRAP;
+    if (kind & MIRRORED)
+        return CU_TR_ADDRESS_MODE_MIRROR;
+    return kind & BORDERED ? CU_TR_ADDRESS_MODE_BORDER : CU_TR_ADDRESS_MODE_CLAMP;
+}
+
 int cuda_array_object(void *made, enum array_object kind, uint64_t *object)
 {
     struct array *array = made;
@@ -63,19 +72,17 @@ int cuda_array_object(void *made, enum array_object kind, uint64_t *object)
     resource.resType = CU_RESOURCE_TYPE_ARRAY;
     resource.res.array.hArray = array->handle;
     bool integers = !(kind & LINEAR_TEXTURE) && scalars[array->format.type.scalar].family != FLOATING;
-    CUaddress_mode mode = kind & WRAPPED    ? CU_TR_ADDRESS_MODE_WRAP
-                          : kind & MIRRORED ? CU_TR_ADDRESS_MODE_MIRROR
-                          : kind & BORDERED ? CU_TR_ADDRESS_MODE_BORDER
-                                            : CU_TR_ADDRESS_MODE_CLAMP;
+    CUaddress_mode mode = address_mode(kind);
     CUDA_TEXTURE_DESC sampling = {
         .addressMode = {mode, mode, mode},
         .filterMode = kind & LINEAR_TEXTURE ? CU_TR_FILTER_MODE_LINEAR : CU_TR_FILTER_MODE_POINT,
         .flags = (integers ? CU_TRSF_READ_AS_INTEGER : 0) |
                  (kind & NORMALIZED ? CU_TRSF_NORMALIZED_COORDINATES : 0),
     };
-    if (!array->objects[kind])
-        TRY(kind == SURFACE ? CU(cuSurfObjectCreate, &array->objects[kind], &resource)
-                            : CU(cuTexObjectCreate, &array->objects[kind], &resource, &sampling, NULL));
+    if (!array->objects[kind] && kind == SURFACE)
+        TRY(CU(cuSurfObjectCreate, &array->objects[kind], &resource));
+    else if (!array->objects[kind])
+        TRY(CU(cuTexObjectCreate, &array->objects[kind], &resource, &sampling, NULL));
     *object = array->objects[kind];
     return 0;
 }

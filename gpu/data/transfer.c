@@ -9,8 +9,11 @@ int content_begin(struct use *use, const struct content *content, enum access ac
                   uint64_t end)
 {
     TRY(use_begin(use, content->storage, access, begin, end));
-    int result = access & READ ? storage_check_readable(content->storage) : 0;
-    result = result < 0 ? result : storage_check_holds(content->storage, form_span(&content->form));
+    int result = 0;
+    if (access & READ)
+        result = storage_check_readable(content->storage);
+    if (result == 0)
+        result = storage_check_holds(content->storage, form_span(&content->form));
     if (result < 0)
         use_end(use);
     return result;
@@ -42,7 +45,10 @@ static int transfer_in_order(const struct content *content, uint64_t offset, uin
         lock_drop();
     int result = transfer_run(content, offset, size, host, access);
     lock_take();
-    *(access == READ ? &device->bytes_out : &device->bytes_in) += size;
+    if (access == READ)
+        device->bytes_out += size;
+    else
+        device->bytes_in += size;
     use_end(&use);
     return result;
 }
@@ -91,12 +97,14 @@ static int copy_between_padded(struct lane *lane, struct account *account, struc
     struct block block;
     lock_take();
     struct slot *slot = NULL;
-    int result =
-        block_allocate(account, NULL, MIN(to.size, BOUNCE_MAX), false, &block) == 0 ? 0 : slot_take(&slot);
+    int result = block_allocate(account, NULL, MIN(to.size, BOUNCE_MAX), false, &block);
+    if (result < 0)
+        result = slot_take(&slot);
     lock_drop();
-    if (result == 0)
-        result = slot ? run_copy_through(lane, to, from, address_of(slot->payload), SLOT_PAYLOAD)
-                      : run_copy_through(lane, to, from, block_address(&block), block.size);
+    if (slot)
+        result = run_copy_through(lane, to, from, address_of(slot->payload), SLOT_PAYLOAD);
+    else if (result == 0)
+        result = run_copy_through(lane, to, from, block_address(&block), block.size);
     result = lane_finish(lane, result);
     lock_take();
     block_free(&block);

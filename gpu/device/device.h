@@ -1,8 +1,8 @@
 /* The devices that a mount serves, and the count of what each holds. They live as long as the server. */
 #pragma once
 
-#include "gpu/base/quota.h"
 #include "gpu/device/backend.h"
+#include "gpu/device/quota.h"
 #include "gpu/records/record.h"
 #include "gpu/shape/form.h"
 

@@ -173,6 +173,27 @@ static struct merged reversed(struct merged box)
     return back;
 }
 
+/* The stage is about to be freed, so the lane is waited for even after a failure. */
+static int copy_and_wait(struct lane *lane, struct merged *far)
+{
+    int result = emit_copies(far, emit_on_lane, lane);
+    int waited = lane_wait(lane);
+    return result < 0 ? result : waited;
+}
+
+static int store_staged(struct lane *lane, struct merged near, struct merged far)
+{
+    TRY(lane_wait(lane));
+    TRY(emit_copies(&near, emit_on_host, NULL));
+    return copy_and_wait(lane, &far);
+}
+
+static int load_staged(struct lane *lane, struct merged near, struct merged far)
+{
+    TRY(copy_and_wait(lane, &far));
+    return emit_copies(&near, emit_on_host, NULL);
+}
+
 /* `near` copies from the device to the host, or with `stores` the other way. The lane moves the bytes in the
  * order in which they lie, to or from a stage, and the host does the rest. */
 static int copy_staged(struct lane *lane, struct merged near, bool stores)
@@ -195,12 +216,7 @@ static int copy_staged(struct lane *lane, struct merged near, bool stores)
     if (!stage)
         return fail(ENOMEM, "no host memory to copy a slice through");
     far.to = near.from = address_of(stage);
-    near = stores ? reversed(near) : near;
-    far = stores ? reversed(far) : far;
-    int result = stores ? lane_wait(lane) ?: emit_copies(&near, emit_on_host, NULL) : 0;
-    result = result < 0 ? result : emit_copies(&far, emit_on_lane, lane);
-    int waited = lane_wait(lane);
-    result = result < 0 ? result : waited < 0 || stores ? waited : emit_copies(&near, emit_on_host, NULL);
+    int result = stores ? store_staged(lane, reversed(near), reversed(far)) : load_staged(lane, near, far);
     free(stage);
     return result;
 }

@@ -3,7 +3,6 @@
 
 #include "gpu/base/list.h"
 #include "gpu/base/lock.h"
-#include "gpu/memory/lane.h"
 #include "gpu/memory/storage.h"
 
 /* Removals come in runs, and a program that has detached often attaches again. */
@@ -99,21 +98,6 @@ int pack_step_out(struct storage *storage)
     return 0;
 }
 
-static int copy_members(struct storage *const *members, const struct block *blocks, size_t count)
-{
-    struct lane *lane;
-    lock_drop_for_long();
-    int result = lane_borrow(storage_device(members[0]), &lane);
-    if (result == 0) {
-        for (size_t i = 0; result == 0 && i < count; i++)
-            result = lane_copy_bytes(lane, block_address(&blocks[i]), storage_address(members[i]),
-                                     members[i]->block.size);
-        result = lane_finish(lane, result);
-    }
-    lock_take();
-    return result;
-}
-
 /* Those that have stepped out rejoin the rest, wherever that is. */
 static struct account *holder_of(struct storage *const *members, size_t count)
 {
@@ -128,7 +112,7 @@ static int move_members(struct storage *const *members, struct block *blocks, si
     for (size_t i = 0; i < count; i++)
         blocks[i].size = members[i]->block.size;
     TRY(blocks_allocate_packed(holder_of(members, count), members[0]->pinned_for, blocks, count));
-    int result = copy_members(members, blocks, count);
+    int result = storages_copy(storage_device(members[0]), blocks, members, count);
     for (size_t i = 0; i < count; i++)
         if (result == 0)
             storage_replace_block(members[i], blocks[i]);

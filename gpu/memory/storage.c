@@ -100,19 +100,27 @@ void content_clear(struct content *content)
     content->storage = NULL;
 }
 
-static int copy_block(struct device *device, const struct block *to, const struct block *from)
+static uint64_t bytes_to_copy(const struct block *to, const struct storage *from)
 {
-    uint64_t size = MIN(to->size, from->size);
-    if (size == 0)
+    return MIN(to->size, from->block.size);
+}
+
+int storages_copy(struct device *device, const struct block *to, struct storage *const *from, size_t count)
+{
+    if (count == 1 && bytes_to_copy(to, *from) == 0)
         return 0;
-    if (size > GRANULE)
+    if (count > 1 || bytes_to_copy(to, *from) > GRANULE)
         lock_drop_for_long();
     else
         lock_drop();
     struct lane *lane;
     int result = lane_borrow(device, &lane);
-    if (result == 0)
-        result = lane_finish(lane, lane_copy_bytes(lane, block_address(to), block_address(from), size));
+    if (result == 0) {
+        for (size_t i = 0; result == 0 && i < count; i++)
+            result = lane_copy_bytes(lane, block_address(&to[i]), storage_address(from[i]),
+                                     bytes_to_copy(&to[i], from[i]));
+        result = lane_finish(lane, result);
+    }
     lock_take();
     return result;
 }
@@ -126,7 +134,7 @@ static int copy_to_new_block(struct storage *storage, struct account *account, u
     int result = block_allocate(account, storage->pinned_for, size, alone, block);
     count_growing(storage, -1);
     TRY(result);
-    result = copy_block(device_between(account->device, storage_place(storage)), block, &storage->block);
+    result = storages_copy(device_between(account->device, storage_place(storage)), block, &storage, 1);
     if (result < 0)
         block_free(block);
     return result;

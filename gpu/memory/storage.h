@@ -105,7 +105,9 @@ int storage_move_apart(struct storage *storage);
 /* Takes over a block that already has its bytes. Does not wait. */
 void storage_replace_block(struct storage *storage, struct block block);
 
-/* Waits, under a use that reads all of the storage. Makes a copy of it for a user. */
+/* Waits, under a use that reads all of each storage. Copies as much of it as its block in `to` holds. */
+int storages_copy(struct device *device, const struct block *to, struct storage *const *from, size_t count);
+/* Likewise. Makes a copy of it for a user. */
 int storage_clone(struct storage *storage, uid_t owner, struct storage **clone);
 
 /* Whether its block has `size` bytes. One that is attached takes them from its spare ones. */

@@ -1,7 +1,7 @@
 /* A bounded log of lines, oldest first. Each line remembers which writer of commands it answers. */
 #pragma once
 
-#include "gpu/base/quota.h"
+#include "gpu/device/quota.h"
 #include "gpu/records/record.h"
 
 #define LOG_BYTES (256 * KIB)

@@ -419,7 +419,8 @@ static void enqueue(struct op *op, struct stream *stream)
         DL_APPEND2(op->gate->gated, op, prev_gated, next_gated);
     for (size_t i = 0; i < op->use_count; i++) {
         use_join(&op->uses[i]);
-        op->guest |= use_is_guest(&op->uses[i]);
+        if (use_is_guest(&op->uses[i]))
+            op->guest = true;
     }
 }
 

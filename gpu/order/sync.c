@@ -74,7 +74,8 @@ int streams_sync(struct account *account)
     int result = 0;
     for (size_t i = 0; i < count && result == 0; i++)
         result = await(all[i]);
-    result = result < 0 ? result : tell_untold_failure(account);
+    if (result >= 0)
+        result = tell_untold_failure(account);
     for (size_t i = 0; i < count && result == 0; i++)
         result = check_outcome(all[i]);
     let_go(all, count);

@@ -32,17 +32,6 @@ struct axes {
 };
 enum { CHANNELS = -1, MADE = -2 };
 
-size_t slice_index_length(const char *text)
-{
-    const char *end = text + (*text == '[');
-    for (const char *next; end > text; end = next) {
-        end += strspn(end, "0123456789+-:,." BLANKS);
-        if (!(next = after_prefix(end, "None")))
-            return *end == ']' && end > text + 1 ? (size_t)(end + 1 - text) : 0;
-    }
-    return 0;
-}
-
 size_t slice_name_length(const char *text, bool (*exists)(const void *context, const char *name),
                          const void *context)
 {

@@ -1,10 +1,9 @@
 /* Slices and broadcasting. Each function gives a form over the same storage, and moves no data. */
 #pragma once
 
+#include "gpu/base/words.h"
 #include "gpu/shape/form.h"
 
-/* Whether the text starts with a bracket that holds nothing but what an index may. Gives its length, or 0. */
-size_t slice_index_length(const char *text);
 /* For NAME[...], perhaps with more indices: the length of the longest NAME that `exists`, which may be all of
  * the text. 0 if there is none. */
 size_t slice_name_length(const char *text, bool (*exists)(const void *context, const char *name),

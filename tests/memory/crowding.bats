@@ -3,9 +3,11 @@
 load ../lib
 load ../support/stand_in
 
+setup() { use_stand_in; }
+
 @test "a worker's context, modules, launches and plans each evict idle buffers from a full GPU" {
-    for number in 10 11 12; do ln -s "$BUILD/stand-in/libcuda.so.1" "$BATS_TEST_TMPDIR/libcufft.so.$number"; done
-    LD_LIBRARY_PATH=$BATS_TEST_TMPDIR:$LD_LIBRARY_PATH mount_with crowded,overheads 0:cpu managed=on
+    use_its_cufft
+    mount_with crowded,overheads devices=0:cpu managed=on
     cd 0
     py <<'PY'
 calls = Path(os.environ["GPUFS_STAND_IN_LOG"])
@@ -30,7 +32,7 @@ PY
 }
 
 @test "a worker that waits for room lets go of the evicted buffers that it has mapped" {
-    mount_with crowded,overheads 0:cpu
+    mount_with crowded,overheads devices=0:cpu
     cd 0
     py <<'PY'
 ctl("alloc small f32 4", f"alloc large u8 {12 * MIB} memory=managed", "map large = 1", "sync")
@@ -40,13 +42,13 @@ PY
 }
 
 @test "with nothing to evict, a worker on a full GPU fails with the cause" {
-    mount_with crowded,overheads 0:cpu
+    mount_with crowded,overheads devices=0:cpu
     "$GPUFS" ctl 0 alloc all u8 $((28 << 20))
     printf '%s\n' 'map all = 1' sync | fails_with "its memory is full" "$GPUFS" ctl 0
 }
 
 @test "a GPU in the host's RAM, cpu and the spill have one limit between them, which df counts once" {
-    mount_with integrated 0:cpu spill=1G
+    mount_with integrated devices=0:cpu spill=1G
     py <<'PY'
 def size(path):
     space = os.statvfs(path)
@@ -69,7 +71,7 @@ PY
 
 # Processor time is the server's own, whatever else the machine does. Each file costs a refusal far less than its making.
 @test "with the spill full, a refused write does not try each of many small files" {
-    mount_with "" cpu managed=on,size=8M,spill=2M
+    mount_with "" devices=cpu managed=on,size=8M,spill=2M
     cd cpu
     py <<'PY'
 def ticks():

@@ -2,24 +2,13 @@
 # The CUDA back end, the client library and doctor against the driver in tests/doubles/stand_in, with the real NVRTC.
 
 load ../lib
+load ../support/stand_in
 
 setup() {
-    once
-    [[ -e $BUILD/stand-in/libcuda.so.1 ]] || skip "needs a build with the CUDA Toolkit"
-    export LD_LIBRARY_PATH=$BUILD/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-    export GPUFS_STAND_IN_LOG=$BATS_TEST_TMPDIR/calls XDG_CACHE_HOME=$BATS_TEST_TMPDIR/cache
-    touch "$GPUFS_STAND_IN_LOG"
+    use_stand_in
+    export XDG_CACHE_HOME=$BATS_TEST_TMPDIR/cache
     data=$BATS_TEST_TMPDIR/data
     head -c 5000000 /dev/urandom >"$data"
-}
-
-teardown() { unmount_gpufs; }
-
-# mount_with SWITCHES [OPTION,...]: serves both GPUs, from the mount's root.
-mount_with() {
-    export GPUFS_STAND_IN=$1
-    mount_gpufs devices=0:1:cpu "${@:2}"
-    cd "$MNT" || return
 }
 
 calls() { grep -c "^$1" "$GPUFS_STAND_IN_LOG" || true; }
@@ -265,8 +254,8 @@ PY
 }
 
 @test "cuFFT is told where the values of each pass lie, and a plan is made once" {
-    for number in 10 11 12; do ln -s "$BUILD/stand-in/libcuda.so.1" "$BATS_TEST_TMPDIR/libcufft.so.$number"; done
-    LD_LIBRARY_PATH=$BATS_TEST_TMPDIR:$LD_LIBRARY_PATH mount_with ""
+    use_its_cufft
+    mount_with ""
     cd 0
     py <<'PY'
 for name, shape, axes in [("c64", (6, 5), (0, 1)), ("c128", (3, 4, 5), (1,)), ("c64", (7, 3, 2), (1,)), ("c64", (2, 3, 4, 5), (0, 1, 3)),

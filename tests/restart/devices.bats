@@ -3,6 +3,8 @@
 load ../lib
 load ../support/stand_in
 
+setup() { use_stand_in; }
+
 export SERVER_MAY_DIE='signal 9'
 
 # As `py`, with a few more names.
@@ -27,7 +29,7 @@ PY
 }
 
 @test "after a crash, a GPU that has gone fails its own buffers alone, and they come back with it" {
-    mount_with "" 0:1:cpu
+    mount_with ""
     with_gpus <<'PY'
 data = fill("0") | fill("1") | {"cpu/a": put("cpu/a", noise("u8", 100))}
 put("0/unwanted", noise("u8", 3 * MIB))
@@ -59,7 +61,7 @@ PY
 
 @test "after a crash, a GPU that has appeared is left out, and the mount's keep their names" {
     printf b >"$GPUFS_STAND_IN_LOG.gpus"
-    mount_with "" all
+    mount_with "" devices=all
     with_gpus <<'PY'
 data = fill("0")
 gpus("ab")
@@ -73,7 +75,7 @@ PY
 }
 
 @test "after a reset of the GPU and a crash, its old buffers fail and new ones work" {
-    mount_with "" 0:cpu
+    mount_with "" devices=0:cpu
     with_gpus <<'PY'
 data = fill("0")
 gpus("ab!")
@@ -90,7 +92,7 @@ PY
 }
 
 @test "gpufs restart leaves the old server in place if the new one could not open its GPU" {
-    mount_with "" 0:cpu
+    mount_with "" devices=0:cpu
     with_gpus <<'PY'
 data, old = fill("0"), server()
 gpus("")
@@ -104,7 +106,7 @@ PY
 }
 
 @test "an answered write and a queued resize wait for their GPU" {
-    mount_with "" 0:cpu
+    mount_with "" devices=0:cpu
     with_gpus <<'PY'
 data = put("0/a", noise("u8", 3 * MIB))
 written = put("0/b", noise("u8", 4096))

@@ -1,5 +1,5 @@
 /* Counting what each user makes the server hold. */
-#include "gpu/base/quota.h"
+#include "gpu/device/quota.h"
 
 #include "gpu/base/lock.h"
 
