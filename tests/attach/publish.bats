@@ -147,3 +147,23 @@ for path, what, member in (("x", [1, 2], "x"), ("d", {"x": [1, 2]}, "d/x")):
 assert sorted(os.listdir()) == ["d", "x"]
 PY
 }
+
+@test "arrays that are stored through a mapping, as those on a GPU are, arrive among the others" {
+    with_package <<'PY'
+Array = gpufs._arrays.Array
+Array.on_gpu = property(lambda array: array.type == "u16")
+Array.store = lambda array, buffer: store(buffer, array.array) or True
+sizes = (0, 1, 300, 3 * MIB)
+arrays = {f"{kind}-{size}": np.arange(size).astype(kind) for size in sizes for kind in ("u2", "u1")}
+gpufs.publish("d", arrays | {"tied": arrays["u2-300"], "inner": {"last": arrays["u2-300"] + 1}})
+assert all(Path("d", name).read_bytes() == array.tobytes() for name, array in arrays.items())
+assert Path("d/inner/last").read_bytes() == (arrays["u2-300"] + 1).tobytes()
+for size in sizes:
+    gpufs.publish("x", array := arrays[f"u2-{size}"])
+    assert Path("x").read_bytes() == array.tobytes() == values(gpufs.attach("x")).tobytes()
+before = used()
+for number in range(20):
+    gpufs.publish(f"small{number}", arrays["u2-300"])
+eventually(lambda: used() <= before + 4 * MIB)
+PY
+}
