@@ -167,3 +167,20 @@ for number in range(20):
 eventually(lambda: used() <= before + 4 * MIB)
 PY
 }
+
+@test "threads and forked children that publish at once each store their own values" {
+    with_package <<'PY'
+from concurrent.futures import ThreadPoolExecutor
+def publish(number):
+    for _ in range(20):
+        gpufs.publish(f"x{number}", np.full(MIB, number, "u1"))
+        assert Path(f"x{number}").read_bytes() == bytes([number]) * MIB
+publish(0)
+for number in (1, 2):
+    if os.fork() == 0:
+        publish(number)
+        os._exit(0)
+list(ThreadPoolExecutor().map(publish, (3, 4)))
+assert os.wait()[1] == os.wait()[1] == 0
+PY
+}

@@ -12,10 +12,20 @@ from gpufs._arrays import Array, adopt
 from gpufs._buffer import Buffer
 
 # Host data goes to the server in pieces of this size, so that a process with no CUDA can fill a GPU.
-FRAME = 256 << 20
+FRAME = 32 << 20
 DEPTH_MAX = 32
 # A server that is lost takes the load with it, and the next one is asked again.
 TRIES = 3
+
+_spare_frames: list[int] = []
+
+
+def _drop_spare_frames() -> None:
+    while _spare_frames:
+        os.close(_spare_frames.pop())
+
+
+os.register_at_fork(after_in_child=_drop_spare_frames)
 
 
 class Entry(NamedTuple):
@@ -71,6 +81,19 @@ class Plan:
             self.entries.append(Entry(protocol.LINK, parent, name, first))
 
 
+@contextmanager
+def _frame() -> Iterator[int]:
+    """Lends a file in memory. It is kept for the next load, since new pages take longer to get than to fill."""
+    try:
+        frame = _spare_frames.pop()
+    except IndexError:
+        frame = os.memfd_create("gpufs-frame")
+    try:
+        yield frame
+    finally:
+        _spare_frames.append(frame)
+
+
 class Load:
     def __init__(self, loader: object, needed: bool) -> None:
         self._loader = loader
@@ -80,11 +103,8 @@ class Load:
     def fill(self, plan: Plan) -> None:
         _native.load_lay_out(self._loader, plan.entries)
         stored = self._store_from_gpus(plan.arrays) if any(array.on_gpu for array in plan.arrays) else set()
-        frame = os.memfd_create("gpufs-frame")
-        try:
+        with _frame() as frame:
             self._store_from_host(plan.arrays, stored, frame)
-        finally:
-            os.close(frame)
 
     def commit(self) -> None:
         _native.load_commit(self._loader)
