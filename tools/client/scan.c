@@ -45,8 +45,8 @@ static char *put_utf8(char *to, long code)
 static int take_escape(struct scan *scan)
 {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = memchr(letters, scan->at[1], strlen(letters));
-    if (letter) {
+    const char *letter = strchr(letters, scan->at[1]);
+    if (letter && *letter) {
         scan->at += 2;
         return meanings[letter - letters];
     }
