@@ -22,9 +22,8 @@ static int store_buffer(const struct install *install, struct content *content, 
 {
     struct path path;
     TRY(path_resolve(install->user, install->directory, install->name, &path));
-    int result = check_stamp(install, path.node) ?: path_store(&path, install->user, mode, content);
-    if (result == 0)
-        stamp_record(path.node, install->format);
+    int result =
+        check_stamp(install, path.node) ?: path_import(&path, install->user, mode, content, install->format);
     path_clear(&path);
     return result;
 }

@@ -2,6 +2,7 @@
 #include "fs/tree/path.h"
 
 #include "fs/tree/buffer_file.h"
+#include "fs/tree/origin.h"
 #include "fs/tree/sandbox.h"
 
 #include <unistd.h>
@@ -126,7 +127,8 @@ void path_make(struct path *path, const struct user *user, mode_t mode, struct c
     directory_add(path->directory, path->name, path->node);
 }
 
-int path_store(struct path *path, const struct user *user, mode_t mode, struct content *content)
+int path_import(struct path *path, const struct user *user, mode_t mode, struct content *content,
+                uint32_t format)
 {
     /* The name may have come or gone while the content was being made. */
     struct node *now = directory_find(path->directory, path->name);
@@ -146,6 +148,12 @@ int path_store(struct path *path, const struct user *user, mode_t mode, struct c
     } else {
         path_make(path, user, mode, content);
     }
+    stamp_record(path->node, format);
     tree_notify(now ? now : path->directory, NULL);
     return 0;
+}
+
+int path_store(struct path *path, const struct user *user, mode_t mode, struct content *content)
+{
+    return path_import(path, user, mode, content, 0);
 }

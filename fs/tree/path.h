@@ -24,3 +24,6 @@ struct device *path_device(const struct path *path);
 void path_make(struct path *path, const struct user *user, mode_t mode, struct content *content);
 /* Waits. Takes over `content`, as a new buffer or as the whole content of the one that is there. */
 int path_store(struct path *path, const struct user *user, mode_t mode, struct content *content);
+/* Likewise, and stamps it before anyone else can see it: see origin.h. */
+int path_import(struct path *path, const struct user *user, mode_t mode, struct content *content,
+                uint32_t format);

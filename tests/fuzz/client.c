@@ -23,8 +23,8 @@ static void converse(const struct gpufs_request *request, size_t size, int file)
     assert(server >= 0);
     for (int round = 0; round < 2; round++)
         wire_send(server, request, size, file, 0);
-    for (unsigned verb = GPUFS_LOAD_LAY_OUT; request->verb == GPUFS_LOAD_BEGIN && verb <= GPUFS_LOAD_COMMIT;
-         verb++)
+    bool loads = request->verb == GPUFS_LOAD_BEGIN || request->verb == GPUFS_BUFFER_BEGIN;
+    for (unsigned verb = GPUFS_LOAD_LAY_OUT; loads && verb <= GPUFS_LOAD_COMMIT; verb++)
         wire_send(server, &(struct gpufs_request){.verb = verb, .size = request->hold}, sizeof *request, file,
                   0);
     shutdown(server, SHUT_WR);

@@ -83,6 +83,33 @@ assert sorted(os.listdir()) == ["d", "old", "x"]
 PY
 }
 
+@test "a lone array can be filled through a mapping, which has no neighbour in it, and stays small" {
+    need_package
+    with_package <<'PY'
+from gpufs._load import Plan, loading
+gpufs.publish("neighbour", np.frombuffer(b"secret" * 600, "u1"))
+before = used()
+
+def fill(buffer):
+    assert ON_GPU or b"secret" not in mapping_of(buffer)
+    store(buffer, array)
+    return True
+
+for size in 5 * MIB, 4096:
+    array = np.random.default_rng(1).integers(256, size=size, dtype="u1")
+    plan = Plan(np.zeros_like(array))
+    plan.arrays[0].on_gpu, plan.arrays[0].store = True, fill
+    with loading("x", one_buffer=True) as load:
+        load.fill(plan)
+        load.commit()
+    assert Path("x").read_bytes() == array.tobytes()
+eventually(lambda: used() == before)
+for i in range(20):
+    gpufs.publish(f"small{i}", array)
+assert used() == before
+PY
+}
+
 @test "a member that is published alone keeps its key, and does not block the next dict" {
     need_package
     with_package <<'PY'

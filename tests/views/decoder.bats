@@ -116,6 +116,7 @@ with tifffile.TiffWriter(".as/a.tif") as file:
         file.write(page, metadata=None)
 equal(get("a"), data)
 assert data.nbytes <= moved() - before < 4 * data.nbytes
+os.remove("a")
 before = moved()
 assert shell(f"for i in $(seq 40); do cat {TMP}/x.txt; done >.as/a.txt").wait() == 0
 equal(get("a"), np.load(TMP / "data.npy")[:800])
