@@ -308,45 +308,68 @@ static void on_copy_range(fuse_req_t request, fuse_ino_t from_id, off_t from_off
         fuse_reply_write(request, (size_t)copied);
 }
 
+/* What an ioctl brings, and then its answer. */
+union ioctl_data {
+    struct gpufs_server server;
+    struct gpufs_replies replies;
+    struct gpufs_pass pass;
+    struct gpufs_sizes sizes;
+    struct gpufs_restart restart;
+    struct gpufs_look look;
+    uint64_t size;
+};
+
+/* `handle` is NULL on a directory. Returns the size of the answer. */
+static ssize_t answer_ioctl(unsigned command, struct handle *handle, const struct caller *caller,
+                            union ioctl_data *data)
+{
+    switch (command) {
+    case GPUFS_IOC_SERVER:
+        data->server = (struct gpufs_server){getpid(), GPUFS_VERSION};
+        break;
+    case GPUFS_IOC_REPLIES:
+        if (!handle || handle->node->kind != &control_kind)
+            return -ENOTTY;
+        return (ssize_t)(offsetof(struct gpufs_replies, text) + control_replies(handle, &data->replies));
+    case GPUFS_IOC_PASS:
+        TRY(pass_issue(handle, caller, &data->pass));
+        break;
+    case GPUFS_IOC_SNAPSHOT:
+        if (!handle)
+            return -ENOTTY;
+        TRY(handle_keep_snapshot(handle, &data->size));
+        break;
+    case GPUFS_IOC_RESIZE:
+        options_resize(caller->uid, &data->sizes);
+        break;
+    case GPUFS_IOC_RESTART:
+        TRY(restart_answer(caller->uid, &data->restart));
+        break;
+    case GPUFS_IOC_LOOK:
+        TRY(look_answer(handle, &data->look));
+        break;
+    default:
+        return -ENOTTY;
+    }
+    return _IOC_SIZE(command);
+}
+
+/* An ioctl's number holds its size, and the kernel brings just that many bytes. */
 static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *argument,
                      struct fuse_file_info *file, unsigned flags, const void *in, size_t in_size,
                      size_t out_size)
 {
     (void)argument, (void)out_size;
-    union {
-        struct gpufs_server server;
-        struct gpufs_replies replies;
-        struct gpufs_pass pass;
-        struct gpufs_sizes sizes;
-        struct gpufs_restart restart;
-        struct gpufs_look look;
-        uint64_t size;
-    } answer;
-    memset(&answer, 0, sizeof answer);
-    if (command == GPUFS_IOC_PASS && in_size == sizeof answer.pass)
-        memcpy(&answer.pass, in, in_size);
+    union ioctl_data data;
+    memset(&data, 0, sizeof data);
+    if (in_size > 0)
+        memcpy(&data, in, MIN(in_size, sizeof data));
     struct caller caller = caller_of(request);
     struct handle *handle = flags & FUSE_IOCTL_DIR ? NULL : handle_of(file);
-    ssize_t size = _IOC_SIZE(command);
     request_begin(request);
-    if (command == GPUFS_IOC_SERVER)
-        answer.server = (struct gpufs_server){getpid(), GPUFS_VERSION};
-    else if (command == GPUFS_IOC_REPLIES && handle && handle->node->kind == &control_kind)
-        size = (ssize_t)(offsetof(struct gpufs_replies, text) + control_replies(handle, &answer.replies));
-    else if (command == GPUFS_IOC_PASS)
-        size = pass_issue(handle, &caller, &answer.pass) ?: size;
-    else if (command == GPUFS_IOC_SNAPSHOT && handle)
-        size = handle_keep_snapshot(handle, &answer.size) ?: size;
-    else if (command == GPUFS_IOC_RESIZE && in_size == sizeof answer.sizes)
-        options_resize(caller_of(request).uid, memcpy(&answer.sizes, in, in_size));
-    else if (command == GPUFS_IOC_RESTART && in_size == sizeof answer.restart)
-        size = restart_answer(caller.uid, memcpy(&answer.restart, in, in_size)) ?: size;
-    else if (command == GPUFS_IOC_LOOK && in_size == sizeof answer.look)
-        size = look_answer(handle, memcpy(&answer.look, in, in_size)) ?: size;
-    else
-        size = -ENOTTY;
+    ssize_t size = answer_ioctl(command, handle, &caller, &data);
     if (request_end_logged(request, size, node_of(id), "attach"))
-        fuse_reply_ioctl(request, 0, &answer, (size_t)size);
+        fuse_reply_ioctl(request, 0, &data, (size_t)size);
 }
 
 void file_operations(struct fuse_lowlevel_ops *operations)

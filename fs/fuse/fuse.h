@@ -38,7 +38,9 @@ void request_blocks_writers(void);
 void request_is_paging(void);
 /* Drops the lock. A failure is replied to here, and then this returns false. */
 bool request_end(fuse_req_t request, ssize_t result);
-/* Likewise, and a failure that only a message can explain goes to the caller's log at `node`. */
+/* Likewise, and replies to a success too. */
+void reply_done(fuse_req_t request, int result);
+/* As request_end(), and a failure that only a message can explain goes to the caller's log at `node`. */
 bool request_end_logged(fuse_req_t request, ssize_t result, struct node *node, const char *what);
 
 /* The slot that holds this thread's request. Once an upload from it is in flight, the thread takes the next

@@ -53,8 +53,9 @@ static int list_records(fuse_req_t request, struct node *directory, struct open_
     add_record(&recorder.listing, ".", directory->number, S_IFDIR);
     add_record(&recorder.listing, "..", (directory->parent ? directory->parent : directory)->number, S_IFDIR);
     directory->kind->list(directory, &recorder.listing);
-    int result = blob_close(recorder.out)
-                     ?: charge_set(&opened->charge, lock_context()->uid, QUOTA_OPEN, opened->records.size);
+    int result = blob_close(recorder.out);
+    if (result == 0)
+        result = charge_set(&opened->charge, lock_context()->uid, QUOTA_OPEN, opened->records.size);
     if (result < 0)
         blob_clear(&opened->records);
     opened->kept = result == 0 && records_check_room(opened->records.size / 256) == 0;

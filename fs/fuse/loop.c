@@ -245,7 +245,8 @@ static ssize_t listen_briefly(void *memory)
         if (errno != EAGAIN && errno != EINTR && errno != ENOENT)
             break;
         size = 0;
-        start = start ?: clock_now();
+        if (!start)
+            start = clock_now();
         if (!pause_before_asking(start))
             break;
     }
@@ -262,7 +263,9 @@ static void share_any_backlog(const struct fuse_read_in *request)
     last_backlog = clock_now();
     int most = (int)MIN(MAX(core_count(), 2), ACTIVE_MAX);
     bool in_parts = request->flags & O_DIRECT && request->size > SLOT_PAYLOAD / 2;
-    for (int wanted = listening > 0 ? 0 : in_parts ? most : 1; wanted > 0 && active < most; wanted--)
+    if (listening > 0)
+        return;
+    for (int wanted = in_parts ? most : 1; wanted > 0 && active < most; wanted--)
         call_another();
 }
 

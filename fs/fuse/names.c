@@ -93,7 +93,7 @@ static void reply_entry(fuse_req_t request, int result, struct node *node, struc
     }
 }
 
-static void reply_done(fuse_req_t request, int result)
+void reply_done(fuse_req_t request, int result)
 {
     if (request_end(request, result))
         fuse_reply_err(request, 0);

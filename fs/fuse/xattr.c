@@ -69,8 +69,7 @@ static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, con
 {
     request_begin(request);
     request_blocks_writers();
-    if (request_end(request, ONCE(set_form(node_of(id), name, value, size, flags))))
-        fuse_reply_err(request, 0);
+    reply_done(request, (int)ONCE(set_form(node_of(id), name, value, size, flags)));
 }
 
 static int remove_form(struct node *node, const char *name)

@@ -29,7 +29,9 @@ static int take_lines(struct handle *handle, uint64_t start, uint64_t seen)
     struct blob text;
     FILE *out = blob_open(&text);
     log_print(log, seen, out);
-    int result = blob_close(out) ?: handle_replace_text(handle, &text);
+    int result = blob_close(out);
+    if (result == 0)
+        result = handle_replace_text(handle, &text);
     blob_clear(&text);
     TRY(result);
     follower->start = start;
@@ -89,7 +91,9 @@ static void release_log(struct handle *handle)
 
 static void code_follower(struct coder *coder, struct handle *handle)
 {
-    struct follower *follower = handle->state = handle->state ?: NEW(struct follower);
+    if (coder->reading)
+        handle->state = NEW(struct follower);
+    struct follower *follower = handle->state;
     code_blob(coder, &handle->text);
     CODE(coder, follower->start);
     CODE(coder, follower->seen);

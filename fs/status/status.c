@@ -87,15 +87,20 @@ static void print_device(struct device *device, FILE *out)
     fprintf(out, "spilled %" PRIu64 "\n", device->spilled);
 }
 
+static const char *state_name(const struct user_state *mine)
+{
+    if (mine && mine->stream->fault)
+        return "failed";
+    if (mine && mine->capture)
+        return "capturing";
+    return mine && mine->stream->pending ? "busy" : "idle";
+}
+
 static int print_info(struct node *directory, uid_t uid, FILE *out)
 {
     const struct user_state *mine = user_state_find(directory, uid);
     unsigned pending = mine ? mine->stream->pending : 0;
-    const char *state = mine && mine->stream->fault ? "failed"
-                        : mine && mine->capture     ? "capturing"
-                        : pending                   ? "busy"
-                                                    : "idle";
-    fprintf(out, "state %s\npending %u\n", state, pending);
+    fprintf(out, "state %s\npending %u\n", state_name(mine), pending);
     const struct worker *runner = runner_find(directory->device, uid);
     pid_t worker = runner ? runner->pid : 0;
     fprintf(out, worker ? "worker %d\n" : "worker -\n", worker);
@@ -112,7 +117,8 @@ static int open_text(struct handle *handle)
         return fail(EACCES, "the file is for reading");
     FILE *out = blob_open(&handle->text);
     int result = handle->node->print(handle->node->parent, handle->user->uid, out);
-    return blob_close(out) ?: result;
+    TRY(blob_close(out));
+    return result;
 }
 
 static int code_text_file(struct coder *coder, struct node *node)

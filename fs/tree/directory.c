@@ -18,6 +18,7 @@ bool name_is_reserved(const char *name)
 
 static struct entry *find_entry(const struct node *directory, const char *name)
 {
+    lock_assert_held();
     struct entry *entry;
     HASH_FIND_STR(directory->directory.entries, name, entry);
     return entry;
@@ -50,7 +51,8 @@ int directory_check_new(const struct node *directory, const char *name)
 
 int directory_check_files(uid_t uid, size_t count)
 {
-    return quota_check(quota_of(uid), QUOTA_FILES, count) ?: records_check_room(count);
+    TRY(quota_check(quota_of(uid), QUOTA_FILES, count));
+    return records_check_room(count);
 }
 
 struct entry *directory_add(struct node *directory, const char *name, struct node *node)
@@ -200,9 +202,11 @@ int directory_create(struct node *directory, const char *name, mode_t mode, cons
         struct content empty = {form_plain(0), storage_new(directory->device, caller->uid)};
         *made = node_new_buffer(directory, mode, caller->uid, caller->gid, &empty);
     } else {
-        const struct kind *kind = S_ISDIR(mode)   ? &directory_kind
-                                  : S_ISLNK(mode) ? &symlink_kind
-                                                  : &special_kind;
+        const struct kind *kind = &special_kind;
+        if (S_ISDIR(mode))
+            kind = &directory_kind;
+        else if (S_ISLNK(mode))
+            kind = &symlink_kind;
         *made = node_new(kind, directory, mode, caller->uid, caller->gid);
     }
     directory_add(directory, name, *made);
@@ -260,14 +264,20 @@ static int lookup(struct node *directory, const char *name, const struct caller 
 {
     (void)caller;
     struct node *current = directory_current(directory), *node = directory_find(current, name);
-    bool reserved = !node && (current == tree_root || (name_is_reserved(name) && current->links));
-    bool stands_in = node && current != directory && S_ISDIR(node->mode);
-    TRY(reserved || stands_in ? reserve_check(URGENT) : 0);
-    *found = stands_in  ? stand_in(directory, name, node)
-             : node     ? node_ref(node)
-             : reserved ? directory_reserved(strcmp(name, ".as") == 0 ? directory : current, name)
-                        : NULL;
-    return *found ? 0 : strlen(name) > NAME_MAX ? -ENAMETOOLONG : -ENOENT;
+    if (node && current != directory && S_ISDIR(node->mode)) {
+        TRY(reserve_check(URGENT));
+        *found = stand_in(directory, name, node);
+    } else if (node) {
+        *found = node_ref(node);
+    } else if (current == tree_root || (name_is_reserved(name) && current->links)) {
+        TRY(reserve_check(URGENT));
+        *found = directory_reserved(strcmp(name, ".as") == 0 ? directory : current, name);
+    } else {
+        *found = NULL;
+    }
+    if (*found)
+        return 0;
+    return strlen(name) > NAME_MAX ? -ENAMETOOLONG : -ENOENT;
 }
 
 static void list(struct node *directory, struct listing *listing)

@@ -38,7 +38,8 @@ struct node *node_new(const struct kind *kind, struct node *parent, mode_t mode,
     }
     if (parent && parent->mode & S_ISGID) {
         node->gid = parent->gid;
-        node->mode |= S_ISDIR(mode) ? S_ISGID : 0;
+        if (S_ISDIR(mode))
+            node->mode |= S_ISGID;
     }
     return node_ref(node);
 }
@@ -131,19 +132,26 @@ void node_touch(struct node *node)
 
 void node_set_cached(struct node *node)
 {
-    record_touch(node->cached ? 0 : node->id);
+    lock_assert_held();
+    if (!node->cached)
+        record_touch(node->id);
     node->cached = true;
 }
 
 void node_set_announced(struct node *node)
 {
-    record_touch(node->announced ? 0 : node->id);
+    lock_assert_held();
+    if (!node->announced)
+        record_touch(node->id);
     node->announced = true;
 }
 
 void node_count_lookup(struct node *node)
 {
-    node->refs -= node->lookups++ > 0;
+    lock_assert_held();
+    /* The kernel holds one reference, however many lookups it counts. */
+    if (node->lookups++ > 0)
+        node->refs--;
     record_touch(node->id);
 }
 
@@ -151,22 +159,32 @@ void node_forget(struct node *node, uint64_t lookups)
 {
     if (node == tree_root)
         return;
-    assert(node->lookups >= lookups);
+    assert(lock_is_held() && node->lookups >= lookups);
     record_touch(node->id);
-    if ((node->lookups -= lookups) > 0)
+    node->lookups -= lookups;
+    if (node->lookups > 0)
         return;
     node_reap(node);
     node_unref(node);
+}
+
+static bool is_in_group(const struct user *user, gid_t group)
+{
+    for (size_t i = 0; i < user->group_count; i++)
+        if (user->groups[i] == group)
+            return true;
+    return user->gid == group;
 }
 
 bool node_allows(const struct node *node, const struct user *user, int rights)
 {
     if (!sandbox_allows(user, node, rights))
         return false;
-    bool in_group = node->gid == user->gid;
-    for (size_t i = 0; i < user->group_count; i++)
-        in_group |= node->gid == user->groups[i];
-    mode_t granted = node->mode >> (node->uid == user->uid ? 6 : in_group ? 3 : 0);
+    mode_t granted = node->mode;
+    if (node->uid == user->uid)
+        granted >>= 6;
+    else if (is_in_group(user, node->gid))
+        granted >>= 3;
     return user->uid == 0 || (granted & (mode_t)rights) == (mode_t)rights;
 }
 

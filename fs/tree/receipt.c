@@ -27,7 +27,8 @@ struct receipt *receipt_amend(void)
     struct receipt *kept = mine.kept;
     if (kept->request != mine.blank.request)
         *kept = (struct receipt){.id = kept->id, .request = mine.blank.request};
-    kept->id = kept->id ?: record_new(RECEIPT_RECORD, kept);
+    if (!kept->id)
+        kept->id = record_new(RECEIPT_RECORD, kept);
     record_touch(kept->id);
     return kept;
 }

@@ -37,7 +37,8 @@ static int plan(struct migration *migration, struct node *top, struct device *de
             add_member(migration, entry->node);
     }
     for (struct member *member = migration->members; member; member = member->hh.next)
-        TRY(member->change.op ? change_check(&member->change) : 0);
+        if (member->change.op)
+            TRY(change_check(&member->change));
     return 0;
 }
 
@@ -69,7 +70,8 @@ static int migrate(struct node *top, struct device *device)
 {
     struct migration migration = {0};
     int result = plan(&migration, top, device);
-    result = result < 0 ? result : apply(&migration, device);
+    if (result == 0)
+        result = apply(&migration, device);
     struct member *member = migration.members, *next;
     HASH_CLEAR(hh, migration.members);
     for (; member; member = next) {

@@ -13,8 +13,14 @@ struct rights {
 
 static struct rights rights_after(const struct node *node, const struct attributes *wanted)
 {
-    return (struct rights){wanted->uid ? *wanted->uid : node->uid, wanted->gid ? *wanted->gid : node->gid,
-                           wanted->mode ? (node->mode & S_IFMT) | (*wanted->mode & ALLPERMS) : node->mode};
+    struct rights rights = {node->uid, node->gid, node->mode};
+    if (wanted->uid)
+        rights.uid = *wanted->uid;
+    if (wanted->gid)
+        rights.gid = *wanted->gid;
+    if (wanted->mode)
+        rights.mode = (node->mode & S_IFMT) | (*wanted->mode & ALLPERMS);
+    return rights;
 }
 
 static bool narrows(const struct node *node, struct rights rights)
@@ -41,7 +47,8 @@ static int withdraw(struct node *node, const struct attributes *wanted)
 {
     struct change change;
     int result = plan_withdrawal(&change, &node->buffer, rights_after(node, wanted).uid);
-    result = result < 0 ? result : change_check(&change);
+    if (result == 0)
+        result = change_check(&change);
     if (result == 0) {
         struct rights before = apply(node, rights_after(node, wanted));
         result = change_apply(&change, NULL);

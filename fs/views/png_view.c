@@ -59,6 +59,7 @@ static void keep(struct encoded *newest)
 
 static void let_go(struct encoded *encoded)
 {
+    lock_assert_held();
     if (--encoded->users > 0)
         return;
     charge_clear(&encoded->charge);
@@ -106,20 +107,19 @@ static int find_or_encode(const struct view_format *format, const struct content
     struct use use;
     TRY(content_begin(&use, content, READ, 0, ALL_BYTES));
     const struct form *form = &content->form;
-    struct picture_key key = {content->storage->attached ? 0 : content->storage->generation,
-                              user->uid,
-                              format->import == IMPORT_JPEG,
-                              wanted,
-                              form->type.channels,
-                              form->shape.axes,
-                              {0},
-                              form->slice};
+    struct picture_key key = {.generation = content->storage->attached ? 0 : content->storage->generation,
+                              .uid = user->uid,
+                              .jpeg = format->import == IMPORT_JPEG,
+                              .wanted = wanted,
+                              .channels = form->type.channels,
+                              .axes = form->shape.axes,
+                              .slice = form->slice};
     memcpy(key.size, form->shape.size, sizeof key.size);
     use_end(&use);
     TRY(find(key, encoded));
     int result = *encoded ? 0 : encode(content, key, user, encoded);
-    result =
-        result < 0 ? result : charge_set(&(*encoded)->charge, user->uid, QUOTA_MEMORY, (*encoded)->file.size);
+    if (result == 0)
+        result = charge_set(&(*encoded)->charge, user->uid, QUOTA_MEMORY, (*encoded)->file.size);
     if (result < 0)
         let_go(*encoded);
     return result;

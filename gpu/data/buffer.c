@@ -36,6 +36,7 @@ int buffer_grow(struct buffer *buffer, uint64_t size, uint64_t most)
 
 void buffer_extend(struct buffer *buffer, uint64_t size)
 {
+    lock_assert_held();
     if (buffer->content.form.plain && size > form_bytes(&buffer->content.form)) {
         assert(size <= buffer->content.storage->block.size);
         buffer->content.form = form_plain(size);
@@ -66,7 +67,8 @@ int buffer_truncate(struct buffer *buffer, uint64_t size)
     struct form before = buffer->content.form;
     if (size >= form_bytes(&before))
         return buffer_allocate(buffer, size, false);
-    TRY(before.plain ? buffer_check_detached(buffer) : 0);
+    if (before.plain)
+        TRY(buffer_check_detached(buffer));
     TRY(edit_admit_alone(&buffer->content));
     struct op *op = edit_truncate(&buffer->content, size);
     if (before.plain) {

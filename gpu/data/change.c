@@ -74,8 +74,12 @@ int plan_resize(struct change *change, struct buffer *buffer, const struct shape
         form_set_room(&form, &room);
     }
     /* A plain buffer's spare memory is safe to count on only while no truncation is queued. */
-    fits &= !old->plain || !storage_uses(change->from.storage);
-    TRY(fits && same_addresses(old, &form) ? stay(change, &form) : move(change, &form));
+    if (old->plain && storage_uses(change->from.storage))
+        fits = false;
+    if (fits && same_addresses(old, &form))
+        TRY(stay(change, &form));
+    else
+        TRY(move(change, &form));
     change->op = edit_resize(&change->to, &change->from, element);
     return 0;
 }
@@ -84,7 +88,10 @@ static int plan_room(struct change *change, const struct shape *room, bool neede
 {
     struct form form = change->from.form;
     form_set_room(&form, room);
-    TRY(needed ? move(change, &form) : stay(change, &change->from.form));
+    if (needed)
+        TRY(move(change, &form));
+    else
+        TRY(stay(change, &change->from.form));
     change->op = edit_resize(&change->to, &change->from, NULL);
     return 0;
 }
@@ -125,7 +132,10 @@ int plan_reshape(struct change *change, struct buffer *buffer, const struct form
                     a.slice == a.pitch * a.height;
     }
     bool both_dense = form_is_dense(old) && form_is_dense(&new) && form_span(&new) <= form_span(old);
-    TRY(same_rows || both_dense ? stay(change, &new) : move(change, &new));
+    if (same_rows || both_dense)
+        TRY(stay(change, &new));
+    else
+        TRY(move(change, &new));
     change->op = edit_copy_bytes(&change->to, &change->from);
     return 0;
 }

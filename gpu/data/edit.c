@@ -110,8 +110,10 @@ static int copy(const struct edit *edit)
     int result = storage_allocate_beside(edit->to.storage, form_span(&dense), &block);
     lock_drop();
     struct box between = {&dense, block_address(&block)};
-    result = result < 0 ? result : copy_box(edit, between, from);
-    result = result < 0 ? result : copy_box(edit, to, between);
+    if (result == 0)
+        result = copy_box(edit, between, from);
+    if (result == 0)
+        result = copy_box(edit, to, between);
     lock_take();
     block_free(&block);
     lock_drop();

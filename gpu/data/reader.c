@@ -175,19 +175,25 @@ int reader_read(struct reader *reader, const struct content *content, uint64_t o
         return 0;
     }
     struct content held = content_ref(content);
-    bool mine = !reader->busy && !reader->never_ahead;
-    reader->busy |= mine;
-    int result = read_held(mine ? reader : NULL, &held, offset, MIN(MIN(size, SLOT_PAYLOAD), total - offset),
-                           deliver, context);
-    reader->busy &= !mine;
+    size = MIN(MIN(size, SLOT_PAYLOAD), total - offset);
+    int result;
+    if (reader->busy || reader->never_ahead) {
+        result = read_held(NULL, &held, offset, size, deliver, context);
+    } else {
+        reader->busy = true;
+        result = read_held(reader, &held, offset, size, deliver, context);
+        reader->busy = false;
+    }
     content_clear(&held);
     return result;
 }
 
 void reader_clear(struct reader *reader)
 {
+    lock_assert_held();
     for (struct read_window *window = reader->windows; window < reader->windows + READER_WINDOWS; window++) {
-        windows_held -= window->slot != NULL;
+        if (window->slot)
+            windows_held--;
         slot_give_back(window->slot);
         *window = (struct read_window){0};
     }
