@@ -6,6 +6,7 @@
 #include "fs/tree/lend.h"
 #include "fs/tree/sandbox.h"
 #include "gpu/base/list.h"
+#include "gpu/base/lock.h"
 
 #include <unistd.h>
 
@@ -155,13 +156,15 @@ int call_result_slice(struct call *call, const char *name, const struct form *fo
     size_t length = strchr(name, '[') ? slice_name_length(name, names_buffer, call) : 0;
     const char *index = length ? name + length : strrchr(name, '[');
     bool ranges = index && (strchr(index, ':') || strstr(index, "..."));
-    if (length ? *index && (ranges || !form) : ranges && slice_index_length(index) == strlen(index))
+    if (length == 0 && ranges && slice_index_length(index) == strlen(index))
         return call_slice(call, name, WRITE, operand);
-    if (length && *index)
-        log_line(&call->stream->log, call->origin,
-                 "warning: %.200s: this makes a file named \"%s\": to write a slice of %.*s, write %.*s,...]",
-                 call->line, name, (int)length, name, (int)strlen(name) - 1, name);
-    return call_result(call, name, form, operand);
+    if (length == 0 || !*index)
+        return call_result(call, name, form, operand);
+    if (ranges || !form)
+        return call_slice(call, name, WRITE, operand);
+    return fail(EINVAL,
+                "to write a slice of %.*s, write %.*s,...]. For a buffer named \"%s\", alloc it first",
+                (int)length, name, (int)strlen(name) - 1, name, name);
 }
 
 struct job *call_job(struct call *call)
@@ -209,6 +212,7 @@ void call_copy_lent(struct call *call, struct stream *stream)
 /* A compiler may have taken seconds since the rights were checked. */
 int call_check_unchanged(const struct call *call)
 {
+    lock_assert_held();
     TRY(stream_check(call->stream));
     struct operand *operand, *other;
     DL_FOREACH (call->operands, operand) {

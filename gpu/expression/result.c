@@ -57,15 +57,23 @@ static bool holds_type(enum scalar to, enum scalar from)
     return to == F64 || (digits(to) >= digits(from) && exponent_bits(to) >= exponent_bits(from));
 }
 
+static bool holds_all(enum scalar to, const enum scalar *types, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!holds_type(to, types[i]))
+            return false;
+    return true;
+}
+
 static enum scalar promote_all(const enum scalar *types, size_t count)
 {
-    for (const enum scalar *rung = ladder;; rung++) {
-        size_t held = 0;
-        while (held < count && holds_type(*rung, types[held]))
-            held++;
-        if (held == count)
-            return *rung;
-    }
+    /* The usual case needs no search. */
+    if (count > 0 && types[0] != F8E8M0 && holds_all(types[0], types, count))
+        return types[0];
+    const enum scalar *rung = ladder;
+    while (!holds_all(*rung, types, count))
+        rung++;
+    return *rung;
 }
 
 enum scalar scalar_promote(enum scalar a, enum scalar b)

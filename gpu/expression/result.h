@@ -3,7 +3,7 @@
 
 #include "gpu/expression/expression.h"
 
-/* NumPy's promotion. Only types that NumPy lacks can make it depend on the order. */
+/* NumPy's promotion: the narrowest type that holds them all. */
 enum scalar scalar_promote(enum scalar a, enum scalar b);
 enum scalar inputs_promote(const struct form *const *inputs, size_t count);
 

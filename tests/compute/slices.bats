@@ -77,8 +77,8 @@ PY
 @test "a file with a slice's name wins, and a missing destination is a slice only with : or ..." {
     py <<'PY'
 stack, frame = put("stack", noise("u8", (9, 4))).copy(), put("frame", noise("u8", 4))
-ctl("copy frame stack[7]")
-assert re.match(r"warning: .*stack\[7,\.\.\.\]", log()[-1]), log()
+refused("copy frame stack[7]", EINVAL, r"stack\[7,\.\.\.\]")
+ctl("alloc stack[7] u8 4", "copy frame stack[7]")
 equal(get("stack[7]"), frame)
 equal(get("stack"), stack)
 before = log()
