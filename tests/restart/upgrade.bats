@@ -49,3 +49,14 @@ model() { "$PYTHON" "$TESTS/support/upgrade_model.py" "$1" 3>&-; }
     eventually is_gone "$KEEPER_PID"
     same "$(ls -A "$MNT")" ""
 }
+
+@test "a program and a server of different releases say which side to upgrade" {
+    echo new >"$BATS_TEST_TMPDIR/file"
+    fails_with "server is older than this program.*gpufs restart" "$GPUFS" put "$BATS_TEST_TMPDIR/file" .
+    ln -sf "$GPUFS" "$INSTALLED"
+    "$GPUFS" restart "$MNT"
+    fails_with "program's gpufs is older than the mount's server: upgrade" "$RELEASE/build/gpufs" put "$BATS_TEST_TMPDIR/file" .
+    fails_with "program's gpufs is older" "$RELEASE/build/gpufs" save . "$BATS_TEST_TMPDIR/saved"
+    "$GPUFS" put "$BATS_TEST_TMPDIR/file" .
+    same "$(<file)" new
+}
