@@ -240,7 +240,7 @@ static int allow_sockets(scmp_filter_ctx filter)
                      types[] = {SOCK_STREAM, SOCK_SEQPACKET};
     for (size_t i = 0; i < COUNT(makers); i++)
         for (size_t k = 0; k < COUNT(types); k++)
-            TRY(seccomp_rule_add(filter, SCMP_ACT_ALLOW, makers[i], 2, SCMP_A0(SCMP_CMP_EQ, AF_UNIX),
+            TRY(seccomp_rule_add(filter, SCMP_ACT_ALLOW, makers[i], 2, SCMP_A0(SCMP_CMP_EQ, AF_UNIX, 0),
                                  SCMP_A1(SCMP_CMP_MASKED_EQ, 0xf, (uint64_t)types[k])));
     /* The driver looks for a server of MPS, and this is how it learns that there is none. */
     return seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOENT), SCMP_SYS(connect), 0);

@@ -16,6 +16,11 @@
 static struct caller caller;
 static struct node *device_directory, *directory;
 
+static inline void forget_nothing(const struct node *node)
+{
+    (void)node;
+}
+
 static inline void notify_no_one(struct node *node, const char *name)
 {
     (void)node, (void)name;
@@ -35,11 +40,12 @@ static inline void start_server(char **words)
     close(script);
     caller = (struct caller){getuid(), getgid(), getpid()};
     tree_notify = notify_no_one;
+    tree_forget_attributes = forget_nothing;
     assert(ops_start() == 0);
     lock_take();
     tree_build("/gpu", false);
-    lock_drop();
     device_directory = directory_find(tree_root, "cpu");
+    lock_drop();
 }
 
 /* Starts a request too, or the last one's receipt would say that the work is done. */
