@@ -66,6 +66,39 @@ static int print_batch(const struct content *content, uint64_t first, struct blo
     return (int)count;
 }
 
+/* The kernel asks for the size on the way to each open, so the latest count keeps its first batch for the
+ * read that follows. */
+static struct {
+    uint64_t generation;
+    struct form form;
+    struct blob text;
+} kept;
+
+/* A generation stands for the values only once earlier work is done, and while no process is attached. */
+static bool is_at(const struct storage *storage, uint64_t generation)
+{
+    lock_assert_held();
+    return storage->generation == generation && !storage_writers(storage) && !storage->attached;
+}
+
+static bool shows_same(const struct form *a, const struct form *b)
+{
+    struct slice of_a = form_slice(a), of_b = form_slice(b);
+    return type_equal(a->type, b->type) && shape_equal(&a->shape, &b->shape) &&
+           memcmp(&of_a, &of_b, sizeof of_a) == 0;
+}
+
+static int take_batch(const struct content *content, uint64_t first, struct blob *text)
+{
+    const struct form *form = &content->form;
+    if (first > 0 || !kept.text.bytes || !is_at(content->storage, kept.generation) ||
+        !shows_same(form, &kept.form))
+        return print_batch(content, first, text);
+    *text = kept.text;
+    kept.text = (struct blob){0};
+    return (int)MIN(value_count(form), VALUES_AT_ONCE);
+}
+
 /* Returns 0 at the end of the buffer. */
 static int next_batch(struct handle *handle)
 {
@@ -73,7 +106,7 @@ static int next_batch(struct handle *handle)
     if (cursor->next_value == value_count(&cursor->content.form))
         return 0;
     struct blob text = {0};
-    int count = print_batch(&cursor->content, cursor->next_value, &text);
+    int count = take_batch(&cursor->content, cursor->next_value, &text);
     if (count < 0) {
         blob_clear(&text);
         return count;
@@ -88,12 +121,20 @@ static int next_batch(struct handle *handle)
 int text_view_count(const struct content *content, uint64_t *size)
 {
     TRY(type_check_unpacked(content->form.type, ".txt"));
+    uint64_t generation = content->storage->generation;
     *size = 0;
     for (uint64_t first = 0; first < value_count(&content->form); first += VALUES_AT_ONCE) {
         struct blob text = {0};
         int result = print_batch(content, first, &text);
         *size += text.size;
-        blob_clear(&text);
+        if (first == 0 && result > 0 && is_at(content->storage, generation)) {
+            blob_clear(&kept.text);
+            kept.generation = generation;
+            kept.form = content->form;
+            kept.text = text;
+        } else {
+            blob_clear(&text);
+        }
         TRY(result);
     }
     return 0;

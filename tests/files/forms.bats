@@ -72,6 +72,33 @@ for name in "new", "smaller":
 PY
 }
 
+@test "cp into another user's file keeps the form, though the source is still being written" {
+    need_root
+    py <<'PY'
+ctl("alloc a u32 4x4 layout=linear")
+write("theirs", b"old")
+os.chown("theirs", 1234, 1234)
+kernels("faults.cu")
+ctl(hold("a", 1000))
+subprocess.run(["cp", "a", "theirs"], check=True)
+equal(get("theirs"), get("a"))
+assert info("theirs")["extent"] == "4x4"
+PY
+}
+
+@test "with no room to pad its rows, a copy keeps its type and shape" {
+    once
+    (
+        mount_gpufs size=64M
+        trap unmount_gpufs EXIT
+        cd "$DEV"
+        picture img f32 2500x2500
+        cp img copy
+        cmp img copy
+        same "$(attribute copy)" "f32 2500x2500 linear"
+    )
+}
+
 @test "parts and joins of buffers take no form from them" {
     picture a f32 4x4
     picture b f32 4x4

@@ -12,6 +12,7 @@ again() {
 @test "plain files agree with their model" { again files 'random'; }
 @test "shaped buffers agree with their model" { again reshaping 'random'; }
 @test "several processes over several streams agree with a serial order" { again serial; }
+@test "a mapping undoes no one's change" { again mapping; }
 @test "the soak passes" { again soak; }
 @test "rights hold" { again rights; }
 @test "users who share buffers agree with their model" { again sharing; }

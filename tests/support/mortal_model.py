@@ -95,6 +95,25 @@ def copy_and_mapping():
 
 
 @case
+def forms_by_copy_and_by_attribute():
+    ctl("alloc a f32 5x3", "fill a 2", "alloc smaller u8 4", "alloc larger u8 100")
+    os.mknod("early")
+    yield
+    for name in "new", "smaller", "larger":
+        with opened("a", os.O_RDONLY) as source, opened(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as target:
+            while os.copy_file_range(source, target, 40):
+                pass
+    os.setxattr("early", "user.gpufs.form", b"u8 2x2 pitched", os.XATTR_CREATE)
+    write("early", b"abcd")
+    assert info("early")["extent"] == "2x2"
+    os.removexattr("early", "user.gpufs.form")
+    yield
+    for name in "new", "smaller", "larger":
+        assert os.getxattr(name, "user.gpufs.form") == b"f32 5x3 pitched" and read(name) == read("a")
+    assert read("early") == b"abcd" and os.listxattr("early") == []
+
+
+@case
 def removed_and_replaced_files_that_are_open():
     old = put("a", noise("u8", 3000))
     write("gone", "still here")
