@@ -158,6 +158,7 @@ static int64_t take_write(struct write *write, struct node *node, uint64_t offse
 {
     if (receipt()->step)
         offset = receipt()->step - 1;
+    TRY(rewrite_interrupt(node));
     TRY(write_begin(write, &node->buffer, offset, size, request_slot()));
     receipt_amend()->step = write->offset + 1;
     node_written(node, lock_context()->uid);
@@ -280,6 +281,8 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offs
     request_blocks_writers();
     int result = -EOPNOTSUPP;
     if (node->kind == &buffer_kind && !(mode & ~FALLOC_FL_KEEP_SIZE))
+        result = rewrite_interrupt(node);
+    if (result == 0)
         result = buffer_allocate(&node->buffer, size_add((uint64_t)offset, (uint64_t)length), mode);
     if (result == 0)
         node_written(node, lock_context()->uid);

@@ -288,6 +288,7 @@ static void warn_of_unstored_rights(struct node *node, const struct attributes *
 
 static int truncate_buffer(struct node *node, uint64_t size)
 {
+    TRY(rewrite_interrupt(node));
     TRY(buffer_truncate(&node->buffer, size));
     node_touch(node);
     rewrite_note_truncation(node, size);

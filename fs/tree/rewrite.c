@@ -21,6 +21,7 @@ struct rewrite {
     enum form_source from;
     uint64_t source; /* the number of the node that is being copied */
     struct form form;
+    bool early; /* the buffer has the form already, and should be plain if the copy is not the whole of it */
 };
 
 static uint64_t size_of(const struct node *node)
@@ -141,6 +142,8 @@ int form_attribute_set(struct node *node, const char *value, size_t size)
 {
     struct form form;
     TRY(parse_form(value, size, &form));
+    if (node->rewrite && node->rewrite->filled != size_of(node))
+        TRY(rewrite_interrupt(node));
     if (holds_just(node, form_bytes(&form))) {
         TRY(recast(node, form));
         rewrite_drop(node);
@@ -158,6 +161,18 @@ int form_attribute_remove(struct node *node)
     TRY(form_attribute_get(node, &present));
     rewrite_drop(node);
     return recast(node, form_plain(size_of(node)));
+}
+
+int rewrite_interrupt(struct node *node)
+{
+    if (!node->rewrite || !node->rewrite->early)
+        return 0;
+    if (!is_plain(node))
+        TRY(recast(node, form_plain(MIN(node->rewrite->filled, size_of(node)))));
+    if (node->rewrite)
+        node->rewrite->early = false;
+    record_touch(node->id);
+    return 0;
 }
 
 void rewrite_note_truncation(struct node *node, uint64_t size)
@@ -195,14 +210,34 @@ static bool continues_whole_copy(const struct rewrite *rewrite, const struct nod
            copy->to_offset <= rewrite->filled;
 }
 
+/* Padding the rows afterwards would be a second copy. If there is no room for them now, the copy itself finds
+ * out whether there is room for the bytes. */
+static void take_form_early(struct node *node, const struct range_copy *copy)
+{
+    struct form form = form_make(copy->form.type, &copy->form.shape, copy->form.layout);
+    if (!node->rewrite || size_of(node) > 0 || form_is_dense(&form) ||
+        copy->size < MIN(form_bytes(&form), COPY_RANGE_MAX))
+        return;
+    node->rewrite->early = true;
+    record_touch(node->id);
+    recast_exactly(node, &form);
+}
+
 int rewrite_begin_copy(struct node *node, const struct node *source, const struct range_copy *copy)
 {
+    bool starts = starts_whole_copy(node, copy);
+    if (starts || !continues_whole_copy(node->rewrite, source, copy))
+        TRY(rewrite_interrupt(node));
     if (starts_whole_copy(node, copy))
         *start(node) = (struct rewrite){.from = FROM_COPY, .source = source->number, .form = copy->form};
-    uint64_t end = MIN(copy->to_offset + copy->size, form_bytes(&copy->form));
-    if (!continues_whole_copy(node->rewrite, source, copy) || is_plain(node) || end <= size_of(node))
+    if (!continues_whole_copy(node->rewrite, source, copy))
         return 0;
-    return recast(node, form_plain(MIN(node->rewrite->filled, size_of(node))));
+    uint64_t end = MIN(copy->to_offset + copy->size, form_bytes(&copy->form));
+    if (!is_plain(node) && end > size_of(node))
+        TRY(recast(node, form_plain(MIN(node->rewrite->filled, size_of(node)))));
+    if (starts)
+        take_form_early(node, copy);
+    return 0;
 }
 
 void rewrite_end_copy(struct node *node, const struct node *source, const struct range_copy *copy,
@@ -227,12 +262,12 @@ void rewrite_end_copy(struct node *node, const struct node *source, const struct
 int rewrite_settle(struct node *node)
 {
     const struct rewrite *rewrite = node->rewrite;
-    if (!rewrite || rewrite->from == NO_FORM || node->links == 0)
+    if (!rewrite || node->links == 0)
         return 0;
     const struct form *form = &rewrite->form;
     bool all_written = rewrite->from == FROM_ATTRIBUTE || rewrite->filled == form_bytes(form);
-    if (form->plain || !all_written || !holds_just(node, form_bytes(form)))
-        return 0;
+    if (rewrite->from == NO_FORM || form->plain || !all_written || !holds_just(node, form_bytes(form)))
+        return rewrite_interrupt(node);
     int result = recast(node, form_make(form->type, &form->shape, form->layout));
     rewrite_drop(node);
     return result;
@@ -269,4 +304,5 @@ void code_rewrite(struct coder *coder, struct node *node)
     CODE(coder, rewrite->from);
     CODE(coder, rewrite->source);
     code_form(coder, &rewrite->form);
+    CODE(coder, rewrite->early);
 }

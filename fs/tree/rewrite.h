@@ -24,6 +24,9 @@ int form_attribute_get(const struct node *node, struct form_text *value);
 int form_attribute_set(struct node *node, const char *value, size_t size);
 int form_attribute_remove(struct node *node);
 
+/* Waits. Before a write, a truncation or an allocation. A copy may have given a plain buffer its form early,
+ * to pad the rows as they come, and this takes that back. */
+int rewrite_interrupt(struct node *node);
 /* After a truncation to `size`. */
 void rewrite_note_truncation(struct node *node, uint64_t size);
 /* After a write that ends at `end`. */

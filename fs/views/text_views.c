@@ -125,7 +125,7 @@ int text_view_count(const struct content *content, uint64_t *size)
     *size = 0;
     for (uint64_t first = 0; first < value_count(&content->form); first += VALUES_AT_ONCE) {
         struct blob text = {0};
-        int result = print_batch(content, first, &text);
+        int result = take_batch(content, first, &text);
         *size += text.size;
         if (first == 0 && result > 0 && is_at(content->storage, generation)) {
             blob_clear(&kept.text);

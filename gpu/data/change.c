@@ -144,7 +144,6 @@ int plan_reshape(struct change *change, struct buffer *buffer, const struct form
 int plan_recast(struct change *change, struct buffer *buffer, const struct form *form)
 {
     uint64_t size = form_bytes(&buffer->content.form);
-    assert(form_bytes(form) <= size);
     if (!form->plain && form_bytes(form) == size)
         return plan_reshape(change, buffer, form);
     const struct form *old = begin(change, buffer);

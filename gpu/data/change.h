@@ -19,7 +19,7 @@ int plan_resize(struct change *change, struct buffer *buffer, const struct shape
 int plan_reserve(struct change *change, struct buffer *buffer, const struct shape *room);
 int plan_shrink(struct change *change, struct buffer *buffer);
 int plan_reshape(struct change *change, struct buffer *buffer, const struct form *form);
-/* As plan_reshape(), but the form may be plain, or smaller, and then keeps the first bytes. */
+/* As plan_reshape(), but the form may be plain, or of another size, and then keeps the first bytes. */
 int plan_recast(struct change *change, struct buffer *buffer, const struct form *form);
 int plan_migration(struct change *change, struct buffer *buffer, struct device *device);
 

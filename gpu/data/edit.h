@@ -7,7 +7,7 @@
 /* These two take slices. A copy's have the same type and sizes, and may overlap. */
 struct op *edit_fill(const struct content *content, const void *element);
 struct op *edit_copy(const struct content *to, const struct content *from);
-/* Copies a file's first bytes, as many as `to` has. */
+/* Copies a file's first bytes, as many as both have. */
 struct op *edit_copy_bytes(const struct content *to, const struct content *from);
 /* Elements keep their coordinates, and new ones get `element`. Both may have one storage and one layout.
  * `from` may be a slice. */

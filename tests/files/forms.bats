@@ -86,7 +86,7 @@ assert info("theirs")["extent"] == "4x4"
 PY
 }
 
-@test "with no room to pad its rows, a copy keeps its type and shape" {
+@test "cp needs room for one copy, and with no room to pad its rows tar keeps type and shape" {
     once
     (
         mount_gpufs size=64M
@@ -94,6 +94,9 @@ PY
         cd "$DEV"
         picture img f32 2500x2500
         cp img copy
+        same_buffer img copy
+        rm copy
+        tar --xattrs -cf - img | tar --xattrs --transform s/img/copy/ -xf -
         cmp img copy
         same "$(attribute copy)" "f32 2500x2500 linear"
     )
@@ -115,6 +118,10 @@ with opened("a", os.O_RDONLY) as source, opened("part", os.O_WRONLY | os.O_CREAT
     os.copy_file_range(source, target, 16)
     os.write(target, bytes(48))
 assert info("part")["type"] == "u8"
+with opened("a", os.O_RDONLY) as source, opened("longer", os.O_WRONLY | os.O_CREAT) as target:
+    os.copy_file_range(source, target, 64)
+    os.write(target, b"tail")
+assert read("longer") == read("a") + b"tail" and info("longer")["type"] == "u8"
 before = read("volume")
 with opened("b", os.O_RDONLY) as source, opened("volume", os.O_WRONLY) as target:
     os.copy_file_range(source, target, 64)
