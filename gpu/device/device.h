@@ -100,7 +100,7 @@ void code_device_trouble(struct coder *coder);
 void device_inherit_id(struct device *device, const char *id);
 /* Keeps the calling thread's error as its `trouble`. */
 void device_note_trouble(struct device *device);
-/* Fails if a device has trouble, and none had under the last server. */
+/* Fails if a device has trouble that it did not have under the last server. */
 int devices_check_none_lost(void);
 /* ENODEV if it is absent. */
 int device_check_present(const struct device *device);

@@ -4,9 +4,8 @@
 #include <strings.h>
 #include <syslog.h>
 
-/* A device that this server cannot wholly serve, and whether the last server had one. */
-static const struct device *impaired;
-static bool was_impaired;
+/* A bit for each place in the list whose GPU the last server could not wholly serve. */
+static uint64_t earlier_trouble;
 
 static int open_host(const struct device_options *options)
 {
@@ -108,7 +107,6 @@ void device_note_trouble(struct device *device)
 {
     if (!device->trouble)
         device->trouble = COPY_TEXT(error_text());
-    impaired = device;
 }
 
 static int find_and_add_gpu(const struct device_facts *recorded, const struct device_options *options)
@@ -149,11 +147,16 @@ int code_device_list(struct coder *coder, const struct device_options *options)
     return 0;
 }
 
+/* GPUs come first, and are 64 at most. */
 void code_device_trouble(struct coder *coder)
 {
-    bool any = code_value(coder, impaired != NULL);
+    uint64_t trouble = 0;
+    for (size_t i = 0; i < device_count; i++)
+        if (devices[i]->trouble)
+            trouble |= UINT64_C(1) << i;
+    CODE(coder, trouble);
     if (coder->reading)
-        was_impaired = any;
+        earlier_trouble = trouble;
 }
 
 void device_inherit_id(struct device *device, const char *id)
@@ -165,8 +168,9 @@ void device_inherit_id(struct device *device, const char *id)
 
 int devices_check_none_lost(void)
 {
-    if (impaired && !was_impaired)
-        return fail(ENODEV, "it would lose the use of device %s, because %s", impaired->id,
-                    impaired->trouble);
+    for (size_t i = 0; i < device_count; i++)
+        if (devices[i]->trouble && !(earlier_trouble >> i & 1))
+            return fail(ENODEV, "it would lose the use of device %s, because %s", devices[i]->id,
+                        devices[i]->trouble);
     return 0;
 }

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "gpu/base/digest.h"
-#include "gpu/operations/signature.h"
-#include "gpu/operations/traits.h"
 #include "gpu/order/stream.h"
 #include "gpu/worker/messages.h"
+#include "gpu/worker/signature.h"
+#include "gpu/worker/traits.h"
 
 #include <uthash.h>
 

@@ -1,13 +1,13 @@
 /* The compiler process: from a source or a module, and a kernel's name, to an image and a signature. */
 #include "gpu/device/compiling.h"
 #include "gpu/kernels/embedded.h"
-#include "gpu/operations/signature.h"
-#include "gpu/operations/traits.h"
 #include "gpu/worker/cache.h"
 #include "gpu/worker/layout.h"
 #include "gpu/worker/options.h"
 #include "gpu/worker/self.h"
+#include "gpu/worker/signature.h"
 #include "gpu/worker/symbols.h"
+#include "gpu/worker/traits.h"
 
 #include <assert.h>
 #include <unistd.h>

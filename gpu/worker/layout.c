@@ -2,7 +2,7 @@
  * struct's name, and PTX only its size. */
 #include "gpu/worker/layout.h"
 
-#include "gpu/operations/signature.h"
+#include "gpu/worker/signature.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>

@@ -48,6 +48,8 @@ for turn in range(2):
     ctl("map small = small", "sync", where="1")
     data[f"1/new{turn}"] = put(f"1/new{turn}", noise("u8", 3 * MIB))
 os.remove("0/unwanted")
+gpus("")
+assert "would lose the use of device 1" in restart().stderr
 assert re.search(r"^0 .* absent$", read("devices").decode(), re.M)
 gpus("ba")
 assert restart().returncode == 0

@@ -1,5 +1,5 @@
 /* Reading a kernel's traits off its optimised code, where comments, macros and dead code cannot mislead. */
-#include "gpu/operations/traits.h"
+#include "gpu/worker/traits.h"
 
 static const char *const host_functions[] = {"rand",    "srand",   "rand_r",  "random",  "srandom",
                                              "drand48", "lrand48", "mrand48", "srand48", "time"};

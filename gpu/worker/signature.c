@@ -1,5 +1,5 @@
 /* A kernel's parameters, from the text of their types. */
-#include "gpu/operations/signature.h"
+#include "gpu/worker/signature.h"
 
 #include "gpu/base/text.h"
 
