@@ -141,12 +141,15 @@ setup() {
     done
 }
 
-@test "a view with no size is refused within the mount, and does not empty its target" {
+@test "a text view is copied whole within the mount, and a file with no size does not empty its target" {
     ctl alloc t u8 3
     echo old >text
-    fails_with "use cat" "$GPUFS" get .as/t.txt text
-    fails_with "use cat" "$GPUFS" put .as/t.info text
+    fails_with "use cat" "$GPUFS" put /proc/version text
     same "$(cat text)" old
+    "$GPUFS" get .as/t.txt text
+    same "$(cat text)" "0 0 0"
+    "$GPUFS" put .as/t.info text
+    cmp text .as/t.info
 }
 
 @test "a symlink on the host may lead to a buffer" {
