@@ -58,6 +58,21 @@ static int open_control(struct handle *handle)
     return 0;
 }
 
+static void stat_control(struct node *node, struct stat *status)
+{
+    (void)node;
+    static size_t usage_size;
+    if (usage_size == 0) {
+        struct blob usage;
+        FILE *out = blob_open(&usage);
+        commands_print(out);
+        fclose(out);
+        usage_size = usage.size;
+        blob_clear(&usage);
+    }
+    status->st_size = (off_t)usage_size;
+}
+
 static int refuse(struct handle *handle, const char *line, int result)
 {
     const struct writer *writer = handle->state;
@@ -212,6 +227,7 @@ static void code_writer(struct coder *coder, struct handle *handle)
  * `sync`. */
 const struct kind control_kind = {.per_lookup = true,
                                   .unstored = true,
+                                  .stat = stat_control,
                                   .open = open_control,
                                   .write = write_control,
                                   .flush = flush_control,

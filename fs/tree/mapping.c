@@ -50,12 +50,14 @@ static struct baseline *add(struct mapping *mapping, uid_t uid, uint64_t offset)
 
 static void drop_until(struct mapping *mapping, uint64_t last_read)
 {
-    struct baseline *baseline, *next;
-    HASH_ITER (hh, mapping->baselines, baseline, next) {
+    struct baseline *baseline = mapping->baselines, *next;
+    HASH_CLEAR(hh, mapping->baselines);
+    for (; baseline; baseline = next) {
+        next = baseline->hh.next;
         if (baseline->read_number > last_read)
-            continue;
-        HASH_DEL(mapping->baselines, baseline);
-        free(baseline);
+            HASH_ADD(hh, mapping->baselines, offset, sizeof baseline->offset, baseline);
+        else
+            free(baseline);
     }
     if (mapping->charge.quota)
         charge_force(&mapping->charge, mapping->charge.quota->uid, QUOTA_MEMORY,

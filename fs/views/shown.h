@@ -1,9 +1,9 @@
 /* What is shown of a buffer, for the `png` command for `.stats` and for looks. All wait. */
 #pragma once
 
+#include "common/look.h"
 #include "fs/formats/picture_options.h"
 #include "fs/tree/node.h"
-#include "fs/views/look.h"
 
 /* `content` is the node's, or a slice of it. The caller clears `answer`. */
 int shown_make(const struct node *node, struct user *user, const struct content *content,

@@ -1,4 +1,4 @@
-"""A look, as the viewers ask for one. fs/views/look.h has the request."""
+"""A look, as the viewers ask for one. common/look.h has the request."""
 
 import fcntl
 import os

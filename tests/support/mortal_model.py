@@ -100,7 +100,10 @@ def forms_by_copy_and_by_attribute():
     os.mknod("early")
     yield
     for name in "new", "smaller", "larger":
-        with opened("a", os.O_RDONLY) as source, opened(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as target:
+        with (
+            opened("a", os.O_RDONLY) as source,
+            opened(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as target,
+        ):
             while os.copy_file_range(source, target, 40 if name == "smaller" else 60):
                 pass
     os.setxattr("early", "user.gpufs.form", b"u8 2x2 pitched", os.XATTR_CREATE)

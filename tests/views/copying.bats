@@ -39,7 +39,7 @@ PY
     need rsync
     once
     fails_with . ctl nonsense
-    for file in .log "$MNT"/{help,.options,.processes}; do
+    for file in .log .ctl "$MNT"/{help,.options,.processes}; do
         copied_whole "$file"
     done
     # These change between one copy and the next.

@@ -77,9 +77,9 @@ static int download_to_target(struct download *download)
     struct stat source, target;
     if (fstat(download->from, &source) < 0)
         return place_fail(&download->place);
-    /* A view is one content by itself. A server of release 0.1 has no snapshots. */
+    /* A view is one content by itself. */
     uint64_t size = (uint64_t)source.st_size;
-    if ((!download->place.view && ioctl(download->from, GPUFS_IOC_SNAPSHOT, &size) < 0 && errno != ENOTTY) ||
+    if ((!download->place.view && ioctl(download->from, GPUFS_IOC_SNAPSHOT, &size) < 0) ||
         pread(download->from, &(char){0}, 1, 0) < 0)
         return place_fail(&download->place);
     download->to =

@@ -1,7 +1,7 @@
 /* A client's use of `.as/NAME.info`: what it says of a buffer, and looks at the buffer through it. */
 #pragma once
 
-#include "fs/views/look.h"
+#include "common/look.h"
 #include "gpu/base/text.h"
 
 struct description {

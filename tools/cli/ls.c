@@ -69,17 +69,19 @@ static int add_to_total(struct lister *lister, const char *path)
 
 static int list_directory(struct lister *lister, const char *directory);
 
-static void list_entry(struct lister *lister, const char *directory, const struct dirent *entry)
+static void list_entry(struct lister *lister, const char *directory, const struct dirent *entry,
+                       bool has_buffers)
 {
     struct description row = {"-", "-", "-", "-", "-", "-", "-", "-"};
     char *path = join_path(directory, entry->d_name);
     if (entry->d_type != DT_DIR)
         describe(directory, entry->d_name, &row);
     print_row(lister, &row, path + lister->top_length, entry->d_type == DT_DIR);
-    int result = !lister->recursive        ? 0
-                 : entry->d_type == DT_DIR ? list_directory(lister, path)
-                 : entry->d_type == DT_REG ? add_to_total(lister, path)
-                                           : 0;
+    int result = 0;
+    if (lister->recursive && entry->d_type == DT_DIR)
+        result = list_directory(lister, path);
+    else if (lister->recursive && entry->d_type == DT_REG && has_buffers)
+        result = add_to_total(lister, path);
     if (result < 0)
         lister->status = complain();
     free(path);
@@ -91,8 +93,12 @@ static int list_directory(struct lister *lister, const char *directory)
     int found = scandir(directory, &entries, is_not_dots, versionsort);
     if (found < 0)
         return fail_errno("%s", directory);
+    /* The top of the mount has only status files, and no views. */
+    char *views = join_path(directory, ".as");
+    bool has_buffers = access(views, F_OK) == 0;
+    free(views);
     for (int i = 0; i < found; i++) {
-        list_entry(lister, directory, entries[i]);
+        list_entry(lister, directory, entries[i], has_buffers);
         free(entries[i]);
     }
     free(entries);

@@ -1,8 +1,8 @@
 /* Plotting a buffer of one axis on standard output, in Braille dots. */
 #pragma once
 
+#include "common/look.h"
 #include "fs/formats/picture_options.h"
-#include "fs/views/look.h"
 
 /* How many columns of an outline the terminal can show. */
 unsigned plot_columns(void);
