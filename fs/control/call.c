@@ -6,7 +6,7 @@
 #include "fs/tree/lend.h"
 #include "fs/tree/sandbox.h"
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

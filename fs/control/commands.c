@@ -2,7 +2,7 @@
 #include "fs/control/commands.h"
 
 #include "fs/control/control.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #define ANY (-1)
 

@@ -3,7 +3,7 @@
 
 #include "fs/control/commands.h"
 #include "fs/tree/receipt.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 struct writer {
     uint64_t origin, seen;

@@ -2,7 +2,7 @@
  * opened them later could see another version. */
 #include "fs/control/source.h"
 
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 #include "gpu/worker/options.h"
 
 #include <ctype.h>

@@ -2,7 +2,7 @@
 #include "fs/control/commands.h"
 
 #include "fs/control/names.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 #include "gpu/worker/link.h"
 
 #include <pwd.h>

@@ -4,9 +4,9 @@
 
 #include "fs/formats/jpeg.h"
 #include "fs/formats/range.h"
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/operations/png.h"
+#include "gpu/records/lock.h"
 
 #define DOWNLOADERS 8
 

@@ -2,9 +2,9 @@
  * host: each pass counts them in bins, and the next looks only inside the bin that holds the wanted rank. */
 #include "fs/formats/range.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/kernels/gpufs_summary.h"
+#include "gpu/records/lock.h"
 
 #include <math.h>
 #include <pthread.h>

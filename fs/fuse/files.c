@@ -11,8 +11,8 @@
 #include "fs/tree/rewrite.h"
 #include "fs/views/shown.h"
 #include "fs/views/view.h"
-#include "gpu/base/lock.h"
 #include "gpu/data/write.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

@@ -2,7 +2,7 @@
  * offset is a place in those bytes. */
 #include "fs/fuse/fuse.h"
 
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 struct open_directory {
     uint32_t id;

@@ -3,9 +3,9 @@
  * about to block. */
 #include "fs/fuse/fuse.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/order/request_slot.h"
+#include "gpu/records/lock.h"
 
 #include <poll.h>
 #include <semaphore.h>

@@ -4,7 +4,7 @@
 #include "fs/tree/directory.h"
 #include "fs/tree/user_state.h"
 #include "fs/views/views.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <sys/statvfs.h>
 

@@ -2,8 +2,8 @@
  * repeats those that the kernel still waits for. One that has crashed two servers fails instead. */
 #include "fs/fuse/fuse.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/order/request_slot.h"
+#include "gpu/records/lock.h"
 
 #include <signal.h>
 #include <stdatomic.h>

@@ -6,10 +6,10 @@
 #include "fs/status/options.h"
 #include "fs/status/status.h"
 #include "fs/tree/sandbox.h"
-#include "gpu/base/lock.h"
 #include "gpu/data/tidy.h"
 #include "gpu/order/op.h"
 #include "gpu/order/request_slot.h"
+#include "gpu/records/lock.h"
 #include "gpu/worker/link.h"
 #include "keeper/line.h"
 

@@ -4,7 +4,7 @@
 
 #include "fs/tree/rewrite.h"
 #include "fs/tree/user_state.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <sys/xattr.h>
 

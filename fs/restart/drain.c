@@ -5,8 +5,8 @@
 #include "fs/socket/attach.h"
 #include "fs/transfer/import.h"
 #include "fs/tree/receipt.h"
-#include "gpu/base/lock.h"
 #include "gpu/order/stream.h"
+#include "gpu/records/lock.h"
 #include "gpu/worker/link.h"
 #include "keeper/line.h"
 

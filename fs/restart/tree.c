@@ -11,8 +11,8 @@
 #include "fs/tree/removal.h"
 #include "fs/views/view.h"
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
+#include "gpu/records/lock.h"
 
 /* Records hold these numbers. */
 static const struct kind *const kinds[] = {

@@ -4,8 +4,8 @@
 #include "fs/formats/container.h"
 #include "fs/tree/lend.h"
 #include "fs/tree/origin.h"
-#include "gpu/base/lock.h"
 #include "gpu/data/tidy.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

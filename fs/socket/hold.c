@@ -3,9 +3,9 @@
 #include "fs/socket/choice.h"
 #include "fs/tree/rights.h"
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/memory/pack.h"
 #include "gpu/memory/spill.h"
+#include "gpu/records/lock.h"
 
 /* A user who maps another's pack keeps all of it alive, and so claims all of it, once for all their holds. */
 struct visit {

@@ -3,8 +3,8 @@
 
 #include "common/wire.h"
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
+#include "gpu/records/lock.h"
 #include "keeper/line.h"
 
 #include <poll.h>

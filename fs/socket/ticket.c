@@ -4,7 +4,7 @@
 
 #include "fs/control/control.h"
 #include "fs/tree/user_state.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <sys/random.h>
 

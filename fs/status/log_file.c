@@ -4,7 +4,7 @@
 
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 /* The handle's `text` is the newest part of what it has been given. */
 struct follower {

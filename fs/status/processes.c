@@ -3,8 +3,8 @@
 
 #include "fs/socket/attach.h"
 #include "fs/tree/file.h"
-#include "gpu/base/lock.h"
 #include "gpu/operations/runner.h"
+#include "gpu/records/lock.h"
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 

@@ -3,9 +3,9 @@
 
 #include "fs/formats/saved.h"
 #include "fs/tree/origin.h"
-#include "gpu/base/lock.h"
 #include "gpu/memory/fault.h"
 #include "gpu/memory/pack.h"
+#include "gpu/records/lock.h"
 
 /* One for each entry. */
 struct built {

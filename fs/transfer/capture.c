@@ -2,7 +2,7 @@
 #include "fs/transfer/capture.h"
 
 #include "fs/formats/saved.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 struct walk {
     struct capture *capture;

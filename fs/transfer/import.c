@@ -7,7 +7,7 @@
 
 #include "fs/tree/user_state.h"
 #include "fs/views/views.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 static int log_failure(const struct import *import, int result)
 {

@@ -4,7 +4,7 @@
 
 #include "fs/tree/file.h"
 #include "fs/views/views.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 #include "keeper/line.h"
 
 #include <unistd.h>

@@ -4,7 +4,7 @@
 #include "fs/tree/origin.h"
 #include "fs/tree/path.h"
 #include "fs/tree/rights.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 /* `mv scan.tif scan.txt .as/` would leave nothing of the picture. */
 static int check_stamp(const struct install *install, const struct node *old)

@@ -4,7 +4,7 @@
 #include "fs/transfer/import.h"
 #include "fs/tree/origin.h"
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 struct load {
     struct node *directory;

@@ -1,8 +1,8 @@
 /* Arrays that came big-endian or in Fortran order. They are put right a tile at a time, through the host. */
 #include "fs/transfer/import.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
+#include "gpu/records/lock.h"
 
 #define TILE_BYTES (2 * MIB)
 #define THREADS_MAX 8

@@ -7,8 +7,8 @@
 #include "fs/transfer/import.h"
 #include "fs/transfer/source_file.h"
 #include "fs/views/views.h"
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
+#include "gpu/records/lock.h"
 
 #include <stdatomic.h>
 #include <sys/socket.h>

@@ -4,7 +4,7 @@
 #include "fs/transfer/import.h"
 
 #include "fs/formats/checksum.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

@@ -10,8 +10,8 @@
 #include "fs/transfer/capture.h"
 #include "fs/tree/file.h"
 #include "fs/tree/origin.h"
-#include "gpu/base/lock.h"
 #include "gpu/order/guests.h"
+#include "gpu/records/lock.h"
 
 #include <poll.h>
 #include <sys/mman.h>

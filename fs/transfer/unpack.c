@@ -6,8 +6,8 @@
 #include "common/wire.h"
 #include "fs/transfer/decoder.h"
 #include "fs/tree/directory.h"
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
+#include "gpu/records/lock.h"
 #include "gpu/worker/clerk.h"
 #include "keeper/line.h"
 

@@ -6,8 +6,8 @@
 #include "fs/tree/receipt.h"
 #include "fs/tree/removal.h"
 #include "fs/tree/rewrite.h"
-#include "gpu/base/lock.h"
 #include "gpu/memory/spill.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

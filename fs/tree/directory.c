@@ -3,7 +3,7 @@
 
 #include "fs/tree/removal.h"
 #include "fs/tree/user_state.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 struct node *(*directory_reserved)(struct node *directory, const char *name);
 

@@ -8,7 +8,7 @@
 #include "fs/tree/sandbox.h"
 #include "fs/tree/user_state.h"
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

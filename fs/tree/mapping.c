@@ -2,7 +2,7 @@
 #include "fs/tree/mapping.h"
 
 #include "fs/tree/file.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

@@ -3,7 +3,7 @@
 
 #include "fs/tree/removal.h"
 #include "fs/tree/sandbox.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <time.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-/* The tree: nodes, their kinds, and open files. All of it is under the server's lock (gpu/base/lock.h). */
+/* The tree: nodes, their kinds, and open files. All of it is under the server's lock (gpu/records/lock.h). */
 #pragma once
 
 #include "common/protocol.h"

@@ -3,7 +3,7 @@
 
 #include "fs/tree/file.h"
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 /* Those that only the kernel still knows, oldest first. Its count of lookups keeps each alive. */
 static struct node *removed;

@@ -3,8 +3,8 @@
 
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
-#include "gpu/base/lock.h"
 #include "gpu/data/change.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

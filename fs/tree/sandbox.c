@@ -3,7 +3,7 @@
 
 #include "fs/tree/directory.h"
 #include "gpu/base/digest.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <pthread.h>
 #include <sys/sysmacros.h>

@@ -6,7 +6,7 @@
 #include "fs/transfer/capture.h"
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 #include <zlib.h>

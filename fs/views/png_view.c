@@ -5,7 +5,7 @@
 #include "fs/formats/picture.h"
 #include "fs/tree/file.h"
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 /* Of those that no one has open. The latest is kept whatever its size. */
 #define KEPT_BYTES (32 * MIB)

@@ -5,11 +5,11 @@
 #include "fs/formats/range.h"
 #include "fs/tree/lend.h"
 #include "fs/views/view.h"
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/operations/shrink.h"
 #include "gpu/operations/stats.h"
 #include "gpu/order/looks.h"
+#include "gpu/records/lock.h"
 
 /* Encoding on the GPU stops an attached program's kernels for some milliseconds, so threads take what they
  * can encode in a few tens. */

@@ -2,8 +2,8 @@
 #include "fs/views/view.h"
 
 #include "fs/tree/file.h"
-#include "gpu/base/lock.h"
 #include "gpu/order/looks.h"
+#include "gpu/records/lock.h"
 
 #define VALUES_AT_ONCE UINT64_C(32768)
 #define LETTERS_FOR_A_BYTE 4

@@ -7,7 +7,7 @@
 #include "fs/views/view.h"
 
 #include "fs/tree/file.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

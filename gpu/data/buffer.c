@@ -1,8 +1,8 @@
 /* A buffer's content and size. */
 #include "gpu/data/buffer.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/data/edit.h"
+#include "gpu/records/lock.h"
 
 void buffer_set(struct buffer *buffer, struct content *content)
 {

@@ -1,7 +1,7 @@
 /* The ops that the server does itself. */
 #include "gpu/data/edit.h"
 
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 /* Less than this is done sooner than another thread could be woken for it. */
 #define QUICK_BYTES MIB

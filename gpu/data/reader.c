@@ -1,7 +1,7 @@
 /* Reads, and read-ahead into pinned slots. */
 #include "gpu/data/reader.h"
 
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

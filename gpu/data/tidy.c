@@ -3,9 +3,9 @@
 #include "gpu/data/tidy.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/order/residence.h"
+#include "gpu/records/lock.h"
 
 #include <unistd.h>
 

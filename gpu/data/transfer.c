@@ -1,7 +1,7 @@
 /* Copies between a content and host memory, or another content. */
 #include "gpu/data/transfer.h"
 
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #define BOUNCE_MAX (64 * MIB)
 

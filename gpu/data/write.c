@@ -5,8 +5,8 @@
  * ERESTART starts it over if the place has changed. */
 #include "gpu/data/write.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/order/request_slot.h"
+#include "gpu/records/lock.h"
 
 /* The server finds the end itself, since the kernel's idea of it may be older than a command. */
 static uint64_t start_of(const struct buffer *buffer, uint64_t offset)

@@ -2,7 +2,7 @@
 #include "gpu/device/device.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 int (*device_reclaim)(const struct account *account, struct shortage shortage);
 

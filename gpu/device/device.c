@@ -1,7 +1,7 @@
 /* Devices: their limits, their room, and the forms that they can have. */
 #include "gpu/device/device.h"
 
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #define GPU_SHARE 90
 #define HOST_SHARE 50

@@ -1,7 +1,7 @@
 /* Counting what each user makes the server hold. */
 #include "gpu/device/quota.h"
 
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 /* Logs and open files each get this part of a user's memory again, and at least the minimum. */
 #define SIDE_SHARE 8

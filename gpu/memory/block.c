@@ -2,8 +2,8 @@
 #include "gpu/memory/block.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/memory/lane.h"
+#include "gpu/records/lock.h"
 
 #define SMALLEST BLOCK_ALIGNMENT
 

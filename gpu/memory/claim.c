@@ -2,8 +2,8 @@
 #include "gpu/memory/claim.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/memory/storage.h"
+#include "gpu/records/lock.h"
 
 static void move_count(struct account *from, struct account *to, uint64_t bytes)
 {

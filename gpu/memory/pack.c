@@ -2,8 +2,8 @@
 #include "gpu/memory/pack.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/memory/storage.h"
+#include "gpu/records/lock.h"
 
 /* Removals come in runs, and a program that has detached often attaches again. */
 #define QUIET (2 * SECOND)

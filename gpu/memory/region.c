@@ -1,8 +1,8 @@
 /* Regions: contiguous addresses over chunks of descriptor-backed memory. */
 #include "gpu/memory/region.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/memory/lane.h"
+#include "gpu/records/lock.h"
 #include "keeper/line.h"
 
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #include "gpu/memory/slot.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 static struct pool {
     size_t slot_size;

@@ -2,8 +2,8 @@
 #include "gpu/memory/spill.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/memory/storage.h"
+#include "gpu/records/lock.h"
 
 static struct storage *copied; /* those with a host copy, oldest first */
 

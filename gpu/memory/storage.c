@@ -1,9 +1,9 @@
 /* Storage: a buffer's memory as it grows, shrinks and changes hands. */
 #include "gpu/memory/storage.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/memory/fault.h"
 #include "gpu/memory/lane.h"
+#include "gpu/records/lock.h"
 
 /* Each step adds a chunk, so steps grow with the buffer; the cap bounds what is taken and never used. */
 #define GROWTH_SHARE 4

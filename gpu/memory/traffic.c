@@ -1,8 +1,8 @@
 /* Waiting for a storage's transfers, and keeping the failure of one. */
 #include "gpu/memory/traffic.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/memory/slot.h"
+#include "gpu/records/lock.h"
 
 #include <syslog.h>
 

@@ -1,8 +1,8 @@
 /* Building jobs. */
 #include "gpu/operations/job.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/operations/runner.h"
+#include "gpu/records/lock.h"
 
 static void free_job(void *argument)
 {

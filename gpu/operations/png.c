@@ -3,12 +3,12 @@
  * block, since making a block and mapping it in the worker is slow beside the kernels. */
 #include "gpu/operations/png.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/data/transfer.h"
 #include "gpu/kernels/gpufs_png.h"
 #include "gpu/memory/box.h"
 #include "gpu/operations/runner.h"
+#include "gpu/records/lock.h"
 
 /* In bytes of pixels, of which a core encodes some 30 MB a second. */
 #define WORTH_A_JOB (256 * KIB)

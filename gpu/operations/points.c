@@ -1,6 +1,6 @@
 /* `points`: the device lists the matches in any order, and the host sorts and prints them. */
-#include "gpu/base/lock.h"
 #include "gpu/operations/builtin.h"
+#include "gpu/records/lock.h"
 
 #define FIRST_GUESS 4096
 

@@ -1,8 +1,8 @@
 /* The cache of programs, and the server's side of a compiler process. */
 #include "gpu/operations/program.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/operations/runner.h"
+#include "gpu/records/lock.h"
 #include "gpu/worker/clerk.h"
 
 #include <unistd.h>

@@ -3,9 +3,9 @@
 
 #include "common/wire.h"
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/operations/job.h"
 #include "gpu/order/looks.h"
+#include "gpu/records/lock.h"
 
 /* A replay goes in batches of rounds that take about this long, so that looks can get in between. */
 #define BATCH_TIME (30 * MILLISECOND)

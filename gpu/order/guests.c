@@ -2,10 +2,10 @@
 #include "gpu/order/guests.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/order/residence.h"
 #include "gpu/order/stream.h"
+#include "gpu/records/lock.h"
 
 #include <semaphore.h>
 #include <unistd.h>

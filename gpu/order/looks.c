@@ -1,8 +1,8 @@
 /* Letting looks in between the rounds of a replay. */
 #include "gpu/order/looks.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/order/stream.h"
+#include "gpu/records/lock.h"
 
 static _Thread_local bool looking;
 

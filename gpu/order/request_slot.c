@@ -2,7 +2,7 @@
 #include "gpu/order/request_slot.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

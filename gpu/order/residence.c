@@ -1,8 +1,8 @@
 /* Bringing storages back, and evicting to make room. */
 #include "gpu/order/residence.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/order/op.h"
+#include "gpu/records/lock.h"
 #include "gpu/residence/move.h"
 #include "gpu/residence/survey.h"
 

@@ -2,7 +2,7 @@
 #include "gpu/order/stream.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 bool streams_draining;
 

@@ -1,6 +1,6 @@
 /* Which of its user's sandboxes a stream works for. */
-#include "gpu/base/lock.h"
 #include "gpu/order/stream.h"
+#include "gpu/records/lock.h"
 
 static bool works_for(const struct stream *stream, const struct user *user)
 {

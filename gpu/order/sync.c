@@ -2,7 +2,7 @@
 #include "gpu/order/stream.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 /* Where a stream stood when a wait began. Work that is queued later is not waited for. */
 struct checkpoint {

@@ -3,13 +3,13 @@
 #include "gpu/order/use.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/lock.h"
 #include "gpu/memory/slot.h"
 #include "gpu/order/guests.h"
 #include "gpu/order/looks.h"
 #include "gpu/order/op.h"
 #include "gpu/order/residence.h"
 #include "gpu/order/stream.h"
+#include "gpu/records/lock.h"
 
 /* How long a thread keeps a turn on one storage while it waits for its turn on another. */
 #define HOLD_AND_WAIT_MAX (500 * MILLISECOND)

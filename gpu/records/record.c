@@ -1,8 +1,8 @@
 /* The table of ids, committing what was touched, and reading it all back. */
 #include "gpu/records/record.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/records/file.h"
+#include "gpu/records/lock.h"
 
 #include <stdatomic.h>
 #include <syslog.h>

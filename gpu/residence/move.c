@@ -2,9 +2,9 @@
  * the bytes through pinned slots, as for `put`. */
 #include "gpu/residence/move.h"
 
-#include "gpu/base/lock.h"
 #include "gpu/base/threads.h"
 #include "gpu/memory/slot.h"
+#include "gpu/records/lock.h"
 
 /* An eviction has a thread for each chunk of the spill. Coming back is bound by the bus, so fewer threads
  * take short stretches as they become free. */

@@ -1,7 +1,7 @@
 /* Choosing what to evict. */
 #include "gpu/residence/survey.h"
 
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 #include "gpu/residence/move.h"
 
 enum availability unit_availability(struct storage *storage)

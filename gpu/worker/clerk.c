@@ -1,7 +1,7 @@
 /* Asking a clerk, and checking what it says. */
 #include "gpu/worker/clerk.h"
 
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <fcntl.h>
 

@@ -8,8 +8,8 @@
 #include "fs/tree/directory.h"
 #include "fs/tree/file.h"
 #include "fs/tree/receipt.h"
-#include "gpu/base/lock.h"
 #include "gpu/order/op.h"
+#include "gpu/records/lock.h"
 #include "gpu/worker/main.h"
 #include "tests/fuzz/stand_in.h"
 

@@ -1,5 +1,5 @@
 /* `gpufs devices`: the table of devices, with no mount. */
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 #include "tools/cli/cli.h"
 #include "tools/mount/config.h"
 

@@ -1,5 +1,5 @@
 /* Lets other threads in at every drop of the lock, so that code which forgets to look again is caught. */
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include <sched.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 /* The server's one lock, and waiting under it. */
-#include "gpu/base/lock.h"
+#include "gpu/records/lock.h"
 
 #include "gpu/base/list.h"
 #include "gpu/base/threads.h"
