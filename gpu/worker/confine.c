@@ -82,8 +82,9 @@ static const struct {
     {TO_COMPILE,
      "clone fork vfork execve wait4 waitid setsid mkdir mkdirat rmdir unlink unlinkat rename renameat "
      "renameat2"},
-    /* The driver does not start without a socket to listen on. Nothing can be accepted from it. */
-    {ON_GPU, "bind listen getsockname getsockopt setsockopt shutdown"},
+    /* The driver does not start without a socket to listen on, whose name it first unlinks. Nothing can be
+     * accepted from it. */
+    {ON_GPU, "unlink bind listen getsockname getsockopt setsockopt shutdown"},
 };
 
 static int allow_path(int ruleset, const char *path, uint64_t rights)
