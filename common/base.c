@@ -98,3 +98,8 @@ uint64_t clock_now(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
+
+char *copy_text(const char *text)
+{
+    return must(strdup(text));
+}

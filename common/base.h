@@ -15,6 +15,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #define GPUFS_VERSION "0.2.0"
 
@@ -69,7 +70,25 @@ void out_of_memory(void);
 #define uthash_malloc(size) must(malloc(size))
 char *format(const char *format, ...) PRINTF(1) __attribute__((returns_nonnull));
 #define NEW(type) ((type *)must(calloc(1, sizeof(type))))
-#define COPY_TEXT(text) ((char *)must(strdup(text)))
+char *copy_text(const char *text) __attribute__((returns_nonnull));
+
+/* A variable that is declared with one of these is released wherever its scope ends, so that TRY can return
+ * early. Give it a value where it is declared. AUTO's function takes the variable's address. clang-tidy 14
+ * sees a leak in what comes straight from malloc() or strdup(), but not in what a function here gives. */
+#define AUTO(release) __attribute__((cleanup(release)))
+#define AUTO_FREE AUTO(free_at)
+#define AUTO_CLOSE AUTO(close_at)
+
+static inline void free_at(void *pointer)
+{
+    free(*(void **)pointer);
+}
+
+static inline void close_at(const int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+}
 
 /* Whole huge pages, which the kernel fills and pins faster than small ones, for free(); or NULL with an
  * error. */

@@ -74,7 +74,7 @@ static int take_option(const struct call *call, const char *word, struct request
         return fail(EINVAL, "%s \"%s\"; usage: reduce %s", known ? "repeated option" : "unexpected word",
                     word, call->command->usage);
     if (axes)
-        request->axes = COPY_TEXT(axes);
+        request->axes = copy_text(axes);
     else
         request->reduction.keepdims = true;
     return 0;

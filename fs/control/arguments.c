@@ -127,7 +127,7 @@ static int pass_list(struct arguments *arguments, const char *names, int unused)
     TRY(job_scratch(job, &form, &list));
     job_pointer(job, ARG_LIST, list.storage, WRITE);
     content_clear(&list);
-    char *copy = COPY_TEXT(names), *rest = copy;
+    char *copy = copy_text(names), *rest = copy;
     int result = 0;
     for (char *name; result == 0 && (name = next_item(&rest));)
         result = add_buffer(arguments, ARG_ITEM, name, true);
@@ -187,7 +187,7 @@ static int take_settings(const struct call *call, char *text, int *object)
 
 static int pass_texture(struct arguments *arguments, const char *text, int object)
 {
-    char *name = COPY_TEXT(text);
+    char *name = copy_text(text);
     int result = take_settings(arguments->call, name, &object);
     if (result == 0)
         result = pass_array(arguments, name, object);
@@ -381,7 +381,7 @@ static int pass_argument(struct arguments *arguments, const char *word)
     if (param->size > STRUCT_MAX)
         return fail(E2BIG, "a struct is limited to %" PRIu64 " bytes", STRUCT_MAX);
     job_struct(arguments->call->job, param->size);
-    char *text = COPY_TEXT(word);
+    char *text = copy_text(word);
     int result = pass_members(arguments, param, 0, text);
     free(text);
     return result;

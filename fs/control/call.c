@@ -62,7 +62,7 @@ bool call_names_slice(const struct call *call, const char *name)
 static struct operand *add_operand(struct call *call, const char *name, struct path path)
 {
     struct operand *operand = NEW(struct operand);
-    operand->name = COPY_TEXT(name);
+    operand->name = copy_text(name);
     operand->path = path;
     DL_APPEND(call->operands, operand);
     return operand;
@@ -146,7 +146,7 @@ int call_slice(struct call *call, const char *name, enum access access, struct o
             return 0;
     *operand = NEW(struct operand);
     **operand =
-        (struct operand){.name = COPY_TEXT(name), .content = content_ref(&whole->content), .whole = whole};
+        (struct operand){.name = copy_text(name), .content = content_ref(&whole->content), .whole = whole};
     DL_APPEND(call->slices, *operand);
     return slice_apply(&(*operand)->content.form, name, length);
 }
@@ -195,7 +195,7 @@ int call_lend(struct call *call, struct operand *operand, const struct content *
 
 struct op *call_label(const struct call *call, struct op *op)
 {
-    op->text = COPY_TEXT(call->line);
+    op->text = copy_text(call->line);
     op->origin = call->origin;
     return op;
 }

@@ -122,7 +122,7 @@ static int take_word(struct call *call, struct word word)
         bool extra = command->most != ANY && call->word_count > (size_t)command->most;
         return extra ? misused(command, "unexpected word", word.text) : 0;
     }
-    call->options[option] = COPY_TEXT(word.text + key_length + 1);
+    call->options[option] = copy_text(word.text + key_length + 1);
     free(word.text);
     return 0;
 }

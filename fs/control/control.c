@@ -101,7 +101,7 @@ static int run_line(struct handle *handle, const char *more, size_t size, bool c
         writer->length = length;
     if (result == 0 && complete) {
         running.handle = handle;
-        char *copy = COPY_TEXT(writer->line), *line = trim(copy);
+        char *copy = copy_text(writer->line), *line = trim(copy);
         if (*line && *line != '#')
             result = command_run(handle->node->parent, handle->user, writer->origin, line);
         if (result < 0)

@@ -63,7 +63,7 @@ int command_begin(struct call *call)
     state->capture = NEW(struct graph);
     *state->capture = (struct graph){.id = record_new(GRAPH_RECORD, state->capture),
                                      .refs = 1,
-                                     .name = COPY_TEXT(call->words[0]),
+                                     .name = copy_text(call->words[0]),
                                      .sandbox = call->user->sandbox};
     state->drop_capture = graph_unref;
     record_touch(state->id);
@@ -79,7 +79,7 @@ static void bind(struct graph *graph, const struct operand *operand)
     binding = NEW(struct binding);
     charge_force(&graph->charge, graph->charge.quota->uid, QUOTA_MEMORY,
                  graph->charge.amount + sizeof *binding + sizeof *binding->node + strlen(operand->name));
-    *binding = (struct binding){COPY_TEXT(operand->name), node_ref(operand->path.node), NULL};
+    *binding = (struct binding){copy_text(operand->name), node_ref(operand->path.node), NULL};
     LL_PREPEND(graph->bindings, binding);
 }
 
@@ -107,7 +107,7 @@ int graph_record(struct call *call)
     for (const struct operand *operand = call->operands; result == 0 && operand; operand = operand->next)
         bind(graph, operand);
     if (result == 0)
-        *APPEND(graph->lines, graph->line_count) = COPY_TEXT(call->line);
+        *APPEND(graph->lines, graph->line_count) = copy_text(call->line);
     record_touch(graph->id);
     graph_unref(graph);
     return result;

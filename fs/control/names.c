@@ -66,7 +66,7 @@ void *name_set(const struct call *call, enum name_kind kind, const char *name, v
     HASH_FIND_STR(*names, name, named);
     if (!named) {
         named = NEW(struct named);
-        *named = (struct named){.account = call->stream->account, .kind = kind, .name = COPY_TEXT(name)};
+        *named = (struct named){.account = call->stream->account, .kind = kind, .name = copy_text(name)};
         named->id = record_new(NAME_RECORD, named);
         HASH_ADD_STR(*names, name, named);
     }

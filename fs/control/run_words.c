@@ -16,7 +16,7 @@ static int take_constant(struct run_words *words, const char *text, FILE *symbol
             return fail(EINVAL, "the variable \"%.*s\" is filled twice", length, text);
     if (words->constant_count == VARIABLES_MAX)
         return fail(E2BIG, "a launch is limited to filling %d variables", VARIABLES_MAX);
-    *APPEND(words->constants, words->constant_count) = COPY_TEXT(text);
+    *APPEND(words->constants, words->constant_count) = copy_text(text);
     fprintf(symbols, ";%.*s", length, text);
     return 0;
 }

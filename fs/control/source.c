@@ -97,7 +97,7 @@ static int find_header(struct bundle *bundle, struct node *directory, const char
         if (place > HEADERS_MAX) {
             place = fail(E2BIG, "a source is limited to %d headers from the mount", HEADERS_MAX);
         } else if ((size_t)place == bundle->count) {
-            bundle->files[bundle->count++] = (struct file){path, COPY_TEXT(spelling)};
+            bundle->files[bundle->count++] = (struct file){path, copy_text(spelling)};
             return place;
         }
     }
@@ -241,7 +241,7 @@ int source_program(struct call *call, const char *name, const char *kernel, cons
     TRY(path_resolve(call->user, call->directory, name, &path));
     struct bundle *bundle = must(malloc(sizeof *bundle));
     bundle->call = call;
-    bundle->files[0] = (struct file){path, COPY_TEXT(name)};
+    bundle->files[0] = (struct file){path, copy_text(name)};
     bundle->count = 1;
     bundle->bytes = bundle->folder_count = 0;
     struct blob source = {0};

@@ -86,7 +86,7 @@ int command_note(struct call *call)
     if (!call->job)
         return call_commit(call, edit_note(call->rest));
     call->job->op.bytes += strlen(call->rest);
-    *APPEND(call->job->notes, call->job->note_count) = COPY_TEXT(call->rest);
+    *APPEND(call->job->notes, call->job->note_count) = copy_text(call->rest);
     return 0;
 }
 

@@ -124,7 +124,7 @@ int picture_option_parse(const char *key, const char *value, struct picture_opti
 
 int picture_options_parse(const char *words, struct picture_options *options)
 {
-    char *copy = COPY_TEXT(words), *rest = copy;
+    char *copy = copy_text(words), *rest = copy;
     int result = 0;
     for (char *value; result == 0 && (value = strsep(&rest, " \t"));)
         if (*value) {

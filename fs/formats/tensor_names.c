@@ -92,7 +92,7 @@ static char *name_anew(const struct original *original, struct name_set *taken, 
     size_t length = spell(original, text), cut = MIN(length, NUMBERED_MAX);
     while (((unsigned char)text[cut] & 0xC0) == 0x80 && cut > 0)
         cut--;
-    char *name = length <= NAME_MAX ? COPY_TEXT(text) : NULL;
+    char *name = length <= NAME_MAX ? copy_text(text) : NULL;
     while (!name || !add(taken, name, strlen(name))) {
         free(name);
         name = format("%.*s~%zu", (int)cut, text, ++*last_number);
@@ -117,7 +117,7 @@ static void name_files(struct container *container, struct name_set *taken)
     for (size_t i = 0; i < container->part_count; i++) {
         struct part *part = &container->parts[i];
         free(part->name);
-        part->name = suits_a_file(part->original) ? COPY_TEXT(part->original->name) : NULL;
+        part->name = suits_a_file(part->original) ? copy_text(part->original->name) : NULL;
         if (part->name)
             add(taken, part->name, strlen(part->name));
         if (part->name && part->original->shape.axes == 0) {

@@ -197,7 +197,7 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *to, int s
 static void on_readlink(fuse_req_t request, fuse_ino_t id)
 {
     lock_take();
-    char *target = COPY_TEXT(node_of(id)->target);
+    char *target = copy_text(node_of(id)->target);
     lock_drop();
     fuse_reply_readlink(request, target);
     free(target);
@@ -219,7 +219,7 @@ static void make_node(fuse_req_t request, fuse_ino_t parent, const char *name, m
     if (result == 0)
         result = directory->kind->create(directory, name, mode, &caller, &node);
     if (result == 0 && target) {
-        node->target = COPY_TEXT(target);
+        node->target = copy_text(target);
         charge_force(&node->memory_charge, caller.uid, QUOTA_MEMORY, strlen(target));
     } else if (result == 0 && node->kind == &special_kind) {
         node->special = special;

@@ -21,7 +21,7 @@ static bool is_abandoned(const char *path)
 
 static bool is_inside(const char *path, const char *mountpoint)
 {
-    char *copy = COPY_TEXT(path), folder[PATH_MAX];
+    char *copy = copy_text(path), folder[PATH_MAX];
     const char *rest = realpath(dirname(copy), folder) ? after_prefix(folder, mountpoint) : NULL;
     free(copy);
     return rest && (!*rest || *rest == '/');

@@ -199,5 +199,5 @@ void tree_build(const char *mountpoint, bool shared)
     add_at_top("help", &text_kind, S_IFREG | 0444)->print = print_help;
     for (size_t i = 0; i < device_count; i++)
         add_at_top(devices[i]->id, &directory_kind, S_IFDIR | (shared ? 01777 : 0755))->device = devices[i];
-    add_at_top("default", &symlink_kind, S_IFLNK | 0777)->target = COPY_TEXT(devices[0]->id);
+    add_at_top("default", &symlink_kind, S_IFLNK | 0777)->target = copy_text(devices[0]->id);
 }

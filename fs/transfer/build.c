@@ -127,7 +127,7 @@ static int make_node(struct build *build, const struct listed *listed, struct no
         return entry->text_size ? set_metadata(*made, listed->text, entry->text_size) : 0;
     case GPUFS_SYMLINK:
         *made = node_new(&symlink_kind, parent, entry->mode, uid, user->gid);
-        (*made)->target = COPY_TEXT(listed->text);
+        (*made)->target = copy_text(listed->text);
         charge_force(&(*made)->memory_charge, uid, QUOTA_MEMORY, entry->text_size);
         return 0;
     default:
@@ -163,7 +163,7 @@ static int note_name(const struct build *build, uint32_t number, struct containe
 {
     const struct listed *listed = &build->listed[number];
     struct part *name = APPEND(names->parts, names->part_count);
-    *name = (struct part){.name = build->named ? COPY_TEXT(listed->file) : NULL, .offset = number};
+    *name = (struct part){.name = build->named ? copy_text(listed->file) : NULL, .offset = number};
     if (build->named && !listed->entry.kept.renamed)
         return 0;
     return original_of(listed, &name->original);

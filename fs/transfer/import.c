@@ -67,7 +67,7 @@ int import_begin(struct node *directory, const char *name, enum import_kind kind
                  uint64_t size, struct import **begun)
 {
     struct import *import = NEW(struct import);
-    *import = (struct import){.name = COPY_TEXT(name),
+    *import = (struct import){.name = copy_text(name),
                               .size = size,
                               .install = {.directory = node_ref(directory), .user = user_ref(user)},
                               .spool.fd = -1,

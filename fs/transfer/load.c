@@ -73,7 +73,7 @@ int load_begin(struct client *client, struct node *directory, struct user *user,
         return fail(EINVAL, "a name has 1 to %d bytes, and no \"/\"", NAME_MAX);
     struct load *load = client->load = NEW(struct load);
     *load =
-        (struct load){.directory = node_ref(directory), .name = COPY_TEXT(request->name), .uid = user->uid};
+        (struct load){.directory = node_ref(directory), .name = copy_text(request->name), .uid = user->uid};
     DL_APPEND(loads, load);
     int result = begin_in_turn(load, user, request);
     if (result != 0)

@@ -16,7 +16,7 @@ static char *read_about(pid_t pid, const char *file)
     free(path);
     if (!in || getdelim(&text, &room, '\0', in) < 0) {
         free(text);
-        text = COPY_TEXT("");
+        text = copy_text("");
     }
     if (in)
         fclose(in);

@@ -82,7 +82,7 @@ static void note_replacement(struct node *old, const char *name)
 {
     if (old->kind != &directory_kind)
         return;
-    old->directory.former_name = COPY_TEXT(name);
+    old->directory.former_name = copy_text(name);
     old->removed_at = clock_now();
 }
 

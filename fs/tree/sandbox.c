@@ -73,7 +73,7 @@ static bool is_beside_server(pid_t pid)
 /* Takes the kernel's \040 and the like out, and gives "" for "/", so that paths join by concatenation. */
 static char *unescaped(const char *word)
 {
-    char *path = COPY_TEXT(word), *to = path;
+    char *path = copy_text(word), *to = path;
     for (const char *at = word; *at; at++) {
         bool escape = *at == '\\' && strspn(at + 1, "01234567") >= 3;
         *to++ = (char)(escape ? (at[1] - '0') * 64 + (at[2] - '0') * 8 + (at[3] - '0') : *at);
@@ -149,13 +149,13 @@ static bool is_covered(const struct mounts *mounts, const struct mount *mount)
 static void add_subtree(struct user *user, enum subtree_kind kind, char *inside, const char *outside)
 {
     *APPEND(user->subtrees, user->subtree_count) =
-        (struct subtree){.kind = kind, .inside = inside, .outside = COPY_TEXT(outside)};
+        (struct subtree){.kind = kind, .inside = inside, .outside = copy_text(outside)};
 }
 
 /* Whatever is mounted on one of the mount's own names hides that name. */
 static void add_subtrees(struct user *user, const struct mounts *mounts, const struct mount *mount)
 {
-    add_subtree(user, mount->read_only ? READ_ONLY : WRITABLE, COPY_TEXT(mount->root), mount->point);
+    add_subtree(user, mount->read_only ? READ_ONLY : WRITABLE, copy_text(mount->root), mount->point);
     for (const struct mount *other = mounts->list; other < mounts->list + mounts->count; other++)
         if (other->parent == mount->id && other != mount)
             add_subtree(user, HIDDEN, format("%s%s", mount->root, below(other->point, mount->point) ?: ""),
@@ -181,7 +181,7 @@ static void find_subtrees(struct user *user, pid_t pid)
 /* The kernel ends the path of what has been removed with "//deleted", and no name is empty. */
 static struct node *node_at(const char *inside)
 {
-    char *copy = COPY_TEXT(inside), *rest = copy;
+    char *copy = copy_text(inside), *rest = copy;
     struct node *node = tree_root;
     strsep(&rest, "/");
     while (node && rest)

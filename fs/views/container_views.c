@@ -17,7 +17,7 @@
 static struct part *add_part(struct container *container, const char *name, const struct content *content)
 {
     struct part *part = APPEND(container->parts, container->part_count);
-    part->name = COPY_TEXT(name);
+    part->name = copy_text(name);
     part->content = content_ref(content);
     return part;
 }

@@ -49,7 +49,7 @@ static int list_rows(struct handle *handle, const struct node *directory, struct
         handle->state_size += BYTES_FOR_A_ROW + 5 * strlen(entry->name);
         TRY(quota_check(quota_of(handle->user->uid), QUOTA_OPEN, handle->state_size));
         *APPEND(pending->rows, pending->row_count) =
-            (struct row){.name = COPY_TEXT(entry->name), .node = node_ref(entry->node)};
+            (struct row){.name = copy_text(entry->name), .node = node_ref(entry->node)};
     }
     if (pending->rows)
         qsort(pending->rows, pending->row_count, sizeof *pending->rows, compare_rows);

@@ -47,7 +47,7 @@ struct node *view_new(struct node *views, const struct view_format *format, unsi
     const struct node *model = subject ? subject : views->parent;
     struct node *node = node_beside(&view_kind, views, model, sub_number, S_IFREG | (model->mode & 0666));
     node->view = (struct view){.format = format,
-                               .name = COPY_TEXT(name),
+                               .name = copy_text(name),
                                .index_at = index_at,
                                .subject = subject ? node_ref(subject) : NULL};
     for (const struct entry *entry = parts_of(subject); entry; entry = entry->hh.next) {

@@ -60,7 +60,7 @@ static int finish(void *cookie)
 
 FILE *blob_open(struct blob *blob)
 {
-    *blob = (struct blob){COPY_TEXT(""), 0};
+    *blob = (struct blob){copy_text(""), 0};
     struct blob_stream *stream = NEW(struct blob_stream);
     stream->blob = blob;
     return must(fopencookie(stream, "w", (cookie_io_functions_t){NULL, append, restart, finish}));

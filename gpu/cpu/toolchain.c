@@ -232,7 +232,7 @@ static int compile_here(const struct sources *sources, const char *kernel, struc
     TRY(build_library(sources, log));
     compiled->assembly = *kernel && !is_built_in(kernel) ? trace(sources) : NULL;
     TRY(list_symbols(&compiled->symbols));
-    compiled->entry = COPY_TEXT(CPU_ENTRY);
+    compiled->entry = copy_text(CPU_ENTRY);
     return scratch_read("unit.so", &compiled->image);
 }
 

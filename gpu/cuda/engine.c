@@ -46,7 +46,7 @@ static int load(const struct blob *image, const char *entry, void **loaded)
 {
     struct kernel *kernel = *loaded = NEW(struct kernel);
     TRY(cuda_load_module(image, &kernel->module));
-    char *symbols = COPY_TEXT(entry), *rest = symbols;
+    char *symbols = copy_text(entry), *rest = symbols;
     const char *symbol = strsep(&rest, " ");
     int result = CU(cuModuleGetFunction, &kernel->function, kernel->module, symbol);
     while (result == 0 && rest) {

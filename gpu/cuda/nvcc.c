@@ -154,7 +154,7 @@ static int compile_here(struct architecture architecture, const struct sources *
     compiled->symbols = list_entries(ptx.bytes);
     if (!architecture.ptx)
         return assemble(architecture.number, sources, compiled, log);
-    compiled->image = (struct blob){COPY_TEXT(ptx.bytes), ptx.size};
+    compiled->image = (struct blob){copy_text(ptx.bytes), ptx.size};
     return 0;
 }
 

@@ -143,7 +143,7 @@ static int lowered(nvrtcProgram program, const char *expression, char **symbol)
 {
     const char *name;
     TRY(NVRTC(nvrtcGetLoweredName, program, expression, &name));
-    *symbol = COPY_TEXT(name);
+    *symbol = copy_text(name);
     return 0;
 }
 

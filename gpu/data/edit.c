@@ -212,7 +212,7 @@ struct op *edit_truncate(const struct content *content, uint64_t size)
 struct op *edit_note(const char *text)
 {
     struct edit *edit = edit_new(NULL, NULL, READ, NULL, 0);
-    edit->note = COPY_TEXT(text);
+    edit->note = copy_text(text);
     edit->op.bytes += strlen(text);
     return &edit->op;
 }

@@ -106,7 +106,7 @@ int devices_open(const struct device_options *options)
 void device_note_trouble(struct device *device)
 {
     if (!device->trouble)
-        device->trouble = COPY_TEXT(error_text());
+        device->trouble = copy_text(error_text());
 }
 
 static int find_and_add_gpu(const struct device_facts *recorded, const struct device_options *options)

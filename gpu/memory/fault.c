@@ -5,7 +5,7 @@ struct fault *fault_new(const char *cause, struct account *account)
 {
     struct fault *fault = NEW(struct fault);
     *fault = (struct fault){
-        .id = record_new(FAULT_RECORD, fault), .refs = 1, .account = account, .cause = COPY_TEXT(cause)};
+        .id = record_new(FAULT_RECORD, fault), .refs = 1, .account = account, .cause = copy_text(cause)};
     return fault;
 }
 

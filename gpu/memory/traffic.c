@@ -49,7 +49,7 @@ void storage_lose_upload(struct storage *storage)
 {
     syslog(LOG_ERR, "an upload to device %s failed: %s", storage_device(storage)->id, error_text());
     if (!storage->traffic.lost_upload)
-        storage->traffic.lost_upload = COPY_TEXT(error_text());
+        storage->traffic.lost_upload = copy_text(error_text());
     record_touch(storage->id);
 }
 

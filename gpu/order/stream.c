@@ -90,7 +90,7 @@ void stream_fail(struct stream *stream, const struct op *op, const char *cause)
     else
         DL_APPEND2(account->failed_streams, stream, prev_failed, next_failed);
     if (stream->abandoned && !account->untold_failure)
-        account->untold_failure = COPY_TEXT(cause);
+        account->untold_failure = copy_text(cause);
 }
 
 void stream_abandon(struct stream *stream)

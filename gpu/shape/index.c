@@ -35,7 +35,7 @@ enum { CHANNELS = -1, MADE = -2 };
 size_t slice_name_length(const char *text, bool (*exists)(const void *context, const char *name),
                          const void *context)
 {
-    char *name = COPY_TEXT(text);
+    char *name = copy_text(text);
     for (unsigned indices = 0; *name && !exists(context, name); indices++) {
         char *bracket = strrchr(name, '[');
         bool indexed = bracket && indices < CHAIN_MAX && !strchr(bracket, '/') &&

@@ -24,7 +24,7 @@ static int open_folder(void)
     const char *base = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     if (!base && !home)
         return -1;
-    char *parent = base ? COPY_TEXT(base) : format("%s/.cache", home), *path = format("%s/gpufs", parent);
+    char *parent = base ? copy_text(base) : format("%s/.cache", home), *path = format("%s/gpufs", parent);
     mkdir(parent, 0700);
     mkdir(path, 0700);
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

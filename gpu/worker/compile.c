@@ -166,7 +166,7 @@ static int explain(const struct sources *sources, const char *kernel, int result
         return fail(EINVAL, HOST_FUNCTION_ADVICE, missed);
     if (result == -EINVAL && is_built_in(kernel))
         return keep_first_error(answer);
-    char *cause = COPY_TEXT(result == -ENOTSUP ? error_text() : "see the compiler's words above");
+    char *cause = copy_text(result == -ENOTSUP ? error_text() : "see the compiler's words above");
     result = blame_variable(*sources, kernel) ?: explain_failure(sources, kernel, cause);
     free(cause);
     if (result == -ENOENT)
@@ -285,7 +285,7 @@ static int make_answer(const struct compile_request *request, struct blob *sourc
     FILE **streams[] = {&answer.entry, &answer.signature, &answer.words, &answer.traits};
     for (size_t i = 0; i < COUNT(streams); i++)
         *streams[i] = blob_open(&answer.texts[i]);
-    char *names = COPY_TEXT(request->kernel), *rest = names, *variables[VARIABLES_MAX];
+    char *names = copy_text(request->kernel), *rest = names, *variables[VARIABLES_MAX];
     const char *kernel = strsep(&rest, ";");
     struct sources wanted = {.variables = variables};
     while (rest && wanted.variable_count < VARIABLES_MAX)

@@ -114,7 +114,7 @@ static int allow_pattern(int ruleset, const char *pattern, uint64_t rights)
 /* The driver may be in one of them. */
 static int allow_library_folders(int ruleset)
 {
-    char *folders = COPY_TEXT(getenv("LD_LIBRARY_PATH") ?: ""), *rest = folders;
+    char *folders = copy_text(getenv("LD_LIBRARY_PATH") ?: ""), *rest = folders;
     int result = 0;
     for (const char *folder; result == 0 && (folder = strsep(&rest, ":"));) {
         char *libraries = format("%s/*.so*", folder);
@@ -179,7 +179,7 @@ static int drop_capabilities(void)
 /* A call that this architecture lacks is passed over. */
 static int add_calls(scmp_filter_ctx filter, uint32_t action, const char *names)
 {
-    char *copy = COPY_TEXT(names), *rest = copy;
+    char *copy = copy_text(names), *rest = copy;
     int result = 0;
     for (const char *name; result == 0 && (name = strsep(&rest, " "));) {
         int call = seccomp_syscall_resolve_name(name);

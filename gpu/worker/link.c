@@ -71,7 +71,7 @@ void worker_end(struct worker *worker, const char *why)
     lock_assert_held();
     if (worker->ending)
         return;
-    worker->ending = COPY_TEXT(why);
+    worker->ending = copy_text(why);
     wake_minder(worker);
 }
 

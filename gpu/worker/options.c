@@ -14,7 +14,7 @@ static void print_macro(FILE *out, char kind, const char *setting)
 
 static void add_folder(struct options *options, const char *folder)
 {
-    *APPEND(options->folders, options->folder_count) = COPY_TEXT(folder);
+    *APPEND(options->folders, options->folder_count) = copy_text(folder);
     if (*folder == '/')
         *APPEND(options->others, options->count) = format("-I%s", folder);
 }
@@ -26,7 +26,7 @@ static int take_option(struct options *options, FILE *macros, const char *text, 
     if (!kind || !strchr("DUI", kind)) {
         /* Both compilers always optimise. */
         if (kind != 'O')
-            *APPEND(options->others, options->count) = COPY_TEXT(text);
+            *APPEND(options->others, options->count) = copy_text(text);
         return 0;
     }
     struct word next = {0};
@@ -38,7 +38,7 @@ static int take_option(struct options *options, FILE *macros, const char *text, 
         result = fail(EINVAL, "the option -%c lacks its value", kind);
     else if (kind == 'D' && after_prefix(value, "NDEBUG") && strcspn(value, "=") == strlen("NDEBUG"))
         *APPEND(options->others, options->count) =
-            COPY_TEXT("-DNDEBUG"); /* assert is built in, and comes first */
+            copy_text("-DNDEBUG"); /* assert is built in, and comes first */
     else if (kind != 'I')
         print_macro(macros, kind, value);
     else

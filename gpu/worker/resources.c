@@ -64,7 +64,7 @@ static int load_program(uint64_t id, int fd)
     TRY(blob_read(&packed, fd, IMAGE_MAX));
     /* A loader wants the image aligned, and text ended. */
     size_t skip = strlen(packed.bytes) + 1;
-    char *entry = COPY_TEXT(packed.bytes);
+    char *entry = copy_text(packed.bytes);
     packed.size -= skip;
     memmove(packed.bytes, packed.bytes + skip, packed.size + 1);
     int result = self.backend->engine->load(&packed, entry, &add_loan(id)->kernel);

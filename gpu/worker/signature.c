@@ -99,7 +99,7 @@ static void classify_variable(struct param *param, char *text)
 struct signature signature_parse(const char *text)
 {
     struct signature signature = {0};
-    char *copy = COPY_TEXT(text), *start = copy;
+    char *copy = copy_text(text), *start = copy;
     int depth = 0;
     for (char *at = copy; *start; at++) {
         depth += (*at == '<' || *at == '(') - (*at == '>' || *at == ')');

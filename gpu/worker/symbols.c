@@ -22,7 +22,7 @@ static char *cut_last_list(char *text)
         depth += (*at == ')') - (*at == '(');
         if (depth == 0) {
             *at = *close = '\0';
-            return COPY_TEXT(at + 1);
+            return copy_text(at + 1);
         }
     }
     return NULL;
@@ -32,10 +32,10 @@ struct symbol symbol_parse(const char *mangled)
 {
     char *text = demangle(mangled);
     if (!text)
-        return (struct symbol){COPY_TEXT(mangled), NULL};
+        return (struct symbol){copy_text(mangled), NULL};
     char *parameters = cut_last_list(text);
     const char *name = after_prefix(text, "void ");
-    struct symbol symbol = {COPY_TEXT(name ? name : text), parameters};
+    struct symbol symbol = {copy_text(name ? name : text), parameters};
     free(text);
     return symbol;
 }

@@ -84,7 +84,7 @@ static inline void begin_input(void)
 static inline void remove_all_in(struct node *parent)
 {
     for (const struct entry *entry; (entry = parent->directory.entries);) {
-        char *name = COPY_TEXT(entry->name);
+        char *name = copy_text(entry->name);
         if (entry->node->kind == &directory_kind)
             remove_all_in(entry->node);
         assert(directory_remove(parent, name, &caller) == 0);

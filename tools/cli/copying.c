@@ -24,7 +24,7 @@ static bool is_same(const struct stat *source, const char *path)
 /* Whether the source is the target or is above it, up to the root of the copy. A symlink may lead to any. */
 static bool is_being_filled(const struct copying *copying, const struct stat *source, const char *target)
 {
-    char *path = COPY_TEXT(target);
+    char *path = copy_text(target);
     bool found;
     while (!(found = is_same(source, path)) && strlen(path) > strlen(copying->root))
         *strrchr(path, '/') = '\0';
@@ -93,7 +93,7 @@ static int copy_tree(const struct copying *copying, char *source)
     int status = 0;
     for (FTSENT *entry; (entry = fts_read(walk));) {
         const char *below = entry->fts_path + strlen(source);
-        char *target = *below ? join_path(copying->root, below + (*below == '/')) : COPY_TEXT(copying->root);
+        char *target = *below ? join_path(copying->root, below + (*below == '/')) : copy_text(copying->root);
         if (copy_entry(copying, entry, target) < 0) {
             status = complain();
             fts_set(walk, entry, FTS_SKIP);
@@ -128,7 +128,7 @@ int copy_like_cp(int count, char **words, copy_function *copy)
         return fail(ENOTDIR, "%s is not a directory, and so cannot take several files", destination);
     int status = 0;
     for (int i = optind; i < count - 1; i++) {
-        char *root = inside ? target_inside(destination, words[i]) : COPY_TEXT(destination);
+        char *root = inside ? target_inside(destination, words[i]) : copy_text(destination);
         copying.root = root;
         status |= copy_tree(&copying, words[i]);
         free(root);

@@ -187,8 +187,8 @@ static int compare_operands(struct differ *differ, char **paths, struct side sid
     bool directory[2] = {is_directory(paths[0]), is_directory(paths[1])}, both = directory[0] && directory[1];
     for (size_t i = 0; i < 2; i++) {
         sides[i].shown =
-            directory[i] && !both ? join_path(paths[i], basename(paths[1 - i])) : COPY_TEXT(paths[i]);
-        char *inside = both ? join_path(paths[i], ".") : COPY_TEXT(sides[i].shown);
+            directory[i] && !both ? join_path(paths[i], basename(paths[1 - i])) : copy_text(paths[i]);
+        char *inside = both ? join_path(paths[i], ".") : copy_text(sides[i].shown);
         int result = place_of(inside, &places[i]);
         free(inside);
         TRY(result);

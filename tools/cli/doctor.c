@@ -15,7 +15,7 @@ static struct mount_options options;
 static int need_program(const char *name, const char *purpose, const char *package)
 {
     const char *path = getenv("PATH");
-    char *folders = COPY_TEXT(path ? path : "/usr/bin:/bin");
+    char *folders = copy_text(path ? path : "/usr/bin:/bin");
     bool found = false;
     for (char *rest = folders; rest && !found;) {
         char *file = format("%s/%s", strsep(&rest, ":"), name);

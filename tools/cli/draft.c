@@ -54,7 +54,7 @@ static int open_directory(const char *path)
 
 int draft_open(const char *path, struct draft *draft)
 {
-    *draft = (struct draft){-1, -1, realpath(path, NULL) ?: COPY_TEXT(path)};
+    *draft = (struct draft){-1, -1, realpath(path, NULL) ?: copy_text(path)};
     struct stat old;
     /* By the name as given, so that the kernel can refuse another user's symlink in a shared directory. */
     bool exists = stat(path, &old) == 0;

@@ -88,7 +88,7 @@ static int add_others(struct model *model, char *folder)
 
 int folder_add_to(struct model *model, const char *source)
 {
-    char *folder = COPY_TEXT(source);
+    char *folder = copy_text(source);
     strip_slashes(folder);
     int result = add_weights(model, folder);
     if (result == 0)

@@ -53,7 +53,7 @@ static void quote_log(FILE *log)
     char *line = NULL, *last = NULL;
     for (size_t room = 0; getline(&line, &room, log) > 0;) {
         free(last);
-        last = COPY_TEXT(line);
+        last = copy_text(line);
     }
     if (last && (after_prefix(last, "error: read") || after_prefix(last, "error: write:")))
         error_set("%s; .log ends with \"%s\"", error_text(), trim(last));

@@ -60,7 +60,7 @@ static void match_verbs(struct matches *matches)
             *APPEND(matches->words, matches->count) = format("%.*s", (int)strcspn(entry, " \n"), entry);
     for (const char *const *own = (const char *[]){"help", "quit", NULL}; *own; own++)
         if (after_prefix(*own, matches->typed))
-            *APPEND(matches->words, matches->count) = COPY_TEXT(*own);
+            *APPEND(matches->words, matches->count) = copy_text(*own);
 }
 
 /* Others may have chosen the names, so one that a terminal would act on is not offered. */
@@ -184,7 +184,7 @@ int prompt_run(const char *directory, int control)
     rl_outstream = stderr;
     rl_basic_word_break_characters = WORD_BREAKS;
     rl_attempted_completion_function = complete;
-    char *history = getenv("HOME") ? format("%s/.gpufs_history", getenv("HOME")) : COPY_TEXT("");
+    char *history = getenv("HOME") ? format("%s/.gpufs_history", getenv("HOME")) : copy_text("");
     using_history();
     stifle_history(HISTORY_LINES);
     read_history(history);

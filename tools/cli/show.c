@@ -75,7 +75,7 @@ static int fetch(const struct show *show, int info, const char *facts, struct fr
     char *words = one_axis         ? format("fit=%ux1 %s", plot_columns(), show->words)
                   : show->watching ? format("fit=%ux%u %s", MIN(room.columns * PIXELS_FOR_A_DOT, FIT_MAX),
                                             MIN(2 * room.rows * PIXELS_FOR_A_DOT, FIT_MAX), show->words)
-                                   : COPY_TEXT(show->words);
+                                   : copy_text(show->words);
     frame->count = !one_axis ? 0 : show->options.crop_size[0] ?: strtoull(description.shape, NULL, 10);
     int result = look_fetch(info, one_axis ? GPUFS_LOOK_OUTLINE : GPUFS_LOOK_PNG, words, &frame->bytes);
     free(words);

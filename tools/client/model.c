@@ -42,7 +42,7 @@ static int read_start(const struct model_file *file, size_t size, char **bytes)
 
 static int examine(struct model_file *file, const char *folder, const char *name, bool is_shard)
 {
-    file->path = folder ? format("%s/%s", folder, name) : COPY_TEXT(name);
+    file->path = folder ? format("%s/%s", folder, name) : copy_text(name);
     file->name = folder ? file->path + strlen(folder) + 1 : "";
     if (stat(file->path, &file->status) == 0)
         return S_ISREG(file->status.st_mode) ? 0 : fail(EINVAL, "%s is not a regular file", file->path);

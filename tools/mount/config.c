@@ -35,7 +35,7 @@ static bool parse_text(const char *text, void *field)
     char **kept = field;
     free(*kept);
     const char *home = after_prefix(text, "~/") ? getenv("HOME") : NULL;
-    *kept = home ? format("%s%s", home, text + 1) : COPY_TEXT(text);
+    *kept = home ? format("%s%s", home, text + 1) : copy_text(text);
     return *text;
 }
 
@@ -100,12 +100,12 @@ static char *show_number(const void *field)
 static char *show_text(const void *field)
 {
     const char *text = *(char *const *)field;
-    return text ? COPY_TEXT(text) : NULL;
+    return text ? copy_text(text) : NULL;
 }
 
 static char *show_switch(const void *field)
 {
-    return COPY_TEXT(*(const bool *)field ? "on" : "off");
+    return copy_text(*(const bool *)field ? "on" : "off");
 }
 
 static char *show_seconds(const void *field)
@@ -157,7 +157,7 @@ static const char for_others[] = "@(defaults|nofail|?(no)@(auto|user|diratime|re
 static int set_flag(struct mount_options *options, const char *flag)
 {
     char *earlier = options->kernel_options;
-    options->kernel_options = earlier ? format("%s,%s", earlier, flag) : COPY_TEXT(flag);
+    options->kernel_options = earlier ? format("%s,%s", earlier, flag) : copy_text(flag);
     free(earlier);
     return 0;
 }
@@ -219,7 +219,7 @@ void config_add_words(const struct mount_options *options, char ***words, size_t
 int config_take_words(struct mount_options *options, char **words)
 {
     for (; *words; words++) {
-        char *name = COPY_TEXT(*words), *value = name;
+        char *name = copy_text(*words), *value = name;
         strsep(&value, "=");
         int result = value ? set_key(options, find_key(name), value) : set_flag(options, name);
         free(name);
@@ -303,7 +303,7 @@ static int read_users_file(struct mount_options *options)
 /* Applies either the files that the list names, or the rest of it. */
 static int apply_list(struct mount_options *options, const char *list, bool files)
 {
-    char *copy = COPY_TEXT(list);
+    char *copy = copy_text(list);
     int result = 0;
     for (char *rest = copy, *setting; result == 0 && (setting = strsep(&rest, ","));) {
         const char *path = after_prefix(setting, "config=");
@@ -319,9 +319,9 @@ static int apply_list(struct mount_options *options, const char *list, bool file
 void config_defaults(struct mount_options *options)
 {
     *options = (struct mount_options){
-        .mountpoint = COPY_TEXT("/gpu"),
+        .mountpoint = copy_text("/gpu"),
         .allow_other = geteuid() == 0,
-        .device = {.devices = COPY_TEXT("all"), .compile_timeout = 60, .worker_idle = 60},
+        .device = {.devices = copy_text("all"), .compile_timeout = 60, .worker_idle = 60},
     };
 }
 

@@ -57,7 +57,7 @@ static int read_arguments(int count, char **words, const char *letters, int skip
         TRY(config_load(&options, list.bytes));
     if (left == 1) {
         free(options.mountpoint);
-        options.mountpoint = COPY_TEXT(*operands);
+        options.mountpoint = copy_text(*operands);
     }
     return 0;
 }

@@ -50,7 +50,7 @@ char *mountpoint_flags(const char *path)
     for (const struct mntent *entry; (entry = getmntent(table));)
         if (strcmp(entry->mnt_dir, path) == 0) {
             free(flags);
-            flags = strcmp(entry->mnt_type, "fuse.gpufs") == 0 ? COPY_TEXT(entry->mnt_opts) : NULL;
+            flags = strcmp(entry->mnt_type, "fuse.gpufs") == 0 ? copy_text(entry->mnt_opts) : NULL;
         }
     endmntent(table);
     return flags;
@@ -184,7 +184,7 @@ pid_t mountpoint_server(const char *path)
 /* Climbs for as long as the filesystem stays the same. */
 static char *top_of(const char *directory)
 {
-    char *top = COPY_TEXT(directory);
+    char *top = copy_text(directory);
     for (;;) {
         char *above = join_path(top, "..");
         struct stat here, there;

@@ -23,7 +23,7 @@ static const struct flag {
 
 static unsigned long flags_after(unsigned long bits, const char *list)
 {
-    char *copy = COPY_TEXT(list ? list : "");
+    char *copy = copy_text(list ? list : "");
     for (char *rest = copy, *word; (word = strsep(&rest, ","));)
         for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++)
             if (strcasecmp(word, flag->on) == 0)

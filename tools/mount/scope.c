@@ -17,7 +17,7 @@ static char *own_cgroup(void)
         sscanf(line, "0::%4095s", path);
     if (table)
         fclose(table);
-    return COPY_TEXT(path);
+    return copy_text(path);
 }
 
 /* A user's own manager ends at their last logout, so it is no refuge from a session that it does not run. */

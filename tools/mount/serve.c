@@ -23,7 +23,7 @@ static char *own_path(void)
 {
     const char *given = pointer_to(getauxval(AT_EXECFN));
     char *here = *given == '/' ? NULL : getcwd(NULL, 0);
-    char *path = here ? format("%s/%s", here, given) : COPY_TEXT(given);
+    char *path = here ? format("%s/%s", here, given) : copy_text(given);
     free(here);
     return path;
 }

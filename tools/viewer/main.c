@@ -131,7 +131,7 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
     if (result == 0)
         return reply(connection, unchanged ? MHD_HTTP_NOT_MODIFIED : MHD_HTTP_OK, &answer);
     answer =
-        (struct answer){"text/plain; charset=utf-8", {COPY_TEXT(error_text()), strlen(error_text())}, -1, ""};
+        (struct answer){"text/plain; charset=utf-8", {copy_text(error_text()), strlen(error_text())}, -1, ""};
     return reply(connection, status_of(result), &answer);
 }
 

@@ -84,7 +84,7 @@ static int open_view(const char *real, const char *extension)
         return fail(ENOENT, "%s is not a buffer", real);
     const char *name = basename(real);
     char *path =
-        *extension ? format("%.*s.as/%s.%s", (int)(name - real), real, name, extension) : COPY_TEXT(real);
+        *extension ? format("%.*s.as/%s.%s", (int)(name - real), real, name, extension) : copy_text(real);
     int fd = open_resolved(path, O_RDONLY);
     free(path);
     TRY(fd);
@@ -245,7 +245,7 @@ static int serve_file(const char *name, struct answer *answer)
         file++;
     if (file == page_files + COUNT(page_files))
         return fail(ENOENT, "There is no such page.");
-    answer->body = (struct blob){COPY_TEXT(file->text), strlen(file->text)};
+    answer->body = (struct blob){copy_text(file->text), strlen(file->text)};
     answer->type = has_extension(name, "js")    ? "text/javascript; charset=utf-8"
                    : has_extension(name, "css") ? "text/css; charset=utf-8"
                    : has_extension(name, "svg") ? "image/svg+xml"
