@@ -116,6 +116,8 @@ lint: ## check formatting, warnings, clang-tidy, shellcheck, ruff, mypy and deno
 	@echo shellcheck; shellcheck $(sort $(scripts) $(call find,tests,*.bats) $(call find,tests tools,*.bash))
 	@echo ruff; $(venv)/bin/ruff check -q $(sort $(python_files))
 	@$(venv)/bin/ruff format -q --diff $(sort $(python_files))
+	@python3 tests/heredocs.py $(BUILD)/heredocs
+	@$(venv)/bin/ruff check -q --no-cache --no-respect-gitignore $(BUILD)/heredocs
 	@echo mypy; $(venv)/bin/mypy $(filter tools/%,$(sort $(python_files)))
 	@echo deno; $(deno) fmt --check *.js
 	@$(deno) lint

@@ -91,4 +91,4 @@ fails_with() {
 }
 
 # Runs the Python on standard input with the names of tests/support/harness.py in scope.
-py() { PYTHONPATH=$TESTS/support "$PYTHON" -c 'import harness; harness.run_stdin()' "$@" 3>&-; }
+py() { PYTHONPATH=$TESTS/support${PYTHONPATH:+:$PYTHONPATH} "$PYTHON" -c 'import harness; harness.run_stdin()' "$@" 3>&-; }

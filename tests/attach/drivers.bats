@@ -2,12 +2,12 @@
 # Attaching beside a program's own use of CUDA: on a GPU, or else against the stand-in driver.
 
 load ../lib
-load ../attach/package
+load ../support/package
 
 setup_file() { install_package; }
 
 setup() {
-    [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"
+    need_package
     if [[ $DEVICE == cpu ]]; then
         [[ -e $BUILD/stand-in/libcuda.so.1 ]] || skip "needs a build with the CUDA Toolkit"
         export LD_LIBRARY_PATH=$BUILD/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
@@ -21,7 +21,8 @@ setup() {
 teardown() { unmount_gpufs; }
 
 @test "attaching and detaching, on any thread, leave the capture of a graph whole" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 import ctypes, threading
 ctl("alloc a u8 100", "alloc pinned u8 100 memory=pinned")
 cuda, context, stream, graph = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
@@ -51,7 +52,8 @@ PY
 @test "PyTorch captures a graph while an attached tensor is freed, and replays it" {
     need_gpu
     need_module torch
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 import torch
 torch.cuda.set_device(TORCH_DEVICE)
 ctl("alloc kept f32 100", "fill kept 1", "alloc freed f32 100")
@@ -70,7 +72,8 @@ PY
 @test "a detach waits for the kernels of every stream, during a capture too" {
     need_gpu
     need_module torch
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 import ctypes, torch
 copy = ctypes.CDLL("libcuda.so.1").cuMemcpyAsync
 torch.cuda.set_device(TORCH_DEVICE)

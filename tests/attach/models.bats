@@ -2,7 +2,7 @@
 # gpufs.from_pretrained, against transformers' own.
 
 load ../lib
-load ../attach/package
+load ../support/package
 
 setup_file() {
     install_package
@@ -12,14 +12,12 @@ setup_file() {
 teardown_file() { unmount_gpufs; }
 
 setup() {
-    [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"
+    need_package
     has_module transformers || skip "needs torch and transformers: run make torch"
     need_module torch
     fresh_dir
 }
 teardown() { cd / && rm -rf "${TEST_DIR:-}" "$DEV"/models-*; }
-
-with_models() { with_package < <(echo 'from pretrained import *' && cat); }
 
 need_hub() {
     local verdict=$BATS_FILE_TMPDIR/hub
@@ -31,7 +29,9 @@ PY
 }
 
 @test "eight architectures, a sharded mixture of experts among them, give transformers' bits from the mount's memory" {
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 for architecture in ARCHITECTURES:
     check(make(architecture, architecture), architecture, architecture)
 assert len(list((TMP / "MixtralForCausalLM").glob("*.safetensors"))) > 2
@@ -40,7 +40,9 @@ PY
 }
 
 @test "a model computes on its attached weights straight through ten kills of the server" {
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 import gc, threading
 folder = make()
 model = gpufs.from_pretrained(folder, "m")
@@ -70,7 +72,9 @@ PY
 
 @test "distilgpt2 and t5-small from the hub" {
     need_hub
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 check("distilbert/distilgpt2", "GPT2LMHeadModel", "gpt2")
 check("google-t5/t5-small", "T5ForConditionalGeneration", "t5")
 PY
@@ -78,7 +82,9 @@ PY
 
 @test "MiniLM and ResNet-50 from the hub, and a tokenizer from the files that gpufs load keeps" {
     need_hub
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 name = "sentence-transformers/all-MiniLM-L6-v2"
 check(name, "BertModel", "minilm", cls=transformers.AutoModel)
 check("microsoft/resnet-50", "ResNetForImageClassification", "resnet")
@@ -91,7 +97,9 @@ PY
 
 @test "SmolLM2 from the hub, and the README's example" {
     need_hub
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 check("HuggingFaceTB/SmolLM2-135M-Instruct", "LlamaForCausalLM", "smol")
 scope = {}
 exec(example("README.md", "from_pretrained"), scope)
@@ -100,7 +108,9 @@ PY
 }
 
 @test "a changed source, class or kwargs, or a write to the directory, never gives stale weights" {
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 def fresh(architecture="LlamaForCausalLM", cls=None, **kwargs):
     before, ours = moved(), gpufs.from_pretrained(folder, "m", cls=cls, **kwargs)
     assert moved() > before
@@ -131,7 +141,9 @@ PY
 }
 
 @test "later calls read no weights, and each source and kwargs has a directory of its own under models-UID" {
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 folder, models = make(), Path(os.environ["DEV"], f"models-{os.geteuid()}")
 expected = results(gpufs.from_pretrained(folder))
 gpufs.from_pretrained(folder, dtype=torch.bfloat16)
@@ -153,7 +165,9 @@ PY
 }
 
 @test "copy=True trains privately, and training the mount's own parameters is refused in words" {
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 folder = make()
 shared, private = gpufs.from_pretrained(folder, "m"), gpufs.from_pretrained(folder, "m", copy=True)
 expected, inputs, before = results(shared), inputs_for(shared), moved()
@@ -168,7 +182,9 @@ PY
 }
 
 @test "eight processes that start at once load once" {
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 folder, before = make(), moved()
 expected = float(results(gpufs.from_pretrained(folder, "alone"))[0].sum())
 once, before = moved() - before, moved()
@@ -185,7 +201,9 @@ PY
 }
 
 @test "a damaged folder, an unsupported argument or Ctrl-C names its cause, and leaves the old directory whole" {
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 import signal
 gpufs.from_pretrained(make(), "m")
 old = Path(".as/m.safetensors").read_bytes()
@@ -232,7 +250,9 @@ PY
 }
 
 @test "the manual's recipe keeps any module, with its tied weights, and gets it back with no copy" {
-    with_models <<'PY'
+    py <<'PY'
+from attaching import *
+from pretrained import *
 class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -2,7 +2,7 @@
 # gpufs.publish stores the values that an array shows, or refuses it, and leaves nothing else behind.
 
 load ../lib
-load ../attach/package
+load ../support/package
 
 setup_file() {
     install_package
@@ -12,13 +12,14 @@ setup_file() {
 teardown_file() { unmount_gpufs; }
 
 setup() {
-    [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"
+    need_package
     fresh_dir
 }
 
 @test "tensors that compute their values are stored as those values, and linked only to themselves" {
     need_module torch
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 import torch
 from torch.utils._pytree import tree_map_only
 
@@ -51,7 +52,8 @@ PY
 
 @test "views of one memory that show different values are each stored as they show" {
     need_module torch
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 import torch
 for device in {"cpu", TORCH_DEVICE}:
     z, small = torch.tensor([[1 + 2j, 3 - 4j], [5j, 6]], device=device), torch.tensor([1, -2], dtype=torch.int8, device=device)
@@ -65,13 +67,17 @@ PY
 }
 
 @test "arrays that are made as they are asked for, and freed at once, are not taken for each other" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 from collections.abc import Mapping
 
 class Lazy(Mapping):
-    __len__ = lambda self: 50
-    __iter__ = lambda self: map(str, range(50))
-    __getitem__ = lambda self, name: np.full(4, int(name)) if int(name) % 2 else [int(name)] * 4
+    def __len__(self):
+        return 50
+    def __iter__(self):
+        return map(str, range(50))
+    def __getitem__(self, name):
+        return np.full(4, int(name)) if int(name) % 2 else [int(name)] * 4
 
 gpufs.publish("d", Lazy())
 assert all(np.fromfile(f"d/{i}", "i8").tolist() == [i] * 4 for i in range(50))
@@ -80,7 +86,8 @@ PY
 
 @test "what has no values of a buffer's kind is refused by its name, and the old ones stay" {
     need_module torch
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 import torch, warnings
 from torch._subclasses import FakeTensorMode
 warnings.simplefilter("ignore")
@@ -107,7 +114,8 @@ PY
 }
 
 @test "a publish that is killed half-way leaves the old buffer, and no other name or memory" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 import signal
 gpufs.publish("x", np.arange(3, dtype="u1"))
 before = used()
@@ -122,7 +130,8 @@ PY
 }
 
 @test "a key may start with .publish-, and publishing one member does not block the next dict" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 gpufs.publish("d", {".publish-1": [1], "member": [2]})
 assert list(gpufs.attach("d")) == [".publish-1", "member"]
 old = gpufs.attach("d/member")
@@ -134,7 +143,8 @@ PY
 }
 
 @test "a publish goes on when the server is lost half-way" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 host_bytes = gpufs._arrays.Array.host_bytes
 def crash_first(array):
     gpufs._arrays.Array.host_bytes = host_bytes
@@ -149,7 +159,8 @@ PY
 }
 
 @test "arrays that are stored through a mapping, as those on a GPU are, arrive among the others" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 Array = gpufs._arrays.Array
 Array.on_gpu = property(lambda array: array.type == "u16")
 Array.store = lambda array, buffer: store(buffer, array.array) or True
@@ -169,7 +180,8 @@ PY
 }
 
 @test "threads and forked children that publish at once each store their own values" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 from concurrent.futures import ThreadPoolExecutor
 def publish(number):
     for _ in range(20):

@@ -2,7 +2,7 @@
 # The Python package, installed from a wheel.
 
 load ../lib
-load ../attach/package
+load ../support/package
 
 setup_file() {
     install_package
@@ -11,13 +11,13 @@ setup_file() {
 teardown_file() { unmount_gpufs; }
 
 setup() {
-    [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"
+    need_package
     fresh_dir
 }
 
 @test "the wheel serves every Python from 3.10, and carries its types" {
     once
-    [[ $(echo "$BATS_FILE_TMPDIR"/wheels/*) == */gpufs-*-cp310-abi3-linux_*.whl ]]
+    [[ $(echo "$SITE"/../wheels/*) == */gpufs-*-cp310-abi3-linux_*.whl ]]
     ls "$SITE"/gpufs/{py.typed,_native.pyi}
 }
 
@@ -32,12 +32,16 @@ setup() {
     pip_offline install --target "$BATS_TEST_TMPDIR/site" "git+file://$repository#subdirectory=tools/python"
     rm -rf "$repository"
     printf hello >a
-    SITE=$BATS_TEST_TMPDIR/site with_package <<<'assert bytes(np.asarray(gpufs.attach("a"))) == b"hello"'
+    PYTHONPATH=$BATS_TEST_TMPDIR/site py <<'PY'
+from attaching import *
+assert bytes(np.asarray(gpufs.attach("a"))) == b"hello"
+PY
 }
 
 @test "NumPy sees every type, pitched strides, scalars and empty buffers" {
     once
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 types = dict(u8="u1", i8="i1", u16="u2", i16="i2", u32="u4", i32="i4", u64="u8", i64="i8", f16="f2", f32="f4",
              f64="f8", c64="c8", c128="c16")
 for name, dtype in types.items():
@@ -52,35 +56,38 @@ for convert in (np.from_dlpack, np.asarray):
     assert scalar.shape == () and scalar == 2.5
     assert convert(gpufs.attach("empty")).shape == (3, 0)
 assert np.asarray(gpufs.attach("mask")).tolist() == [True, True]
-EOF
+PY
 }
 
 @test "a store from NumPy shows in the file, and a map shows in the array" {
     once
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 ctl("alloc a i32 5x3")
 array = np.asarray(gpufs.attach("a"))
 array[...] = np.arange(15).reshape(3, 5)
 assert Path("a").read_bytes() == np.arange(15, dtype="i4").tobytes()
 ctl("map a = a * 2", "sync")
 assert array.ravel().tolist() == list(range(0, 30, 2))
-EOF
+PY
 }
 
 @test "an array keeps the mapping alive, and the last one lets go" {
     once
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 ctl("alloc a u8 100", "fill a 7")
 for convert in (np.from_dlpack, np.asarray):
     view = convert(gpufs.attach("a"))[10:20]
     assert is_held("a") and view.sum() == 70
     del view
     assert not is_held("a")
-EOF
+PY
 }
 
 @test "a capsule is legacy or versioned as asked, and an unused one lets go" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 import pickle
 ctl("alloc a u8 100")
 for options, name in (({}, "dltensor"), ({"max_version": (0, 8)}, "dltensor"), ({"max_version": (1, 0)}, "dltensor_versioned")):
@@ -94,11 +101,12 @@ with raises(BufferError):
     buffer.__dlpack__(dl_device=(10, 0))
 with raises(TypeError, "one process"):
     pickle.dumps(buffer)
-EOF
+PY
 }
 
 @test "a directory of 1,000 tensors attaches with 1,024 descriptors" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 import resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
 ctl(*(f"alloc t{i} i32 {i + 1}" for i in range(1000)), *(f"fill t{i} {i}" for i in range(1000)))
@@ -116,12 +124,13 @@ for i in range(1000):
         assert cuda.cuMemcpyDtoH_v2(ctypes.byref(value), last, ctypes.c_size_t(4)) == 0 and value.value == i
     else:
         assert (np.from_dlpack(buffers[f"t{i}"]) == i).all()
-EOF
+PY
     rm t*
 }
 
 @test "a failure to attach is an OSError with its cause and the path" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 with raises(FileNotFoundError, "'missing'"):
     gpufs.attach("missing")
 host = Path(os.environ["BATS_TEST_TMPDIR"], "host")
@@ -135,13 +144,14 @@ try:
 except OSError as error:
     assert error.filename == "./b" and not is_held("a")
 else:
-    assert False
-EOF
+    raise AssertionError("it did not fail")
+PY
 }
 
 @test "a forked child attaches by itself, and leaves its parent's attachments alone" {
     once
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 ctl("alloc a u8 100", "alloc b u8 100")
 a = np.asarray(gpufs.attach("a"))
 if os.fork() == 0:
@@ -152,12 +162,12 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 assert is_held("a") and not is_held("b")
 assert (a[0], np.asarray(gpufs.attach("b"))[0]) == (1, 2)
-EOF
+PY
 }
 
 @test "publish stores NumPy arrays of any order under any name, and replaces them" {
-    with_package <<'EOF'
-from PIL import Image
+    py <<'PY'
+from attaching import *
 grid = np.arange(24).reshape(4, 6)
 for array in (grid.astype("f4"), grid.T, grid[::2, ::-3], grid.astype(">u2"), grid > 5, np.float64(2.5), grid[:0], grid[0]):
     gpufs.publish("odd 'name'\n", array)
@@ -171,11 +181,12 @@ os.chmod("x", 0o640)
 os.symlink("x", "link")
 gpufs.publish("link", np.arange(2, dtype="u1"))
 assert Path("link").is_symlink() and Path("x").read_bytes() == b"\0\1" and os.stat("x").st_mode & 0o777 == 0o640
-EOF
+PY
 }
 
 @test "a publish that fails names its cause, and leaves the old buffer and nothing else" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 gpufs.publish("x", np.arange(3, dtype="u1"))
 with raises(TypeError, "str"):
     gpufs.publish("x", np.array(["text"]))
@@ -189,13 +200,14 @@ os.mkdir("folder")
 with raises(IsADirectoryError):
     gpufs.publish("folder", [1])
 assert sorted(os.listdir()) == ["folder", "x"] and Path("x").read_bytes() == b"\0\1\2"
-EOF
+PY
 }
 
 @test "PyTorch shares stores and maps both ways, in pitched, bf16, fp8 and scalar tensors, and publishes" {
     need_module torch
-    with_package <<'EOF'
-import subprocess, torch
+    py <<'PY'
+from attaching import *
+import torch
 
 def cat(name):
     return subprocess.check_output(["cat", name])
@@ -228,12 +240,12 @@ del view
 assert not is_held("b")
 pinned = torch.from_dlpack(gpufs.attach("pinned"))
 assert pinned.tolist() == [5] * 4 and (not ON_GPU or pinned.is_pinned())
-EOF
+PY
 }
 
 @test "a second PyTorch process gets the results of one that was killed, from the same copy of the weights" {
     need_module torch
-    export PYTHONPATH=$SITE:$TESTS/attach
+    export PYTHONPATH=$TESTS/attach:$TESTS/support:$PYTHONPATH
     "$PYTHON" -m model first >"$BATS_TEST_TMPDIR/first" 3>&- &
     first=$!
     has_result() { [[ -s $BATS_TEST_TMPDIR/first ]] || is_gone "$first"; }
@@ -246,7 +258,8 @@ EOF
 @test "CuPy attaches by DLPack and by the CUDA array interface, and publishes" {
     need_gpu
     need_module cupy
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 import cupy
 cupy.cuda.Device(int(os.environ["DEVICE"])).use()
 expected = np.random.default_rng(1).random((33, 127, 3), dtype="f4")
@@ -264,11 +277,12 @@ for path in ("copy", f"{os.environ['MNT']}/cpu/copy"):
     assert Path(f"{path}-dict/t").read_bytes() == (expected + 1).T.tobytes()
     gpufs.publish(path, array.T)
     assert Path(path).read_bytes() == (expected + 1).T.tobytes()
-EOF
+PY
 }
 
 @test "a directory attaches, and its small buffers' memory returns by itself" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 names = [f"t{i}" for i in range(10)]
 for name in names:
     Path(name).write_text(name)
@@ -283,11 +297,12 @@ del buffers
 eventually(lambda: used() <= held - 14 * MIB)
 assert Path("t0").read_text() == "t0" + "+" * 5000 and Path("t1").read_text() == "t1".ljust(7000, "\0")
 assert all(Path(name).read_text() == name for name in names[2:])
-EOF
+PY
 }
 
 @test "shrink gives back at once what an attach took" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 for name in "abcdefgh":
     Path(name).write_text(name)
 buffers = gpufs.attach(".")
@@ -295,11 +310,12 @@ held = used()
 del buffers
 ctl(*(f"shrink {name}" for name in "abcdefgh"), "sync")
 assert used() <= held - 12 * MIB and all(Path(name).read_text() == name for name in "abcdefgh")
-EOF
+PY
 }
 
 @test "a read-only Buffer says so by every protocol" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 gpufs.publish("a", np.arange(5))
 buffer = gpufs.attach("a", readonly=True)
 assert buffer.readonly and not gpufs.attach("a").readonly and values(buffer).tolist() == [0, 1, 2, 3, 4]
@@ -307,11 +323,12 @@ if ON_GPU:
     assert buffer.__cuda_array_interface__["data"] == (buffer.address, True)
 else:
     assert not np.asarray(buffer).flags.writeable and not np.from_dlpack(buffer).flags.writeable
-EOF
+PY
 }
 
 @test "copy=True gives private buffers of a file or a tree, with hard links kept, and holds none of the originals" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 shared = np.arange(7, dtype="u1")
 gpufs.publish("d", {"a": shared, "b": shared, "inner": {"c": np.ones((2, 3))}, "none": np.ones(0)})
 Path("d/loose").write_bytes(b"xyz")
@@ -321,12 +338,13 @@ ctl("fill d/a 9", "fill d/inner/c 9", "sync")
 assert tree["a"].address == tree["b"].address != one.address and tree["none"].shape == (0,)
 assert np.array_equal(values(tree["a"]), shared) and np.array_equal(values(one), shared)
 assert np.array_equal(values(tree["inner"]["c"]), np.ones((2, 3))) and bytes(values(tree["loose"])) == b"xyz"
-EOF
+PY
 }
 
 @test "from_dlpack with copy=True copies what is attached, though it is read-only, pitched or removed" {
     need_module torch
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 import torch
 expected = torch.rand(33, 127, 3)
 ctl("alloc a f32x3 127x33", "alloc empty u8 0,3", "alloc pinned i32 4 memory=pinned", "fill pinned 5")
@@ -343,11 +361,12 @@ assert torch.from_dlpack(gpufs.attach("empty"), copy=True).shape == (0, 3)
 array = np.from_dlpack(gpufs.attach("pinned", readonly=True), copy=True)
 array += 1
 assert array.tolist() == [6] * 4 and np.fromfile("pinned", "i4").tolist() == [5] * 4
-EOF
+PY
 }
 
 @test "a nested dict is published and attached as it was, under any names, with hard links for what shares memory" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 grid = np.arange(24, dtype="f4").reshape(4, 6)
 odd = {name: np.array([i]) for i, name in enumerate(["dense/kernel", "dense%2Fkernel", ".ctl", "..", "", "x" * 300, "é\0"])}
 tree = {"w": grid, "turned": grid.T, "a/b": {"tied": grid[:], "deep": {"big": grid.astype(">i8")}, "none": {}},
@@ -368,20 +387,22 @@ gpufs.publish("d", {"other": grid})
 assert os.listdir("d") == ["other"] and os.listdir() == ["d"]
 gpufs.publish("d", {})
 assert os.listdir("d") == []
-EOF
+PY
 }
 
 @test "a dict larger than the frame that it passes through arrives whole" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 gpufs._load.FRAME = 3 * MIB + 1
 arrays = {f"t{size}": np.random.default_rng(size).integers(256, size=size, dtype="u1") for size in (1, 7 * MIB, 5, 2 * MIB, 0, 9)}
 gpufs.publish("d", arrays)
 assert all(Path("d", name).read_bytes() == array.tobytes() for name, array in arrays.items())
-EOF
+PY
 }
 
 @test "a publish of a dict that fails names its cause, and leaves the old directory and nothing else" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 one = np.ones(1, "u1")
 gpufs.publish("d", {"old": one, "inner": {"x": one + 1}})
 loop = {}
@@ -406,12 +427,13 @@ with raises(FileExistsError, '"notes"'):
 assert os.listdir() == ["d"] and Path("d/old").read_bytes() == b"\1" and Path("d/inner/notes").read_text() == "mine"
 gpufs.publish("d", {"inner": {"notes": one}})
 assert Path("d/inner/notes").read_bytes() == b"\1"
-EOF
+PY
 }
 
 @test "the default mount is /gpu, or else the user's only one, or root's, and never a stranger's" {
     once
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 def choice(**owners):
     lines = [f"gpufs /{point.replace('_', chr(92) + '040')} fuse.gpufs rw,user_id={uid},group_id=0 0 0\n" for point, uid in owners.items()]
     gpufs._pretrained.MOUNTS.write_text("".join(["tmpfs /gpu tmpfs rw 0 0\n", *lines]))
@@ -424,13 +446,14 @@ with raises(OSError, "GPUFS_MOUNT"):
     choice(one=1000, two=1000)
 with raises(FileNotFoundError, "not mounted"):
     choice(theirs=7)
-EOF
+PY
 }
 
 @test "PyTorch publishes a dict from any mix of devices, and gets back each of safetensors' narrow types" {
     need_module torch
     need_module safetensors
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 import safetensors.torch, torch
 names = ["float8_e8m0fnu", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fn_x2", "bfloat16", "bool", "complex64"]
 tensors = {name: torch.randint(2, (5, 16), dtype=torch.uint8).view(getattr(torch, name)) for name in names if hasattr(torch, name)}
@@ -445,5 +468,5 @@ for directory in ("loaded", "host", "mixed", "device"):
         got = torch.from_dlpack(gpufs.attach(directory)[name])
         assert (got.dtype, got.shape) == (tensor.dtype, tensor.shape), (directory, name)
         assert torch.equal(got.view(torch.uint8).cpu(), tensor.view(torch.uint8)), (directory, name)
-EOF
+PY
 }

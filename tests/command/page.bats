@@ -6,7 +6,7 @@ load ../support/mounted
 setup() {
     need chromium
     need chromedriver
-    "$PYTHON" -c 'import selenium' 2>/dev/null || skip "needs Selenium"
+    "$PYTHON" -c 'import selenium  # noqa: F401' 2>/dev/null || skip "needs Selenium"
     fresh_dir
 }
 

@@ -3,43 +3,9 @@
 load ../lib
 load ../support/mounted
 
-# Runs the Python on standard input, in which Prompt() is a `gpufs ctl` on a terminal of its own.
-with_prompt() {
-    {
-        cat <<'PY'
-import pty, select
-class Prompt:
-    def __init__(self):
-        where = os.getcwd()
-        self.pid, self.terminal = pty.fork()
-        if self.pid == 0:
-            os.chdir("/")
-            os.execve(os.environ["GPUFS"], ["gpufs", "ctl", where], os.environ | {"HOME": str(TMP), "TERM": "xterm"})
-        self.until("gpufs> ")
-
-    def until(self, pattern):
-        seen = ""
-        while not re.search(pattern, seen, re.DOTALL):
-            assert select.select([self.terminal], [], [], 45)[0], (pattern, seen)
-            seen += os.read(self.terminal, 65536).decode()
-        # Keys that come before libedit has the terminal and waits for them would be the kernel's to edit.
-        eventually(lambda: re.search(rb"\) S", read(f"/proc/{self.pid}/stat")))
-        return seen
-
-    def type(self, keys, until="\n.*gpufs> $"):
-        os.write(self.terminal, keys.encode())
-        return self.until(until)
-
-    def leave(self, keys):
-        os.write(self.terminal, keys.encode())
-        join(self.pid)
-PY
-        cat
-    } | py
-}
-
 @test "the prompt goes on after an error, prints replies, and has help" {
-    with_prompt <<'PY'
+    py <<'PY'
+from prompts import Prompt
 prompt = Prompt()
 assert 'error: alloc a u7 4: ' in prompt.type("alloc a u7 4\n")
 prompt.type("alloc a u8 4\n")
@@ -55,7 +21,8 @@ PY
 }
 
 @test "the prompt completes commands and the directory's names" {
-    with_prompt <<'PY'
+    py <<'PY'
+from prompts import Prompt
 os.mkdir("layers")
 ctl("alloc layers/weights u8 2", "alloc 'my picture' u8 2", "alloc total u8 2")
 write("tea\x1b[2J", "")
@@ -71,7 +38,8 @@ PY
 }
 
 @test "the prompt's history outlives it" {
-    with_prompt <<'PY'
+    py <<'PY'
+from prompts import Prompt
 ctl("alloc n u8 1")
 prompt = Prompt()
 prompt.type("map n = n + 1\n")
@@ -84,7 +52,8 @@ PY
 }
 
 @test "Ctrl-C at the prompt drops the line, and stops a wait but not the work" {
-    with_prompt <<'PY'
+    py <<'PY'
+from prompts import Prompt
 kernels("faults.cu")
 ctl("alloc a u32 1")
 prompt = Prompt()

@@ -46,7 +46,8 @@ from viewing import attached
 ctl("alloc a u8 2,2 memory=pinned")
 with open(TMP / "drawn", "wb") as out:
     watch = subprocess.Popen([os.environ["GPUFS"], "show", "--watch", "a"], stdout=out, stderr=out)
-frames = lambda: re.findall(rb"\033\[H\033\[38;2;(\d+);", read(TMP / "drawn"))
+def frames():
+    return re.findall(rb"\033\[H\033\[38;2;(\d+);", read(TMP / "drawn"))
 try:
     eventually(lambda: frames() == [b"0"])
     ctl("fill a 50")

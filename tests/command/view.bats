@@ -76,7 +76,8 @@ line = put("line", noise("f64", 4000))
 put("private", np.ones((2, 2), "u1"))
 os.chmod("private", 0o600)
 ctl("sync")
-tree = lambda: [(name, os.stat(name).st_ctime_ns, name == "." or info(name)) for name in [".", *os.listdir()]]
+def tree():
+    return [(name, os.stat(name).st_ctime_ns, name == "." or info(name)) for name in [".", *os.listdir()]]
 before = tree()
 with viewing(user=ANN, group=ANN, extra_groups=[]) as viewer:
     assert viewer.get("list") == b"a f32 3,600,800 5760000 no\nline f64 4000 32000 no\nprivate - - 4 -\n0"

@@ -36,7 +36,8 @@ PY
 @test "tex: clamps at the edges, and texlinear: interpolates" {
     py <<'PY'
 data = put("a", noise("f32", (4, 8)), "layout=array")
-shifted = lambda by: data[:, np.clip(np.arange(8) + by, 0, 7)]
+def shifted(by):
+    return data[:, np.clip(np.arange(8) + by, 0, 7)]
 ctl("alloc out f32 4,8")
 for words, expected in (("tex:a out 8 4 3", shifted(3)), ("tex:a out 8 4 -20", shifted(-20)), ("texlinear:a out 8 4 0.25", 0.75 * data + 0.25 * shifted(1))):
     ctl(f"run arrays.cu:fetch2<float> over=a {words}")

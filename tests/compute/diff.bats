@@ -55,7 +55,7 @@ PY
     printf '%s\n' 'fill layer.10 1' 'fill layer.2[1,2:] 0.5' 'reshape shape u8 3,2' >two/.ctl
     for name in inner/text "it's \"odd\" [1]" rtol=1 $'\e[0m' packed; do printf b | dd of="two/$name" conv=notrunc status=none; done
     rmdir two/kind && touch two/kind one/first two/inner/second
-    diff - <(diffs 1 one two/) <<'END'
+    diff - <(diffs 1 one two/) <<'TEXT'
 one/\x1b[0m two/\x1b[0m differ: 1 of 3 values, by up to 1 at [0]
 Only in one: first
 Only in two/inner: second
@@ -67,7 +67,7 @@ one/layer.10 two/layer.10 differ: 8 of 8 values, by up to 1 at [0,0]
 one/packed two/packed differ: 1 of 3 bytes
 one/rtol=1 two/rtol=1 differ: 1 of 3 values, by up to 1 at [0]
 one/shape two/shape differ: the shapes are 2,3 and 3,2
-END
+TEXT
     same "$(diffs 1 one/layer.2 two)" "one/layer.2 two/layer.2 differ: 2 of 8 values, by up to 0.5 at [1,2]"
 }
 

@@ -3,24 +3,10 @@
 load ../lib
 load ../support/mounted
 
-# py, with a check whose tolerance is a part of the largest value.
-py_fft() {
-    py < <(
-        cat <<'PY'
-from slice_model import choose, random_buffer, random_index, run, spell_index
-def transformed(data, axes=None, inverse=False):
-    return (np.fft.ifftn if inverse else np.fft.fftn)(data.astype("c16"), axes=axes)
-def near(got, expected, note=""):
-    assert got.shape == expected.shape, (got.shape, expected.shape, note)
-    tolerance = (1e-5 if got.dtype == "c8" else 1e-12) * abs(expected).max(initial=0)
-    assert (abs(got - expected) <= tolerance).all(), (abs(got - expected).max(), tolerance, note)
-PY
-        cat
-    )
-}
-
 @test "fft agrees with NumPy over random shapes, types, layouts, slices and axes" {
-    py_fft <<'PY'
+    py <<'PY'
+from fourier import *
+from slice_model import choose, random_buffer, random_index, run, spell_index
 for turn in range(48):
     # Types that need a conversion each compile a kernel, so they are the fewer.
     name = choose(("u8", "i64", "f16", "bool")) if turn % 8 == 0 else choose(("f32", "f64", "c64", "c128"))
@@ -40,7 +26,8 @@ PY
 }
 
 @test "fft takes any length, real or complex, and its inverse undoes it" {
-    py_fft <<'PY'
+    py <<'PY'
+from fourier import *
 for shape in [*((n,) for n in range(1, 14)), (97,), (4096,), (100_003,), (2 * 3 * 5 * 7 * 11 * 13,), (257, 301), (6, 7, 8), (3, 2, 5, 4, 7)]:
     for name in "f32", "c128":
         data = put("a", noise(name, shape))
@@ -53,7 +40,8 @@ PY
 }
 
 @test "fft writes in place, into slices and pitched buffers, and in the precision of a c128 that is there" {
-    py_fft <<'PY'
+    py <<'PY'
+from fourier import *
 z = put("z", noise("c64", (4, 6, 10))).copy()
 ctl("fft z z axis=0,2")
 near(get("z"), transformed(z, (0, 2)))
@@ -72,7 +60,8 @@ PY
 }
 
 @test "transforms keep their order in streams and graphs, however many plans there are" {
-    py_fft <<'PY'
+    py <<'PY'
+from fourier import *
 a, b = put("a", noise("c64", (50, 60))), put("b", noise("c64", (50, 60)))
 ctl("begin g", "fft a s", "fft b t", "map s = s + 2 * t", "fft s a inverse", "end", "replay g 3")
 near(get("a"), a + 6 * b)

@@ -4,17 +4,29 @@ load ../lib
 load ../support/mounted
 
 @test "random integer expressions are exact, and store to every type" {
-    py <<<'import map_model; map_model.integers_are_exact()'
+    py <<'PY'
+import map_model
+map_model.integers_are_exact()
+PY
 }
 
 @test "each integer operator is exact on its own" {
-    py <<<'import map_model; map_model.each_operator_is_exact()'
+    py <<'PY'
+import map_model
+map_model.each_operator_is_exact()
+PY
 }
 
 @test "a store rounds once, from any type to any other" {
-    py <<<'import map_model; map_model.stores_round_once()'
+    py <<'PY'
+import map_model
+map_model.stores_round_once()
+PY
 }
 
 @test "operators and functions on floats agree with NumPy, in any mix of types" {
-    py <<<'import map_model; map_model.floats_agree_with_numpy()'
+    py <<'PY'
+import map_model
+map_model.floats_agree_with_numpy()
+PY
 }

@@ -4,5 +4,8 @@ load ../lib
 load ../support/mounted
 
 @test "a mistake in an expression gets one line, in the user's terms" {
-    py <<<'import mistakes; mistakes.check()'
+    py <<'PY'
+import mistakes
+mistakes.check()
+PY
 }

@@ -4,7 +4,10 @@ load ../lib
 load ../support/mounted
 
 @test "every reduction is NumPy's, over random types, shapes, layouts, slices and axes" {
-    py <<<'import reduce_model; reduce_model.reductions_agree_with_numpy()'
+    py <<'PY'
+import reduce_model
+reduce_model.reductions_agree_with_numpy()
+PY
 }
 
 @test "an expression is reduced as it is computed, with broadcasting, slices, coordinates and backticks" {

@@ -5,7 +5,10 @@ load ../lib
 load ../support/mounted
 
 @test "every reduction is NumPy's, over other random cases" {
-    SEED=$((${SEED:-1} + 1000)) py <<<'import reduce_model; reduce_model.reductions_agree_with_numpy()'
+    SEED=$((${SEED:-1} + 1000)) py <<'PY'
+import reduce_model
+reduce_model.reductions_agree_with_numpy()
+PY
 }
 
 @test "large reductions, which are split among blocks, are accurate and the same each time" {

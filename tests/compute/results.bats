@@ -41,7 +41,10 @@ PY
 }
 
 @test "a missing OUT has NumPy's promotion of any types" {
-    py <<<'import map_model; map_model.missing_results_are_promoted()'
+    py <<'PY'
+import map_model
+map_model.missing_results_are_promoted()
+PY
 }
 
 @test "a type that an earlier command chose takes only what suits it, even after a crash" {

@@ -66,7 +66,7 @@ PY
 z, y, x = np.indices((5, 9, 33))
 for name, options in (("a", ""), ("b", "layout=linear"), ("c", "memory=pinned"), ("d", "")):
     ctl(f"alloc {name} i32 33x9x5 {options}", *["reserve d 500x20x9"] * (name == "d"),
-        "run basic.cu:coordinates over={0} {0} pitch:{0} slicepitch:{0} width:{0} height:{0} depth:{0}".format(name))
+        f"run basic.cu:coordinates over={name} {name} pitch:{name} slicepitch:{name} width:{name} height:{name} depth:{name}")
     equal(get(name), x + 100 * y + 10000 * z, name)
 PY
 }

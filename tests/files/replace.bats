@@ -6,7 +6,7 @@ load ../support/mounted
 # race READER WRITER...: Python expressions, which are repeated side by side. The reader's must be true.
 race() {
     py "$@" <<'PY'
-import io, json
+import json
 def version(number):
     return bytes([number % 250 + 1]) * (1000 + number % 250 + 1)
 def is_whole(data):

@@ -125,7 +125,8 @@ PY
     py <<'PY'
 there = MNT / "cpu" / Path.cwd().name
 os.mkdir(there)
-form = lambda name: [info(str(name))[key] for key in ("type", "shape", "layout")]
+def form(name):
+    return [info(str(name))[key] for key in ("type", "shape", "layout")]
 for layout in LAYOUTS:
     data = put(layout, noise("f32", (3, 70, 901, 2)), f"layout={layout}", channels=True)
     expected = form(layout)

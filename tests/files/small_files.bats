@@ -6,7 +6,8 @@ load ../support/mounted
 
 @test "100,000 files of 1 KiB in 1,000 directories take under 512 MiB, and no descriptor or thread each" {
     py <<'PY'
-content = lambda folder, number: b"%04d%04d" % (folder, number) * 128
+def content(folder, number):
+    return b"%04d%04d" % (folder, number) * 128
 def fill(folders):
     for folder in folders:
         os.mkdir(f"{folder}")

@@ -24,7 +24,8 @@ PY
     py <<'PY'
 header, *rows = read(MNT / "devices").decode().splitlines()
 assert header.split() == "ID MEMORY USED FREE CC PCI NAME".split()
-starts = lambda line: [word.start() for word in re.finditer(r"\S+", line)][:7]
+def starts(line):
+    return [word.start() for word in re.finditer(r"\S+", line)][:7]
 assert all(starts(row) == starts(header) and "\t" not in row for row in rows)
 table = {row.split()[0]: row.split(None, 6)[1:] for row in rows}
 assert int(table["cpu"][0]) == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -157,7 +158,8 @@ PY
     head -c 8M /dev/urandom >file
     cat file >/dev/null
     py <<'PY'
-ticks = lambda: sum(map(int, read(f"/proc/{server()}/stat").rpartition(b") ")[2].split()[11:13]))
+def ticks():
+    return sum(map(int, read(f"/proc/{server()}/stat").rpartition(b") ")[2].split()[11:13]))
 def rests():
     before = ticks()
     time.sleep(2)

@@ -25,7 +25,9 @@ PY
 }
 
 @test "the shared-memory blur is the mean of each 5x5 neighbourhood" {
-    py <<<'Image.fromarray(noise("u8", (75, 101, 3))).save(".as/photo.png")'
+    py <<'PY'
+Image.fromarray(noise("u8", (75, 101, 3))).save(".as/photo.png")
+PY
     example blur
     py <<'PY'
 padded = np.pad(get("photo"), ((2, 2), (2, 2), (0, 0)), "edge")
@@ -34,12 +36,15 @@ PY
 }
 
 @test "the texture rotation is a bilinear rotation" {
-    py <<<'Image.fromarray(noise("u8", (520, 600, 3))).save(".as/photo.png")'
+    py <<'PY'
+Image.fromarray(noise("u8", (520, 600, 3))).save(".as/photo.png")
+PY
     example rotate
     py <<'PY'
 photo, (v, u), angle = get("photo").astype("f8"), np.indices((512, 512)) - 255.5, np.radians(30)
 x, y = (np.clip(at + 255.5, 0, 511) for at in (u * np.cos(angle) - v * np.sin(angle), u * np.sin(angle) + v * np.cos(angle)))
-weight = lambda at, side: (at % 1 if side else 1 - at % 1)[..., None]
+def weight(at, side):
+    return (at % 1 if side else 1 - at % 1)[..., None]
 expected = sum(photo[y.astype(int) + dy, x.astype(int) + dx] * weight(y, dy) * weight(x, dx) for dy in (0, 1) for dx in (0, 1))
 # A GPU keeps eight bits of each weight.
 assert abs(get("rotated")[..., :3] - expected).max() < 3 and (get("rotated")[..., 3] == 255).all()
@@ -58,7 +63,9 @@ np.save(".as/frame.npy", frame.astype("u2"))
 np.save(TMP / "spots.npy", [(x, y, (frame - dark)[y, x]) for x, y in spots])
 PY
     example detector
-    py <<<'equal(np.loadtxt("spots.csv", delimiter=","), np.load(TMP / "spots.npy"))'
+    py <<'PY'
+equal(np.loadtxt("spots.csv", delimiter=","), np.load(TMP / "spots.npy"))
+PY
 }
 
 @test "flat-fielding undoes each pixel's offset and gain, and finds the peaks that were planted" {

@@ -13,26 +13,10 @@ start() {
     ctl <<<$'alloc busy u32 1 memory=device\nrun faults.cu:hold grid=1 block=1 busy 0 0\nrun faults.cu:bump grid=1 block=1 busy\nsync'
 }
 
-# As `py`, with a few more names.
-managed() {
-    {
-        cat <<'PY'
-def make(name, megabytes=8, options="memory=managed"):
-    return put(name, noise("u32", megabytes * MIB // 4), options)
-def resident(*names):
-    return "".join(name for name in names if info(name)["resident"] == "yes")
-def spilled():
-    return int(status()["spilled"])
-def metric(name):
-    return float(re.search(rf'^gpufs_device_{name}\{{device="{DEVICE}"\}} (\S+)', read(MNT / "metrics").decode(), re.M)[1])
-PY
-        cat
-    } | py
-}
-
 @test "the least recently used go to the host when the device is full, and a command brings them back" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = {name: make(name) for name in "abc"}
 assert info("a")["memory"] == "managed" and resident(*"abc") == "abc" and spilled() == 0
 read("a")
@@ -54,7 +38,8 @@ PY
 
 @test "every read, write, view and command gives the same bytes for an evicted buffer, in every layout" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 for layout in LAYOUTS:
     data = put("a", noise("u8", (700, 1001)), f"layout={layout} memory=managed")
     def evicted():
@@ -87,7 +72,8 @@ PY
 
 @test "evict and prefetch move any buffer, or all under a directory, and no neighbour" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 os.makedirs("d/e")
 data = {"d/large": make("d/large", options=""), "d/e/small": put("d/e/small", noise("u8", 100)), "beside": put("beside", noise("u8", 100))}
 put("d/pinned", noise("u8", 100), "memory=pinned")
@@ -110,7 +96,8 @@ PY
 
 @test "evict and prefetch take their turn in the stream" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = make("a")
 ctl(hold("a", 1500, 77), "evict a")
 assert resident("a") == "a" and status()["pending"] == "2"
@@ -127,7 +114,8 @@ PY
 
 @test "a second eviction has the bytes of every kind of write since the first" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = make("a")
 def by_file():
     with opened("a") as file:
@@ -152,7 +140,8 @@ PY
 
 @test "with nothing to evict, or no room in the spill, a request gets ENOSPC and nothing is lost" {
     start spill=10M
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = {"fixed": make("fixed", 12, ""), "a": make("a"), "b": make("b")}
 refused(f"alloc more u8 {20 * MIB}", ENOSPC, "no room on device.*too little")
 assert resident("a", "b") == "ab"
@@ -173,7 +162,8 @@ PY
 
 @test "a command whose operands cannot all be on the device is refused, but a copy is made on the host" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = make("a", 20)
 make("b", 20)
 refused("map b = a", ENOSPC, "no room")
@@ -184,7 +174,8 @@ PY
 
 @test "what a kernel is using stays, and what is only queued does not" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = {name: make(name, 12) for name in "ab"}
 ctl(hold("a", 3000, 5), "run faults.cu:bump grid=1 block=1 a", "note apart", "run faults.cu:bump grid=1 block=1 b")
 os.mkdir("other")
@@ -199,7 +190,8 @@ PY
 
 @test "two streams that need each other's room both finish" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = {name: make(name, 10) for name in "abcd"}
 def pump(folder, source, target):
     os.mkdir(folder)
@@ -216,7 +208,8 @@ PY
 
 @test "reset drops a command that waits for room" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = make("a", 20)
 make("b", 20)
 os.mkdir("other")
@@ -232,7 +225,8 @@ PY
 
 @test "a managed buffer too large for the device stays on the host, where kernels use it" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = make("a", 48)
 ctl("map a = a / 2", "prefetch a", "sync")
 assert resident("a") == "" and spilled() == 48 * MIB
@@ -244,7 +238,8 @@ PY
 
 @test "with managed=on, files and imports outgrow the device" {
     start managed=on
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = {name: rng.bytes(size * MIB) for name, size in (("a", 20), ("b", 20), ("larger", 50))}
 for name, content in data.items():
     write(name, content)
@@ -261,7 +256,8 @@ PY
 @test "a buffer stays managed when it is replaced, copied or given away" {
     need_root
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 make("a")
 array = noise("u8", 40 * MIB)
 np.save(".as/a.npy", array)
@@ -275,7 +271,8 @@ PY
 @test "one user's need of room takes neither another's data nor their shares" {
     need_root
     start user_size=16M,spill=48M
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 with user(ANN):
     data = {name: make(name) for name in "ab"}
 with user(BOB):
@@ -297,7 +294,8 @@ PY
 @test "a buffer that fills most of the device gives way to its own new copy" {
     need_root
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = make("a", 20)
 attach = [f"{os.environ['BUILD']}/test-attach", "-c", "dump", "a"]
 assert subprocess.check_output(attach) == data.tobytes()
@@ -309,7 +307,8 @@ PY
 
 @test "an overlapping copy passes through the host when the device has no room for it" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 data = make("a", 24)
 ctl(f"copy a a to=+1 size={data.size - 1}", "sync")
 equal(get("a"), np.concatenate([data[:1], data[:-1]]))
@@ -318,7 +317,8 @@ PY
 
 @test "requests that wait for a kernel to leave their room sleep meanwhile" {
     start
-    managed <<'PY'
+    py <<'PY'
+from managing import *
 def switches():
     counts = (re.findall(rb"ctxt_switches:\s+(\d+)", read(task)) for task in Path(f"/proc/{server()}/task").glob("*/status"))
     return sum(int(count) for pair in counts for count in pair)

@@ -1,39 +1,21 @@
 #!/usr/bin/env bats
 # Managed memory with attached programs and whole models, on a device that holds one model.
 load ../lib
-load ../attach/package
+load ../support/package
 
 setup_file() { install_package; }
 
 setup() {
-    [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"
+    need_package
     mount_gpufs size=32M,managed=on
     fresh_dir
 }
 teardown() { unmount_gpufs; }
 
-with_weights() {
-    with_package <<PY
-rng = np.random.default_rng(1)
-def publish(name, count=40):
-    arrays = {f"t{i}": rng.integers(256, size=96 if i % 2 else MIB, dtype="u1") for i in range(count)}
-    gpufs.publish(name, arrays)
-    return arrays
-def load(**contents):
-    (TMP / "source").mkdir()
-    for name, data in (contents | {"none.safetensors": (2).to_bytes(8, "little") + b"{}"}).items():
-        (TMP / "source" / name).write_bytes(data)
-    subprocess.run([os.environ["GPUFS"], "load", TMP / "source", "m"], check=True)
-def resident(name):
-    return {"resident yes" in Path(f"{name}/.as/{tensor}.info").read_text() for tensor in os.listdir(name)}
-def holds(name, arrays):
-    return all(Path(name, tensor).read_bytes() == array.tobytes() for tensor, array in arrays.items())
-$(cat)
-PY
-}
-
 @test "a pack moves as a unit, and an attach brings it back and keeps it" {
-    with_weights <<'PY'
+    py <<'PY'
+from attaching import *
+from weights import *
 a, b = publish("a"), publish("b")
 assert (resident("a"), resident("b")) == ({False}, {True}) and holds("a", a)
 tensor = gpufs.attach("a/t1")
@@ -51,7 +33,9 @@ PY
 }
 
 @test "what an attached program stored is in the next eviction" {
-    with_weights <<'PY'
+    py <<'PY'
+from attaching import *
+from weights import *
 a = publish("a")
 ctl("evict a", "prefetch a")
 tensor = gpufs.attach("a/t1")
@@ -64,7 +48,9 @@ PY
 }
 
 @test "an evicted pack is written, thinned out and tidied where it is" {
-    with_weights <<'PY'
+    py <<'PY'
+from attaching import *
+from weights import *
 a = publish("a")
 ctl("evict a")
 for name in list(a)[10:]:
@@ -79,7 +65,9 @@ PY
 }
 
 @test "a model too large for the device is attached and computed on in host memory" {
-    with_weights <<'PY'
+    py <<'PY'
+from attaching import *
+from weights import *
 a = publish("a", 100)
 attached = gpufs.attach("a")
 assert resident("a") == {False} and attached["t0"].memory == ("pinned" if ON_GPU else "host")
@@ -107,7 +95,8 @@ PY
 
 @test "from_pretrained brings an evicted model back, and reads no weights for it" {
     has_module torch && has_module transformers || skip "needs torch and transformers: run make torch"
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 from pretrained import *
 import gc
 folder = make()
@@ -124,7 +113,9 @@ PY
 @test "a tensor that is attached alone in host memory can be attached again and computed on" {
     once
     need_root
-    with_weights <<'PY'
+    py <<'PY'
+from attaching import *
+from weights import *
 stranger = User(60001)
 a = publish("a", 100)
 os.chmod("a/t0", 0o666)
@@ -137,7 +128,9 @@ PY
 }
 
 @test "a pack still gives way after one of its files has outgrown the device" {
-    with_weights <<'PY'
+    py <<'PY'
+from attaching import *
+from weights import *
 stays = rng.bytes(19 * MIB)
 load(grows=b"small", stays=stays)
 os.truncate("m/files/grows", 40 * MIB)
@@ -149,7 +142,9 @@ PY
 @test "a large file that has stepped out of a pack in host memory is zero past a truncation" {
     once
     need_root
-    with_weights <<'PY'
+    py <<'PY'
+from attaching import *
+from weights import *
 stranger = User(60001)
 load(large=b"x" * 40 * MIB, private=b"keeps the stranger from the whole pack")
 os.chmod("m/files/large", 0o666)

@@ -2,35 +2,20 @@
 # Packs: what they cost, who may map one whole, and how their memory comes back.
 
 load ../lib
-load ../attach/package
+load ../support/package
 
 setup_file() { install_package; }
 
 setup() {
-    [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"
+    need_package
     mount_gpufs size=128M
     fresh_dir
 }
 teardown() { unmount_gpufs; }
 
-# Ann has published `d`, in which each buffer is full of its name. Bob is a stranger, and Cy is in her group.
-with_users() {
-    once
-    need_root
-    chmod 1777 .
-    with_package <<PY
-ann, bob, cy = User(60001), User(60002), User(60003, [60001])
-ann("""os.umask(0o022)
-def publish():
-    full = {name: np.frombuffer(name.encode() * 100, "u1") for name in ("secret", "open", "below")}
-    gpufs.publish("d", {"inner": {"below": full.pop("below")}} | full)
-publish()""")
-$(cat)
-PY
-}
-
 @test "a thousand tensors take their bytes, attached or not, and share one mapping however they are attached" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 rng = np.random.default_rng(1)
 arrays = {f"t{i}": rng.integers(256, size=96 if i % 2 else 96 << 10, dtype="u1") for i in range(1000)}
 size = sum(array.nbytes for array in arrays.values())
@@ -47,7 +32,8 @@ PY
 }
 
 @test "packed buffers are written, computed on and resized like any other, and spare their neighbours" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 gpufs.publish("d", {name: np.full(300, i, "u1") for i, name in enumerate("abcde")})
 os.chdir("d")
 ctl("map b = b + a + 7", "resize c 5000", "sync")
@@ -59,8 +45,8 @@ PY
 }
 
 @test "removed tensors' memory comes back by itself, but not from under a process that has the pack" {
-    with_package <<'PY'
-import time
+    py <<'PY'
+from attaching import *
 arrays = {f"t{i}": np.full(3 * MIB, i, "u1") for i in range(20)}
 gpufs.publish("d", arrays)
 kept = gpufs.attach("d/t19")
@@ -77,7 +63,8 @@ PY
 }
 
 @test "a nested directory gives back all of its memory when it is replaced, or its load is abandoned" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 tree = {"a": {"b": {"c": np.ones(20 * MIB, "u1")}, "d": np.ones(3)}}
 for _ in range(10):
     gpufs.publish("d", tree)
@@ -89,7 +76,8 @@ PY
 }
 
 @test "holes are reclaimed before anything gets ENOSPC, even with no room for a second copy of the rest" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 arrays = {f"t{i}": np.full(3 * MIB, i, "u1") for i in range(40)}
 gpufs.publish("d", arrays)
 for i in range(0, 40, 4):
@@ -104,7 +92,8 @@ PY
 }
 
 @test "moving a pack loses nothing under writes, commands and reads" {
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 import threading
 gpufs.publish("d", {f"t{i}": np.zeros(MIB, "u1") for i in range(120)})
 done, counts = threading.Event(), dict.fromkeys(["t0", "t1", "t2"], 0)

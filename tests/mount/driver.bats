@@ -250,7 +250,10 @@ PY
 @test "NVRTC's complaints about an expression become the same one line as g++'s" {
     mount_with ""
     cd 0
-    py <<<'import mistakes; mistakes.check()'
+    py <<'PY'
+import mistakes
+mistakes.check()
+PY
 }
 
 @test "cuFFT is told where the values of each pass lie, and a plan is made once" {

@@ -60,11 +60,11 @@ PY
 
 @test "compilers for two kinds of machine share no cached kernel" {
     for machine in one other; do
-        cat >"$scratch/bin/g++" <<END
+        cat >"$scratch/bin/g++" <<SH
 #!/bin/sh
 [ "\$1" != -v ] || echo "Target: $machine" >&2
 exec $(command -v g++) -DMACHINE=${#machine} "\$@"
-END
+SH
         chmod +x "$scratch/bin/g++"
         PATH=$scratch/bin:$PATH mount_gpufs
         fresh_dir

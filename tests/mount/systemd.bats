@@ -30,7 +30,7 @@ setup_file() {
     elif ! boot; then
         LACKS="systemd, and the right to make a container"
     else
-        cp "$BUILD"/{gpufs,libgpufs.so.0} "$SHARE"
+        cp -r "$BUILD"/{gpufs,libgpufs.so.0,programs} "$SHARE"
         (cd "$TESTS/.." && MAKEFLAGS='' make -s BUILD="$SHARE" manual && tools/packaging/deb "$SHARE")
         [[ -z ${DEBS:-} ]] || cp "$DEBS"/*.deb "$SHARE"
         inside 'dpkg --install --no-triggers /share/*.deb'

@@ -1,53 +1,57 @@
 #!/usr/bin/env bats
-# Each device call fails in turn, on the test device of tests/doubles/faulty. sweep.py says what must then hold.
+# Each device call fails in turn, on the test device of tests/doubles/faulty. support/sweep.py says what must then hold.
 
 load ../lib
 
 setup() { once; }
 
-check() {
-    PYTHONPATH=$TESTS/doubles/faulty "$PYTHON" -c 'import sys; from sweep import *; exec(compile(sys.stdin.read(), "test", "exec"))' 3>&-
-}
-
 @test "a mount that cannot start says why" {
-    check <<<'sweep_mounting()'
+    py <<'PY'
+from sweep import *
+sweep_mounting()
+PY
 }
 
 @test "a failed append keeps what the file held, small or large" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 for size, more in ((100, 5000), (70000, 2 * MIB), (2 * MIB, MIB + 1)):
     sweep(lambda: store("a", noise(size)), lambda: store("a", noise(more), size),
           {"a": noise(size) + noise(more)}, may_change={"a": size}, reaches=["copy", "lane_wait"])
-EOF
+PY
 }
 
 @test "a failed read gives an error, never wrong bytes" {
-    check <<'EOF'
-def read():
+    py <<'PY'
+from sweep import *
+def read_back():
     with open("a", "rb", buffering=0) as file:
         assert b"".join(iter(lambda: file.read(MIB), b"")) == noise(5 * MIB)
-sweep(lambda: store("a", noise(5 * MIB)), read, reaches=["copy", "lane_wait"])
-EOF
+sweep(lambda: store("a", noise(5 * MIB)), read_back, reaches=["copy", "lane_wait"])
+PY
 }
 
 @test "a failed truncation never shows junk or bytes that were cut off" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 def work():
     os.truncate("a", 1000)
     os.truncate("a", 5 * MIB)
 sweep(lambda: store("a", noise(MIB)), work, {"a": noise(MIB)[:1000].ljust(5 * MIB, b"\0")}, may_change={"a": 1000})
-EOF
+PY
 }
 
 @test "a failed alloc leaves no name and no memory" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 sweep(tuple, lambda: ctl("alloc a u8 3001x1000"), {"a": bytes(3001000)}, reaches=["chunk_create", "range_reserve", "map", "clear"])
 sweep(tuple, lambda: ctl("alloc a u8 3001 memory=pinned"), {"a": bytes(3001)}, reaches=["pin"])
-EOF
+PY
 }
 
 @test "a failed resize, reserve, shrink or reshape changes nothing" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 def prepare():
     ctl("alloc a u8 1001x700", "reserve a 2000x1200")
     store("a", noise(700700))
@@ -55,43 +59,46 @@ resized = np.pad(np.frombuffer(noise(700700), "u1").reshape(700, 1001)[:500], ((
 sweep(prepare, lambda: ctl("resize a 5000x500 fill=7"), {"a": resized.tobytes()})
 for command in ("reserve a 3000x1200", "shrink a", "reshape a u16 350350"):
     sweep(prepare, lambda: ctl(command))
-EOF
+PY
 }
 
 @test "a failed fill or copy keeps every other buffer" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 def prepare():
     ctl("alloc a u16x3 101x70")
     store("a", noise(42420))
 sweep(prepare, lambda: ctl("fill a 1,2,3"), {"a": b"\1\0\2\0\3\0" * 7070}, may_change={"a": 0})
 sweep(prepare, lambda: ctl("copy a b"), {"b": noise(42420)}, may_change={"b": 0})
-EOF
+PY
 }
 
 @test "a failed move to another device leaves the buffer where it was" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 def work():
     os.rename("a", "../cpu/a")
     assert Path("../cpu/a").read_bytes() == noise(MIB)
 sweep(lambda: store("a", noise(MIB)), work, {"a": None})
-EOF
+PY
 }
 
 @test "a failed copy_file_range keeps its source" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 def work():
     with open("a", "rb") as source, open("b", "wb") as target:
         while os.copy_file_range(source.fileno(), target.fileno(), 8 * MIB):
             pass
         os.fsync(target.fileno())
 sweep(lambda: store("a", noise(3 * MIB)), work, {"b": noise(3 * MIB)}, may_change={"b": 0})
-EOF
+PY
 }
 
 @test "a failed import leaves the old buffer or directory whole" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 import io, json
-from PIL import Image
 
 def encodings(seed):
     pixels = np.frombuffer(noise(30000, seed), "u1").reshape(100, 300)
@@ -106,13 +113,13 @@ for kind in old:
     view = Path(f".as/a.{kind}")
     expected = {"a/x": data[:15000], "a/y": data[15000:]} if kind == "safetensors" else {"a": data}
     sweep(lambda: view.write_bytes(old[kind]), lambda: view.write_bytes(new[kind]), expected)
-EOF
+PY
 }
 
 @test "a failed export gives an error, never a wrong picture or array" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 import io
-from PIL import Image
 
 def prepare():
     ctl("alloc a u8 300x100")
@@ -123,19 +130,21 @@ def export(kind, decode):
 
 for kind, decode in (("png", Image.open), ("npy", np.load), ("txt", np.loadtxt)):
     sweep(prepare, lambda: export(kind, decode))
-EOF
+PY
 }
 
 @test "a failed put leaves the old buffer under the name" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 source = Path(os.environ["BATS_TEST_TMPDIR"], "a")
 source.write_bytes(noise(3 * MIB))
 sweep(lambda: store("a", noise(100)), lambda: gpufs("put", source, "."), {"a": noise(3 * MIB)})
-EOF
+PY
 }
 
 @test "a failed load leaves the old directory, and a failed move of a pack leaves its bytes" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 import json, struct
 
 def source(**tensors):
@@ -147,7 +156,8 @@ def source(**tensors):
     return path
 
 old, new = source(a=noise(3 * MIB), b=noise(100), c=noise(200)), source(d=noise(3 * MIB, 1))
-prepare = lambda: gpufs("load", old, "m")
+def prepare():
+    return gpufs("load", old, "m")
 sweep(prepare, lambda: gpufs("load", new, "m"), dict.fromkeys(["m/a", "m/b", "m/c"]) | {"m/d": noise(3 * MIB, 1)},
       reaches=["chunk_create", "copy"])
 
@@ -161,11 +171,12 @@ def remove_and_ask_for_room():
         assert error.strerror.startswith("No space"), error
 
 sweep(prepare, remove_and_ask_for_room, {"m/a": None}, reaches=["chunk_create", "copy"])
-EOF
+PY
 }
 
 @test "a failed eviction or restore loses no byte" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 def prepare():
     os.mkdir("plain")
     store("plain/large", noise(3 * MIB))
@@ -181,11 +192,12 @@ def written_since():
 sweep(prepare, lambda: ctl("evict plain", "evict pack"), reaches=["copy", "lane_wait"])
 sweep(evicted, lambda: ctl("prefetch ."), reaches=["chunk_create", "map", "copy", "lane_wait"])
 sweep(written_since, lambda: ctl("evict pack"), reaches=["copy"])
-EOF
+PY
 }
 
 @test "a kernel that cannot be started keeps its inputs, and runs after a reset" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 # A worker starts while the server exports, so each has a sweep in which the order of calls is fixed.
 sweep(lambda: None, lambda: ctl("record started"), reaches=["start"])
 def prepare():
@@ -193,16 +205,17 @@ def prepare():
     store("a", noise(30000))
 sweep(prepare, lambda: ctl("map b = 255 - a"), {"b": bytes(255 - x for x in noise(30000))}, may_change={"b": 0},
       reaches=["chunk_export", "chunk_import", "load", "launch"])
-EOF
+PY
 }
 
 @test "a kernel whose array cannot be made keeps the array's bytes" {
-    check <<'EOF'
+    py <<'PY'
+from sweep import *
 def prepare():
     ctl("alloc a u8 64 layout=array", "alloc b u8 64")
     store("a", noise(64))
     store("k.cu", b"__global__ void k(cudaTextureObject_t a, unsigned char *b) { b[threadIdx.x] = tex1D<unsigned char>(a, threadIdx.x); }")
 sweep(prepare, lambda: ctl("run k.cu:k grid=1 block=64 tex:a b"), {"b": noise(64)}, may_change={"b": 0},
       reaches=["array_create", "array_copy", "array_object"])
-EOF
+PY
 }

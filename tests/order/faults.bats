@@ -3,7 +3,12 @@
 load ../lib
 load ../support/busy
 
-survives() { py <<<"import faults; faults.survive_with_buffers(faults.$1)"; }
+survives() {
+    py "$1" <<'PY'
+import faults
+faults.survive_with_buffers(getattr(faults, sys.argv[1]))
+PY
+}
 
 @test "an illegal address is logged, keeps every other buffer, and the next kernel runs" { survives illegal_address; }
 @test "so does a trap" { survives trap; }

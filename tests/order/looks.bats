@@ -31,7 +31,8 @@ PY
 from looking import look_at_stats
 ctl("alloc pair u32 2x1", "begin g", "map pair = pair + (@x == 0)", hold("b", 2), "map pair = pair + (@x == 1)", "end")
 ctl("replay g 4000000000", "fill pair 0")
-done = lambda facts: int(facts["progress"].removesuffix("/4000000000"))
+def done(facts):
+    return int(facts["progress"].removesuffix("/4000000000"))
 counts, versions = [], set()
 for _ in range(5):
     before, seen, after = done(status()), look_at_stats("pair"), done(info("pair"))

@@ -5,7 +5,10 @@ load ../support/busy
 export MOUNT_OPTIONS=kernel_timeout=4
 
 @test "a kernel that outruns kernel_timeout is logged, keeps every other buffer, and the next kernel runs" {
-    py <<<'import faults; faults.survive_with_buffers(faults.timeout)'
+    py <<'PY'
+import faults
+faults.survive_with_buffers(faults.timeout)
+PY
 }
 
 @test "kernel_timeout counts each kernel's own time, not its wait in the queue" {

@@ -7,30 +7,10 @@ setup() { use_stand_in; }
 
 export SERVER_MAY_DIE='signal 9'
 
-# As `py`, with a few more names.
-with_gpus() {
-    {
-        cat <<'PY'
-def gpus(letters):
-    write(os.environ["GPUFS_STAND_IN_LOG"] + ".gpus", letters.encode())
-def restart():
-    return subprocess.run([os.environ["GPUFS"], "restart", MNT], capture_output=True, text=True, timeout=60)
-def fill(device):
-    kinds = {"small": (70, ""), "large": (3 * MIB, ""), "pinned": (3 * MIB, "memory=pinned"), "evicted": (3 * MIB, "")}
-    data = {f"{device}/{name}": put(f"{device}/{name}", noise("u8", size), more) for name, (size, more) in kinds.items()}
-    ctl("evict evicted", "sync", where=device)
-    return data
-def check(data):
-    for path, array in data.items():
-        equal(get(path), array, path)
-PY
-        cat
-    } | py
-}
-
 @test "after a crash, a GPU that has gone fails its own buffers alone, and they come back with it" {
     mount_with ""
-    with_gpus <<'PY'
+    py <<'PY'
+from gpus import *
 data = fill("0") | fill("1") | {"cpu/a": put("cpu/a", noise("u8", 100))}
 put("0/unwanted", noise("u8", 3 * MIB))
 gpus("b")
@@ -64,7 +44,8 @@ PY
 @test "after a crash, a GPU that has appeared is left out, and the mount's keep their names" {
     printf b >"$GPUFS_STAND_IN_LOG.gpus"
     mount_with "" devices=all
-    with_gpus <<'PY'
+    py <<'PY'
+from gpus import *
 data = fill("0")
 gpus("ab")
 crash()
@@ -78,7 +59,8 @@ PY
 
 @test "after a reset of the GPU and a crash, its old buffers fail and new ones work" {
     mount_with "" devices=0:cpu
-    with_gpus <<'PY'
+    py <<'PY'
+from gpus import *
 data = fill("0")
 gpus("ab!")
 crash()
@@ -95,7 +77,8 @@ PY
 
 @test "gpufs restart leaves the old server in place if the new one could not open its GPU" {
     mount_with "" devices=0:cpu
-    with_gpus <<'PY'
+    py <<'PY'
+from gpus import *
 data, old = fill("0"), server()
 gpus("")
 result = restart()
@@ -109,7 +92,8 @@ PY
 
 @test "an answered write and a queued resize wait for their GPU" {
     mount_with "" devices=0:cpu
-    with_gpus <<'PY'
+    py <<'PY'
+from gpus import *
 data = put("0/a", noise("u8", 3 * MIB))
 written = put("0/b", noise("u8", 4096))
 os.chdir("cpu")

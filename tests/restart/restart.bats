@@ -142,7 +142,9 @@ PY
     ctl alloc b u8 1
     same "$(<file) $(value_of server .info) $(value_of restarts .info)" "kept $SERVER_PID 0"
     # A crash does not depend on what is installed.
-    py <<<'crash()'
+    py <<'PY'
+crash()
+PY
     same "$(<file)" kept
 }
 
@@ -170,7 +172,8 @@ subprocess.run([GPUFS, "save", ".", TMP / "saved"], check=True)
 
 def stopped_part_way(*words):
     """Lets the command go on in short steps, until the server has moved some of its bytes."""
-    moved = lambda: int(status()["bytes_in"]) + int(status()["bytes_out"])
+    def moved():
+        return int(status()["bytes_in"]) + int(status()["bytes_out"])
     for _ in range(20):
         shutil.rmtree("again", ignore_errors=True)
         before, client = moved(), subprocess.Popen([GPUFS, *words], stderr=subprocess.DEVNULL)

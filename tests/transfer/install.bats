@@ -2,7 +2,7 @@
 # What an import or a publish may replace, and what is left of one that never commits.
 
 load ../lib
-load ../attach/package
+load ../support/package
 
 setup_file() { install_package; }
 setup() {
@@ -11,8 +11,6 @@ setup() {
     fresh_dir
 }
 teardown() { unmount_gpufs; }
-
-need_package() { [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"; }
 
 @test "the unchanged import of a file of another format is not replaced, even after a crash" {
     py <<'PY'
@@ -64,7 +62,8 @@ PY
     need_package
     need_root
     chmod 1777 .
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 ann, bob = User(60001), User(60002)
 ann('gpufs.publish("x", np.arange(3, dtype="u1"))', 'os.chmod("x", 0o662)', 'os.link("x", "old")')
 bob('with raises(PermissionError, "owner"): gpufs.publish("x", np.zeros(1))')
@@ -85,7 +84,8 @@ PY
 
 @test "a lone array can be filled through a mapping, which has no neighbour in it, and stays small" {
     need_package
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 from gpufs._load import Plan, loading
 gpufs.publish("neighbour", np.frombuffer(b"secret" * 600, "u1"))
 before = used()
@@ -112,7 +112,8 @@ PY
 
 @test "a member that is published alone keeps its key, and does not block the next dict" {
     need_package
-    with_package <<'PY'
+    py <<'PY'
+from attaching import *
 one = np.ones(1, "u1")
 gpufs.publish("d", {"a/b": one, "in": {"c": one + 1}})
 for member in "a%2Fb", "in/c", "in/new", "new":

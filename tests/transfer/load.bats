@@ -8,11 +8,10 @@ teardown_file() { unmount_gpufs; }
 setup() { fresh_dir; }
 teardown() { cd / && rm -rf "$TEST_DIR"; }
 
-# Runs Python after tests/support/hub.py has made `folder`, a model in three shards, whose arrays are `tensors`.
-with_model() { py < <(echo 'from hub import *; folder, tensors = make_folder()' && cat); }
-
 @test "a folder of symlinks and shards becomes its tensors, in one pack, and its other files" {
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 before = used()
 load(folder, "m/")
 holds("m", tensors)
@@ -29,7 +28,9 @@ PY
 }
 
 @test "one file loads under its tensors' own names, as privately as it is kept, and exports as it came" {
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 odd = {"dense/kernel": noise("f32", (3, 2)), ".ctl": noise("u8", 3), "files": noise("i64", ())}
 save(TMP / "odd.safetensors", odd)
 os.chmod(TMP / "odd.safetensors", 0o440)
@@ -44,7 +45,9 @@ PY
 }
 
 @test "loading again moves nothing, after reads, a chmod, a rename, and read-only and copied attaches" {
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 assert load(folder, "first") > 0
 os.rename("first", "m")
 holds("m", tensors)
@@ -56,7 +59,9 @@ PY
 }
 
 @test "it loads again after any change to the source, and after whatever could have written" {
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 def rewrite_with_old_times():
     shard = (folder / SHARDS[1]).resolve()
     times = shard.stat()
@@ -84,7 +89,9 @@ PY
 }
 
 @test "eight loads at once move the model once" {
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 once, before = load(folder, "alone"), moved()
 loads = [subprocess.Popen([os.environ["GPUFS"], "load", folder, "m"]) for _ in range(8)]
 assert [each.wait() for each in loads] == [0] * 8 and moved() - before == once
@@ -93,7 +100,9 @@ PY
 }
 
 @test "a damaged source is refused by its cause, and leaves the old directory whole" {
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 def index_with(**homes):
     write(folder / INDEX, json.dumps({"weight_map": json.loads(read(folder / INDEX))["weight_map"] | homes}))
 
@@ -131,7 +140,9 @@ PY
 }
 
 @test "an index saved with a byte-order mark and CRLF loads the same" {
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 write(folder / INDEX, b"\xef\xbb\xbf" + json.dumps(json.loads(read(folder / INDEX)), indent=2).replace("\n", "\r\n").encode())
 load(folder, "m")
 holds("m", tensors)
@@ -139,7 +150,9 @@ PY
 }
 
 @test "an index may escape names that the shards spell out, and hold anything beside its weight_map" {
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 names = ["é", "\u20ac\U0001f600", 'a"b\\c/\n', "a\0b", "a\0c", "weight_map", "data_offsets"]
 header = json.dumps({name: {"dtype": "U8", "shape": [1], "data_offsets": [i, i + 1]} for i, name in enumerate(names)}, ensure_ascii=False).encode()
 write(folder / "ä.safetensors", len(header).to_bytes(8, "little") + header + bytes(range(len(names))))
@@ -156,7 +169,9 @@ PY
 }
 
 @test "it replaces only what a load or an import made, and only in a mount" {
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 os.mkdir("work")
 write("work/notes", "mine")
 write("file", "mine")
@@ -179,7 +194,9 @@ PY
 }
 
 @test "Ctrl-C and a kill leave the old directory whole, and the next load is not kept waiting" {
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 import signal
 load(folder, "m")
 kernels("faults.cu")
@@ -203,7 +220,9 @@ PY
     once
     chmod 1777 .
     cp "$GPUFS" gpufs
-    with_model <<'PY'
+    py <<'PY'
+from hub import *
+folder, tensors = make_folder()
 shutil.copytree(folder, "source")
 def load_as(uid, target):
     return subprocess.run(["./gpufs", "load", "source", target], user=uid, group=uid, extra_groups=[], capture_output=True, text=True)

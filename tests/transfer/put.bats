@@ -201,7 +201,7 @@ assert 0 < before == cached(f"{host}/in") < len(big) and read("a") == big
 
 # A header is read through the cache, and the kernel reads on after it. No tensor starts on a page.
 ends = (0, 3, 5 * MiB + 1, len(big))
-header = json.dumps({f"t{i}": {"dtype": "U8", "shape": [b - a], "data_offsets": [a, b]} for i, (a, b) in enumerate(zip(ends, ends[1:]))})
+header = json.dumps({f"t{i}": {"dtype": "U8", "shape": [b - a], "data_offsets": [a, b]} for i, (a, b) in enumerate(zip(ends, ends[1:], strict=False))})
 os.mkdir(f"{host}/model")
 model, saved = f"{host}/model/model.safetensors", f"{host}/saved"
 write(model, struct.pack("<Q", len(header)) + header.encode() + big)

@@ -2,19 +2,20 @@
 # Replacing a directory is atomic: whoever walks or attaches it meanwhile gets the old one or the new one.
 
 load ../lib
-load ../attach/package
+load ../support/package
 
 setup_file() { install_package; }
 
 setup() {
-    [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"
+    need_package
     mount_gpufs
     fresh_dir
 }
 teardown() { unmount_gpufs; }
 
 @test "an attach during publishes gets one whole version" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 import threading
 def version(number):
     return {"a": np.array([number]), "inner": {f"t{i}": np.array([number]) for i in range(20)}}
@@ -27,11 +28,12 @@ while 149 not in seen:
     (number,) = {int(values(buffer)[0]) for buffer in (tree["a"], *tree["inner"].values())}
     assert len(tree["inner"]) == 20 and (alive or number == 149)
     seen.add(number)
-EOF
+PY
 }
 
 @test "and so it does where a buffer is outside the pack, whether the next version has that name or not" {
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 attach_apart = gpufs._attach._attach_apart
 for names in "ab", "a":
     gpufs.publish("d", {"a": np.array([0]), "b": np.array([0])})
@@ -43,12 +45,13 @@ for names in "ab", "a":
         attach_apart(waiting, wants)
     gpufs._attach._attach_apart = publish_first
     assert {name: values(buffer)[0] for name, buffer in gpufs.attach("d").items()} == dict.fromkeys(names, 1)
-EOF
+PY
 }
 
 @test "a walk that is inside a directory as it is replaced finds all of the new one, and later nothing" {
     export SERVER_MAY_DIE='signal 9'
-    with_package <<'EOF'
+    py <<'PY'
+from attaching import *
 import io
 def publish(number):
     gpufs.publish("d", {"inner": {"below": {f"t{number}": np.array([number])}}})
@@ -82,5 +85,5 @@ with raises(FileNotFoundError, "not a directory on a gpufs device"):
 os.close(old)
 os.close(views)
 eventually(lambda: used() == before)
-EOF
+PY
 }

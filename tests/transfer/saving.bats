@@ -2,7 +2,7 @@
 # gpufs save and gpufs restore, and the format of their file.
 
 load ../lib
-load ../attach/package
+load ../support/package
 
 setup_file() { mount_gpufs size=512M; }
 teardown_file() { unmount_gpufs; }
@@ -12,8 +12,6 @@ teardown() {
     echo reset >"$TEST_DIR/.ctl"
     rm -rf "$TEST_DIR" "${SHARED:-}"
 }
-
-saving() { py < <(echo 'from saves import *' && cat); }
 
 # on_new_mount COMMAND...: runs it in the directory of a device that holds nothing, with any OPTIONS.
 on_new_mount() (
@@ -28,11 +26,12 @@ with_users() {
     need_root
     SHARED=$(mktemp -d /tmp/saving.XXXXXX)
     chmod 1777 . "$SHARED"
-    BATS_TEST_TMPDIR=$SHARED saving
+    BATS_TEST_TMPDIR=$SHARED py
 }
 
 @test "a tree comes back the same, on this device and on cpu, whatever the umask" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 make_sampler("tree")
 put("tree/sub/big", noise("f32", (3001, 1001)), "layout=pitched")
 write("tree/" + "n" * 255, rng.bytes(9 * MIB + 1))
@@ -54,7 +53,8 @@ PY
 }
 
 @test "a file of version 1 restores as the tree that it was made from" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 make_sampler("tree")
 restore("again", TESTS / "saved/version-1.safetensors")
 assert_alike(portrait("again"), portrait("tree"))
@@ -63,7 +63,8 @@ PY
 }
 
 @test "the file is as the manual describes it" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 make_sampler("tree")
 write("tree/big", rng.bytes(7 * MIB + 5))
 save("tree")
@@ -87,7 +88,8 @@ PY
 
 @test "the safetensors package reads every type and every name, and each comes back" {
     need_module safetensors
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 import safetensors
 dtypes = {name: name.upper() for name in [*DTYPES, "bf16"]} | {
     "c128": "F64", "f8e4m3": "F8_E4M3", "f8e5m2": "F8_E5M2", "f8e4m3z": "F8_E4M3FNUZ", "f8e5m2z": "F8_E5M2FNUZ",
@@ -120,7 +122,8 @@ PY
 }
 
 @test "each buffer is one moment's, beside commands, writes, appends and resizes" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 size, STEP = 24 * MIB, MIB // 2
 ctl(f"alloc filled u8 {size}", f"alloc written u8 {size}", "alloc resized u8 4000,1000", "reserve resized 6000,1000")
 write("log", b"\0")
@@ -164,7 +167,8 @@ PY
 }
 
 @test "a save waits for queued work, keeps the names that it began with, and takes each buffer as it is in its turn" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 kernels("faults.cu")
 os.makedirs("tree/sub")
 ctl("alloc tree/first u32 1", *(f"alloc tree/b{i} u8 6" for i in range(400)))
@@ -190,7 +194,8 @@ PY
 }
 
 @test "a save that is killed leaves the old file whole, and nothing else" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 kernels("faults.cu")
 os.mkdir(TMP / "host")
 path = TMP / "host/saved"
@@ -208,7 +213,8 @@ PY
 }
 
 @test "a failed buffer is marked, the rest is saved, and it restores as failed until it is overwritten" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 import hub
 folder, _ = hub.make_folder()
 os.mkdir("tree")
@@ -247,7 +253,8 @@ PY
 @test "a user who holds their whole share of descriptors can save, and is told why a further connection is refused" {
     once
     ulimit -n 400
-    on_new_mount saving <<'PY'
+    on_new_mount py <<'PY'
+from saves import *
 import itertools, socket
 with raises(errno.ENOSPC):
     for count in itertools.count():
@@ -278,7 +285,8 @@ PY
 }
 
 @test "FILE is private if new, keeps its mode and any symlink if not, and must be a regular file outside the mount" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 write("a", b"one")
 save(".")
 assert FILE.stat().st_mode & 0o777 == 0o600
@@ -313,7 +321,8 @@ PY
 }
 
 @test "a short, long, damaged or newer file is refused by name, and nothing changes" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 os.makedirs("tree/sub/deeper")
 write("tree/sub/big", rng.bytes(5 * MIB + 7))
 write("tree/small", b"12345")
@@ -348,7 +357,8 @@ PY
 }
 
 @test "no name, parent or symlink in a file with good checksums leads outside DIR, or makes a bad tree" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 os.mkdir("outside")
 away = entry("symlink", "away", target=os.path.abspath("outside"))
 for name in "../outside/x", "..", ".", "", "/x", "a%2Fb", "%2E%2E", "a%00", "n" * 256:
@@ -389,7 +399,8 @@ PY
 }
 
 @test "DIR must be missing or empty, and an empty one stays the same directory" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 make_sampler("tree")
 save("tree")
 before = portrait("tree")
@@ -412,7 +423,8 @@ PY
 }
 
 @test "a plain safetensors file restores as it imports" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 header = json.dumps(ODD_MODEL).encode()
 write(FILE, struct.pack("<Q", len(header)) + header + pattern(11))
 shutil.copyfile(FILE, ".as/imported.safetensors")
@@ -425,7 +437,8 @@ PY
 }
 
 @test "a restore takes no more memory than the tree had, and a model is one pack that need not be loaded again" {
-    on_new_mount saving <<'PY'
+    on_new_mount py <<'PY'
+from saves import *
 import hub
 folder, tensors = hub.make_folder()
 os.mkdir("tree")
@@ -455,7 +468,8 @@ PY
 
 @test "what no load made is restored apart, so that removing one buffer frees it while another is attached" {
     need_plain_library
-    on_new_mount saving <<'PY'
+    on_new_mount py <<'PY'
+from saves import *
 import hub
 folder, _ = hub.make_folder()
 os.mkdir("tree")
@@ -475,7 +489,8 @@ PY
 }
 
 @test "the export of a saved file that was loaded or imported restores as plain tensors" {
-    saving <<'PY'
+    py <<'PY'
+from saves import *
 os.makedirs("tree/sub")
 write("tree/sub/a", b"abc")
 save("tree")
@@ -490,7 +505,8 @@ PY
 
 @test "a full device refuses a restore and loses nothing, while a save needs no room on it, and little on the host" {
     need_gigabytes
-    on_new_mount saving <<'PY'
+    on_new_mount py <<'PY'
+from saves import *
 ctl(f"alloc a u8 {510 * MIB}", f"alloc b u8 {2 * MIB}", "fill b 7", "sync")
 before = proc_bytes(server(), "RssAnon")
 
@@ -511,7 +527,8 @@ PY
 }
 
 @test "managed buffers and models of several times the device's size are saved where they are, and restored" {
-    OPTIONS=size=32M,spill=512M,managed=on on_new_mount saving <<'PY'
+    OPTIONS=size=32M,spill=512M,managed=on on_new_mount py <<'PY'
+from saves import *
 import hub
 folder, tensors = hub.make_folder()
 os.mkdir("tree")
@@ -537,6 +554,7 @@ PY
 
 @test "root restores owners and device files, and anyone else owns all that they restore" {
     with_users <<'PY'
+from saves import *
 make_sampler("tree")
 os.chown("tree", ANN, BOB)
 os.chown("tree/frame", BOB, ANN)
@@ -565,6 +583,7 @@ PY
 
 @test "a save marks what its user may not read, and tells no more of it than stat does" {
     with_users <<'PY'
+from saves import *
 os.makedirs("tree/sub")
 write("tree/open", b"open")
 ctl("alloc tree/sub/secret u16 3")
@@ -586,6 +605,7 @@ PY
 
 @test "another user's save that is stopped holds up a buffer's owner for a few seconds only, and keeps the rest" {
     with_users <<'PY'
+from saves import *
 os.mkdir("tree")
 kernels("faults.cu")
 ctl(f"alloc tree/a u32 {8 * MIB}")

@@ -56,7 +56,8 @@ PY
 @test "an expression has limits on length, nesting and buffers" {
     py <<'PY'
 ctl(*[f"alloc b{number} u8 4" for number in range(17)], "fill b0 1")
-names = lambda count: "+".join(f"b{number}" for number in range(1, count))
+def names(count):
+    return "+".join(f"b{number}" for number in range(1, count))
 ctl("map o = " + "(" * 60 + "b0" + ")" * 60 + "+" + names(15))
 equal(get("o"), [1] * 4)
 for expression, cause in (("(" * 65 + "b0" + ")" * 65, "64"), ("b0" + "+1" * 5000, "8 KiB|8192"), ("b0+" + names(17), "16")):
@@ -99,7 +100,8 @@ PY
 
 @test "a user may have 64 imports open" {
     py <<'PY'
-start = lambda number: os.open(f".as/a{number}.npy", os.O_WRONLY | os.O_CREAT)
+def start(number):
+    return os.open(f".as/a{number}.npy", os.O_WRONLY | os.O_CREAT)
 imports = [start(number) for number in range(64)]
 with raises(EMFILE, ENFILE, EBUSY, ENOSPC):
     start(64)
@@ -115,7 +117,6 @@ PY
 
 @test "a small file that claims a huge size is refused before anything is allocated" {
     py <<'PY'
-import zlib
 from pngs import *
 def npy(shape):
     text = f"{{'descr': '<f8', 'fortran_order': False, 'shape': {shape}, }}\n"

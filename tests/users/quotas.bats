@@ -97,12 +97,12 @@ def count_until_full(make):
             make(count)
     assert "user_memory" in errors()[-1]
     return count
-def links():
+def count_links():
     count = count_until_full(lambda number: os.symlink("x" * 4000, f"link{number}"))
     for number in range(count):
         os.remove(f"link{number}")
     return count
-first = links()
+first = count_links()
 ctl("begin g")
 assert count_until_full(lambda _: ctl("note " + "x" * 60000)) < 40
 ctl("reset")
@@ -114,7 +114,7 @@ assert int(status()["pending"]) < 220
 ctl("reset")
 assert writer.wait() == 0
 ctl("sync")
-eventually(lambda: links() >= first - 1)
+eventually(lambda: count_links() >= first - 1)
 PY
 }
 

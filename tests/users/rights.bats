@@ -127,7 +127,7 @@ PY
 def shrink():
     with user(ANN):
         os.truncate("ann/b", 4)
-for round in range(150):
+for _ in range(150):
     with user(ANN):
         write("ann/new", b"")
         os.truncate("ann/new", 8 * MIB)
@@ -233,11 +233,11 @@ assert line >= 0
 os.kill(pid, signal.SIGSTOP)
 eventually(lambda: b"\tT" in read(f"/proc/{pid}/status"))
 SAY_DONE = 11
-with opened(".as/b.stats", os.O_RDONLY) as view, socket.socket(fileno=line) as link:
+with opened(".as/b.stats", os.O_RDONLY) as viewed, socket.socket(fileno=line) as link:
     (job,) = struct.unpack_from("Q", link.recv(1 << 16), 8)
     link.send(struct.pack("IiQQ", SAY_DONE, 0, job, 0))
     with raises(EIO):
-        os.read(view, 1000)
+        os.read(viewed, 1000)
 assert stats("b")["max"] == 999
 PY
 }

@@ -113,12 +113,12 @@ PY
 
 @test "a bad or short picture is refused with its cause, and leaves the old buffer whole" {
     py <<'PY'
-import zlib
 from pngs import *
 old = put("a", noise("f32", (3, 4)))
 samples = rng.integers(0, 256, (20, 20, 1))
 good = encode(samples, 8, GRAY)
-flipped = lambda at: good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :]
+def flipped(at):
+    return good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :]
 for file, cause in (
     (b"GIF89a" + good, "signature|not a png"), (flipped(30), "crc|checksum"), (flipped(100), "crc|checksum"), (good[:20], "."),
     (good[:200], "short"), (good[:-17], "short"), (header(1, 1, 3) + good[33:], "depth|bit"), (header(1, 1, 8, 9) + good[33:], "colou?r"),
@@ -173,7 +173,10 @@ PY
     ctl alloc a u16 2x1
     printf '\x34\x12\xff\x00' >a
     same "$(cat .as/a.txt)" "4660 255"
-    py <<<'equal(picture(".as/a.png"), [[4660, 255]]); equal(np.load(".as/a.npy"), [[4660, 255]])'
+    py <<'PY'
+equal(picture(".as/a.png"), [[4660, 255]])
+equal(np.load(".as/a.npy"), [[4660, 255]])
+PY
 }
 
 @test "other types scale from the finite minimum to maximum, NaN is magenta, and bool is black and white" {

@@ -5,28 +5,15 @@ load ../lib
 export SERVER_MAY_DIE='signal 9'
 load ../support/mounted
 
-# py, with a worker running, and a `png` that shows that nothing but the file's chunks left the device.
-py_device() {
-    py < <(
-        cat <<'PY'
-import io, pngs
-ctl("alloc warm u8 1", "map warm = 1", "sync")
-def on_device(name, options=""):
-    ctl("sync")
-    before = int(status()["bytes_out"])
-    ctl(f"png {name} shot {options}")
-    assert int(status()["bytes_out"]) - before == os.path.getsize("shot") - 45, (name, options)
-    if shutil.which("pngcheck"):
-        subprocess.run(["pngcheck", "-q", "shot"], check=True)
-    return read("shot")
-PY
-        cat
-    )
-}
+start_worker() { ctl <<<$'alloc warm u8 1\nmap warm = 1\nsync'; }
 
 @test "the device's files hold the exact pixels, at every depth and at odd sizes" {
-    py_device <<'PY'
-for channels, (height, width) in zip((1, 2, 3, 4, 1, 1), ((513, 517), (401, 333), (299, 301), (257, 259), (1, 262147), (3001, 89))):
+    start_worker
+    py <<'PY'
+import io
+import pngs
+from device_pngs import on_device
+for channels, (height, width) in zip((1, 2, 3, 4, 1, 1), ((513, 517), (401, 333), (299, 301), (257, 259), (1, 262147), (3001, 89)), strict=True):
     for name in "u8", "u16":
         data = noise(name, (height, width, channels))
         data[: height // 3] //= 64
@@ -41,7 +28,10 @@ PY
 }
 
 @test "runs of every length, and counts that would make a code too long, are coded rightly" {
-    py_device <<'PY'
+    start_worker
+    py <<'PY'
+import io
+from device_pngs import on_device
 lengths = np.r_[1:700, 1023:1027, 262144 - 3, 300000]
 fibonacci = np.rint(1.618 ** np.arange(1, 26)).astype(int)
 for steps in (np.repeat(rng.integers(1, 256, len(lengths)), lengths), rng.permutation(np.repeat(np.arange(25), fibonacci)), np.zeros(600000)):
@@ -52,7 +42,10 @@ PY
 }
 
 @test "the device colours as the threads do, and finds an automatic range itself" {
-    py_device <<'PY'
+    start_worker
+    py <<'PY'
+import io
+from device_pngs import on_device
 for name, options in [("f32", ""), ("f32", "cmap=magma invert"), ("f64", "depth=16 range=-1:1"), ("i16", "crop=600x500+7+9"),
                       ("u8", "scale=log range=1:200"), ("f16", "nan")]:
     data = noise(name, (520, 610))
@@ -68,7 +61,9 @@ PY
 }
 
 @test "the device's files are about as small as the threads', on noise, a photograph and a flat drawing" {
-    py_device <<'PY'
+    start_worker
+    py <<'PY'
+from device_pngs import on_device
 drawing = np.full((600, 800, 3), 250, "u1")
 for x, y, side in rng.integers(20, 500, (40, 3)):
     drawing[y : y + side // 3, x : x + side // 2] = rng.integers(0, 256, 3)
@@ -82,7 +77,9 @@ PY
 }
 
 @test "a reader part-way through the device's file gets the rest of it after a crash" {
-    py_device <<'PY'
+    start_worker
+    py <<'PY'
+from device_pngs import on_device
 put("a", noise("u8", (700, 600)) // 16)
 whole = on_device("a")
 with opened(".as/a.png", os.O_RDONLY | os.O_DIRECT) as file:

@@ -2,19 +2,16 @@
 # .as/DIR.safetensors, both ways.
 
 load ../lib
-load ../attach/package
+load ../support/package
 
 setup_file() { mount_gpufs; }
 teardown_file() { unmount_gpufs; }
 setup() { fresh_dir; }
 
-check() {
-    PYTHONPATH=$TESTS/attach "$PYTHON" -c 'from tensors import *; exec(compile(sys.stdin.read(), "test", "exec"))' 3>&-
-}
-
 @test "what the safetensors package saves imports by cp and by put, and exports as it loads" {
     need_module safetensors
-    check <<'EOF'
+    py <<'PY'
+from tensors import *
 from safetensors import safe_open
 from safetensors.numpy import load, save_file
 random = np.random.default_rng(1)
@@ -33,11 +30,12 @@ for copy in (["cp"], [os.environ["GPUFS"], "put"]):
     with safe_open(".as/m.safetensors", "np") as file:
         assert file.metadata() == metadata and file.get_tensor("scalar") == 2.5
     subprocess.check_call(["rm", "-r", "m"])
-EOF
+PY
 }
 
 @test "every type of the format keeps its shape and bytes, by cp and by put" {
-    check <<'EOF'
+    py <<'PY'
+from tensors import *
 types = {"BOOL": ("bool", 8), "BF16": ("bf16", 16), "C64": ("c64", 64), "F8_E4M3": ("f8e4m3", 8), "F8_E5M2": ("f8e5m2", 8),
          "F8_E4M3FNUZ": ("f8e4m3z", 8), "F8_E5M2FNUZ": ("f8e5m2z", 8), "F8_E8M0": ("f8e8m0", 8)}
 types |= {f"{kind}{bits}": (f"{kind.lower()}{bits}", bits) for kind in "UIF" for bits in (8, 16, 32, 64) if f"{kind}{bits}" != "F8"}
@@ -56,13 +54,14 @@ for copy in (["cp"], [os.environ["GPUFS"], "put"]):
     places = json.loads(exported[8 : -len(data)])
     assert all((len(exported) - len(data) + places[dtype]["data_offsets"][0]) % (bits // 8) == 0 for dtype, (_, bits) in types.items())
     subprocess.check_call(["rm", "-r", "m"])
-EOF
+PY
 }
 
 @test "every type that the safetensors package lists loads, and comes back as the package reads it" {
     need_module safetensors
-    check <<'EOF'
-import re, safetensors
+    py <<'PY'
+from tensors import *
+import safetensors
 try:
     safetensors.deserialize(pack({"a": entry(0, 0, "unheard of")}))
 except Exception as error:
@@ -73,11 +72,12 @@ for dtype in {"BOOL", "F32", *dtypes}:
     file = pack({"dense/kernel": entry(0, size, dtype, [2, 4])}, os.urandom(size))
     Path(".as/m.safetensors").write_bytes(file)
     assert safetensors.deserialize(Path(".as/m.safetensors").read_bytes()) == safetensors.deserialize(file), dtype
-EOF
+PY
 }
 
 @test "packed rows that are not whole bytes get one axis, and their shape back until they are changed" {
-    check <<'EOF'
+    py <<'PY'
+from tensors import *
 file = pack({"a": entry(0, 3, "F4", [2, 3]), "b": entry(3, 12, "F6_E3M2", [2, 3, 2]), "c": entry(12, 12, "F4", [0, 1])}, os.urandom(12))
 Path(".as/m.safetensors").write_bytes(file)
 assert [info("m", name)["shape"] for name in "abc"] == ["3", "3", "0"]
@@ -85,7 +85,7 @@ assert unpack(Path(".as/m.safetensors").read_bytes()) == unpack(file)
 Path("m/.ctl").write_text("resize a 4\nreshape b u8 9\nalloc d f4e2m1x2 ()\nalloc e f6e2m3x4 5x2\n")
 assert {name: tensor[:2] for name, tensor in unpack(Path(".as/m.safetensors").read_bytes())[1].items()} == {
     "a": ("F4", [8]), "b": ("U8", [9]), "c": ("F4", [0, 1]), "d": ("F4", [2]), "e": ("F6_E2M3", [2, 20])}
-EOF
+PY
 }
 
 @test "a packed buffer is copied and resized, and whatever would read its values refuses it" {
@@ -135,38 +135,42 @@ PY
     printf 'alloc m/picture u16x3 101x7\nalloc m/sum i32 4\nfill m/sum 9\n' >.ctl
     head -c $((101 * 7 * 6)) /dev/urandom >m/picture
     printf hello >m/plain
-    check <<'EOF'
+    py <<'PY'
+from tensors import *
 file = Path(".as/m.safetensors").read_bytes()
 assert os.stat(".as/m.safetensors").st_size == len(file) and "m.safetensors" in os.listdir(".as")
 assert unpack(file)[1] == {"picture": ("U16", [7, 101, 3], Path("m/picture").read_bytes()),
                            "sum": ("I32", [4], struct.pack("<4i", 9, 9, 9, 9)), "plain": ("U8", [5], b"hello")}
-EOF
+PY
 }
 
 @test "tensors may lie in any order, and the file may come a few bytes at a time" {
-    check <<'EOF'
+    py <<'PY'
+from tensors import *
 file = pack({"z": entry(0, 3), "b": entry(7, 9), "a": entry(3, 7, "F32", [])}, b"123456789")
-with open(".as/m.SafeTensors", "wb", buffering=0) as view:
+with open(".as/m.SafeTensors", "wb", buffering=0) as viewed:
     for at in range(0, len(file), 5):
-        view.write(file[at : at + 5])
+        viewed.write(file[at : at + 5])
 assert contents("m") == {"m/z": b"123", "m/a": b"4567", "m/b": b"89"}
-EOF
+PY
 }
 
 @test "an import replaces the whole directory, and only when it is complete" {
-    check <<'EOF'
+    py <<'PY'
+from tensors import *
 Path(".as/m.safetensors").write_bytes(pack({"a": entry(0, 2), "b": entry(2, 4)}, b"aabb"))
 file = pack({"b": entry(0, 3), "c": entry(3, 4)}, b"BBBC")
-with open(".as/m.safetensors", "wb", buffering=0) as view:
-    view.write(file[:-1])
+with open(".as/m.safetensors", "wb", buffering=0) as viewed:
+    viewed.write(file[:-1])
     assert contents("m") == {"m/a": b"aa", "m/b": b"bb"}
-    view.write(file[-1:])
+    viewed.write(file[-1:])
 assert contents("m") == {"m/b": b"BBB", "m/c": b"C"} and os.listdir() == ["m"]
-EOF
+PY
 }
 
 @test "an import does not replace what no import made" {
-    check <<'EOF'
+    py <<'PY'
+from tensors import *
 file = pack({"a": entry(0, 2)}, b"aa")
 Path(".as/added.safetensors").write_bytes(file)
 os.mkdir("made")
@@ -179,13 +183,13 @@ for name in ("added", "made", "file"):
     except FileExistsError:
         assert contents(".") == before
     else:
-        assert False, name
-EOF
+        raise AssertionError(name)
+PY
 }
 
 @test "each kind of bad file is refused with its cause, and the old directory stays whole" {
-    check <<'EOF'
-import re
+    py <<'PY'
+from tensors import *
 Path(".as/m.safetensors").write_bytes(pack({"a": entry(0, 2), "b": entry(2, 4)}, b"aabb"))
 before = contents(".")
 for cause, file in [
@@ -223,13 +227,14 @@ for cause, file in [
     said = refused("m", file)
     assert re.search(cause, said, re.I), (cause, said)
     assert contents(".") == before and os.listdir() == ["m"], said
-EOF
+PY
 }
 
 @test "any name gets a file of its own inside the directory, and is given back by export" {
     mkdir inner
     cd inner
-    check <<'EOF'
+    py <<'PY'
+from tensors import *
 files = {"dense/kernel": "dense%2Fkernel", "../out": "..%2Fout", "/out": "%2Fout", "..": "%2E.", ".": "%2E", "": "%", ".ctl": "%2Ectl",
          ".as": "%2Eas", "a\0b": "a%00b", "a": "a", "x%2Fy": "x%2Fy", "x%2Fy~1": "x%2Fy~1", "n" * 255: "n" * 255, "__metadata__\0": "__metadata__%00"}
 numbered = ["x/y", "p/q%2Fr", "p%2Fq/r", "n" * 256, "n" * 300 + "a", "n" * 300 + "b", "/" * 100, "a" + "✓" * 100, "n" * 1_000_000]
@@ -242,11 +247,12 @@ for copy in (["cp"], [os.environ["GPUFS"], "put"]):
     stored = {names[Path("m", name.decode()).read_bytes()[0]]: name.decode() for name in os.listdir(b"m")}
     assert len(stored) == len(names) and files.items() <= stored.items() and stored["x/y"] == "x%2Fy~2", stored
     assert unpack(Path(".as/m.safetensors").read_bytes()) == unpack(file)
-EOF
+PY
 }
 
 @test "a recorded name outlasts new contents and a move of its directory, but not a rename" {
-    check <<'EOF'
+    py <<'PY'
+from tensors import *
 Path(".as/m.safetensors").write_bytes(pack({"a/b": entry(0, 1), "c/d": entry(1, 2)}, b"12"))
 np.save("m/.as/a%2Fb.npy", np.frombuffer(b"new", "u1"))
 os.rename("m/c%2Fd", "m/e%2Ff")
@@ -254,11 +260,12 @@ os.link("m/a%2Fb", "m/tied")
 os.rename("m", "n")
 assert {name: tensor[2] for name, tensor in unpack(Path(".as/n.safetensors").read_bytes())[1].items()} == {
     "a/b": b"new", "tied": b"new", "e%2Ff": b"2"}
-EOF
+PY
 }
 
 @test "a header may be spelled in any way that the format's own reader takes" {
-    check <<'EOF'
+    py <<'PY'
+from tensors import *
 tensor = b'{ "more" : [{}, 1e5, null], "data_offsets" : [0, 1], "shape" : [1], "dtype" : "U8" }'
 for header, metadata in (
     (b' \n{ "a" : %s }\t\r\n' % tensor, None), (b'{"\\u0061":%s,"__metadata__":null}' % tensor, None), (b'{"a":["U8",[1],[0,1]]}', None),
@@ -268,7 +275,7 @@ for header, metadata in (
     Path(".as/m.safetensors").write_bytes(pack(header, b"x"))
     assert unpack(Path(".as/m.safetensors").read_bytes()) == (metadata, {"a": ("U8", [1], b"x")}), header
     assert json.loads(Path(".as/m.metadata").read_text()) == (metadata or {})
-EOF
+PY
 }
 
 @test "any directory has DIR.metadata, which is not listed and cannot be written" {
@@ -286,7 +293,8 @@ import json
 limit, count = 100_000_000, 30_000
 header = {"__metadata__": {f"{i:06}": "" for i in range(1_000_000)} | {"long": ""}}
 header |= {f"t/{i:05}": {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]} for i in range(count)}
-compact = lambda: json.dumps(header, separators=(",", ":")).encode()
+def compact():
+    return json.dumps(header, separators=(",", ":")).encode()
 header["__metadata__"]["long"] = "x" * (limit - len(compact()))
 file = limit.to_bytes(8, "little") + compact()
 write(f"/proc/{server()}/clear_refs", "5")

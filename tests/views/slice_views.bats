@@ -27,7 +27,7 @@ for text, part in (("[::-1, 1::2]", a[::-1, 1::2]), ("[:, 5]", a[:, 5]), ("[3:, 
     whole = read(view("a" + text, "npy"))
     assert whole.endswith(part.tobytes())
     with opened(view("a" + text, "npy"), os.O_RDONLY | os.O_DIRECT) as file:
-        for offset, size in zip(rng.integers(0, len(whole), 20), rng.choice([1, 5, 1001, 300001], 20)):
+        for offset, size in zip(rng.integers(0, len(whole), 20), rng.choice([1, 5, 1001, 300001], 20), strict=True):
             assert os.pread(file, size, offset) == whole[offset : offset + size]
 before = int(status()["bytes_out"])
 equal(np.loadtxt(view("a[:2,:2]", "txt"), "f4"), a[:2, :2].reshape(2, 6))

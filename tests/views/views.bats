@@ -11,7 +11,10 @@ PY
 }
 
 check_imports() {
-    py <<<'equal(get("photo"), picture(TMP / "photo.png")); equal(get("array"), np.load(TMP / "array.npy"))'
+    py <<'PY'
+equal(get("photo"), picture(TMP / "photo.png"))
+equal(get("array"), np.load(TMP / "array.npy"))
+PY
     same "$(ls -A)" $'array\nphoto'
 }
 

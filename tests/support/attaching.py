@@ -18,7 +18,7 @@ import numpy as np
 
 __all__ = [
     "MIB", "ON_GPU", "Path", "TMP", "TORCH_DEVICE", "crash", "ctl", "errno", "eventually", "figure", "gpufs", "is_held",
-    "json", "mapping_of", "np", "os", "raises", "store", "subprocess", "sys", "used", "User", "values",
+    "json", "mapping_of", "np", "os", "publish_among_users", "raises", "store", "subprocess", "sys", "used", "User", "values",
 ]  # fmt: skip
 
 MIB = 1 << 20
@@ -132,3 +132,15 @@ class User:
         self.channel.send("\n".join(lines).encode())
         answer = self.channel.recv(65536).decode()
         assert answer == "done", (lines, answer)
+
+
+def publish_among_users():
+    """Ann publishes `d`, in which each buffer is full of its name. Bob is a stranger, and Cy is in her group."""
+    os.chmod(".", 0o1777)
+    ann, bob, cy = User(60001), User(60002), User(60003, [60001])
+    ann("""os.umask(0o022)
+def publish():
+    full = {name: np.frombuffer(name.encode() * 100, "u1") for name in ("secret", "open", "below")}
+    gpufs.publish("d", {"inner": {"below": full.pop("below")}} | full)
+publish()""")
+    return ann, bob, cy

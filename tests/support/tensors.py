@@ -3,14 +3,9 @@
 import json
 import os
 import struct
-import subprocess
-import sys
 from pathlib import Path
 
-import numpy as np
-
-__all__ = ["HOST", "Path", "contents", "entry", "info", "json", "np", "os", "pack", "refused", "struct"]
-__all__ += ["subprocess", "sys", "unpack"]
+__all__ = ["HOST", "contents", "entry", "info", "json", "pack", "refused", "struct", "unpack"]
 
 HOST = Path(os.environ["BATS_TEST_TMPDIR"])
 
