@@ -3,18 +3,11 @@
 #pragma once
 
 #include "common/entries.h"
+#include "fs/formats/original.h"
 #include "gpu/memory/storage.h"
 
 #define NPY_HEADER_MAX (64 * KIB)
 #define SAFETENSORS_HEADER_MAX UINT64_C(100000000) /* the format's own limit */
-
-/* What a file said of a tensor, where the buffer and its name cannot. It is one allocation. */
-struct original {
-    struct shape
-        shape; /* in values, of packed ones whose rows are not whole elements; otherwise with no axes */
-    size_t name_size;
-    char name[]; /* UTF-8, which may hold NULs, and has one after it */
-};
 
 struct part {
     char *name;                /* of its file in the mount */
@@ -52,11 +45,6 @@ int safetensors_describe_in_order(struct container *container);
 const struct scalar_facts *part_widen(struct part *part);
 /* In NumPy's order, with any channels last, and nothing for no axes. */
 struct shape_name part_shape(const struct part *part);
-
-static inline size_t original_size(const struct original *original)
-{
-    return original ? sizeof *original + original->name_size + 1 : 0;
-}
 
 /* Returns NULL if the host has no room. */
 struct original *original_new(const char *name, size_t size);
