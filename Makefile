@@ -50,7 +50,7 @@ test_libraries := $(BUILD)/old-system.so $(if $(toolkit),$(BUILD)/stand-in/libcu
 fuzzers := $(call programs,fuzz,tests/fuzz)
 manual := $(addprefix $(BUILD)/man/,gpufs.1 gpufs.7 gpufs-mount.conf.5)
 
-.PHONY: all mount umount test torch cuda12 bench fuzz install uninstall deb lint format clean help \
+.PHONY: all mount umount test test-all torch cuda12 bench fuzz install uninstall deb lint format clean help \
 	everything fuzzers manual tidy
 
 all: $(BUILD)/gpufs $(BUILD)/libgpufs.so ## build the command and the client library
@@ -64,10 +64,12 @@ mount: ## install missing packages, build, mount and show the devices [DIR=/gpu]
 umount: $(BUILD)/gpufs ## undo `make mount` [DIR=/gpu]
 	@$< umount -o config=mount.conf $(DIR)
 
-test: ## install missing packages, build and test [TESTS=FILE.bats] [SANITIZE=address,undefined|thread]
+test: ## install missing packages, build and run the quick tests [TESTS=FILE.bats] [SANITIZE=address,undefined|thread]
+test-all: ## the same, with the very large and repeated runs too
+test test-all:
 	@tools/setup/packages build test manual
 	@$(remake) everything
-	BUILD=$(abspath $(BUILD)) SANITIZE=$(SANITIZE) tests/run $(TESTS)
+	BUILD=$(abspath $(BUILD)) SANITIZE=$(SANITIZE) tests/run $(or $(TESTS),$(if $(filter test,$@),--quick))
 
 torch: ## install PyTorch and transformers in the build folder, for the tests of models
 	@tools/setup/packages torch
@@ -122,9 +124,7 @@ lint: ## check formatting, warnings, clang-tidy, shellcheck, ruff, mypy and deno
 	@echo deno; $(deno) fmt --check *.js
 	@$(deno) lint
 	@$(deno) check main.js
-	@echo layers; ! grep -rnE '#\s*include [<"](cuda|nvrtc|cublas|gpu/cuda/)' fs
-	@! grep -rnE '#\s*include [<"](fuse|fs/)' gpu
-	@! grep -rnE '#\s*include "(fs|gpu)/' common keeper tools/client tools/python/native
+	@echo layers; tests/layers
 	@$(remake) -k BUILD=$(BUILD)/lint CFLAGS=-O2 WERROR=1 tidy
 
 format: ## format the C, Python and JavaScript sources
@@ -138,7 +138,7 @@ clean: ## remove the build folder [BUILD=build]
 	rm -rf $(BUILD)
 
 help: ## list these targets
-	@awk -F':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
 
 everything: all $(benchmarks) $(test_programs) $(test_libraries)
 fuzzers: $(fuzzers)

@@ -23,16 +23,16 @@ boot() {
 
 setup_file() {
     export SHARE=$BATS_FILE_TMPDIR/share LACKS=
-    [[ $DEVICE == cpu && $EUID == 0 ]] || return 0
+    [[ $DEVICE == cpu && $EUID == 0 && -z ${SANITIZE:-} ]] || return 0
     mkdir "$SHARE"
-    if ! command -v dpkg-shlibdeps dbus-daemon >/dev/null || ! dpkg -s liblodepng0 dbus &>/dev/null; then
+    if ! dpkg -s dbus dpkg-dev liblodepng0 &>/dev/null; then
         LACKS="dbus, dpkg-dev and the libraries installed as packages"
     elif ! boot; then
-        LACKS="systemd, and the right to make a container"
+        LACKS="systemd, and the right to make a container. $(tail -n 1 "$SHARE/boot.log" 2>/dev/null || true)"
     else
         cp -r "$BUILD"/{gpufs,libgpufs.so.0,programs} "$SHARE"
         (cd "$TESTS/.." && MAKEFLAGS='' make -s BUILD="$SHARE" manual && tools/packaging/deb "$SHARE")
-        [[ -z ${DEBS:-} ]] || cp "$DEBS"/*.deb "$SHARE"
+        [[ -z ${DEBS:-} ]] || find "$DEBS" -maxdepth 1 -name '*.deb' -exec cp -t "$SHARE" {} +
         inside 'dpkg --install --no-triggers /share/*.deb'
     fi
 }

@@ -4,8 +4,12 @@
 
 load ../lib
 
+# Asks landlock_create_ruleset for its version.
+has_landlock() { "$PYTHON" -c 'import ctypes, sys; sys.exit(ctypes.CDLL(None).syscall(444, None, 0, 1) < 1)'; }
+
 setup() {
-    unshare --mount true || skip "needs the right to make namespaces"
+    contained true || skip "needs the right to make namespaces"
+    has_landlock || skip "needs Landlock"
     export HOST=$BATS_TEST_TMPDIR XDG_CACHE_HOME=$BATS_TEST_TMPDIR/cache
     export -f ctl same fails_with value_of
     mkdir "$HOST/data"
@@ -81,6 +85,7 @@ is_confined() { grep -qP '^Seccomp:\t2' "/proc/$1/status" && grep -qP '^CapPrm:\
 }
 
 @test "the host includes its own files, and no other namespace or chroot does, even once they are compiled" {
+    unshare --user --map-root-user true || skip "needs the right to make user namespaces"
     start
     peek
     same "$(cat .as/n.txt)" 31337
@@ -264,10 +269,10 @@ PY
         echo "run peek.cu:peek threads=1 block=1 n" >&5 && exit 1
         echo "copy ../n taken" >&6 && exit 1
         echo "map n = 8" >&7' &
-    read -r <"$HOST/opened"
+    timeout 60 cat "$HOST/opened"
     kill -KILL "$SERVER_PID"
     eventually is_gone "$SERVER_PID"
-    echo >"$HOST/crashed"
+    echo | timeout 60 tee "$HOST/crashed"
     wait $!
     same "$(cat .as/n.txt)" 8
     grep -q secret .log
