@@ -2,7 +2,7 @@
 #include "fs/restart/restart.h"
 
 #include "fs/control/control.h"
-#include "fs/formats/container.h"
+#include "fs/formats/original.h"
 #include "fs/status/log_file.h"
 #include "fs/status/processes.h"
 #include "fs/status/status.h"

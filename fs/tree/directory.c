@@ -7,15 +7,6 @@
 
 struct node *(*directory_reserved)(struct node *directory, const char *name);
 
-bool name_is_reserved(const char *name)
-{
-    static const char *const names[] = {".ctl", ".log", ".info", ".as", ".", ".."};
-    for (size_t i = 0; name[0] == '.' && i < COUNT(names); i++)
-        if (strcmp(name, names[i]) == 0)
-            return true;
-    return false;
-}
-
 static struct entry *find_entry(const struct node *directory, const char *name)
 {
     lock_assert_held();

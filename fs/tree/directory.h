@@ -1,12 +1,11 @@
 /* Names in directories. The kernel has checked the rights for whatever comes from FUSE. */
 #pragma once
 
+#include "common/names.h"
 #include "fs/tree/node.h"
 
 /* Set before the mount serves: finds a directory's reserved names. Returns a reference, or NULL. */
 extern struct node *(*directory_reserved)(struct node *directory, const char *name);
-
-bool name_is_reserved(const char *name);
 
 /* Gives no reference. */
 struct node *directory_find(const struct node *directory, const char *name);

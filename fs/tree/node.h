@@ -17,7 +17,7 @@ struct entry {
     struct node *directory, *node;
     uint32_t id;
     bool imported;             /* made by an import of the directory, which may therefore replace it */
-    struct original *original; /* or NULL: what that import called it. See fs/formats/container.h */
+    struct original *original; /* or NULL: what that import called it. See fs/formats/original.h */
     UT_hash_handle hh;
     char name[];
 };
