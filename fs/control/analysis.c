@@ -1,21 +1,16 @@
-/* The commands that analyse a buffer on its device. */
+/* The commands that compute from buffers alone, with no expression. */
 #include "fs/control/commands.h"
 
-#include "fs/control/compute.h"
-#include "gpu/expression/result.h"
-#include "gpu/operations/evaluation.h"
-#include "gpu/operations/fft.h"
+#include "fs/views/shown.h"
+#include "gpu/operations/builtin.h"
+#include "gpu/operations/difference.h"
 #include "gpu/operations/reduce.h"
 
-#include <ctype.h>
 #include <math.h>
 
 #define DEFAULT_BINS 256
 
-#define BLANKS " \t"
-
-/* Gives a bit for each axis, as form_sizes() counts them. With no text, that is all of them. */
-static int parse_axes(const char *text, const struct form *form, unsigned *axes)
+int parse_axes(const char *text, const struct form *form, unsigned *axes)
 {
     uint64_t sizes[AXES_MAX + 1], number;
     unsigned count = form_sizes(form, sizes);
@@ -36,137 +31,6 @@ static int parse_axes(const char *text, const struct form *form, unsigned *axes)
         *axes |= bit;
     }
     return 0;
-}
-
-/* What a line of `reduce` says. */
-struct request {
-    struct reduction reduction;
-    struct expression expression;
-    char *out, *text, *axes;
-};
-
-/* Takes "(EXPR)". As C's operator, a comma would silently drop what is before it. */
-static int take_argument(const char **cursor, char **text)
-{
-    const char *start = ++*cursor;
-    for (int depth = 0; depth > 0 || **cursor != ')';) {
-        char mark = **cursor, name[INPUT_NAME_MAX];
-        if (!mark)
-            return fail(EINVAL, "the reduction lacks a closing \")\"");
-        if (mark == ',' && depth == 0)
-            return fail(EINVAL,
-                        "a reduction takes one expression, and its options go after the closing bracket");
-        depth += !!strchr("([{", mark) - !!strchr(")]}", mark);
-        if (mark == '`')
-            TRY(expression_unquote(cursor, name));
-        else
-            ++*cursor;
-    }
-    *text = format("%.*s", (int)((*cursor)++ - start), start);
-    return 0;
-}
-
-static int take_option(const struct call *call, const char *word, struct request *request)
-{
-    const char *axes = after_prefix(word, "axis=");
-    bool known = axes || strcmp(word, "keepdims") == 0;
-    if (!known || (axes ? request->axes != NULL : request->reduction.keepdims))
-        return fail(EINVAL, "%s \"%s\"; usage: reduce %s", known ? "repeated option" : "unexpected word",
-                    word, call->command->usage);
-    if (axes)
-        request->axes = copy_text(axes);
-    else
-        request->reduction.keepdims = true;
-    return 0;
-}
-
-static int parse_request(const struct call *call, struct request *request)
-{
-    const char *name, *cursor;
-    TRY(call_take_assignment(call, &request->out, &name));
-    for (cursor = name; isalnum((unsigned char)*cursor);)
-        cursor++;
-    size_t length = (size_t)(cursor - name);
-    cursor += strspn(cursor, BLANKS);
-    if (*cursor != '(')
-        return fail(EINVAL, "usage: reduce %s", call->command->usage);
-    TRY(reducer_find(name, length, &request->reduction.reducer));
-    TRY(take_argument(&cursor, &request->text));
-    while (*cursor) {
-        struct word word;
-        TRY(word_next(&cursor, "", &word));
-        int result = word.text ? take_option(call, word.text, request) : 0;
-        free(word.text);
-        TRY(result);
-    }
-    return 0;
-}
-
-/* The values have the shape and the channels that the inputs broadcast to. The fit that gives a missing
- * result its type is for f32. */
-static int describe_values(struct request *request, const struct form *const *inputs)
-{
-    struct expression *expression = &request->expression;
-    struct shape shape;
-    if (expression->input_count == 0)
-        return fail(EINVAL, "the expression names no buffer to take a shape from");
-    for (size_t i = 0; i < expression->input_count; i++)
-        TRY(type_check_unpacked(inputs[i]->type, "reduce"));
-    TRY(expression_shape(expression, inputs, &shape));
-    struct type type = {F32, expression_channels(expression, inputs)};
-    request->reduction.over = form_make(type, &shape, LINEAR);
-    request->reduction.expression = expression;
-    return expression_fit(expression, inputs, &request->reduction.over, false);
-}
-
-static int find_result(struct call *call, struct request *request, const struct form *const *inputs,
-                       struct operand **out)
-{
-    struct reduction *reduction = &request->reduction;
-    struct form made;
-    bool typed;
-    TRY(describe_values(request, inputs));
-    TRY(parse_axes(request->axes, &reduction->over, &reduction->axes));
-    TRY(reduce_form(reduction, inputs[0], &made));
-    TRY(call_typed_result(call, request->out, &made, out, &typed));
-    const struct form *found = &(*out)->content.form;
-    TRY(reduce_check_shape(&made, found, request->out));
-    if (typed && scalars[made.type.scalar].family != COMPLEX)
-        return 0;
-    return result_check(found->type, request->out, made.type.scalar, reduce_bounds(reduction));
-}
-
-static int plan_reduce(struct call *call, struct request *request)
-{
-    struct reduction *reduction = &request->reduction;
-    struct expression *expression = &request->expression;
-    struct operand *operands[INPUTS_MAX + 1];
-    struct content contents[INPUTS_MAX + 1];
-    const struct form *forms[INPUTS_MAX];
-    TRY(parse_request(call, request));
-    TRY(call_expression(call, request->text, expression, operands, forms));
-    size_t count = expression->input_count;
-    TRY(expression_blame_name(expression, find_result(call, request, forms, &operands[count])));
-    /* As in `map`, a result of doubles makes doubles of the literals. */
-    if (type_has_doubles(operands[count]->content.form.type)) {
-        reduction->over.type.scalar = F64;
-        TRY(expression_fit(expression, forms, &reduction->over, false));
-    }
-    call_log_warning(call, expression);
-    TRY(call_lend_all(call, operands, count + 1, contents));
-    return reduce_plan(call_job(call), &contents[count], reduction, contents);
-}
-
-int command_reduce(struct call *call)
-{
-    struct request *request = NEW(struct request);
-    int result = plan_reduce(call, request);
-    expression_clear(&request->expression);
-    free(request->out);
-    free(request->text);
-    free(request->axes);
-    free(request);
-    return result;
 }
 
 static int parse_limits(const char *text, double range[2])
@@ -202,7 +66,7 @@ int command_hist(struct call *call)
     if (!type_equal(found->type, form.type) || !shape_equal(&found->shape, &shape))
         return fail(EINVAL, "the counts are u64 of shape %" PRIu64 ", but \"%s\" is %s of shape %s", bins,
                     call->words[1], type_name(found->type).text, shape_spelled(&found->shape).text);
-    TRY(call_lend_all(call, operands, 2, contents));
+    TRY(call_lend(call, operands, 2, contents));
     return hist_plan(call_job(call), &contents[1], &contents[0], range_text ? range : NULL);
 }
 
@@ -210,7 +74,7 @@ int command_fft(struct call *call)
 {
     bool inverse = call->word_count > 2;
     if (inverse && strcmp(call->words[2], "inverse") != 0)
-        return fail(EINVAL, "unexpected word \"%s\"; usage: fft %s", call->words[2], call->command->usage);
+        return call_misused(call, "unexpected word", call->words[2]);
     struct operand *operands[2];
     struct content contents[2];
     struct form made;
@@ -229,6 +93,91 @@ int command_fft(struct call *call)
     if (out->type.channels != made.type.channels || !shape_equal(&out->shape, &made.shape))
         return fail(EINVAL, "the result has the shape %s, but \"%s\" has %s", form_axes_name(&made).text,
                     call->words[1], form_axes_name(out).text);
-    TRY(call_lend_all(call, operands, 2, contents));
+    TRY(call_lend(call, operands, 2, contents));
     return fft_plan(call_job(call), &contents[1], &contents[0], axes, inverse);
+}
+
+int command_matmul(struct call *call)
+{
+    struct operand *operands[3];
+    struct content contents[3];
+    struct form form;
+    TRY(call_slice(call, call->words[0], READ, &operands[0]));
+    TRY(call_slice(call, call->words[1], READ, &operands[1]));
+    TRY(matmul_form(&operands[0]->content.form, &operands[1]->content.form, &form));
+    TRY(call_result_slice(call, call->words[2], &form, &operands[2]));
+    TRY(call_lend(call, operands, 3, contents));
+    return matmul_plan(call_job(call), &contents[2], &contents[0], &contents[1]);
+}
+
+int command_transpose(struct call *call)
+{
+    struct operand *operands[2];
+    struct content contents[2];
+    struct form form;
+    TRY(call_slice(call, call->words[0], READ, &operands[0]));
+    TRY(transpose_form(&operands[0]->content.form, &form));
+    TRY(call_result_slice(call, call->words[1], &form, &operands[1]));
+    TRY(call_lend(call, operands, 2, contents));
+    return transpose_plan(call_job(call), &contents[1], &contents[0]);
+}
+
+/* What is on another device comes over as a private copy. */
+static int bring(struct call *call, struct operand *operand, struct content *content)
+{
+    if (path_device(operand_path(operand)) == call->stream->device)
+        return call_lend(call, &operand, 1, content);
+    struct form form = form_make(operand->content.form.type, &operand->content.form.shape, LINEAR);
+    if (!operand->lent.storage)
+        TRY(content_create(call->stream->device, call->user->uid, &form, &operand->lent));
+    *content = operand->lent;
+    return 0;
+}
+
+static int compare(struct call *call, FILE *out)
+{
+    struct tolerance tolerance;
+    struct operand *operands[2];
+    struct content both[2];
+    TRY(tolerance_parse("rtol", call_option(call, "rtol") ?: "0", &tolerance.relative));
+    TRY(tolerance_parse("atol", call_option(call, "atol") ?: "0", &tolerance.absolute));
+    for (size_t i = 0; i < 2; i++)
+        TRY(call_slice(call, call->words[i], READ, &operands[i]));
+    if (!difference_comparable(&operands[0]->content.form, &operands[1]->content.form, out))
+        return 0;
+    for (size_t i = 0; i < 2; i++)
+        TRY(bring(call, operands[i], &both[i]));
+    struct stream *own;
+    TRY(call_own_stream(call, &own));
+    int result = difference_print(call_requester(call), own, both, tolerance, out);
+    stream_unref(own);
+    return result;
+}
+
+int command_diff(struct call *call)
+{
+    AUTO(blob_clear) struct blob text = {0};
+    FILE *out = blob_open(&text);
+    int result = compare(call, out);
+    fclose(out);
+    if (result == 0 && text.size > 0)
+        call_log(call, "diff %.200s %.200s: %s", call->words[0], call->words[1], text.bytes);
+    return result;
+}
+
+int command_png(struct call *call)
+{
+    struct picture_options options = {0};
+    struct operand *operand;
+    AUTO(blob_clear) struct blob png = {0};
+    for (size_t i = 0; i < OPTIONS_MAX; i++)
+        if (call->options[i])
+            TRY(picture_option_parse(call->command->options[i], call->options[i], &options));
+    if (call->word_count > 2)
+        TRY(picture_option_parse(call->words[2], NULL, &options));
+    TRY(call_slice(call, call->words[0], READ, &operand));
+    TRY(call_check_output(call, call->words[1]));
+    TRY(shown_make(operand_path(operand)->node, call->user, &operand->content, &options, GPUFS_LOOK_PNG,
+                   &png));
+    return call_output(call, call->words[1], &png);
 }

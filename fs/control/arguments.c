@@ -1,5 +1,5 @@
 /* A kernel's arguments. */
-#include "fs/control/arguments.h"
+#include "fs/control/launch.h"
 
 #include "gpu/data/transfer.h"
 
@@ -63,10 +63,10 @@ static int check_alignment(const struct param *param, const struct operand *oper
 {
     unsigned alignment =
         MIN(param->type.channels == 3 ? scalars[param->type.scalar].size : type_size(param->type), 16);
-    uint64_t origin = form_slice(&operand->content.form).origin;
-    if (alignment > 0 && origin % alignment != 0)
+    uint64_t start = form_slice(&operand->content.form).origin;
+    if (alignment > 0 && start % alignment != 0)
         return fail(EINVAL, "\"%s\" starts at byte %" PRIu64 ", and that type needs a multiple of %u",
-                    operand->name, origin, alignment);
+                    operand->name, start, alignment);
     return 0;
 }
 
@@ -75,22 +75,22 @@ static int add_buffer(struct arguments *arguments, enum arg_kind kind, const cha
     const struct param *param = arguments->param;
     enum access access = param->constant ? READ : WRITE;
     struct operand *operand;
-    const struct content *content;
+    struct content content;
     TRY(find_contiguous(arguments->call, name, access, &operand));
-    TRY(call_lend(arguments->call, operand, &content));
+    TRY(call_lend(arguments->call, &operand, 1, &content));
     bool whole = !operand->content.form.sliced;
-    if (checked && whole && content->form.layout == ARRAY)
+    if (checked && whole && content.form.layout == ARRAY)
         return fail(EINVAL, "\"%s\" is an array: pass tex:%s or surf:%s, or ptr:%s for its dense bytes", name,
                     name, name, name);
     if (checked) {
         TRY(check_pointee(param, operand));
         TRY(check_alignment(param, operand));
     }
-    if (checked && whole && content->form.layout == PITCHED)
+    if (checked && whole && content.form.layout == PITCHED)
         *APPEND(arguments->pitched, arguments->pitched_count) = operand;
     /* Nothing tells a kernel that fills a buffer from one that changes it in place, so it needs good bytes.
      */
-    job_address(arguments->call->job, kind, content, access | READ);
+    job_address(arguments->call->job, kind, &content, access | READ);
     return 0;
 }
 
@@ -122,17 +122,12 @@ static int pass_list(struct arguments *arguments, const char *names, int unused)
     if (count >= ARGS_MAX)
         return fail(E2BIG, "a launch is limited to %d arguments and list items together", ARGS_MAX);
     struct job *job = arguments->call->job;
-    struct form form = form_plain(count * sizeof(uint64_t));
     struct content list;
-    TRY(job_scratch(job, &form, &list));
-    job_pointer(job, ARG_LIST, list.storage, WRITE);
-    content_clear(&list);
-    char *copy = copy_text(names), *rest = copy;
-    int result = 0;
-    for (char *name; result == 0 && (name = next_item(&rest));)
-        result = add_buffer(arguments, ARG_ITEM, name, true);
-    free(copy);
-    return result;
+    TRY(job_scratch(job, form_plain(count * sizeof(uint64_t)), &list));
+    job_address(job, ARG_LIST, &list, WRITE);
+    for (char *rest = call_keep(arguments->call, copy_text(names)); rest;)
+        TRY(add_buffer(arguments, ARG_ITEM, next_item(&rest), true));
+    return 0;
 }
 
 static int pass_array(struct arguments *arguments, const char *name, int object)
@@ -142,14 +137,14 @@ static int pass_array(struct arguments *arguments, const char *name, int object)
         !(param->kind == PARAM_NUMBER && type_equal(param->type, (struct type){U64, 1})))
         return fail(EINVAL, "it is a %s", object == SURFACE ? "cudaSurfaceObject_t" : "cudaTextureObject_t");
     struct operand *operand;
-    const struct content *content;
+    struct content content;
     TRY(call_operand(arguments->call, name, object == SURFACE ? WRITE : READ, &operand));
-    TRY(call_lend(arguments->call, operand, &content));
-    if (content->form.layout != ARRAY)
+    TRY(call_lend(arguments->call, &operand, 1, &content));
+    if (content.form.layout != ARRAY)
         return fail(EINVAL, "\"%s\" is not an array: alloc it with layout=array", name);
-    if (object & LINEAR_TEXTURE && (content->form.type.scalar == U32 || content->form.type.scalar == I32))
+    if (object & LINEAR_TEXTURE && (content.form.type.scalar == U32 || content.form.type.scalar == I32))
         return fail(EINVAL, "CUDA does not interpolate 32-bit integers");
-    job_array(arguments->call->job, content, (enum array_object)object);
+    job_array(arguments->call->job, &content, (enum array_object)object);
     return 0;
 }
 
@@ -187,12 +182,9 @@ static int take_settings(const struct call *call, char *text, int *object)
 
 static int pass_texture(struct arguments *arguments, const char *text, int object)
 {
-    char *name = copy_text(text);
-    int result = take_settings(arguments->call, name, &object);
-    if (result == 0)
-        result = pass_array(arguments, name, object);
-    free(name);
-    return result;
+    AUTO_FREE char *name = copy_text(text);
+    TRY(take_settings(arguments->call, name, &object));
+    return pass_array(arguments, name, object);
 }
 
 static int pass_value(struct arguments *arguments, struct type type, const char *text)
@@ -243,7 +235,8 @@ static int pass_measure(struct arguments *arguments, const char *name, int measu
     else
         TRY(call_slice(arguments->call, name, 0, &operand));
     struct form form = operand->content.form;
-    form = form.sliced ? form_make(form.type, &form.shape, LINEAR) : form;
+    if (form.sliced)
+        form = form_make(form.type, &form.shape, LINEAR);
     struct grid grid = form_grid(&form);
     unsigned element = type_size(form.type);
     if (measure == STRIDE && grid.pitch % element != 0)
@@ -327,34 +320,35 @@ static struct param member_of(const struct arguments *arguments, const struct pa
         return arguments->parts[whole->first + index];
     struct param member = {PARAM_NUMBER, {whole->type.scalar, 1}, .size = scalars[whole->type.scalar].size};
     snprintf(member.text, sizeof member.text, "%s", scalars[whole->type.scalar].name);
-    member = whole->kind == PARAM_ARRAY ? arguments->parts[whole->first] : member;
+    if (whole->kind == PARAM_ARRAY)
+        member = arguments->parts[whole->first];
     member.offset = index * member.size;
     return member;
 }
 
-static int pass_members(struct arguments *arguments, const struct param *whole, unsigned origin, char *text);
+static int pass_members(struct arguments *arguments, const struct param *whole, unsigned start, char *text);
 
-static int pass_member(struct arguments *arguments, const struct param *whole, unsigned origin,
-                       unsigned index, char *text)
+static int pass_member(struct arguments *arguments, const struct param *whole, unsigned start, unsigned index,
+                       char *text)
 {
     struct param member = member_of(arguments, whole, index);
     if ((uint64_t)member.offset + member.size > whole->size)
         return fail(EPROTO, "the compiler sent a bad layout");
     if (takes_members(&member, text))
-        return pass_members(arguments, &member, origin + member.offset, text);
+        return pass_members(arguments, &member, start + member.offset, text);
     const struct param *outer = arguments->param;
     arguments->param = &member;
     int result = pass(arguments, text);
     arguments->param = outer;
     if (result < 0)
         return fail(-result, "\"%s\", for a member of %s: %s", text, member.text, error_text());
-    job_member(arguments->call->job, origin + member.offset);
+    job_member(arguments->call->job, start + member.offset);
     return 0;
 }
 
 /* A struct may have defaults that only its source knows, so it needs every member. Arrays and dim3 may be
  * short, as in C++. */
-static int pass_members(struct arguments *arguments, const struct param *whole, unsigned origin, char *text)
+static int pass_members(struct arguments *arguments, const struct param *whole, unsigned start, char *text)
 {
     unsigned count = whole->kind == PARAM_NUMBER ? whole->type.channels : whole->count, given = 0;
     if (*text == '{' && text[strlen(text) - 1] == '}') {
@@ -365,9 +359,9 @@ static int pass_members(struct arguments *arguments, const struct param *whole, 
     }
     for (char *item; (item = next_item(&text)) && (*(item = trim(item)) || text); given++)
         if (given < count)
-            TRY(pass_member(arguments, whole, origin, given, item));
+            TRY(pass_member(arguments, whole, start, given, item));
     for (; is_dim3(whole) && given < count; given++)
-        TRY(pass_member(arguments, whole, origin, given, (char[]){"1"}));
+        TRY(pass_member(arguments, whole, start, given, (char[]){"1"}));
     if (given > count || (given < count && whole->kind != PARAM_ARRAY))
         return fail(EINVAL, "%s has %u members, not %u", whole->text, count, given);
     return 0;
@@ -381,10 +375,8 @@ static int pass_argument(struct arguments *arguments, const char *word)
     if (param->size > STRUCT_MAX)
         return fail(E2BIG, "a struct is limited to %" PRIu64 " bytes", STRUCT_MAX);
     job_struct(arguments->call->job, param->size);
-    char *text = copy_text(word);
-    int result = pass_members(arguments, param, 0, text);
-    free(text);
-    return result;
+    AUTO_FREE char *text = copy_text(word);
+    return pass_members(arguments, param, 0, text);
 }
 
 static int check_pitches(const struct arguments *arguments)
@@ -404,10 +396,8 @@ static int check_pitches(const struct arguments *arguments)
     return 0;
 }
 
-int arguments_add(struct call *call, const struct program *program, const struct run_words *sorted)
+int arguments_add(struct call *call, const struct program *program, char *const *words, size_t count)
 {
-    char **words = sorted->arguments;
-    size_t count = sorted->argument_count;
     if (count != program->signature.param_count)
         return fail(EINVAL, "the kernel takes %zu arguments, not %zu: (%s)", program->signature.param_count,
                     count, program->types);
@@ -427,12 +417,12 @@ int arguments_add(struct call *call, const struct program *program, const struct
     return result;
 }
 
-static int add_constant(struct call *call, const struct program *program, size_t index, const char *word)
+int constant_add(struct call *call, const struct program *program, size_t index, const char *word)
 {
     const struct param *variable = &program->signature.parts[program->signature.param_count + index];
     const char *unchecked = call_names_slice(call, word) ? NULL : after_prefix(word, "ptr:");
     struct operand *operand;
-    const struct content *content;
+    struct content content;
     if (variable->constant)
         return fail(EINVAL, "the variable is const, so the kernel may have its values built in");
     TRY(find_contiguous(call, unchecked ?: word, READ, &operand));
@@ -442,20 +432,8 @@ static int add_constant(struct call *call, const struct program *program, size_t
     if (bytes > variable->size)
         return fail(EINVAL, "\"%s\" has %" PRIu64 " bytes, and the variable only %u", operand->name, bytes,
                     variable->size);
-    TRY(call_lend(call, operand, &content));
+    TRY(call_lend(call, &operand, 1, &content));
     if (bytes > 0)
-        job_fill_variable(call_job(call), program, index, content);
-    return 0;
-}
-
-int constants_add(struct call *call, const struct program *program, const struct run_words *words)
-{
-    if (words->constant_count != program->signature.variable_count)
-        return fail(EPROTO, "the compiler sent a bad answer");
-    for (size_t i = 0; i < words->constant_count; i++) {
-        int result = add_constant(call, program, i, strchr(words->constants[i], '=') + 1);
-        if (result < 0)
-            return fail(-result, "constant:%s: %s", words->constants[i], error_text());
-    }
+        job_fill_variable(call_job(call), program, index, &content);
     return 0;
 }

@@ -28,11 +28,9 @@ int command_alloc(struct call *call)
     form.unmanaged = memory && strcmp(memory, "device") == 0;
     if (memory && !form.pinned && !form.managed && !form.unmanaged)
         return fail(EINVAL, "bad memory \"%s\": expected device, managed or pinned", memory);
-    struct path path;
+    AUTO(path_clear) struct path path = {0};
     TRY(path_resolve(call->user, call->directory, name, &path));
-    bool taken = path.node != NULL;
-    path_clear(&path);
-    if (taken)
+    if (path.node)
         return fail(EEXIST, "\"%s\" already exists", name);
     struct operand *made;
     TRY(call_result(call, name, &form, &made));
@@ -42,7 +40,9 @@ int command_alloc(struct call *call)
 /* `planned` is the result of planning the change. */
 static int apply(struct call *call, struct change *change, int planned)
 {
-    int result = planned < 0 ? planned : call_check_unchanged(call) ?: change_check(change);
+    int result = planned;
+    if (result == 0)
+        result = call_check_unchanged(call) ?: change_check(change);
     if (result == 0) {
         call_take_effect(call);
         call_label(call, change->op);
@@ -115,9 +115,8 @@ int command_shrink(struct call *call)
  * device and every right, so it is only for a large slice that has all three at hand. */
 static bool suits_a_kernel(const struct call *call, const struct operand *operand)
 {
-    const struct path *path = &(operand->whole ? operand->whole : operand)->path;
     const struct storage *storage = operand->content.storage;
-    return path_device(path) == call->stream->device && !storage_is_evicted(storage) &&
+    return path_device(operand_path(operand)) == call->stream->device && !storage_is_evicted(storage) &&
            (call->user->uid == 0 || call->user->uid == storage->account->uid);
 }
 
@@ -130,9 +129,9 @@ int command_fill(struct call *call)
     const struct form *form = &out->content.form;
     if (!call->job && !(copy_wants_kernel(call->stream, form, form) && suits_a_kernel(call, out)))
         return call_commit(call, edit_fill(&out->content, element));
-    const struct content *content;
-    TRY(call_lend(call, out, &content));
-    return fill_plan(call_job(call), content, element);
+    struct content content;
+    TRY(call_lend(call, &out, 1, &content));
+    return fill_plan(call_job(call), &content, element);
 }
 
 struct placement {
@@ -227,12 +226,11 @@ int command_copy(struct call *call)
     struct form form = form_for_copy(&source->content.form, &placement);
     form.managed = source->content.storage->managed;
     TRY(call_result_slice(call, call->words[1], &form, &target));
-    const struct content *from_content = &source->content, *to_content = &target->content;
+    struct content from = source->content, to = target->content;
     if (call->job) {
-        TRY(call_lend(call, target, &to_content));
-        TRY(call_lend(call, source, &from_content));
+        TRY(call_lend(call, &target, 1, &to));
+        TRY(call_lend(call, &source, 1, &from));
     }
-    struct content from = *from_content, to = *to_content;
     TRY(agree(target, &placement, &to.form, &from.form));
     if (call->job || (placement.whole && copy_wants_kernel(call->stream, &to.form, &from.form) &&
                       suits_a_kernel(call, source) && suits_a_kernel(call, target)))

@@ -8,11 +8,9 @@
 #include "gpu/base/list.h"
 #include "gpu/records/lock.h"
 
-#include <unistd.h>
-
 struct requester call_requester(const struct call *call)
 {
-    return (struct requester){call->stream, call->origin};
+    return (struct requester){call->stream, call->reply_to};
 }
 
 static struct operand *find_by_name(const struct call *call, const char *name)
@@ -42,11 +40,10 @@ static int resolve(const struct call *call, const char *name, struct path *path)
 
 bool call_names_buffer(const struct call *call, const char *name)
 {
-    struct path path = {0};
-    bool found = find_by_name(call, name) ||
-                 (resolve(call, name, &path) == 0 && path.node && path.node->kind == &buffer_kind);
-    path_clear(&path);
-    return found;
+    AUTO(path_clear) struct path path = {0};
+    if (find_by_name(call, name))
+        return true;
+    return resolve(call, name, &path) == 0 && path.node && path.node->kind == &buffer_kind;
 }
 
 static bool names_buffer(const void *call, const char *name)
@@ -59,36 +56,46 @@ bool call_names_slice(const struct call *call, const char *name)
     return slice_name_length(name, names_buffer, call) > 0;
 }
 
-static struct operand *add_operand(struct call *call, const char *name, struct path path)
+int buffer_settle(struct node *node, const char *name)
+{
+    if (node->cached)
+        tree_notify(node, NULL);
+    return node->emptied ? fail(ERESTART, "\"%s\" was replaced meanwhile", name) : 0;
+}
+
+/* Takes over the path. */
+static struct operand *add_operand(struct call *call, const char *name, struct path *path)
 {
     struct operand *operand = NEW(struct operand);
     operand->name = copy_text(name);
-    operand->path = path;
+    operand->path = *path;
+    path->directory = path->node = NULL;
     DL_APPEND(call->operands, operand);
     return operand;
 }
 
-/* `operand` is NULL if only the last name is missing, and `path` is then the caller's to clear. */
-static int find_operand(struct call *call, const char *name, struct path *path, struct operand **operand)
+/* A missing buffer is made if there is a form for it, and otherwise `operand` is NULL. */
+static int find_operand(struct call *call, const char *name, const struct form *form,
+                        struct operand **operand)
 {
     *operand = find_by_name(call, name);
     if (*operand)
         return 0;
-    struct path found;
-    TRY(resolve(call, name, &found));
-    struct node *node = found.node;
-    if (!node || node->kind != &buffer_kind) {
-        *path = found;
-        return node ? fail(S_ISDIR(node->mode) ? EISDIR : EINVAL, "\"%s\" is not a buffer", name) : 0;
+    AUTO(path_clear) struct path path = {0};
+    TRY(resolve(call, name, &path));
+    struct node *node = path.node;
+    if (node && node->kind != &buffer_kind)
+        return fail(S_ISDIR(node->mode) ? EISDIR : EINVAL, "\"%s\" is not a buffer", name);
+    if (!node && !form)
+        return 0;
+    struct operand *added = *operand = add_operand(call, name, &path);
+    if (!node) {
+        TRY(path_check_store(&added->path, call->user));
+        return content_create(added->path.directory->device, call->user->uid, form, &added->content);
     }
-    *operand = add_operand(call, name, found);
-    /* What was stored through a mapping must reach the buffer first. */
-    if (node->cached)
-        tree_notify(node, NULL);
-    if (node->emptied)
-        return fail(ERESTART, "\"%s\" was replaced meanwhile", name);
-    (*operand)->content = content_ref(&node->buffer.content);
-    (*operand)->version = node->buffer.version;
+    TRY(buffer_settle(node, name));
+    added->content = content_ref(&node->buffer.content);
+    added->version = node->buffer.version;
     return 0;
 }
 
@@ -107,10 +114,7 @@ static int check_rights(const struct call *call, struct operand *operand, enum a
 
 int call_operand(struct call *call, const char *name, enum access access, struct operand **operand)
 {
-    struct path missing = {0};
-    int result = find_operand(call, name, &missing, operand);
-    path_clear(&missing);
-    TRY(result);
+    TRY(find_operand(call, name, NULL, operand));
     if (*operand)
         return check_rights(call, *operand, access);
     return fail(ENOENT, "no buffer \"%s\"%s", name,
@@ -119,16 +123,8 @@ int call_operand(struct call *call, const char *name, enum access access, struct
 
 int call_result(struct call *call, const char *name, const struct form *form, struct operand **operand)
 {
-    struct path missing = {0};
-    int result = find_operand(call, name, &missing, operand);
-    if (result < 0 || *operand || !form) {
-        path_clear(&missing);
-        return result < 0 || !*operand ? result : check_rights(call, *operand, WRITE);
-    }
-    *operand = add_operand(call, name, missing);
-    (*operand)->access = WRITE;
-    TRY(path_check_store(&missing, call->user));
-    return content_create(missing.directory->device, call->user->uid, form, &(*operand)->content);
+    TRY(find_operand(call, name, form, operand));
+    return *operand ? check_rights(call, *operand, WRITE) : 0;
 }
 
 int call_slice(struct call *call, const char *name, enum access access, struct operand **operand)
@@ -137,10 +133,7 @@ int call_slice(struct call *call, const char *name, enum access access, struct o
     if (length == 0 || !name[length])
         return call_operand(call, name, access, operand);
     struct operand *whole;
-    char *whole_name = format("%.*s", (int)length, name);
-    int result = call_operand(call, whole_name, access, &whole);
-    free(whole_name);
-    TRY(result);
+    TRY(call_operand(call, call_keep(call, format("%.*s", (int)length, name)), access, &whole));
     DL_FOREACH (call->slices, *operand)
         if (strcmp((*operand)->name, name) == 0)
             return 0;
@@ -174,7 +167,7 @@ struct job *call_job(struct call *call)
     return call->job;
 }
 
-int call_lend(struct call *call, struct operand *operand, const struct content **content)
+static int lend(struct call *call, struct operand *operand, struct content *content)
 {
     const struct operand *whole = operand->whole ? operand->whole : operand;
     const struct node *node = whole->path.node;
@@ -189,18 +182,25 @@ int call_lend(struct call *call, struct operand *operand, const struct content *
                     operand->name);
     if (operand->lent.storage && whole->access & WRITE)
         return fail(EACCES, "a kernel can write \"%s\" only with permission to read it too", operand->name);
-    *content = operand->lent.storage ? &operand->lent : &operand->content;
+    *content = operand->lent.storage ? operand->lent : operand->content;
+    return 0;
+}
+
+int call_lend(struct call *call, struct operand *const *operands, size_t count, struct content *contents)
+{
+    for (size_t i = 0; i < count; i++)
+        TRY(lend(call, operands[i], &contents[i]));
     return 0;
 }
 
 struct op *call_label(const struct call *call, struct op *op)
 {
     op->text = copy_text(call->line);
-    op->origin = call->origin;
+    op->origin = call->reply_to;
     return op;
 }
 
-void call_copy_lent(struct call *call, struct stream *stream)
+static void copy_lent(struct call *call, struct stream *stream)
 {
     const struct operand *lists[] = {call->operands, call->slices}, *operand;
     for (size_t i = 0; i < COUNT(lists); i++)
@@ -219,16 +219,26 @@ int call_check_unchanged(const struct call *call)
         const struct path *path = &operand->path;
         if (path->node)
             TRY(check_rights(call, operand, operand->access));
-        if (path->node ? path->node->buffer.version != operand->version
-                       : directory_check_new(path->directory, path->name) < 0)
+        bool changed = path->node ? path->node->buffer.version != operand->version
+                                  : directory_check_new(path->directory, path->name) < 0;
+        if (changed)
             return fail(ERESTART, "\"%s\" changed meanwhile", operand->name);
-        if (!path->node)
-            TRY(path_check_store(path, call->user));
-        for (other = operand->next; other && !path->node; other = other->next)
+        if (path->node)
+            continue;
+        TRY(path_check_store(path, call->user));
+        for (other = operand->next; other; other = other->next)
             if (other->path.directory == path->directory && strcmp(other->path.name, path->name) == 0)
                 return fail(EINVAL, "\"%s\" and \"%s\" are one new buffer: spell it one way", operand->name,
                             other->name);
     }
+    return 0;
+}
+
+int call_own_stream(struct call *call, struct stream **own)
+{
+    TRY(call_check_unchanged(call));
+    *own = stream_new(call->stream->device, call->user);
+    copy_lent(call, *own);
     return 0;
 }
 
@@ -260,7 +270,7 @@ int call_commit(struct call *call, struct op *op)
     }
     call_take_effect(call);
     if (op) {
-        call_copy_lent(call, call->stream);
+        copy_lent(call, call->stream);
         op_submit(call_label(call, op), call->stream);
     }
     call_announce(call);
@@ -322,28 +332,17 @@ static int find_output(const struct call *call, const char *name, struct path *p
 
 int call_check_output(const struct call *call, const char *name)
 {
-    struct path path = {0};
-    int result = find_output(call, name, &path);
-    path_clear(&path);
-    return result;
-}
-
-static int store_output(struct call *call, const char *name, const struct blob *bytes, struct path *path,
-                        struct content *content)
-{
-    struct form form = form_plain(bytes->size);
-    TRY(find_output(call, name, path));
-    TRY(content_create(path_device(path), path_owner(path, call->user), &form, content));
-    TRY(content_write(content, 0, bytes->size, bytes->bytes));
-    return path_store(path, call->user, DEFFILEMODE, content);
+    AUTO(path_clear) struct path path = {0};
+    return find_output(call, name, &path);
 }
 
 int call_output(struct call *call, const char *name, const struct blob *bytes)
 {
-    struct path path = {0};
-    struct content content = {0};
-    int result = store_output(call, name, bytes, &path, &content);
-    content_clear(&content);
-    path_clear(&path);
-    return result;
+    AUTO(path_clear) struct path path = {0};
+    AUTO(content_clear) struct content content = {0};
+    struct form form = form_plain(bytes->size);
+    TRY(find_output(call, name, &path));
+    TRY(content_create(path_device(&path), path_owner(&path, call->user), &form, &content));
+    TRY(content_write(&content, 0, bytes->size, bytes->bytes));
+    return path_store(&path, call->user, DEFFILEMODE, &content);
 }

@@ -34,7 +34,7 @@ struct call {
     struct node *directory;
     struct user *user;
     struct stream *stream;
-    uint64_t origin;
+    uint64_t reply_to; /* the open `.ctl` that the line came by */
     const char *line;
 
     const struct command *command;
@@ -42,6 +42,8 @@ struct call {
     size_t word_count;
     char *options[OPTIONS_MAX];
     const char *rest; /* for a command that takes the raw end of the line */
+    char **kept;      /* the texts that these point to */
+    size_t kept_count;
 
     struct operand *operands, *slices;
     struct job *job;
@@ -65,16 +67,25 @@ struct command {
 };
 
 /* Waits. Runs one trimmed line. */
-int command_run(struct node *directory, struct user *user, uint64_t origin, const char *line);
+int command_run(struct node *directory, struct user *user, uint64_t reply_to, const char *line);
 /* Waits. Adds one line of a graph to the call's job. */
 int command_plan(struct call *call, const char *line);
 
 /* NULL if it was not given. */
 const char *call_option(const struct call *call, const char *key);
+/* Takes over a text, and frees it when the line is done. */
+char *call_keep(struct call *call, char *text);
+/* As word_next(), with a text that the call keeps. */
+int call_next_word(struct call *call, const char **cursor, const char *stops, struct word *word);
+/* Fails with the problem, the word if it is not empty, and the command's usage. */
+int call_misused(const struct call *call, const char *problem, const char *word);
 struct requester call_requester(const struct call *call);
+#define call_log(call, ...) log_line(&(call)->stream->log, (call)->reply_to, __VA_ARGS__)
 
 /* The rest wait. Operands belong to the call. */
 
+/* Lets what was stored through a mapping reach a buffer. ERESTART if that is replaced meanwhile. */
+int buffer_settle(struct node *node, const char *name);
 /* Whether a name stands for a buffer. */
 bool call_names_buffer(const struct call *call, const char *name);
 /* A buffer that exists, and that the user may read or write as `access` says. */
@@ -88,12 +99,20 @@ bool call_names_slice(const struct call *call, const char *name);
 int call_slice(struct call *call, const char *name, enum access access, struct operand **operand);
 int call_result_slice(struct call *call, const char *name, const struct form *form, struct operand **operand);
 
+/* The path of an operand's buffer. */
+static inline const struct path *operand_path(const struct operand *operand)
+{
+    return &(operand->whole ?: operand)->path;
+}
+
 /* The call's job, made on first use. */
 struct job *call_job(struct call *call);
-/* Gives the content that a job may use for an operand. Results are to be found before this. */
-int call_lend(struct call *call, struct operand *operand, const struct content **content);
-/* Queues the copies that call_lend() planned. */
-void call_copy_lent(struct call *call, struct stream *stream);
+/* Gives the content that a job may use for each operand, which holds the reference. Results are to be found
+ * before this. */
+int call_lend(struct call *call, struct operand *const *operands, size_t count, struct content *contents);
+/* For work that the call waits for, and that is to wait only for what its buffers depend on: gives a new
+ * stream, on which the copies that call_lend() planned are queued. */
+int call_own_stream(struct call *call, struct stream **own);
 
 /* Whether the operands and the rights to them are as they were. Does not wait. */
 int call_check_unchanged(const struct call *call);

@@ -99,10 +99,24 @@ const char *call_option(const struct call *call, const char *key)
     return call->options[find_option(call->command, key, strlen(key))];
 }
 
-static int misused(const struct command *command, const char *problem, const char *word)
+int call_misused(const struct call *call, const char *problem, const char *word)
 {
-    return fail(EINVAL, "%s%s%s%s; usage: %s %s", problem, *word ? " \"" : "", word, *word ? "\"" : "",
-                command->verb, command->usage);
+    const struct command *command = call->command;
+    if (!*word)
+        return fail(EINVAL, "%s; usage: %s %s", problem, command->verb, command->usage);
+    return fail(EINVAL, "%s \"%s\"; usage: %s %s", problem, word, command->verb, command->usage);
+}
+
+char *call_keep(struct call *call, char *text)
+{
+    return *APPEND(call->kept, call->kept_count) = text;
+}
+
+int call_next_word(struct call *call, const char **cursor, const char *stops, struct word *word)
+{
+    TRY(word_next(cursor, stops, word));
+    call_keep(call, word->text);
+    return 0;
 }
 
 /* A word with "=" in it is a name only where one is still needed, or in quotes. `run` sorts out `constant:`.
@@ -113,17 +127,17 @@ static int take_word(struct call *call, struct word word)
     size_t key_length = strcspn(word.text, "=");
     bool is_option = word.text[key_length] && !word.quoted && !after_prefix(word.text, "constant:");
     int option = is_option ? find_option(command, word.text, key_length) : -1;
-    if (option < 0 || call->options[option]) {
-        *APPEND(call->words, call->word_count) = word.text;
-        if (option >= 0)
-            return misused(command, "repeated option", word.text);
-        if (is_option && call->word_count > (size_t)command->least)
-            return misused(command, "unknown option", word.text);
-        bool extra = command->most != ANY && call->word_count > (size_t)command->most;
-        return extra ? misused(command, "unexpected word", word.text) : 0;
+    if (option >= 0 && call->options[option])
+        return call_misused(call, "repeated option", word.text);
+    if (option >= 0) {
+        call->options[option] = word.text + key_length + 1;
+        return 0;
     }
-    call->options[option] = copy_text(word.text + key_length + 1);
-    free(word.text);
+    *APPEND(call->words, call->word_count) = word.text;
+    if (is_option && call->word_count > (size_t)command->least)
+        return call_misused(call, "unknown option", word.text);
+    if (command->most != ANY && call->word_count > (size_t)command->most)
+        return call_misused(call, "unexpected word", word.text);
     return 0;
 }
 
@@ -131,33 +145,29 @@ static int parse(struct call *call, const char *line)
 {
     struct word word;
     TRY(word_next(&line, "", &word));
-    const char *verb = word.text ? word.text : "";
-    for (size_t i = 0; i < COUNT(commands); i++)
-        if (*commands[i].verb == *verb && strcmp(commands[i].verb, verb) == 0)
-            call->command = &commands[i];
-    int result = call->command ? 0 : fail(EINVAL, "unknown command \"%s\": read .ctl for the list", verb);
-    free(word.text);
-    TRY(result);
-    const struct command *command = call->command;
+    AUTO_FREE char *verb = word.text ?: copy_text("");
+    const struct command *command = commands;
+    while (*command->verb != *verb || strcmp(command->verb, verb) != 0)
+        if (++command == commands + COUNT(commands))
+            return fail(EINVAL, "unknown command \"%s\": read .ctl for the list", verb);
+    call->command = command;
     while (*line && !(command->raw && call->word_count == (size_t)command->most)) {
-        TRY(word_next(&line, "", &word));
+        TRY(call_next_word(call, &line, "", &word));
         TRY(take_word(call, word));
     }
     call->rest = line;
-    return call->word_count < (size_t)command->least ? misused(command, "too few words", "") : 0;
+    return call->word_count < (size_t)command->least ? call_misused(call, "too few words", "") : 0;
 }
 
 static void clear_words(struct call *call)
 {
-    while (call->word_count > 0)
-        free(call->words[--call->word_count]);
-    for (size_t i = 0; i < OPTIONS_MAX; i++) {
-        free(call->options[i]);
-        call->options[i] = NULL;
-    }
+    while (call->kept_count > 0)
+        free(call->kept[--call->kept_count]);
+    free(call->kept);
     free(call->words);
-    call->words = NULL;
-    call->command = NULL;
+    call->kept = call->words = NULL;
+    call->word_count = 0;
+    memset(call->options, 0, sizeof call->options);
 }
 
 int command_plan(struct call *call, const char *line)
@@ -170,6 +180,7 @@ int command_plan(struct call *call, const char *line)
 /* The old memory of a queued resize is free once that has run. Returns true if there was any. */
 static bool wait_for_room(const struct stream *stream)
 {
+    lock_assert_held();
     for (bool waited = false;; waited = true) {
         const struct op *op = stream->ops;
         while (op && !op->vital)
@@ -211,14 +222,14 @@ static int attempt(struct call *call)
     return result;
 }
 
-int command_run(struct node *directory, struct user *user, uint64_t origin, const char *line)
+int command_run(struct node *directory, struct user *user, uint64_t reply_to, const char *line)
 {
     lock_assert_held();
     struct stream *stream = stream_ref(user_state_get(directory, user->uid)->stream);
     int result;
     do {
         struct call call = {
-            .directory = directory, .user = user, .stream = stream, .origin = origin, .line = line};
+            .directory = directory, .user = user, .stream = stream, .reply_to = reply_to, .line = line};
         result = attempt(&call);
         clear_words(&call);
         call_clear_operands(&call);

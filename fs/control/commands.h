@@ -22,6 +22,9 @@ int command_strict(struct call *);
 int command_record(struct call *), command_wait(struct call *), command_elapsed(struct call *);
 int command_begin(struct call *), command_end(struct call *), command_replay(struct call *);
 
+/* Gives a bit for each axis, as form_sizes() counts them. With no text, that is all of them. */
+int parse_axes(const char *text, const struct form *form, unsigned *axes);
+
 /* Waits. Checks a line, and adds it to the graph that its stream is recording. */
 int graph_record(struct call *call);
 
@@ -31,5 +34,3 @@ void command_took_effect(void);
 
 /* Whether the writer of the line that this thread runs has sent `strict`. */
 bool command_is_strict(void);
-
-void graph_unref(struct graph *graph);

@@ -6,8 +6,8 @@
 #include "gpu/records/lock.h"
 
 struct writer {
-    uint64_t origin, seen;
-    char *line; /* what has come of an unfinished line */
+    uint64_t number, seen; /* its own, which replies go by; and that of the last reply that it has had */
+    char *line;            /* what has come of an unfinished line */
     size_t length;
     uint64_t position; /* in the file, after the last write that succeeded */
     int refusal;       /* of a failed line, until its author closes the file */
@@ -44,17 +44,23 @@ bool command_is_strict(void)
     return running.handle && ((const struct writer *)running.handle->state)->strict;
 }
 
+static struct blob usage(void)
+{
+    struct blob text;
+    FILE *out = blob_open(&text);
+    commands_print(out);
+    fclose(out);
+    return text;
+}
+
 static int open_control(struct handle *handle)
 {
-    static uint64_t origins;
+    static uint64_t writers;
     struct writer *writer = handle->state = NEW(struct writer);
-    writer->origin = next_in_mount(&origins);
+    writer->number = next_in_mount(&writers);
     handle->state_size = (handle->flags & O_ACCMODE) == O_RDONLY ? 0 : LINE_MAX_BYTES;
-    if ((handle->flags & O_ACCMODE) != O_WRONLY) {
-        FILE *out = blob_open(&handle->text);
-        commands_print(out);
-        fclose(out);
-    }
+    if ((handle->flags & O_ACCMODE) != O_WRONLY)
+        handle->text = usage();
     return 0;
 }
 
@@ -63,12 +69,8 @@ static void stat_control(struct node *node, struct stat *status)
     (void)node;
     static size_t usage_size;
     if (usage_size == 0) {
-        struct blob usage;
-        FILE *out = blob_open(&usage);
-        commands_print(out);
-        fclose(out);
-        usage_size = usage.size;
-        blob_clear(&usage);
+        AUTO(blob_clear) struct blob text = usage();
+        usage_size = text.size;
     }
     status->st_size = (off_t)usage_size;
 }
@@ -78,7 +80,7 @@ static int refuse(struct handle *handle, const char *line, int result)
     const struct writer *writer = handle->state;
     struct stream *stream = user_state_get(handle->node->parent, handle->user->uid)->stream;
     if (result != -EINTR)
-        log_error(&stream->log, writer->origin, line, error_text());
+        log_error(&stream->log, writer->number, line, error_text());
     return result;
 }
 
@@ -101,12 +103,12 @@ static int run_line(struct handle *handle, const char *more, size_t size, bool c
         writer->length = length;
     if (result == 0 && complete) {
         running.handle = handle;
-        char *copy = copy_text(writer->line), *line = trim(copy);
+        AUTO_FREE char *copy = copy_text(writer->line);
+        const char *line = trim(copy);
         if (*line && *line != '#')
-            result = command_run(handle->node->parent, handle->user, writer->origin, line);
+            result = command_run(handle->node->parent, handle->user, writer->number, line);
         if (result < 0)
             refuse(handle, line, result);
-        free(copy);
     }
     if (result != -EINTR && (complete || result < 0))
         writer->length = 0;
@@ -199,7 +201,7 @@ size_t control_replies(struct handle *handle, struct gpufs_replies *replies)
     receipt_amend()->step = writer->seen + 1;
     record_touch(handle->id);
     if (state)
-        replies->size = (uint32_t)log_collect(&state->stream->log, writer->origin, &writer->seen,
+        replies->size = (uint32_t)log_collect(&state->stream->log, writer->number, &writer->seen,
                                               replies->text, sizeof replies->text);
     return replies->size;
 }
@@ -210,7 +212,7 @@ static void code_writer(struct coder *coder, struct handle *handle)
         open_control(handle);
     struct writer *writer = handle->state;
     struct blob line = {writer->length ? writer->line : NULL, writer->length};
-    CODE(coder, writer->origin);
+    CODE(coder, writer->number);
     CODE(coder, writer->seen);
     CODE(coder, writer->position);
     CODE(coder, writer->refusal);

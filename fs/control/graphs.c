@@ -9,18 +9,6 @@
 #define REPLAYS_MAX UINT32_MAX
 #define FIRST_BATCH 4 /* rounds. The runner sizes the rest by how long these take */
 
-struct graph {
-    uint32_t id;
-    int refs;
-    char *name;
-    struct node *directory;
-    char **lines;
-    size_t line_count;
-    struct binding *bindings;
-    struct charge charge;
-    uint64_t sandbox; /* of the caller who began it */
-};
-
 void graph_unref(struct graph *graph)
 {
     if (!graph || --graph->refs > 0)
@@ -41,11 +29,6 @@ void graph_unref(struct graph *graph)
     free(graph);
 }
 
-static bool lost_its_directory(const void *graph)
-{
-    return ((const struct graph *)graph)->directory->links == 0;
-}
-
 /* Its lines are planned with the reach of whoever replays them. */
 static int check_sandbox(const struct call *call, const struct graph *graph)
 {
@@ -57,8 +40,7 @@ static int check_sandbox(const struct call *call, const struct graph *graph)
 
 int command_begin(struct call *call)
 {
-    graph_unref(name_evict(call, GRAPH, lost_its_directory));
-    TRY(name_check(call, GRAPH, call->words[0]));
+    TRY(name_admit(call, GRAPH, call->words[0]));
     struct user_state *state = user_state_get(call->directory, call->user->uid);
     state->capture = NEW(struct graph);
     *state->capture = (struct graph){.id = record_new(GRAPH_RECORD, state->capture),
@@ -101,13 +83,13 @@ int graph_record(struct call *call)
     struct graph *graph = user_state_find(call->directory, call->user->uid)->capture;
     graph->refs++;
     int result = check_line(call, graph);
-    if (result == 0)
+    if (result == 0) {
         charge_force(&graph->charge, call->user->uid, QUOTA_MEMORY,
                      graph->charge.amount + strlen(call->line));
-    for (const struct operand *operand = call->operands; result == 0 && operand; operand = operand->next)
-        bind(graph, operand);
-    if (result == 0)
+        for (const struct operand *operand = call->operands; operand; operand = operand->next)
+            bind(graph, operand);
         *APPEND(graph->lines, graph->line_count) = copy_text(call->line);
+    }
     record_touch(graph->id);
     graph_unref(graph);
     return result;
@@ -120,12 +102,12 @@ int command_end(struct call *call)
     if (!graph)
         return fail(EINVAL, "no graph is being recorded: begin one first");
     TRY(check_sandbox(call, graph));
-    TRY(name_check(call, GRAPH, graph->name));
+    TRY(name_admit(call, GRAPH, graph->name));
     state->capture = NULL;
     graph->directory = node_ref(call->directory);
     record_touch(state->id);
     record_touch(graph->id);
-    graph_unref(name_set(call, GRAPH, graph->name, graph));
+    name_set(call, GRAPH, graph->name, graph);
     return 0;
 }
 
@@ -165,18 +147,6 @@ int command_replay(struct call *call)
     call->bindings = NULL;
     graph_unref(graph);
     return result;
-}
-
-uint32_t graph_id(const struct graph *graph)
-{
-    return graph->id;
-}
-
-void *graph_inherit(uint32_t id)
-{
-    struct graph *graph = record_object(id);
-    graph->refs++;
-    return graph;
 }
 
 static int code_graph(struct coder *coder, void *object)

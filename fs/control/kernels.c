@@ -1,8 +1,9 @@
 /* `run` and `compile`. */
 #include "fs/control/commands.h"
 
-#include "fs/control/arguments.h"
-#include "fs/control/source.h"
+#include "fs/control/launch.h"
+
+#include <ctype.h>
 
 static int parse_extent(const char *key, const char *text, uint64_t size[3])
 {
@@ -30,6 +31,14 @@ static int parse_work(struct call *call, uint64_t size[3])
     return 0;
 }
 
+static int check_limit(const char *what, size_t axis, uint64_t size, int limit)
+{
+    if (size <= (uint64_t)limit)
+        return 0;
+    return fail(EINVAL, "the %s's %c is %" PRIu64 ", over the device's limit of %d", what, "xyz"[axis], size,
+                limit);
+}
+
 static int parse_launch(struct call *call, struct launch *launch)
 {
     static const uint64_t usual_blocks[3][3] = {{256, 1, 1}, {16, 16, 1}, {8, 8, 4}};
@@ -37,7 +46,8 @@ static int parse_launch(struct call *call, struct launch *launch)
     uint64_t work[3], block[3], shared = 0;
     TRY(parse_work(call, work));
     bool counts_blocks = call_option(call, "grid") != NULL;
-    memcpy(block, usual_blocks[work[2] > 1 ? 2 : work[1] > 1], sizeof block);
+    size_t last_axis = work[2] > 1 ? 2 : work[1] > 1;
+    memcpy(block, usual_blocks[last_axis], sizeof block);
     if (call_option(call, "block"))
         TRY(parse_extent("block", call_option(call, "block"), block));
     if (call_option(call, "shared"))
@@ -48,11 +58,8 @@ static int parse_launch(struct call *call, struct launch *launch)
         return fail(EINVAL, "shared memory is limited to %d bytes on this device", limits->max_shared);
     for (size_t axis = 0; axis < 3; axis++) {
         uint64_t blocks = counts_blocks ? work[axis] : divide_up(work[axis], block[axis]);
-        bool wide_block = block[axis] > (uint64_t)limits->max_block[axis];
-        if (wide_block || blocks > (uint64_t)limits->max_grid[axis])
-            return fail(EINVAL, "the %s's %c is %" PRIu64 ", over the device's limit of %d",
-                        wide_block ? "block" : "grid", "xyz"[axis], wide_block ? block[axis] : blocks,
-                        wide_block ? limits->max_block[axis] : limits->max_grid[axis]);
+        TRY(check_limit("block", axis, block[axis], limits->max_block[axis]));
+        TRY(check_limit("grid", axis, blocks, limits->max_grid[axis]));
         launch->grid[axis] = (uint32_t)blocks;
         launch->block[axis] = (uint32_t)block[axis];
     }
@@ -66,30 +73,108 @@ static void warn_of_unread_axis(struct call *call, const struct program *program
     char axis = traits_unread_axis(program->traits, launch->grid, launch->block, &index);
     const uint32_t *grid = launch->grid, *block = launch->block;
     if (axis && grid[0] && grid[1] && grid[2])
-        log_line(&call->stream->log, call->origin,
+        call_log(call,
                  "warning: %.200s: the kernel never reads %s.%c, so threads along %c repeat each other's "
-                 "work and may "
-                 "race. The launch is grid=%ux%ux%u block=%ux%ux%u: %s",
+                 "work and may race. The launch is grid=%ux%ux%u block=%ux%ux%u: %s",
                  call->line, index, axis, axis, grid[0], grid[1], grid[2], block[0], block[1], block[2],
                  axis == 'x' ? "give a grid= and a block= that fit the kernel"
                              : "for a kernel of one axis, use threads=N");
 }
 
-static int add_launch(struct call *call, const char *file, const char *kernel, struct launch launch,
-                      struct run_words *words)
+static int check_kernel_name(const char *kernel)
 {
-    struct program *program;
-    TRY(source_program(call, file, kernel, words->symbols.bytes, &program));
-    int filled = constants_add(call, program, words);
-    job_kernel(call_job(call), program, launch);
-    TRY(filled);
-    run_words_take_flag(call, words, program->signature.param_count);
-    if (words->cooperative && !call->stream->device->backend->engine->launch_cooperative)
-        return fail(EINVAL, "the cpu device lacks cooperative launches, since its blocks take turns");
-    if (words->cooperative)
-        job_cooperate(call->job);
-    TRY(arguments_add(call, program, words));
-    warn_of_unread_axis(call, program, &launch);
+    for (const char *at = kernel; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("_:<>,- *&", *at))
+            return fail(EINVAL, "bad kernel name \"%s\": expected a name such as blur or tiled<float,16>",
+                        kernel);
+    if (strchr(kernel, '<') && !strchr(kernel, '>'))
+        return fail(EINVAL, "the kernel name \"%s\" is cut short: leave out its blanks, or quote it", kernel);
+    return 0;
+}
+
+/* The SYMBOL=NAME of each word `constant:`. */
+struct constants {
+    const char *texts[VARIABLES_MAX];
+    size_t count;
+};
+
+/* Adds the symbol to `wanted`. */
+static int take_constant(struct call *call, struct constants *constants, const char *text,
+                         const char **wanted)
+{
+    int length = 0;
+    while (isalnum((unsigned char)text[length]) || text[length] == '_' || text[length] == ':')
+        length++;
+    if (length == 0 || text[length] != '=')
+        return fail(EINVAL, "bad \"constant:%s\": expected constant:SYMBOL=NAME", text);
+    for (size_t i = 0; i < constants->count; i++)
+        if (strncmp(constants->texts[i], text, (size_t)length + 1) == 0)
+            return fail(EINVAL, "the variable \"%.*s\" is filled twice", length, text);
+    if (constants->count == VARIABLES_MAX)
+        return fail(E2BIG, "a launch is limited to filling %d variables", VARIABLES_MAX);
+    constants->texts[constants->count++] = text;
+    *wanted = call_keep(call, format("%s;%.*s", *wanted, length, text));
+    return 0;
+}
+
+/* Braces may have blanks in them, as they do in C. Moves `place` to their last word. */
+static int join_braces(struct call *call, size_t *place, char **argument)
+{
+    struct blob text;
+    FILE *out = blob_open(&text);
+    int depth = 0;
+    for (;; ++*place, fputc(' ', out)) {
+        for (const char *at = call->words[*place]; *at; at++)
+            depth += (*at == '{') - (*at == '}');
+        fputs(call->words[*place], out);
+        if (depth <= 0 || *place + 1 == call->word_count)
+            break;
+    }
+    fclose(out);
+    *argument = call_keep(call, text.bytes);
+    return depth == 0 ? 0 : fail(EINVAL, "the braces of \"%s\" do not match", text.bytes);
+}
+
+/* Leaves the call one word for each argument, and no others. A buffer's name wins over any other meaning. */
+static int sort_words(struct call *call, struct constants *constants, const char **wanted)
+{
+    size_t count = 0;
+    for (size_t i = 1; i < call->word_count; i++) {
+        char *word = call->words[i];
+        if (after_prefix(word, "constant:") && !call_names_buffer(call, word))
+            TRY(take_constant(call, constants, after_prefix(word, "constant:"), wanted));
+        else if (*word == '{' && !call_names_slice(call, word))
+            TRY(join_braces(call, &i, &call->words[count++]));
+        else
+            call->words[count++] = word;
+    }
+    call->word_count = count;
+    return 0;
+}
+
+/* A buffer may be named "cooperative" too, so this needs the number of parameters. */
+static bool take_cooperative(struct call *call, size_t param_count)
+{
+    for (size_t i = 0; i < call->word_count; i++) {
+        char **word = &call->words[i];
+        if (strcmp(*word, "cooperative") == 0 &&
+            (call->word_count > param_count || !call_names_buffer(call, *word))) {
+            memmove(word, word + 1, (--call->word_count - i) * sizeof *word);
+            return true;
+        }
+    }
+    return false;
+}
+
+static int add_constants(struct call *call, const struct program *program, const struct constants *constants)
+{
+    if (constants->count != program->signature.variable_count)
+        return fail(EPROTO, "the compiler sent a bad answer");
+    for (size_t i = 0; i < constants->count; i++) {
+        int result = constant_add(call, program, i, strchr(constants->texts[i], '=') + 1);
+        if (result < 0)
+            return fail(-result, "constant:%s: %s", constants->texts[i], error_text());
+    }
     return 0;
 }
 
@@ -100,28 +185,36 @@ int command_run_kernel(struct call *call)
     if (!colon || colon == file || !colon[1])
         return fail(EINVAL, "bad kernel \"%s\": expected FILE:KERNEL, as in blur.cu:gauss", file);
     file[colon - file] = '\0';
+    const char *wanted = colon + 1;
     struct launch launch;
+    struct constants constants = {0};
+    struct program *program;
     TRY(parse_launch(call, &launch));
-    struct run_words words;
-    int result = run_words_sort(call, &words);
-    if (result == 0)
-        result = add_launch(call, file, colon + 1, launch, &words);
-    run_words_clear(&words);
-    return result;
+    TRY(sort_words(call, &constants, &wanted));
+    TRY(check_kernel_name(colon + 1));
+    TRY(source_program(call, file, wanted, &program));
+    int filled = add_constants(call, program, &constants);
+    struct step *step = job_kernel(call_job(call), program, launch);
+    TRY(filled);
+    step->cooperative = take_cooperative(call, program->signature.param_count);
+    if (step->cooperative && !call->stream->device->backend->engine->launch_cooperative)
+        return fail(EINVAL, "the cpu device lacks cooperative launches, since its blocks take turns");
+    TRY(arguments_add(call, program, call->words, call->word_count));
+    warn_of_unread_axis(call, program, &launch);
+    return 0;
 }
 
 int command_compile(struct call *call)
 {
     struct program *listing;
-    TRY(source_program(call, call->words[0], "", "", &listing));
+    TRY(source_program(call, call->words[0], "", &listing));
     for (const char *line = listing->types; *line; line += *line == '\n') {
         int length = (int)strcspn(line, "\n");
-        log_line(&call->stream->log, call->origin, "%s: %.*s", call->words[0], length, line);
+        call_log(call, "%s: %.*s", call->words[0], length, line);
         line += length;
     }
     if (!*listing->types)
-        log_line(&call->stream->log, call->origin, "%s compiles, and has no kernels but templates",
-                 call->words[0]);
+        call_log(call, "%s compiles, and has no kernels but templates", call->words[0]);
     program_unref(listing);
     return 0;
 }

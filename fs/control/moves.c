@@ -1,8 +1,6 @@
 /* `evict` and `prefetch`. */
 #include "fs/control/commands.h"
 
-#include <unistd.h>
-
 struct collection {
     const struct call *call;
     struct op *op;
@@ -19,7 +17,9 @@ static int collect(struct collection *collection, struct node *node, const char 
     if (node->walk == collection->walk || (node->kind != &buffer_kind && node->kind != &directory_kind))
         return 0;
     node->walk = collection->walk;
-    int rights = node->kind == &directory_kind ? R_OK | X_OK : evicts ? W_OK : R_OK;
+    int rights = evicts ? W_OK : R_OK;
+    if (node->kind == &directory_kind)
+        rights = R_OK | X_OK;
     if (!node_allows(node, collection->call->user, rights))
         return fail(EACCES, "no permission to %s \"%s\"", rights == W_OK ? "write" : "read", name);
     if (node->kind == &directory_kind) {
@@ -59,17 +59,17 @@ static bool has_work_before_it(const struct op *op, const struct stream *stream)
 /* With nothing to wait for, it is done at once, so that a failure is the command's and not the stream's. */
 static int move_named(struct call *call, enum residence residence)
 {
-    struct path path;
+    AUTO(path_clear) struct path path = {0};
     TRY(path_resolve(call->user, call->directory, call->words[0], &path));
     struct collection collection = {call, edit_nothing(), node_new_walk(), NULL, 0};
     struct op *op = collection.op;
     op->moves_to = residence;
     int result = collect_all(&collection, path.node, call->words[0]);
     free(collection.directories);
-    path_clear(&path);
     if (result == 0 && has_work_before_it(op, call->stream))
         return call_commit(call, op);
-    result = result < 0 ? result : residence_await(op->uses, op->use_count, residence);
+    if (result == 0)
+        result = residence_await(op->uses, op->use_count, residence);
     op_discard(op);
     return result;
 }

@@ -12,7 +12,7 @@ int command_sync(struct call *call)
     if (call->word_count == 0)
         return stream_sync(call->stream);
     if (strcmp(call->words[0], "device") != 0)
-        return fail(EINVAL, "unexpected word \"%s\"; usage: sync [device]", call->words[0]);
+        return call_misused(call, "unexpected word", call->words[0]);
     return streams_sync(call->stream->account);
 }
 
@@ -22,16 +22,14 @@ int command_reset(struct call *call)
     struct graph *abandoned = state->capture;
     state->capture = NULL;
     record_touch(state->id);
-    if (abandoned)
-        state->drop_capture(abandoned);
+    graph_unref(abandoned);
     int ended = stream_reset(call->stream);
     if (ended >= 0 && call->directory->parent == tree_root) {
         int more = streams_reset_abandoned(call->stream->account);
         ended = more < 0 ? more : ended + more;
     }
     if (ended > 0)
-        log_line(&call->stream->log, call->origin, "reset: stopped or dropped %d command%s", ended,
-                 ended > 1 ? "s" : "");
+        call_log(call, "reset: stopped or dropped %d command%s", ended, ended > 1 ? "s" : "");
     return MIN(ended, 0);
 }
 
@@ -72,12 +70,12 @@ int command_kill(struct call *call)
         call->user->uid == 0 ? "root stopped the work with kill" : "the work was stopped with kill";
     int ended = 0;
     for (const struct account *account = device->accounts; account; account = account->next)
-        ended += all || account->uid == uid ? streams_fail(account, cause) : 0;
+        if (all || account->uid == uid)
+            ended += streams_fail(account, cause);
     for (struct worker *worker = workers; worker; worker = worker->next)
         if (worker->device == device && (all || worker->uid == uid))
             worker_end(worker, cause);
-    log_line(&call->stream->log, call->origin, "kill: stopped or dropped %d command%s", ended,
-             ended == 1 ? "" : "s");
+    call_log(call, "kill: stopped or dropped %d command%s", ended, ended == 1 ? "" : "s");
     return 0;
 }
 
@@ -90,21 +88,14 @@ int command_note(struct call *call)
     return 0;
 }
 
-static bool lost_its_directory(const void *mark)
-{
-    return ((const struct mark *)mark)->stream->abandoned;
-}
-
 /* The worker takes the time, since only it has the device's clock. */
 int command_record(struct call *call)
 {
-    if (!name_find(call, EVENT, call->words[0]))
-        mark_unref(name_evict(call, EVENT, lost_its_directory));
-    TRY(name_check(call, EVENT, call->words[0]));
+    TRY(name_admit(call, EVENT, call->words[0]));
     struct job *job = call_job(call);
     job->header.timed = true;
     job->op.mark = mark_new(call->stream);
-    mark_unref(name_set(call, EVENT, call->words[0], mark_ref(job->op.mark)));
+    name_set(call, EVENT, call->words[0], mark_ref(job->op.mark));
     return 0;
 }
 
@@ -129,7 +120,7 @@ static int log_elapsed(const struct call *call, const struct mark *first, const 
         TRY(lock_wait());
     if (!first->time || !second->time)
         return fail(EIO, "the stream failed or was reset before \"%s\"", call->words[first->time != 0]);
-    log_line(&call->stream->log, call->origin, "elapsed %s %s %.3f", call->words[0], call->words[1],
+    call_log(call, "elapsed %s %s %.3f", call->words[0], call->words[1],
              (double)(int64_t)(second->time - first->time) / MILLISECOND);
     return 0;
 }
@@ -142,16 +133,5 @@ int command_elapsed(struct call *call)
     int result = log_elapsed(call, mark_ref(first), mark_ref(second));
     mark_unref(first);
     mark_unref(second);
-    return result;
-}
-
-/* Work that is queued keeps what it needs of either. */
-int command_forget(struct call *call)
-{
-    struct mark *mark = name_remove(call, EVENT, call->words[0]);
-    struct graph *graph = name_remove(call, GRAPH, call->words[0]);
-    int result = mark || graph ? 0 : fail(ENOENT, "no event or graph \"%s\"", call->words[0]);
-    mark_unref(mark);
-    graph_unref(graph);
     return result;
 }

@@ -1,5 +1,5 @@
 /* A compiler's complaint about an expression, in the user's terms. */
-#include "gpu/expression/complaint.h"
+#include "gpu/expression/expression.h"
 
 #include <ctype.h>
 
@@ -87,9 +87,12 @@ static void print_reworded(const struct expression *expression, const char *word
     }
     /* NVRTC puts an assertion's words in quotes. */
     bool asserted = after_prefix(words, "static assertion");
-    for (const char *next; *words && !after_prefix(words, " [with "); words = next ? next : words + 1)
-        if (!(next = print_own_word(expression, words, out)) && !(asserted && *words == '"'))
+    while (*words && !after_prefix(words, " [with ")) {
+        const char *next = print_own_word(expression, words, out);
+        if (!next && !(asserted && *words == '"'))
             fputc(*words, out);
+        words = next ?: words + 1;
+    }
 }
 
 /* Outside a lambda nothing has members, so this is meant as one name, such as layers.0.weight. */
@@ -111,14 +114,12 @@ int expression_explain(const struct expression *expression, const char *complain
                     "the expression does not compile: a name with a dot goes in backticks, as in `%.*s`",
                     (int)strcspn(dotted, " \t()[]+-*/%<>=!&|^?:,"), dotted);
     const char *words = strstr(complaint, "error: ");
-    struct blob text;
+    AUTO(blob_clear) struct blob text = {0};
     FILE *out = blob_open(&text);
     print_reworded(expression, words ? words + strlen("error: ") : complaint,
                    !after_prefix(complaint, "expression"), out);
     fclose(out);
-    error_set("the expression does not compile: %.300s", text.bytes);
-    blob_clear(&text);
-    return -EINVAL;
+    return fail(EINVAL, "the expression does not compile: %.300s", text.bytes);
 }
 
 static bool looks_like_a_buffer(const struct token *token)

@@ -127,8 +127,8 @@ static int take_input(struct parser *parser, const char *start, char name[INPUT_
     if (!use && expression->input_count == INPUTS_MAX)
         return fail(E2BIG, "an expression is limited to %d buffers and slices", INPUTS_MAX);
     if (!use) {
-        use = memset(&expression->inputs[expression->input_count++], 0, sizeof *use);
-        memcpy(use->name, name, strlen(name) + 1);
+        use = &expression->inputs[expression->input_count++];
+        use->name = copy_text(name);
     }
     struct token *token = add_token(parser, INPUT, start);
     token->input = (size_t)(use - expression->inputs);
@@ -289,7 +289,6 @@ static int take_all(struct parser *parser)
 int expression_parse(const char *text, int (*is_buffer)(void *context, const char *name), void *context,
                      struct expression *expression)
 {
-    memset(expression, 0, offsetof(struct expression, inputs));
     if (!next_mark(text))
         return fail(EINVAL, "the expression is missing");
     if (strlen(text) > EXPRESSION_MAX)
@@ -348,5 +347,7 @@ void expression_digest(const struct expression *expression, struct digest *diges
 
 void expression_clear(struct expression *expression)
 {
+    for (size_t i = 0; i < expression->input_count; i++)
+        free(expression->inputs[i].name);
     free(expression->tokens);
 }

@@ -11,10 +11,11 @@
 #define INPUT_NAME_MAX 512
 
 struct input_use {
-    char name[INPUT_NAME_MAX]; /* with its index, if it is a slice */
-    bool declared;             /* a variable has the name too, and what follows it in brackets is C's */
-    bool here;                 /* read at the element's own coordinates */
-    bool elsewhere;            /* called, or sampled */
+    char *name;              /* with its index, if it is a slice */
+    const struct form *form; /* which the caller finds, before the expression is fitted */
+    bool declared;           /* a variable has the name too, and what follows it in brackets is C's */
+    bool here;               /* read at the element's own coordinates */
+    bool elsewhere;          /* called, or sampled */
 };
 
 enum token_kind { END, MARK, NAME, INPUT, COORDINATE, WHOLE, DECIMAL, IMAGINARY };
@@ -54,24 +55,26 @@ struct expression {
     } value;
     const char *warning; /* or NULL */
     size_t input_count;
-    struct input_use inputs[INPUTS_MAX]; /* last, since they are large, and cleared only as they are used */
+    struct input_use inputs[INPUTS_MAX];
 };
 
-/* `is_buffer` returns 1 or 0, or fails. `text` must outlive the expression, which the caller clears even on
- * failure. */
+/* `is_buffer` returns 1 or 0, or fails. `text` must outlive the expression, which starts as zeros, and which
+ * the caller clears even on failure. */
 int expression_parse(const char *text, int (*is_buffer)(void *context, const char *name), void *context,
                      struct expression *expression);
-/* Chooses types in which no integer wraps or loses digits, for these buffers. With `search`, the result is a
- * condition on `out`, and is not stored. */
-int expression_fit(struct expression *expression, const struct form *const *inputs, const struct form *out,
-                   bool search);
-/* Makes the expression that is one input and no more, fitted. The caller clears it even on failure. */
-int expression_of_input(struct expression *expression, const struct form *input, const struct form *out);
+/* Chooses types in which no integer wraps or loses digits. With `search`, the result is a condition on `out`,
+ * and is not stored. */
+int expression_fit(struct expression *expression, const struct form *out, bool search);
+/* Does both, for one of gpufs's own, whose inputs are `a` and perhaps `b`. */
+int expression_of(struct expression *expression, const char *text, const struct form *a, const struct form *b,
+                  const struct form *out);
 void expression_print(const struct expression *expression, FILE *out);
 /* Adds all that expression_print() goes by. */
 void expression_digest(const struct expression *expression, struct digest *digest);
 void expression_clear(struct expression *expression);
 
+/* Fails with EINVAL, and one line. `complaint` is the compiler's first error, and may be error_text(). */
+int expression_explain(const struct expression *expression, const char *complaint);
 /* For a failure that an absent buffer may be behind: names the first word that looks like one. */
 int expression_blame_name(const struct expression *expression, int result);
 

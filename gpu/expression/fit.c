@@ -2,7 +2,6 @@
  * statements, and leaves errors of syntax to the compiler. */
 #include "gpu/expression/value.h"
 
-#include <assert.h>
 #include <math.h>
 
 #define NESTING_MAX 256
@@ -19,10 +18,10 @@ static bool take(struct fitter *fitter, const char *words)
 
 /* One coordinate more than the axes is the channel. Axes past the third all count as z, so a fourth
  * coordinate cannot choose among them. */
-static void check_coordinates(struct fitter *fitter, size_t input, const struct value *given, size_t count)
+static void check_coordinates(struct fitter *fitter, const struct input_use *input, const struct value *given,
+                              size_t count)
 {
-    const struct form *form = fitter->inputs[input];
-    const char *name = fitter->expression->inputs[input].name;
+    const struct form *form = input->form;
     bool too_many = count > (form->shape.axes > 2 ? 4 : 3);
     if (count == 4 && form->shape.axes > 3) {
         const struct value *last = &given[3];
@@ -35,7 +34,7 @@ static void check_coordinates(struct fitter *fitter, size_t input, const struct 
     }
     if (too_many && fitter->result == 0)
         fitter->result =
-            fail(EINVAL, "too many coordinates for %s, which has the shape %s%s", name,
+            fail(EINVAL, "too many coordinates for %s, which has the shape %s%s", input->name,
                  shape_name(&form->shape).text,
                  form->shape.axes > 3 ? ": give X, Y and a Z that counts through all the other axes" : "");
 }
@@ -76,8 +75,9 @@ static struct value parse_call(struct fitter *fitter, const struct token *name)
     const struct token *buffer = name->kind == INPUT ? name : sampled;
     if (!buffer)
         return count ? apply_function(fitter, name, values, count) : (struct value){.varies = true};
-    check_coordinates(fitter, buffer->input, values, count);
-    struct value value = value_of_element(fitter, fitter->inputs[buffer->input]);
+    const struct input_use *input = &fitter->expression->inputs[buffer->input];
+    check_coordinates(fitter, input, values, count);
+    struct value value = value_of_element(fitter, input->form);
     if (buffer == sampled)
         value = (struct value){
             .sort = FLOAT,
@@ -144,7 +144,7 @@ static struct value parse_primary(struct fitter *fitter)
     if ((token->kind == INPUT || is_function) && take(fitter, "("))
         return parse_call(fitter, token);
     if (token->kind == INPUT)
-        return value_of_element(fitter, fitter->inputs[token->input]);
+        return value_of_element(fitter, fitter->expression->inputs[token->input].form);
     if (token->kind == COORDINATE)
         return value_of_coordinate(fitter, token->text[1]);
     if (token->kind == WHOLE)
@@ -286,7 +286,7 @@ static void describe_value(const struct fitter *fitter, const struct value *valu
     }
     bool doubles = value->sort != FLOAT || value->width == 64 || type_has_doubles(fitter->out->type);
     for (size_t i = 0; i < expression->input_count; i++)
-        doubles |= type_has_doubles(fitter->inputs[i]->type);
+        doubles |= type_has_doubles(expression->inputs[i].form->type);
     enum scalar natural = doubles ? F64 : F32;
     if (value->is_complex)
         natural = doubles ? C128 : C64;
@@ -316,10 +316,9 @@ static void fit_once(struct fitter *fitter)
         fitter->cut_shifts -= values[count - 1].cut_shifts;
 }
 
-int expression_fit(struct expression *expression, const struct form *const *inputs, const struct form *out,
-                   bool search)
+int expression_fit(struct expression *expression, const struct form *out, bool search)
 {
-    struct fitter fitter = {.expression = expression, .inputs = inputs, .out = out, .search = search};
+    struct fitter fitter = {.expression = expression, .out = out, .search = search};
     expression->small_as_int = true;
     fit_once(&fitter);
     if (fitter.result == 0 && (fitter.met_foreign || fitter.cut_shifts)) {
@@ -331,14 +330,17 @@ int expression_fit(struct expression *expression, const struct form *const *inpu
     return fitter.result;
 }
 
-static int any_name(void *context, const char *name)
+static int is_a_or_b(void *context, const char *name)
 {
-    (void)context, (void)name;
-    return 1;
+    (void)context;
+    return strcmp(name, "a") == 0 || strcmp(name, "b") == 0;
 }
 
-int expression_of_input(struct expression *expression, const struct form *input, const struct form *out)
+int expression_of(struct expression *expression, const char *text, const struct form *a, const struct form *b,
+                  const struct form *out)
 {
-    return expression_parse("source", any_name, NULL, expression)
-               ?: expression_fit(expression, &input, out, false);
+    TRY(expression_parse(text, is_a_or_b, NULL, expression));
+    expression->inputs[0].form = a;
+    expression->inputs[1].form = b;
+    return expression_fit(expression, out, false);
 }

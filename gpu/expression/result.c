@@ -1,5 +1,7 @@
-/* Choosing a result's type, so that it drops no fraction and no sign. */
+/* Choosing a result's form, with a type that drops no fraction and no sign. */
 #include "gpu/expression/result.h"
+
+#include "gpu/shape/slice.h"
 
 #include <math.h>
 
@@ -81,12 +83,38 @@ enum scalar scalar_promote(enum scalar a, enum scalar b)
     return promote_all((enum scalar[]){a, b}, 2);
 }
 
-enum scalar inputs_promote(const struct form *const *inputs, size_t count)
+enum scalar inputs_promote(const struct expression *expression)
 {
     enum scalar types[INPUTS_MAX];
-    for (size_t i = 0; i < count; i++)
-        types[i] = inputs[i]->type.scalar;
-    return promote_all(types, count);
+    for (size_t i = 0; i < expression->input_count; i++)
+        types[i] = expression->inputs[i].form->type.scalar;
+    return promote_all(types, expression->input_count);
+}
+
+int inputs_broadcast(const struct expression *expression, struct shape *shape, uint8_t *channels)
+{
+    const struct input_use *first = expression->inputs;
+    *shape = shape_of(0, NULL);
+    *channels = 1;
+    for (const struct input_use *use = first; use < first + expression->input_count; use++) {
+        if (!use->here)
+            continue;
+        for (const struct input_use *earlier = first; earlier < use; earlier++) {
+            struct shape both = earlier->form->shape;
+            if (earlier->here && !shape_join(&both, &use->form->shape))
+                return fail(EINVAL,
+                            "%s has the shape %s and %s has %s, which do not broadcast: to read one by "
+                            "coordinates, write %s(@x,@y)",
+                            earlier->name, shape_spelled(&earlier->form->shape).text, use->name,
+                            shape_spelled(&use->form->shape).text, use->name);
+        }
+        shape_join(shape, &use->form->shape);
+        *channels = MAX(*channels, use->form->type.channels);
+    }
+    /* The first input sets the shape if it can, even if it is only read by coordinates. */
+    if (shape->axes <= first->form->shape.axes && shape_broadcasts(shape, &first->form->shape))
+        *shape = first->form->shape;
+    return 0;
 }
 
 /* Truths have no top of their own to saturate at, so sums and multiples of them get what they need. */
@@ -98,9 +126,9 @@ static enum scalar narrowest_for(struct bounds bounds)
     return bounds.low < 0 ? I64 : U64;
 }
 
-enum scalar result_of_map(const struct expression *expression, const struct form *const *inputs)
+enum scalar result_of_map(const struct expression *expression)
 {
-    enum scalar promoted = inputs_promote(inputs, expression->input_count);
+    enum scalar promoted = inputs_promote(expression);
     struct bounds bounds = expression->value.bounds;
     if (scalars[expression->value.natural].family == COMPLEX)
         return scalar_promote(promoted, C64);

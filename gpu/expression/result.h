@@ -1,14 +1,16 @@
-/* The types of results: which one a missing OUT gets, and whether one that exists will do. */
+/* The forms of results: which one a missing OUT gets, and whether one that exists will do. */
 #pragma once
 
 #include "gpu/expression/expression.h"
 
 /* NumPy's promotion: the narrowest type that holds them all. */
 enum scalar scalar_promote(enum scalar a, enum scalar b);
-enum scalar inputs_promote(const struct form *const *inputs, size_t count);
+enum scalar inputs_promote(const struct expression *expression);
+/* The shape of the inputs that are read in step, and the most channels that they have. There is an input. */
+int inputs_broadcast(const struct expression *expression, struct shape *shape, uint8_t *channels);
 
 /* What a missing OUT of `map` gets. The expression is fitted. */
-enum scalar result_of_map(const struct expression *expression, const struct form *const *inputs);
+enum scalar result_of_map(const struct expression *expression);
 
 /* Fails if `out` would lose a fraction, a sign or whole digits that the type `wanted` keeps. */
 int result_check(struct type out, const char *name, enum scalar wanted, struct bounds bounds);

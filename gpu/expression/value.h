@@ -29,7 +29,7 @@ struct value {
 
 struct fitter {
     struct expression *expression;
-    const struct form *const *inputs, *out;
+    const struct form *out;
     bool search;
     struct token *at;
     unsigned nesting;

@@ -67,11 +67,9 @@ struct content content_as_bits(const struct content *content)
 
 int job_convert(struct job *job, const struct content *to, const struct content *from)
 {
-    struct expression *same = NEW(struct expression);
-    int result = expression_of_input(same, &from->form, &to->form) ?: map_plan(job, to, same, from);
-    expression_clear(same);
-    free(same);
-    return result;
+    AUTO(expression_clear) struct expression same = {0};
+    TRY(expression_of(&same, "a", &from->form, NULL, &to->form));
+    return map_plan(job, to, &same, from, false);
 }
 
 static int copy_by_kernel(struct job *job, const struct content *to, const struct content *from)
@@ -90,10 +88,9 @@ static int copy_apart(struct job *job, const struct content *to, const struct co
                      &(struct copying){job, to, from});
 }
 
-int job_snapshot(struct job *job, const struct content *content, struct content *copy)
+int job_copy_aside(struct job *job, const struct content *content, struct content *copy)
 {
-    struct form form = form_compact(&content->form);
-    TRY(job_scratch(job, &form, copy));
+    TRY(job_scratch(job, form_compact(&content->form), copy));
     return copy_apart(job, copy, content);
 }
 
@@ -101,38 +98,27 @@ int job_copy(struct job *job, const struct content *to, const struct content *fr
 {
     if (to->storage != from->storage || !forms_may_overlap(&to->form, &from->form))
         return copy_apart(job, to, from);
-    struct content between = {0};
-    int result = job_snapshot(job, from, &between);
-    if (result == 0)
-        result = copy_apart(job, to, &between);
-    content_clear(&between);
-    return result;
+    struct content between;
+    TRY(job_copy_aside(job, from, &between));
+    return copy_apart(job, to, &between);
 }
 
 int job_begin_result(struct job *job, const struct content *out, bool aside, struct content *target)
 {
-    struct form form = form_compact(&out->form);
-    if (aside)
-        return job_scratch(job, &form, target);
-    *target = content_ref(out);
-    return 0;
+    *target = *out;
+    return aside ? job_scratch(job, form_compact(&out->form), target) : 0;
 }
 
-int job_end_result(struct job *job, const struct content *out, struct content *target, int result)
+int job_end_result(struct job *job, const struct content *out, const struct content *target)
 {
-    if (result == 0 && target->storage != out->storage)
-        result = job_copy(job, out, target);
-    content_clear(target);
-    return result;
+    return target->storage == out->storage ? 0 : copy_apart(job, out, target);
 }
 
 static int fill_whole(struct job *job, const struct content *out, const void *element)
 {
-    struct program *program;
-    TRY(program_get_builtin(job->requester, "gpufs_rearrange.cuh", "gpufs::fill", &program));
-    uint64_t pattern[ELEMENT_MAX / 8] = {0}, count = shape_count(&out->form.shape);
+    uint64_t pattern[ELEMENT_MAX / 8] = {0};
     memcpy(pattern, element, type_size(out->form.type));
-    job_kernel(job, program, launch_for(count));
+    TRY(job_builtin(job, launch_for(shape_count(&out->form.shape)), "gpufs_rearrange.cuh", "gpufs::fill"));
     job_buffer(job, out, WRITE);
     job_number(job, type_size(out->form.type));
     job_value(job, pattern, sizeof pattern / 2);
@@ -146,12 +132,9 @@ int fill_plan(struct job *job, const struct content *out, const void *element)
     if (!out->form.sliced)
         return fill_whole(job, out, element);
     struct shape none = shape_of(0, NULL);
-    struct form form = form_make(out->form.type, &none, LINEAR);
-    struct content one = {0};
-    int result = job_scratch(job, &form, &one) ?: fill_whole(job, &one, element);
-    one.form = form_broadcast(&form, &out->form.shape);
-    if (result == 0)
-        result = copy_apart(job, out, &one);
-    content_clear(&one);
-    return result;
+    struct content one;
+    TRY(job_scratch(job, form_make(out->form.type, &none, LINEAR), &one));
+    TRY(fill_whole(job, &one, element));
+    one.form = form_broadcast(&one.form, &out->form.shape);
+    return copy_apart(job, out, &one);
 }

@@ -16,10 +16,10 @@ int job_copy(struct job *job, const struct content *to, const struct content *fr
 /* Likewise, but of any types, by a kernel that stores as `map` does. */
 int job_convert(struct job *job, const struct content *to, const struct content *from);
 /* Makes a copy with no slice, for a later step that would overwrite the original, or that takes no slice. */
-int job_snapshot(struct job *job, const struct content *content, struct content *copy);
+int job_copy_aside(struct job *job, const struct content *content, struct content *copy);
 int fill_plan(struct job *job, const struct content *out, const void *element);
 
-/* Gives a reference to where steps are to write a result: `out`, or with `aside`, scratch memory. */
+/* Gives where steps are to write a result: `out`, or with `aside`, scratch memory. */
 int job_begin_result(struct job *job, const struct content *out, bool aside, struct content *target);
-/* Copies what was written aside to `out`. Clears `target`, even if the steps have failed with `result`. */
-int job_end_result(struct job *job, const struct content *out, struct content *target, int result);
+/* Copies what was written aside to `out`. */
+int job_end_result(struct job *job, const struct content *out, const struct content *target);

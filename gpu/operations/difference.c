@@ -12,12 +12,6 @@
 #define ERROR_OF                                                                                             \
     "a == b || (a != a && b != b) || abs(a - b) - (%.17e + %.17e * abs(b)) <= 0 ? 0.0 : 1.0 * abs(a - b)"
 
-struct comparison {
-    struct content both[2];
-    struct expression expression;
-    struct sweep sweep;
-};
-
 int tolerance_parse(const char *what, const char *text, double *value)
 {
     char *end;
@@ -64,7 +58,8 @@ static void align(struct content both[2])
 {
     struct form *a = &both[0].form, *b = &both[1].form;
     for (size_t i = 0; i < 2; i++)
-        both[i] = is_packed(&both[i].form) ? content_as_bits(&both[i]) : both[i];
+        if (is_packed(&both[i].form))
+            both[i] = content_as_bits(&both[i]);
     if (sweep_can_flatten(a) && sweep_can_flatten(b)) {
         *a = sweep_flatten(a);
         *b = sweep_flatten(b);
@@ -73,43 +68,21 @@ static void align(struct content both[2])
     }
 }
 
-static int is_operand(void *context, const char *name)
+static int plan(struct job *job, const struct content given[2], struct tolerance tolerance)
 {
-    (void)context;
-    return strcmp(name, "a") == 0 || strcmp(name, "b") == 0;
-}
-
-static int plan(struct job *job, struct comparison *comparison, const char *text)
-{
-    const struct form *forms[] = {&comparison->both[0].form, &comparison->both[1].form};
-    struct form over = form_make((struct type){F64, forms[0]->type.channels}, &forms[0]->shape, LINEAR);
-    struct sweep *sweep = &comparison->sweep;
-    *sweep = (struct sweep){
+    struct content both[] = {given[0], given[1]};
+    align(both);
+    struct form over = form_make((struct type){F64, both[0].form.type.channels}, &both[0].form.shape, LINEAR);
+    AUTO_FREE char *text = format(ERROR_OF, tolerance.absolute, tolerance.relative);
+    AUTO(expression_clear) struct expression error = {0};
+    struct sweep sweep = {
         .reducer = "differing<value_t>", .result = "difference", .reducer_bytes = sizeof(struct difference)};
-    TRY(expression_parse(text, is_operand, NULL, &comparison->expression));
-    TRY(expression_fit(&comparison->expression, forms, &over, false));
-    TRY(evaluation_begin(&sweep->evaluation, job, &comparison->expression, comparison->both, &over, NULL));
-    sweep_arrange(sweep, job->requester.stream->device, ALL_AXES, NULL);
-    TRY(sweep_reduce(sweep, job));
+    TRY(expression_of(&error, text, &both[0].form, &both[1].form, &over));
+    TRY(evaluation_begin(&sweep.evaluation, job, &error, both, &over, NULL));
+    sweep_arrange(&sweep, job->requester.stream->device, ALL_AXES, NULL);
+    TRY(sweep_reduce(&sweep, job));
     job_result(job, sizeof(struct difference));
     return 0;
-}
-
-static int measure(struct requester requester, struct stream *own, const struct content both[2],
-                   struct tolerance tolerance)
-{
-    struct comparison *comparison = NEW(struct comparison);
-    memcpy(comparison->both, both, sizeof comparison->both);
-    align(comparison->both);
-    char *text = format(ERROR_OF, tolerance.absolute, tolerance.relative);
-    struct job *job = job_new(requester);
-    int result = plan(job, comparison, text);
-    evaluation_clear(&comparison->sweep.evaluation);
-    expression_clear(&comparison->expression);
-    free(comparison);
-    free(text);
-    TRY(job_run(job, own, result));
-    return own->result.size == sizeof(struct difference) ? 0 : fail(EIO, "a reset dropped the work");
 }
 
 /* As an index that gives that value. */
@@ -129,7 +102,12 @@ int difference_print(struct requester requester, struct stream *own, const struc
     const struct form *form = &both[0].form;
     if (form_bytes(form) == 0)
         return 0;
-    TRY(measure(requester, own, both, is_packed(form) ? (struct tolerance){0, 0} : tolerance));
+    if (is_packed(form))
+        tolerance = (struct tolerance){0, 0};
+    struct job *job = job_new(requester);
+    TRY(job_run(job, own, plan(job, both, tolerance)));
+    if (own->result.size != sizeof(struct difference))
+        return fail(EIO, "a reset dropped the work");
     const struct difference *found = (const struct difference *)own->result.bytes;
     if (found->count > 0 && is_packed(form)) {
         fprintf(out, "%lld of %" PRIu64 " bytes", found->count, form_bytes(form));

@@ -1,43 +1,9 @@
 /* An expression over a shape, on its way into a kernel. */
 #include "gpu/operations/evaluation.h"
 
-#include "gpu/expression/complaint.h"
 #include "gpu/operations/copy.h"
 
 static_assert(NEST_TRACKS >= INPUTS_MAX + 4, "the inputs, @i, @c, a position and a result each have a track");
-
-int expression_shape(const struct expression *expression, const struct form *const *inputs,
-                     struct shape *shape)
-{
-    const struct input_use *uses = expression->inputs;
-    *shape = shape_of(0, NULL);
-    for (size_t i = 0; i < expression->input_count; i++) {
-        for (size_t k = 0; k < i && uses[i].here; k++) {
-            struct shape both = inputs[k]->shape;
-            if (uses[k].here && !shape_join(&both, &inputs[i]->shape))
-                return fail(EINVAL,
-                            "%s has the shape %s and %s has %s, which do not broadcast: to read one by "
-                            "coordinates, write %s(@x,@y)",
-                            uses[k].name, shape_spelled(&inputs[k]->shape).text, uses[i].name,
-                            shape_spelled(&inputs[i]->shape).text, uses[i].name);
-        }
-        if (uses[i].here)
-            shape_join(shape, &inputs[i]->shape);
-    }
-    /* The first input sets the shape if it can, even if it is only read by coordinates. */
-    if (shape->axes <= inputs[0]->shape.axes && shape_broadcasts(shape, &inputs[0]->shape))
-        *shape = inputs[0]->shape;
-    return 0;
-}
-
-unsigned expression_channels(const struct expression *expression, const struct form *const *inputs)
-{
-    unsigned channels = 1;
-    for (size_t i = 0; i < expression->input_count; i++)
-        if (expression->inputs[i].here)
-            channels = MAX(channels, inputs[i]->type.channels);
-    return channels;
-}
 
 static int check_input(const struct input_use *use, const struct form *form, const struct form *over)
 {
@@ -74,9 +40,9 @@ int evaluation_begin(struct evaluation *evaluation, struct job *job, const struc
         TRY(check_input(&expression->inputs[i], &inputs[i].form, over));
     for (size_t i = 0; i < expression->input_count; i++)
         if (needs_a_copy(&expression->inputs[i], &inputs[i], written))
-            TRY(job_snapshot(job, &inputs[i], &evaluation->inputs[i]));
+            TRY(job_copy_aside(job, &inputs[i], &evaluation->inputs[i]));
         else
-            evaluation->inputs[i] = content_ref(&inputs[i]);
+            evaluation->inputs[i] = inputs[i];
     return 0;
 }
 
@@ -188,21 +154,12 @@ int evaluation_compile(const struct evaluation *evaluation, struct requester req
     expression_digest(evaluation->expression, &digest);
     if ((*program = program_find(requester, digest, kernel)))
         return 0;
-    struct blob source;
+    AUTO(blob_clear) struct blob source = {0};
     FILE *out = blob_open(&source);
     write_source(&recipe, evaluation->expression, rest, out);
     fclose(out);
     int result = program_make(requester, digest, SOURCE_TEXT, &source, kernel, program);
-    blob_clear(&source);
     return result == -EINVAL ? expression_explain(evaluation->expression, error_text()) : result;
-}
-
-static void job_extent(struct job *job, const struct form *form)
-{
-    struct grid grid = form_grid(form);
-    job_number(job, grid.width);
-    job_number(job, grid.height);
-    job_number(job, grid.depth);
 }
 
 void job_buffer(struct job *job, const struct content *content, enum access access)
@@ -229,10 +186,4 @@ void evaluation_pass(const struct evaluation *evaluation, struct job *job)
     job_steps(job, nest->stride[count]);
     job_steps(job, nest->stride[count + 1]);
     job_steps(job, (const int64_t *)nest->size);
-}
-
-void evaluation_clear(struct evaluation *evaluation)
-{
-    for (size_t i = 0; i < INPUTS_MAX; i++)
-        content_clear(&evaluation->inputs[i]);
 }

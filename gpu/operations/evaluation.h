@@ -12,24 +12,18 @@ enum reading { NOT_IN_STEP, ADJACENT, REPEATED, SCATTERED };
 
 struct evaluation {
     const struct expression *expression;
-    struct content inputs[INPUTS_MAX]; /* with references */
-    struct form over;                  /* its shape and channels, and the type that the values are for */
-    unsigned group;                    /* how many adjacent values the kernel asks for at once */
-    unsigned batch;                    /* how many groups a thread takes at once */
-    bool dense, search;                /* for gpufs_map.cuh */
+    struct content inputs[INPUTS_MAX];
+    struct form over;   /* its shape and channels, and the type that the values are for */
+    unsigned group;     /* how many adjacent values the kernel asks for at once */
+    unsigned batch;     /* how many groups a thread takes at once */
+    bool dense, search; /* for gpufs_map.cuh */
     /* For a kernel that includes gpufs_nest.cuh. Its tracks are the inputs, @i, @c and then the caller's, who
      * may reorder and merge its loops. */
     struct nest nest;
 };
 
-/* The shape that the inputs broadcast to, of which there is at least one. */
-int expression_shape(const struct expression *expression, const struct form *const *inputs,
-                     struct shape *shape);
-/* The most that those which are read in step have. */
-unsigned expression_channels(const struct expression *expression, const struct form *const *inputs);
-
 /* Waits. Checks the inputs, and adds steps that copy those which a kernel could not read where they are, or
- * would overwrite in `written` first. That may be NULL. The caller clears the evaluation even on failure. */
+ * would overwrite in `written` first. That may be NULL.  */
 int evaluation_begin(struct evaluation *evaluation, struct job *job, const struct expression *expression,
                      const struct content *inputs, const struct form *over, const struct content *written);
 /* Makes the nest. With `indexed`, or if the expression needs them, @i and @c move with it. */
@@ -39,7 +33,6 @@ int evaluation_compile(const struct evaluation *evaluation, struct requester req
                        const char *kernel, struct program **program);
 /* Adds the arguments for GPUFS_NEST_PARAMETERS. */
 void evaluation_pass(const struct evaluation *evaluation, struct job *job);
-void evaluation_clear(struct evaluation *evaluation);
 
 /* For the track of a form, in groups that start at a multiple of `group` along the innermost loop. */
 enum reading nest_reading(const struct nest *nest, unsigned track, const struct form *form, unsigned group);

@@ -1,9 +1,8 @@
 /* Planning `fft`: passes of the back end's transforms over dense complex values, and the kernels around them.
  */
-#include "gpu/operations/fft.h"
+#include "gpu/operations/builtin.h"
 
 #include "gpu/expression/result.h"
-#include "gpu/operations/copy.h"
 #include "gpu/shape/slice.h"
 
 static struct form complex_form(const struct form *like, bool doubles)
@@ -51,12 +50,8 @@ static unsigned find_passes(const struct form *form, unsigned axes, struct trans
 /* Starts a step of a kernel that has a thread for each of `count` values. */
 static int add_kernel(struct job *job, const char *name, const struct content *work, uint64_t count)
 {
-    char kernel[48];
-    struct program *program;
-    snprintf(kernel, sizeof kernel, "gpufs::%s<%s>", name,
-             type_has_doubles(work->form.type) ? "double" : "float");
-    TRY(program_get_builtin(job->requester, "gpufs_rearrange.cuh", kernel, &program));
-    job_kernel(job, program, launch_for(count));
+    TRY(job_builtin(job, launch_for(count), "gpufs_rearrange.cuh", "gpufs::%s<%s>", name,
+                    type_has_doubles(work->form.type) ? "double" : "float"));
     job_address(job, ARG_POINTER, work, UPDATE);
     job_number(job, count);
     return 0;
@@ -65,7 +60,7 @@ static int add_kernel(struct job *job, const char *name, const struct content *w
 static int add_pass(struct job *job, const struct transform *pass, const struct content *work,
                     const struct content *source)
 {
-    job_transform(job, pass);
+    job_step(job, STEP_TRANSFORM)->transform = *pass;
     job_address(job, ARG_POINTER, source, READ);
     job_address(job, ARG_POINTER, work, WRITE);
     if (!pass->real)
@@ -117,10 +112,8 @@ int fft_plan(struct job *job, const struct content *out, const struct content *i
         complex_form(&in->form, type_has_doubles(in->form.type) || type_has_doubles(out->form.type));
     if (form_is_dense(&out->form) && type_equal(out->form.type, form.type))
         return add_passes(job, out, in, axes, inverse);
-    struct content work = {0};
-    int result = job_scratch(job, &form, &work) ?: add_passes(job, &work, in, axes, inverse);
-    if (result == 0)
-        result = job_convert(job, out, &work);
-    content_clear(&work);
-    return result;
+    struct content work;
+    TRY(job_scratch(job, form, &work));
+    TRY(add_passes(job, &work, in, axes, inverse));
+    return job_convert(job, out, &work);
 }

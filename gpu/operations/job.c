@@ -4,6 +4,8 @@
 #include "gpu/operations/runner.h"
 #include "gpu/records/lock.h"
 
+#include <stdarg.h>
+
 static void free_job(void *argument)
 {
     struct job *job = argument;
@@ -13,6 +15,7 @@ static void free_job(void *argument)
         free(job->notes[i]);
     free(job->steps);
     free(job->programs);
+    free(job->scratch);
     free(job->notes);
     free(job->histories);
     free(job);
@@ -24,6 +27,8 @@ static void destroy_job(struct op *op)
     struct job *job = CONTAINER(op, struct job, op);
     for (size_t i = 0; i < job->program_count; i++)
         program_unref(job->programs[i]);
+    for (size_t i = 0; i < job->scratch_count; i++)
+        content_clear(&job->scratch[i]);
     lock_defer(free_job, job);
 }
 
@@ -33,19 +38,30 @@ struct job *job_new(struct requester requester)
 {
     struct job *job = NEW(struct job);
     job->op = (struct op){
-        .kind = &job_kind, .remote = true, .quick = true, .origin = requester.origin, .bytes = sizeof *job};
+        .kind = &job_kind, .remote = true, .quick = true, .origin = requester.reply_to, .bytes = sizeof *job};
     job->requester = requester;
     job->op.rounds = job->header.repeat = 1;
     return job;
 }
 
-static struct step *add_step(struct job *job, enum step_kind kind)
+/* Steps that work in memory of their queue's keep their order in a graph. */
+static void take_turn(struct job *job)
+{
+    size_t last = job->last_turn - 1;
+    if (job->last_turn > 0 && job->last_turn < job->step_count && last < STEPS_MAX)
+        job->steps[job->step_count - 1]->after[last / 64] |= UINT64_C(1) << last % 64;
+    job->last_turn = job->step_count;
+}
+
+struct step *job_step(struct job *job, enum step_kind kind)
 {
     struct step *step = *APPEND(job->steps, job->step_count) = NEW(struct step);
     /* Here, and again on its way to the worker. */
     job->op.bytes += 2 * sizeof *step;
     step->type = SAY_STEP;
     step->kind = kind;
+    if (kind == STEP_PRODUCT || kind == STEP_TRANSFORM || kind == STEP_VARIABLE)
+        take_turn(job);
     return step;
 }
 
@@ -92,55 +108,40 @@ static void note_dependence(struct job *job, size_t place, enum access access)
     job->steps[index]->after[index / 64] &= ~bit;
 }
 
-static struct arg *add_memory(struct job *job, enum arg_kind kind, struct storage *storage,
-                              enum access access)
+static struct arg *add_content(struct job *job, enum arg_kind kind, const struct content *content,
+                               enum access access)
 {
     struct arg *arg = add_arg(job, kind, sizeof(uint64_t));
-    arg->region = op_use(&job->op, storage, access);
+    op_use_content(&job->op, content, content_access(content, access));
+    arg->region = op_use(&job->op, content->storage, access);
     note_dependence(job, arg->region, access);
     return arg;
 }
 
-/* Steps that work in memory of their queue's keep their order in a graph. */
-static void take_turn(struct job *job)
-{
-    size_t last = job->last_turn - 1;
-    if (job->last_turn > 0 && job->last_turn < job->step_count && last < STEPS_MAX)
-        job->steps[job->step_count - 1]->after[last / 64] |= UINT64_C(1) << last % 64;
-    job->last_turn = job->step_count;
-}
-
-void job_kernel(struct job *job, struct program *program, struct launch launch)
+struct step *job_kernel(struct job *job, struct program *program, struct launch launch)
 {
     *APPEND(job->programs, job->program_count) = program;
     job->header.prints |= program->prints;
-    struct step *step = add_step(job, STEP_KERNEL);
+    struct step *step = job_step(job, STEP_KERNEL);
     step->program = program->id;
     step->launch = launch;
     if (program->signature.variable_count > 0)
         take_turn(job);
+    return step;
 }
 
-void job_cooperate(struct job *job)
+int job_builtin(struct job *job, struct launch launch, const char *header, const char *kernel, ...)
 {
-    job->steps[job->step_count - 1]->cooperative = true;
-}
-
-void job_product(struct job *job, const struct product *product)
-{
-    add_step(job, STEP_PRODUCT)->product = *product;
-    take_turn(job);
-}
-
-void job_transform(struct job *job, const struct transform *transform)
-{
-    add_step(job, STEP_TRANSFORM)->transform = *transform;
-    take_turn(job);
-}
-
-void job_nothing(struct job *job)
-{
-    add_step(job, STEP_NOTHING);
+    char name[96], text[128];
+    va_list arguments;
+    va_start(arguments, kernel);
+    vsnprintf(name, sizeof name, kernel, arguments);
+    va_end(arguments);
+    int size = snprintf(text, sizeof text, "gpufs%c#include \"%s\"\n", '\0', header);
+    struct program *program;
+    TRY(program_get(job->requester, SOURCE_TEXT, &(struct blob){text, (size_t)size + 1}, name, &program));
+    job_kernel(job, program, launch);
+    return 0;
 }
 
 void job_struct(struct job *job, size_t size)
@@ -168,18 +169,6 @@ void job_number(struct job *job, uint64_t number)
     job_value(job, &number, sizeof number);
 }
 
-void job_pointer(struct job *job, enum arg_kind kind, struct storage *storage, enum access access)
-{
-    add_memory(job, kind, storage, access);
-}
-
-static struct arg *add_content(struct job *job, enum arg_kind kind, const struct content *content,
-                               enum access access)
-{
-    op_use_content(&job->op, content, content_access(content, access));
-    return add_memory(job, kind, content->storage, access);
-}
-
 void job_address(struct job *job, enum arg_kind kind, const struct content *content, enum access access)
 {
     add_content(job, kind, content, access)->offset = content->form.slice.origin;
@@ -187,7 +176,7 @@ void job_address(struct job *job, enum arg_kind kind, const struct content *cont
 
 void job_box(struct job *job, const struct copy *copy, const struct content *to, const struct content *from)
 {
-    add_step(job, STEP_COPY)->copy = *copy;
+    job_step(job, STEP_COPY)->copy = *copy;
     add_content(job, ARG_POINTER, from, READ);
     add_content(job, ARG_POINTER, to, WRITE);
 }
@@ -197,7 +186,7 @@ void job_fill_variable(struct job *job, const struct program *program, size_t in
 {
     struct grid grid = form_grid(&from->form);
     uint64_t row = grid.width * type_size(from->form.type);
-    struct step *step = add_step(job, STEP_VARIABLE);
+    struct step *step = job_step(job, STEP_VARIABLE);
     step->program = program->id;
     step->variable = (uint32_t)index;
     step->copy = form_is_dense(&from->form)
@@ -205,7 +194,6 @@ void job_fill_variable(struct job *job, const struct program *program, size_t in
                      : (struct copy){row, grid.height, grid.depth, 0, row, row * grid.height,
                                      0,   grid.pitch,  grid.slice};
     job_address(job, ARG_POINTER, from, READ);
-    take_turn(job);
 }
 
 void job_rows(struct job *job, const struct content *content, enum access access)
@@ -216,10 +204,18 @@ void job_rows(struct job *job, const struct content *content, enum access access
     job_number(job, grid.slice);
 }
 
+void job_extent(struct job *job, const struct form *form)
+{
+    struct grid grid = form_grid(form);
+    job_number(job, grid.width);
+    job_number(job, grid.height);
+    job_number(job, grid.depth);
+}
+
 void job_array(struct job *job, const struct content *content, enum array_object object)
 {
     const struct shape *shape = &content->form.shape;
-    struct arg *arg = add_memory(job, ARG_ARRAY, content->storage, object == SURFACE ? UPDATE : READ);
+    struct arg *arg = add_content(job, ARG_ARRAY, content, object == SURFACE ? UPDATE : READ);
     arg->array.format =
         (struct array_format){content->form.type,
                               (uint16_t)shape->axes,
@@ -240,10 +236,12 @@ void job_workspace(struct job *job)
     take_turn(job);
 }
 
-int job_scratch(struct job *job, const struct form *form, struct content *scratch)
+int job_scratch(struct job *job, struct form form, struct content *scratch)
 {
     const struct stream *stream = job->requester.stream;
-    return content_create(stream->device, stream->user->uid, form, scratch);
+    TRY(content_create(stream->device, stream->user->uid, &form, scratch));
+    *APPEND(job->scratch, job->scratch_count) = *scratch;
+    return 0;
 }
 
 int job_keep_apart(struct job *job)

@@ -21,6 +21,8 @@ struct job {
     struct history *histories; /* one for each use, in a graph */
     size_t history_count;
     size_t last_turn; /* one more than the latest step that works in memory of its queue's */
+    struct content *scratch;
+    size_t scratch_count;
     char **notes;
     size_t note_count;
 
@@ -34,12 +36,10 @@ struct job {
 struct job *job_new(struct requester requester);
 
 /* Each adds a step, and the arguments that follow are that step's. job_kernel takes over the reference. */
-void job_kernel(struct job *job, struct program *program, struct launch launch);
-/* Makes the newest step's launch a cooperative one. */
-void job_cooperate(struct job *job);
-void job_product(struct job *job, const struct product *product);
-void job_transform(struct job *job, const struct transform *transform);
-void job_nothing(struct job *job);
+struct step *job_step(struct job *job, enum step_kind kind);
+struct step *job_kernel(struct job *job, struct program *program, struct launch launch);
+/* Waits. For a kernel in one of gpufs's own headers. */
+int job_builtin(struct job *job, struct launch launch, const char *header, const char *kernel, ...) PRINTF(4);
 /* A whole step. The copy's addresses count from the starts of the storages. */
 void job_box(struct job *job, const struct copy *copy, const struct content *to, const struct content *from);
 /* Adds a step that copies a buffer, or a dense slice, to the start of one of a program's variables. Its
@@ -52,19 +52,20 @@ void job_struct(struct job *job, size_t size);
 void job_member(struct job *job, size_t offset);
 void job_value(struct job *job, const void *value, size_t size);
 void job_number(struct job *job, uint64_t number);
-void job_pointer(struct job *job, enum arg_kind kind, struct storage *storage, enum access access);
 /* The address of a content's first element, which is a slice's origin. */
 void job_address(struct job *job, enum arg_kind kind, const struct content *content, enum access access);
 /* That, a pitch and a slice pitch. */
 void job_rows(struct job *job, const struct content *content, enum access access);
+/* A width, a height and a depth. */
+void job_extent(struct job *job, const struct form *form);
 void job_array(struct job *job, const struct content *content, enum array_object object);
 void job_result(struct job *job, size_t size);
 /* WORKSPACE_BYTES with any content. Unlike scratch memory, it costs no allocation, and is the same at each
  * replay. */
 void job_workspace(struct job *job);
 
-/* Waits. Makes zeroed memory of the requester's, which lives as long as the caller or the job needs it. */
-int job_scratch(struct job *job, const struct form *form, struct content *scratch);
+/* Waits. Makes zeroed memory of the requester's, which lives as long as the job. */
+int job_scratch(struct job *job, struct form form, struct content *scratch);
 
 /* Whether the job stayed within the limits. */
 int job_check(const struct job *job);

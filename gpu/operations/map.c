@@ -134,13 +134,12 @@ static int add_nested_launch(struct job *job, struct mapping *mapping)
     return 0;
 }
 
-static int add_launch(struct job *job, const struct content *out, const struct expression *expression,
-                      const struct content *inputs, bool search)
+int map_plan(struct job *job, const struct content *out, const struct expression *expression,
+             const struct content *inputs, bool search)
 {
     struct mapping mapping;
     mapping.out = *out;
-    int result =
-        evaluation_begin(&mapping.evaluation, job, expression, inputs, &out->form, search ? NULL : out);
+    TRY(evaluation_begin(&mapping.evaluation, job, expression, inputs, &out->form, search ? NULL : out));
     mapping.evaluation.search = search;
     bool plain = !out->form.sliced;
     for (size_t i = 0; i < expression->input_count; i++) {
@@ -148,23 +147,5 @@ static int add_launch(struct job *job, const struct content *out, const struct e
         if (expression->inputs[i].here && (form->sliced || !shape_equal(&form->shape, &out->form.shape)))
             plain = false;
     }
-    if (result == 0)
-        result = plain ? add_plain_launch(job, &mapping) : add_nested_launch(job, &mapping);
-    evaluation_clear(&mapping.evaluation);
-    return result;
-}
-
-int map_plan(struct job *job, const struct content *out, const struct expression *expression,
-             const struct content *inputs)
-{
-    return add_launch(job, out, expression, inputs, false);
-}
-
-int map_plan_search(struct job *job, const struct content *of, const struct expression *expression,
-                    const struct content *inputs, const struct content *list, uint64_t room)
-{
-    TRY(add_launch(job, of, expression, inputs, true));
-    job_pointer(job, ARG_POINTER, list->storage, WRITE);
-    job_number(job, room);
-    return 0;
+    return plain ? add_plain_launch(job, &mapping) : add_nested_launch(job, &mapping);
 }

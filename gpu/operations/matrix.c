@@ -25,32 +25,25 @@ static int check_result(const struct form *out, const struct form *expected)
     return 0;
 }
 
-/* Gives a reference to the input, or to a copy of it where it is a slice or the result would overwrite it. */
+/* Gives the input, or a copy of it where it is a slice or the result would overwrite it. */
 static int kept_apart(struct job *job, const struct content *in, const struct content *out,
                       struct content *source)
 {
-    if (in->form.sliced || in->storage == out->storage)
-        return job_snapshot(job, in, source);
-    *source = content_ref(in);
-    return 0;
+    *source = *in;
+    return in->form.sliced || in->storage == out->storage ? job_copy_aside(job, in, source) : 0;
 }
 
 static int add_transpose(struct job *job, const struct content *out, const struct content *in)
 {
-    char kernel[48];
-    struct program *program;
-    snprintf(kernel, sizeof kernel, "gpufs::transpose<%u>", type_size(in->form.type));
-    TRY(program_get_builtin(job->requester, "gpufs_rearrange.cuh", kernel, &program));
     struct grid grid = form_grid(&in->form);
     uint64_t tile = type_size(in->form.type) > 16 ? TILE / 2 : TILE;
     uint64_t tiles = divide_up(grid.width, tile) * divide_up(grid.height, tile) * grid.depth;
     uint32_t threads = job->requester.stream->device->facts.major ? BLOCK_THREADS : 1;
-    job_kernel(job, program, (struct launch){{(uint32_t)MIN(tiles, INT32_MAX), 1, 1}, {threads, 1, 1}, 0});
+    struct launch launch = {{(uint32_t)MIN(tiles, INT32_MAX), 1, 1}, {threads, 1, 1}, 0};
+    TRY(job_builtin(job, launch, "gpufs_rearrange.cuh", "gpufs::transpose<%u>", type_size(in->form.type)));
     job_rows(job, in, READ);
     job_rows(job, out, WRITE);
-    job_number(job, grid.width);
-    job_number(job, grid.height);
-    job_number(job, grid.depth);
+    job_extent(job, &in->form);
     return 0;
 }
 
@@ -59,13 +52,11 @@ int transpose_plan(struct job *job, const struct content *out, const struct cont
     struct form expected;
     TRY(transpose_form(&in->form, &expected));
     TRY(check_result(&out->form, &expected));
-    struct content source = {0}, target = {0};
+    struct content source, target;
     TRY(job_begin_result(job, out, out->form.sliced, &target));
-    int result = kept_apart(job, in, &target, &source);
-    if (result == 0)
-        result = add_transpose(job, &target, &source);
-    content_clear(&source);
-    return job_end_result(job, out, &target, result);
+    TRY(kept_apart(job, in, &target, &source));
+    TRY(add_transpose(job, &target, &source));
+    return job_end_result(job, out, &target);
 }
 
 /* As in NumPy, a vector is a row on the left and a column on the right. */
@@ -125,24 +116,22 @@ static int add_product(struct job *job, const struct content *const matrices[3])
     TRY(describe(matrices, &product));
     bool has_blas = job->requester.stream->device->backend->engine->multiply != NULL;
     if (has_blas) {
-        job_product(job, &product);
+        job_step(job, STEP_PRODUCT)->product = product;
     } else {
-        char kernel[48];
-        struct program *program;
-        snprintf(kernel, sizeof kernel, "gpufs::multiply<gpufs::%s_t>", scalars[product.scalar].name);
-        TRY(program_get_builtin(job->requester, "gpufs_rearrange.cuh", kernel, &program));
-        uint64_t rows = product.rows * product.batch;
-        job_kernel(job, program, (struct launch){{(uint32_t)MIN(rows, INT32_MAX), 1, 1}, {1, 1, 1}, 0});
+        struct launch launch = {{(uint32_t)MIN(product.rows * product.batch, INT32_MAX), 1, 1}, {1, 1, 1}, 0};
+        TRY(job_builtin(job, launch, "gpufs_rearrange.cuh", "gpufs::multiply<gpufs::%s_t>",
+                        scalars[product.scalar].name));
     }
     for (size_t i = 0; i < 3; i++)
-        job_pointer(job, ARG_POINTER, matrices[i]->storage, i < 2 ? READ : WRITE);
-    for (size_t i = 0; !has_blas && i < 3; i++) {
+        job_address(job, ARG_POINTER, matrices[i], i < 2 ? READ : WRITE);
+    if (has_blas)
+        return 0;
+    for (size_t i = 0; i < 3; i++) {
         job_number(job, product.pitch[i]);
         job_number(job, product.slice[i]);
     }
-    if (!has_blas)
-        job_value(job, (uint64_t[]){product.rows, product.columns, product.inner, product.batch},
-                  4 * sizeof(uint64_t));
+    job_value(job, (uint64_t[]){product.rows, product.columns, product.inner, product.batch},
+              4 * sizeof(uint64_t));
     return 0;
 }
 
@@ -153,14 +142,10 @@ int matmul_plan(struct job *job, const struct content *out, const struct content
     TRY(check_result(&out->form, &expected));
     if (a->form.shape.size[0] == 0 || shape_count(&out->form.shape) == 0)
         return fill_plan(job, out, (char[ELEMENT_MAX]){0});
-    struct content left = {0}, right = {0}, target = {0};
+    struct content left, right, target;
     TRY(job_begin_result(job, out, out->form.sliced, &target));
-    int result = kept_apart(job, a, &target, &left);
-    if (result == 0)
-        result = kept_apart(job, b, &target, &right);
-    if (result == 0)
-        result = add_product(job, (const struct content *[]){&left, &right, &target});
-    content_clear(&left);
-    content_clear(&right);
-    return job_end_result(job, out, &target, result);
+    TRY(kept_apart(job, a, &target, &left));
+    TRY(kept_apart(job, b, &target, &right));
+    TRY(add_product(job, (const struct content *[]){&left, &right, &target}));
+    return job_end_result(job, out, &target);
 }

@@ -77,13 +77,6 @@ bool png_is_quicker_on_device(const struct picture *picture, const struct user *
     return bytes / core_count() >= WORTH_WAITING_EACH_CORE;
 }
 
-static struct content part_of(const struct content *scratch, uint64_t offset, uint64_t size)
-{
-    struct shape shape = shape_of(1, &size);
-    return (struct content){form_crop(&scratch->form, (uint64_t[AXES_MAX]){offset}, &shape),
-                            scratch->storage};
-}
-
 /* Unlocked. */
 static int copy_inputs(const struct picture *picture, const struct storage *scratch)
 {
@@ -92,10 +85,11 @@ static int copy_inputs(const struct picture *picture, const struct storage *scra
     uint64_t base = storage_address(scratch);
     struct lane *lane;
     TRY(lane_borrow(storage_place(scratch), &lane));
-    int result = picture->map ? lane_copy_bytes(lane, base + MAP_AT, address_of(picture->map), MAP_BYTES) : 0;
-    return lane_finish(lane, result
-                                 ?: box_copy(lane, (struct box){&dense, base + VALUES_AT},
-                                             (struct box){&plane->form, storage_address(plane->storage)}));
+    int result = box_copy(lane, (struct box){&dense, base + VALUES_AT},
+                          (struct box){&plane->form, storage_address(plane->storage)});
+    if (result == 0 && picture->map)
+        result = lane_copy_bytes(lane, base + MAP_AT, address_of(picture->map), MAP_BYTES);
+    return lane_finish(lane, result);
 }
 
 int png_begin(struct png_work *work, const struct picture *picture, struct user *user)
@@ -138,12 +132,9 @@ static int add_painting(struct job *job, const struct picture *picture, const st
                         const struct png_layout *layout)
 {
     const struct form *form = &picture->plane->form;
-    char kernel[64];
-    struct program *program;
-    snprintf(kernel, sizeof kernel, "gpufs::paint<gpufs::%s_t>", scalars[form->type.scalar].name);
-    TRY(program_get_builtin(job->requester, "gpufs_paint.cuh", kernel, &program));
-    job_kernel(job, program, launch_for(shape_count(&form->shape)));
-    job_pointer(job, ARG_POINTER, scratch->storage, UPDATE);
+    TRY(job_builtin(job, launch_for(shape_count(&form->shape)), "gpufs_paint.cuh",
+                    "gpufs::paint<gpufs::%s_t>", scalars[form->type.scalar].name));
+    job_address(job, ARG_POINTER, scratch, UPDATE);
     job_number(job, VALUES_AT);
     job_number(job, picture->map ? MAP_AT : 0);
     job_number(job, layout->pixels);
@@ -161,7 +152,7 @@ static int add_pass(struct job *job, enum png_pass pass, uint64_t blocks, const 
                     &program));
     job_kernel(job, program, (struct launch){{(uint32_t)blocks, 1, 1}, {PNG_THREADS, 1, 1}, 0});
     job_number(job, pass);
-    job_pointer(job, ARG_POINTER, scratch->storage, UPDATE);
+    job_address(job, ARG_POINTER, scratch, UPDATE);
     job_struct(job, sizeof *layout);
     for (size_t at = 0; at < sizeof *layout; at += sizeof(uint64_t)) {
         job_value(job, (const char *)layout + at, sizeof(uint64_t));
@@ -199,6 +190,9 @@ int png_run(struct png_work *work, const struct picture *picture, struct content
     uint64_t size = told->size == sizeof size ? *(const uint64_t *)told->bytes : 0;
     if (size == 0 || size > memory.layout.room)
         return fail(EIO, "the device made no picture");
-    *chunks = part_of(&work->scratch, memory.layout.chunks, framed(size));
+    struct shape shape = shape_of(1, &(uint64_t){framed(size)});
+    *chunks =
+        (struct content){form_crop(&work->scratch.form, (uint64_t[AXES_MAX]){memory.layout.chunks}, &shape),
+                         work->scratch.storage};
     return 0;
 }

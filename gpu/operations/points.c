@@ -10,17 +10,17 @@ static uint64_t record_size(const struct form *form)
     return sizeof(uint64_t) + round_up(type_size(form->type), sizeof(uint64_t));
 }
 
-static int search(struct requester requester, struct stream *own, const struct content *of,
-                  const struct expression *expression, const struct content *inputs, uint64_t room,
-                  struct content *list, uint64_t *count)
+/* Gives a reference to the list, even if it then fails. */
+static int plan(struct job *job, const struct content *of, const struct expression *expression,
+                const struct content *inputs, uint64_t room, struct content *list)
 {
-    struct form form = form_plain(sizeof *count + room * record_size(&of->form));
-    struct job *job = job_new(requester);
-    int result = job_scratch(job, &form, list);
-    if (result == 0)
-        result = map_plan_search(job, of, expression, inputs, list, room);
-    TRY(job_run(job, own, result));
-    return content_read(list, 0, sizeof *count, count);
+    struct content scratch;
+    TRY(job_scratch(job, form_plain(sizeof(uint64_t) + room * record_size(&of->form)), &scratch));
+    *list = content_ref(&scratch);
+    TRY(map_plan(job, of, expression, inputs, true));
+    job_address(job, ARG_POINTER, list, WRITE);
+    job_number(job, room);
+    return 0;
 }
 
 static int compare_records(const void *a, const void *b)
@@ -49,22 +49,17 @@ static int print_list(const struct content *list, uint64_t count, const struct f
 {
     uint64_t size = record_size(form);
     /* Sorting takes the records again, and a line about four letters for each of a record's bytes. */
-    struct charge charge = {0};
-    char *records = NULL;
-    int result = charge_set(&charge, list->storage->account->uid, QUOTA_MEMORY, count * size * 6);
-    if (result == 0)
-        result = host_allocate(count * size, &records);
-    if (result == 0)
-        result = content_read(list, sizeof count, count * size, records);
+    AUTO(charge_clear) struct charge charge = {0};
+    AUTO_FREE char *records = NULL;
+    TRY(charge_set(&charge, list->storage->account->uid, QUOTA_MEMORY, count * size * 6));
+    TRY(host_allocate(count * size, &records));
+    TRY(content_read(list, sizeof count, count * size, records));
     lock_drop_for_long();
-    if (result == 0)
-        qsort(records, count, size, compare_records);
-    for (uint64_t i = 0; result == 0 && i < count; i++)
+    qsort(records, count, size, compare_records);
+    for (uint64_t i = 0; i < count; i++)
         print_record(out, form, records + i * size);
-    free(records);
     lock_take();
-    charge_clear(&charge);
-    return result;
+    return 0;
 }
 
 int points_print(struct requester requester, struct stream *own, const struct content *of,
@@ -74,18 +69,16 @@ int points_print(struct requester requester, struct stream *own, const struct co
         return 0;
     /* The count comes from the worker, so each round at least doubles the room, and the rounds come to an
      * end. */
-    struct content list = {0};
+    AUTO(content_clear) struct content list = {0};
     uint64_t room = 0, count = FIRST_GUESS;
-    int result = 0;
-    while (result == 0 && count > room) {
+    while (count > room) {
         content_clear(&list);
         room = MAX(count, MIN(2 * room, POINTS_MAX));
         if (room > POINTS_MAX)
             return fail(EFBIG, "%" PRIu64 " points are over the limit of %" PRIu64, room, POINTS_MAX);
-        result = search(requester, own, of, expression, inputs, room, &list, &count);
+        struct job *job = job_new(requester);
+        TRY(job_run(job, own, plan(job, of, expression, inputs, room, &list)));
+        TRY(content_read(&list, 0, sizeof count, &count));
     }
-    if (result == 0)
-        result = print_list(&list, count, &of->form, out);
-    content_clear(&list);
-    return result;
+    return print_list(&list, count, &of->form, out);
 }

@@ -78,7 +78,7 @@ static int compile(struct requester requester, const struct compile_request *req
     if (parsed == 0)
         parsed = program_parse(&answer, program, &words);
     lock_take();
-    log_output(&requester.stream->log, requester.origin, words, MIN(strlen(words), LOG_BYTES / 4));
+    log_output(&requester.stream->log, requester.reply_to, words, MIN(strlen(words), LOG_BYTES / 4));
     blob_clear(&answer);
     return parsed < 0 ? parsed : result;
 }
@@ -112,7 +112,7 @@ static struct program *hand_out(struct program *program, struct requester reques
     HASH_ADD_BYHASHVALUE(hh, cache, key, sizeof program->key, (unsigned)program->key.digest.low, program);
     program->refs++;
     if (*program->host_function)
-        log_line(&requester.stream->log, requester.origin, "warning: " HOST_FUNCTION_ADVICE,
+        log_line(&requester.stream->log, requester.reply_to, "warning: " HOST_FUNCTION_ADVICE,
                  program->host_function);
     return program;
 }
@@ -161,14 +161,6 @@ int program_get(struct requester requester, enum source_kind kind, const struct 
     digest_add(&digest, source->bytes, source->size);
     *program = program_find(requester, digest, kernel);
     return *program ? 0 : program_make(requester, digest, kind, source, kernel, program);
-}
-
-int program_get_builtin(struct requester requester, const char *header, const char *kernel,
-                        struct program **program)
-{
-    char text[128];
-    int size = snprintf(text, sizeof text, "gpufs%c#include \"%s\"\n", '\0', header);
-    return program_get(requester, SOURCE_TEXT, &(struct blob){text, (size_t)size + 1}, kernel, program);
 }
 
 void program_unref(struct program *program)

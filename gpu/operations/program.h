@@ -33,7 +33,7 @@ struct program {
 /* Who wants work done, and so where its output is logged. */
 struct requester {
     struct stream *stream;
-    uint64_t origin;
+    uint64_t reply_to;
 };
 
 /* Waits. Compiles if need be, in the user's compiler process, whose words go to the log. */
@@ -44,9 +44,6 @@ int program_get(struct requester requester, enum source_kind kind, const struct 
 struct program *program_find(struct requester requester, struct digest digest, const char *kernel);
 int program_make(struct requester requester, struct digest digest, enum source_kind kind,
                  const struct blob *source, const char *kernel, struct program **program);
-/* program_get(), for one of gpufs's own headers. */
-int program_get_builtin(struct requester requester, const char *header, const char *kernel,
-                        struct program **program);
 void program_unref(struct program *program);
 
 /* Takes apart a compiler's answer. `words` points into it. */

@@ -61,7 +61,7 @@ static enum scalar result_scalar(enum outcome outcome, enum scalar of)
     return F64;
 }
 
-int reduce_form(const struct reduction *reduction, const struct form *first, struct form *out)
+int reduce_form(const struct reduction *reduction, struct form *out)
 {
     const struct form *over = &reduction->over;
     const struct reducer *reducer = reduction->reducer;
@@ -81,9 +81,10 @@ int reduce_form(const struct reduction *reduction, const struct form *first, str
     }
     if (axes > AXES_MAX)
         return fail(EINVAL, "the result would have more than %d axes: leave keepdims out", AXES_MAX);
-    bool bare = reduction->expression->token_count == 2;
-    enum scalar scalar =
-        result_scalar(reducer->outcome, bare ? first->type.scalar : reduction->expression->value.natural);
+    const struct expression *expression = reduction->expression;
+    bool bare = expression->token_count == 2;
+    enum scalar scalar = result_scalar(reducer->outcome, bare ? expression->inputs[0].form->type.scalar
+                                                              : expression->value.natural);
     struct shape shape = shape_of(axes, kept);
     shape.as_extent = over->shape.as_extent && axes > 1;
     *out =
@@ -128,108 +129,74 @@ static bool overlaps_any(const struct content *out, const struct content *inputs
     return false;
 }
 
-static int add_reduction(struct job *job, struct sweep *sweep, const struct content *out,
-                         const struct reduction *reduction)
-{
-    char stored[16];
-    snprintf(stored, sizeof stored, "%s_t", scalars[out->form.type.scalar].name);
-    bool complex = scalars[reduction->expression->value.natural].family == COMPLEX;
-    sweep->reducer = reduction->reducer->code;
-    sweep->reducer_bytes =
-        reduction->reducer->outcome == SPREAD ? sizeof(struct summary) << complex : SMALL_REDUCER_BYTES;
-    sweep->result = stored;
-    sweep_arrange(sweep, job->requester.stream->device, reduction->axes, &out->form);
-    int result = sweep_reduce(sweep, job);
-    sweep->result = NULL;
-    TRY(result);
-    job_address(job, ARG_POINTER, out, WRITE);
-    return 0;
-}
-
 int reduce_plan(struct job *job, const struct content *out, const struct reduction *reduction,
                 const struct content *inputs)
 {
-    struct sweep sweep = {0};
-    struct content target = {0};
-    int result =
-        evaluation_begin(&sweep.evaluation, job, reduction->expression, inputs, &reduction->over, NULL);
-    if (result == 0 && shape_count(&out->form.shape) > 0) {
-        bool aside = overlaps_any(out, inputs, reduction->expression->input_count);
-        result = job_begin_result(job, out, aside, &target) ?: add_reduction(job, &sweep, &target, reduction);
-        result = job_end_result(job, out, &target, result);
-    }
-    evaluation_clear(&sweep.evaluation);
-    return result;
+    AUTO_FREE char *stored = format("%s_t", scalars[out->form.type.scalar].name);
+    bool complex = scalars[reduction->expression->value.natural].family == COMPLEX;
+    struct sweep sweep = {
+        .reducer = reduction->reducer->code, .result = stored, .reducer_bytes = SMALL_REDUCER_BYTES};
+    if (reduction->reducer->outcome == SPREAD)
+        sweep.reducer_bytes = sizeof(struct summary) << complex;
+    TRY(evaluation_begin(&sweep.evaluation, job, reduction->expression, inputs, &reduction->over, NULL));
+    if (shape_count(&out->form.shape) == 0)
+        return 0;
+    struct content target;
+    TRY(job_begin_result(job, out, overlaps_any(out, inputs, reduction->expression->input_count), &target));
+    sweep_arrange(&sweep, job->requester.stream->device, reduction->axes, &target.form);
+    TRY(sweep_reduce(&sweep, job));
+    job_address(job, ARG_POINTER, &target, WRITE);
+    return job_end_result(job, out, &target);
 }
 
-/* A sweep of all of one content's values. The caller ends it even on failure. */
-struct survey {
-    struct expression expression;
-    struct sweep sweep;
-};
-
-static int begin_survey(struct survey *survey, struct job *job, const struct content *of, const char *command)
+/* A sweep of all of one content's values. The caller clears its expression, even on failure. */
+static int begin_survey(struct sweep *sweep, struct expression *values, struct job *job, struct content of)
 {
-    TRY(type_check_computable(of->form.type, command));
-    struct content flat = *of;
-    flat.form = sweep_can_flatten(&of->form) ? sweep_flatten(&of->form) : of->form;
-    survey->sweep = (struct sweep){
+    if (sweep_can_flatten(&of.form))
+        of.form = sweep_flatten(&of.form);
+    *sweep = (struct sweep){
         .reducer = "summarising<value_t>", .result = "summary", .reducer_bytes = sizeof(struct summary)};
-    TRY(expression_of_input(&survey->expression, &flat.form, &flat.form));
-    TRY(evaluation_begin(&survey->sweep.evaluation, job, &survey->expression, &flat, &flat.form, NULL));
-    sweep_arrange(&survey->sweep, job->requester.stream->device, ALL_AXES, NULL);
+    TRY(expression_of(values, "a", &of.form, NULL, &of.form));
+    TRY(evaluation_begin(&sweep->evaluation, job, values, &of, &of.form, NULL));
+    sweep_arrange(sweep, job->requester.stream->device, ALL_AXES, NULL);
     return 0;
-}
-
-static void end_survey(struct survey *survey)
-{
-    evaluation_clear(&survey->sweep.evaluation);
-    expression_clear(&survey->expression);
-    free(survey);
 }
 
 int summary_plan(struct job *job, const struct content *of)
 {
-    struct survey *survey = NEW(struct survey);
-    int result = begin_survey(survey, job, of, "stats") ?: sweep_reduce(&survey->sweep, job);
-    if (result == 0)
-        job_result(job, sizeof(struct summary));
-    end_survey(survey);
-    return result;
+    AUTO(expression_clear) struct expression values = {0};
+    struct sweep sweep;
+    TRY(type_check_computable(of->form.type, "stats"));
+    TRY(begin_survey(&sweep, &values, job, *of));
+    TRY(sweep_reduce(&sweep, job));
+    job_result(job, sizeof(struct summary));
+    return 0;
 }
 
 /* With no range, a summary goes first, and stays in the workspace. */
-static int add_hist(struct job *job, const struct sweep *sweep, const struct content *out,
-                    const double *range)
+int hist_plan(struct job *job, const struct content *out, const struct content *in, const double range[2])
 {
     static const double no_range[2] = {1, 0};
-    TRY(fill_plan(job, out, &(uint64_t){0}));
+    AUTO(expression_clear) struct expression values = {0};
+    struct sweep sweep;
+    struct content target;
+    TRY(type_check_computable(in->form.type, "hist"));
+    TRY(begin_survey(&sweep, &values, job, *in));
+    TRY(job_begin_result(job, out, overlaps_any(out, in, 1), &target));
+    TRY(fill_plan(job, &target, &(uint64_t){0}));
     if (!range) {
-        TRY(sweep_reduce(sweep, job));
+        TRY(sweep_reduce(&sweep, job));
         job_workspace(job);
     }
-    TRY(sweep_launch(sweep, job, "hist"));
+    TRY(sweep_launch(&sweep, job, "hist", sweep.launch));
     if (range)
         job_number(job, 0);
     else
         job_workspace(job);
     for (size_t i = 0; i < 2; i++)
         job_value(job, &(range ?: no_range)[i], sizeof *range);
-    job_number(job, out->form.shape.size[0]);
-    job_address(job, ARG_POINTER, out, WRITE);
-    job_number(job, (uint64_t)form_slice(&out->form).stride[0]);
-    return 0;
-}
-
-int hist_plan(struct job *job, const struct content *out, const struct content *in, const double range[2])
-{
-    struct survey *survey = NEW(struct survey);
-    struct content target = {0};
-    int result = begin_survey(survey, job, in, "hist");
-    if (result == 0)
-        result = job_begin_result(job, out, overlaps_any(out, in, 1), &target);
-    if (result == 0)
-        result = add_hist(job, &survey->sweep, &target, range);
-    end_survey(survey);
-    return job_end_result(job, out, &target, result);
+    job_number(job, target.form.shape.size[0]);
+    job_address(job, ARG_POINTER, &target, WRITE);
+    job_number(job, (uint64_t)form_slice(&target.form).stride[0]);
+    return job_end_result(job, out, &target);
 }

@@ -16,8 +16,8 @@ struct reduction {
 };
 
 int reducer_find(const char *name, size_t length, const struct reducer **reducer);
-/* Checks the reduction, and gives the form of a missing result. `first` is the expression's first input. */
-int reduce_form(const struct reduction *reduction, const struct form *first, struct form *out);
+/* Checks the reduction, and gives the form of a missing result.  */
+int reduce_form(const struct reduction *reduction, struct form *out);
 /* Whether a buffer has room for just a result of the form `made`. */
 int reduce_check_shape(const struct form *made, const struct form *out, const char *name);
 /* Of each element of the result. */

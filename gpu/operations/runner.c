@@ -221,7 +221,7 @@ int runner_send(struct op *op)
     lock_assert_held();
     region_retired = runners_forget;
     if (job->step_count == 0)
-        job_nothing(job);
+        job_step(job, STEP_NOTHING);
     int result;
     while ((result = try_send(job)) > 0)
         continue;

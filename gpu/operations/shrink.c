@@ -10,20 +10,17 @@ static int plan(struct job *job, const struct content *plane, const struct shape
     enum scalar scalar = form->type.scalar, result = scalar == F32 || scalars[scalar].size < 4 ? F32 : F64;
     struct shape shape = *size;
     shape.size[1] *= how == SHRINK_OUTLINE ? 3 : 1;
-    struct form out = form_make((struct type){result, form->type.channels}, &shape, LINEAR);
-    TRY(job_scratch(job, &out, shrunk));
+    struct content scratch;
+    TRY(job_scratch(job, form_make((struct type){result, form->type.channels}, &shape, LINEAR), &scratch));
+    *shrunk = content_ref(&scratch);
 
-    char kernel[80];
-    struct program *program;
-    snprintf(kernel, sizeof kernel, "gpufs::shrink<gpufs::%s_t, gpufs::%s_t>", scalars[scalar].name,
-             scalars[result].name);
-    TRY(program_get_builtin(job->requester, "gpufs_shrink.cuh", kernel, &program));
     /* Each thread of a team gets at least two of a box's columns. */
     unsigned team_bits = 0;
     while (job->requester.stream->device->facts.major && how != SHRINK_SAMPLE && team_bits < WARP_BITS &&
            form->shape.size[0] / size->size[0] >> team_bits >= 4)
         team_bits++;
-    job_kernel(job, program, launch_for(shape_count(size) * form->type.channels << team_bits));
+    TRY(job_builtin(job, launch_for(shape_count(size) * form->type.channels << team_bits), "gpufs_shrink.cuh",
+                    "gpufs::shrink<gpufs::%s_t, gpufs::%s_t>", scalars[scalar].name, scalars[result].name));
 
     struct slice slice = form_slice(form);
     job_address(job, ARG_POINTER, plane, READ);
@@ -33,7 +30,7 @@ static int plan(struct job *job, const struct content *plane, const struct shape
     job_number(job, form->type.channels);
     job_number(job, form->shape.size[0]);
     job_number(job, form->shape.size[1]);
-    job_pointer(job, ARG_POINTER, shrunk->storage, WRITE);
+    job_address(job, ARG_POINTER, shrunk, WRITE);
     job_number(job, size->size[0]);
     job_number(job, size->size[1]);
     job_number(job, how);

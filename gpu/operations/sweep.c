@@ -125,14 +125,14 @@ void sweep_arrange(struct sweep *sweep, const struct device *device, unsigned ax
     choose_launch(sweep, device->backend->host ? 1 : BLOCK_THREADS);
 }
 
-static int add_launch(const struct sweep *sweep, struct job *job, const char *kernel, struct launch launch)
+int sweep_launch(const struct sweep *sweep, struct job *job, const char *kernel, struct launch launch)
 {
     const struct evaluation *evaluation = &sweep->evaluation;
     enum scalar edge = evaluation->expression->value.natural == F32 ? F32 : F64;
     if (evaluation->inputs[0].form.type.scalar == F16)
         edge = F16;
-    char *name = format("gpufs::reducing::%s", kernel);
-    char *rest =
+    AUTO_FREE char *name = format("gpufs::reducing::%s", kernel);
+    AUTO_FREE char *rest =
         format("#define GPUFS_VALUE %s_t\n#define GPUFS_REDUCED %u\n"
                "#define GPUFS_THREADS %u\n#define GPUFS_REDUCER %s\n#define GPUFS_REDUCER_BYTES %u\n"
                "#define GPUFS_RESULT %s\n#define GPUFS_EDGE %s_t\n"
@@ -140,28 +140,23 @@ static int add_launch(const struct sweep *sweep, struct job *job, const char *ke
                evaluation->expression->value.holder, sweep->reduced, launch.block[0] * launch.block[1],
                sweep->reducer, sweep->reducer_bytes, sweep->result, scalars[edge].name, kernel);
     struct program *program;
-    int result = evaluation_compile(evaluation, job->requester, rest, name, &program);
-    free(rest);
-    free(name);
-    TRY(result);
+    TRY(evaluation_compile(evaluation, job->requester, rest, name, &program));
     job_kernel(job, program, launch);
     evaluation_pass(evaluation, job);
     return 0;
-}
-
-int sweep_launch(const struct sweep *sweep, struct job *job, const char *kernel)
-{
-    return add_launch(sweep, job, kernel, sweep->launch);
 }
 
 static int add_pass(const struct sweep *sweep, struct job *job, uint32_t parts_made, uint32_t parts_merged)
 {
     struct launch launch = sweep->launch;
     launch.grid[1] = parts_made;
-    TRY(add_launch(sweep, job, "reduce", launch));
+    TRY(sweep_launch(sweep, job, "reduce", launch));
     job_steps(job, POSITIONS(&sweep->evaluation.nest));
     job_steps(job, RESULTS(&sweep->evaluation.nest));
-    sweep->launch.grid[1] > 1 ? job_workspace(job) : job_number(job, 0);
+    if (sweep->launch.grid[1] > 1)
+        job_workspace(job);
+    else
+        job_number(job, 0);
     job_number(job, parts_merged);
     return 0;
 }

@@ -27,6 +27,6 @@ void sweep_arrange(struct sweep *sweep, const struct device *device, unsigned ax
 /* The rest wait. */
 
 /* Adds a launch of the kernel in gpufs_KERNEL.cuh, with the arguments for its nest. */
-int sweep_launch(const struct sweep *sweep, struct job *job, const char *kernel);
+int sweep_launch(const struct sweep *sweep, struct job *job, const char *kernel, struct launch launch);
 /* Adds the launches that reduce. The caller adds the last argument, which is where the results go. */
 int sweep_reduce(const struct sweep *sweep, struct job *job);

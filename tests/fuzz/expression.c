@@ -31,13 +31,13 @@ static void check_code(const char *code)
 static void fit_and_check(struct expression *expression, size_t seed)
 {
     struct form forms[INPUTS_MAX + 1];
-    const struct form *inputs[INPUTS_MAX + 1];
     for (size_t i = 0; i < COUNT(forms); i++) {
         forms[i] = form_plain(seed);
         forms[i].type.scalar = (uint8_t)((seed + i) % SCALARS);
-        inputs[i] = &forms[i];
     }
-    if (!ACCEPTED(expression_fit(expression, inputs, inputs[INPUTS_MAX], false)))
+    for (size_t i = 0; i < expression->input_count; i++)
+        expression->inputs[i].form = &forms[i];
+    if (!ACCEPTED(expression_fit(expression, &forms[INPUTS_MAX], false)))
         return;
     struct blob code;
     FILE *out = blob_open(&code);
@@ -50,7 +50,7 @@ static void fit_and_check(struct expression *expression, size_t seed)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     char *text = text_of(data, size);
-    struct expression expression;
+    struct expression expression = {0};
     if (ACCEPTED(expression_parse(text, is_buffer, NULL, &expression))) {
         assert(expression.input_count <= INPUTS_MAX);
         fit_and_check(&expression, size);
