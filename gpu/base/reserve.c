@@ -3,7 +3,6 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 #define PIECES 32
 #define NAP_MICROSECONDS 10000
@@ -61,9 +60,9 @@ int reserve_check(enum urgency urgency)
 {
     if (spent > 0)
         refill();
-    return (urgency == URGENT ? reserve_is_low() : spent > 0)
-               ? fail(ENOMEM, "the server has no host memory left")
-               : 0;
+    if (urgency == URGENT ? reserve_is_low() : spent > 0)
+        return fail(ENOMEM, "the server has no host memory left");
+    return 0;
 }
 
 int host_allocate(size_t size, void *memory_pointer)

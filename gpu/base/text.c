@@ -7,7 +7,6 @@
 #include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
 
@@ -21,18 +20,27 @@ struct blob_stream {
     bool cut;
 };
 
+static char *enlarge(char *bytes, size_t room)
+{
+    if (room <= SMALL_BLOB)
+        return must(realloc(bytes, room));
+    char *larger;
+    while (!(larger = realloc(bytes, room)) && reserve_spare())
+        continue;
+    return larger;
+}
+
 static ssize_t append(void *cookie, const char *bytes, size_t size)
 {
     struct blob_stream *stream = cookie;
     struct blob *blob = stream->blob;
     if (!stream->cut && blob->size + size >= stream->room) {
         stream->room = MAX(blob->size + size + 1, 2 * stream->room);
-        char *larger = stream->room <= SMALL_BLOB ? must(realloc(blob->bytes, stream->room))
-                                                  : realloc(blob->bytes, stream->room);
-        while (!larger && reserve_spare())
-            larger = realloc(blob->bytes, stream->room);
-        stream->cut = !larger;
-        blob->bytes = larger ? larger : blob->bytes;
+        char *larger = enlarge(blob->bytes, stream->room);
+        if (larger)
+            blob->bytes = larger;
+        else
+            stream->cut = true;
     }
     if (!stream->cut) {
         *(char *)mempcpy(blob->bytes + blob->size, bytes, size) = '\0';

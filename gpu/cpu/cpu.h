@@ -7,10 +7,6 @@
 
 void cpu_copy(const struct copy *copy);
 
-int cpu_plan_create(void *queue, const struct transform *transform, void **plan, uint64_t *bytes);
-void cpu_plan_destroy(void *plan);
-void cpu_plan_run(void *plan, uint64_t from, uint64_t to);
-
 extern const struct engine cpu_engine;
 extern const struct toolchain cpu_toolchain;
 

@@ -3,6 +3,7 @@
 
 #include "gpu/base/list.h"
 #include "gpu/base/threads.h"
+#include "gpu/cpu/fourier.h"
 #include "gpu/device/compiling.h"
 #include "gpu/kernels/gpufs_cpu_abi.h"
 
@@ -11,7 +12,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #define THREADS_WORTH_A_CORE 16384
 #define SHARES_FOR_A_CORE 8
@@ -122,7 +122,7 @@ static void perform(struct work *work)
     } else if (work->entry) {
         parallel_for(work->shares, core_count(), run_share, work);
     } else if (work->plan) {
-        cpu_plan_run(work->plan, work->copy.from, work->copy.to);
+        fourier_run(work->plan, work->copy.from, work->copy.to);
     } else {
         cpu_copy(&work->copy);
     }
@@ -284,8 +284,8 @@ const struct engine cpu_engine = {
     .queue_create = queue_create,
     .launch = launch,
     .copy = copy,
-    .plan_create = cpu_plan_create,
-    .plan_destroy = cpu_plan_destroy,
+    .plan_create = fourier_create,
+    .plan_destroy = fourier_destroy,
     .transform = transform,
     .event_record = event_record,
     .event_poll = event_poll,

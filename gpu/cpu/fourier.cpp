@@ -1,9 +1,14 @@
 // Fourier transforms on the host, by KISS FFT. Only its C++ template comes in doubles.
-#include "gpu/cpu/fourier.h"
-
 #include <algorithm>
 #include <cmath>
 #include <kissfft/kissfft.hh>
+#include <list>
+#include <memory>
+
+extern "C" {
+#include "gpu/base/threads.h"
+#include "gpu/cpu/fourier.h"
+}
 
 namespace
 {
@@ -30,8 +35,7 @@ uint64_t working_length(uint64_t length)
     return found;
 }
 
-} // namespace
-
+// The transforms along one axis of a pass. They are split into shares, which run at once.
 struct fourier {
     const struct transform pass;
     const unsigned axis;
@@ -40,13 +44,15 @@ struct fourier {
     const kissfft<double> kiss;
     std::vector<number> chirp, filter; // empty unless there is a convolution
     std::vector<number> work;          // two lines for each share
+    const void *source = nullptr;      // of the run that is under way. Only the first axis reads it
+    void *result = nullptr;
 
-    fourier(const struct transform &pass, unsigned axis, unsigned most_shares)
+    fourier(const struct transform &pass, unsigned axis)
         : pass(pass), axis(axis), length(pass.size[axis]),
           stride(pass.inner * (axis > 0 ? pass.size[0] : 1) * (axis > 1 ? pass.size[1] : 1)),
           lines(pass.outer * transform_points(&pass) * pass.inner / length), room(working_length(length)),
           shares(
-              (unsigned)std::min({(uint64_t)most_shares, lines, lines * length / VALUES_WORTH_A_SHARE + 1})),
+              (unsigned)std::min({(uint64_t)core_count(), lines, lines * length / VALUES_WORTH_A_SHARE + 1})),
           kiss(room, pass.inverse), work(2 * room * shares)
     {
         if (room == length)
@@ -93,38 +99,56 @@ struct fourier {
         }
     }
 
-    template <class F> void run(unsigned share, const void *from, std::complex<F> *to)
+    template <class F> void run(unsigned share, std::complex<F> *to)
     {
         if (pass.real && axis == 0)
-            transform_lines(share, (const F *)from, to);
+            transform_lines(share, (const F *)source, to);
         else
-            transform_lines(share, axis > 0 ? to : (const std::complex<F> *)from, to);
+            transform_lines(share, axis > 0 ? to : (const std::complex<F> *)source, to);
     }
 };
 
-struct fourier *fourier_create(const struct transform *transform, unsigned axis, unsigned *shares,
-                               uint64_t *bytes)
+typedef std::list<fourier> plan;
+
+int run_share(void *argument, uint64_t share)
 {
+    auto *axis = (fourier *)argument;
+    if (axis->pass.doubles)
+        axis->run((unsigned)share, (std::complex<double> *)axis->result);
+    else
+        axis->run((unsigned)share, (std::complex<float> *)axis->result);
+    return 0;
+}
+
+} // namespace
+
+int fourier_create(void *, const struct transform *transform, void **created, uint64_t *bytes)
+{
+    unsigned axis = 0;
     try {
-        auto *made = new fourier(*transform, axis, *shares);
-        *shares = made->shares;
-        *bytes +=
-            (made->room + made->chirp.size() + made->filter.size() + made->work.size()) * sizeof(number);
-        return made;
+        auto axes = std::make_unique<plan>();
+        for (; axis < transform->axes; axis++) {
+            const fourier &made = *axes->emplace(axes->end(), *transform, axis);
+            *bytes +=
+                (made.room + made.chirp.size() + made.filter.size() + made.work.size()) * sizeof(number);
+        }
+        *created = axes.release();
+        return 0;
     } catch (const std::bad_alloc &) {
-        return nullptr;
+        return fail(ENOMEM, "no host memory for a transform of length %" PRIu64, transform->size[axis]);
     }
 }
 
-void fourier_destroy(struct fourier *fourier)
+void fourier_destroy(void *axes)
 {
-    delete fourier;
+    delete (plan *)axes;
 }
 
-void fourier_run(struct fourier *fourier, unsigned share, const void *from, void *to)
+void fourier_run(void *axes, uint64_t from, uint64_t to)
 {
-    if (fourier->pass.doubles)
-        fourier->run(share, from, (std::complex<double> *)to);
-    else
-        fourier->run(share, from, (std::complex<float> *)to);
+    for (fourier &axis : *(plan *)axes) {
+        axis.source = pointer_to(from);
+        axis.result = pointer_to(to);
+        parallel_for(axis.shares, axis.shares, run_share, &axis);
+    }
 }

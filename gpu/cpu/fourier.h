@@ -1,22 +1,8 @@
-/* Fourier transforms on the host. The work is split into shares, which may run at once. */
+/* Fourier transforms on the host, as the plans of an engine. A run returns when it is done. */
 #pragma once
 
 #include "gpu/shape/transform.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
-/* The transforms along one axis of a pass, with the memory that they work in. */
-struct fourier;
-
-/* NULL if there is no memory. It lowers `shares` to what the work is worth, and adds its size to `bytes`. */
-struct fourier *fourier_create(const struct transform *transform, unsigned axis, unsigned *shares,
-                               uint64_t *bytes);
-void fourier_destroy(struct fourier *fourier);
-/* The first axis reads `from`, and the others work in `to`. */
-void fourier_run(struct fourier *fourier, unsigned share, const void *from, void *to);
-
-#ifdef __cplusplus
-}
-#endif
+int fourier_create(void *queue, const struct transform *transform, void **plan, uint64_t *bytes);
+void fourier_destroy(void *plan);
+void fourier_run(void *plan, uint64_t from, uint64_t to);

@@ -37,7 +37,8 @@ int cpu_explain_lack(const char *words, const struct sources *sources)
 {
     bool launches = false;
     for (size_t i = 0; i < sources->count; i++)
-        launches |= strstr(sources->texts[i], "<<<") != NULL;
+        if (strstr(sources->texts[i], "<<<"))
+            launches = true;
     for (size_t i = 0; i < COUNT(lacks); i++) {
         regmatch_t parts[2];
         if (lacks[i].also && !find(lacks[i].also, words, parts))

@@ -5,12 +5,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
-
-static int count(void)
-{
-    return 1;
-}
 
 /* Its limits are a GPU's, so that what runs here runs there. */
 static int open_device(int index, struct device_facts *facts)
@@ -156,9 +150,7 @@ static int lane_wait(int index, void *lane)
 }
 
 const struct backend cpu_backend = {
-    .name = "cpu",
     .host = true,
-    .count = count,
     .open = open_device,
     .free_bytes = free_bytes,
     .chunk_create = chunk_create,

@@ -42,9 +42,12 @@ static char *const command[] = {
     "unit.cpp",
 };
 
-static int run_program(char **words, FILE *out)
+/* Gives what it prints, even if it fails. */
+static int run_program(char **words, struct blob *output)
 {
+    FILE *out = blob_open(output);
     int result = scratch_run(words, out);
+    fclose(out);
     return result == -EIO ? fail(EIO, "kernels on cpu need g++, and %s: install g++", error_text()) : result;
 }
 
@@ -52,16 +55,13 @@ static int run_program(char **words, FILE *out)
  */
 static int identify(FILE *out)
 {
-    static struct blob version;
-    if (!version.bytes) {
-        FILE *text = blob_open(&version);
-        int result = run_program((char *[]){"g++", "-v", NULL}, text);
-        fclose(text);
-        if (result < 0)
-            blob_clear(&version);
-        TRY(result);
+    static char *version;
+    if (!version) {
+        AUTO(blob_clear) struct blob words = {0};
+        TRY(run_program((char *[]){"g++", "-v", NULL}, &words));
+        version = copy_text(words.bytes);
     }
-    fputs(version.bytes, out);
+    fputs(version, out);
     for (size_t i = 0; i < COUNT(command); i++)
         fprintf(out, " %s", command[i]);
     return 0;
@@ -91,13 +91,11 @@ static int write_source(const char *name, const char *text)
 {
     if (after_prefix(name, "gpufs_cpu"))
         return scratch_write(name, text);
-    struct blob translated;
+    AUTO(blob_clear) struct blob translated = {0};
     FILE *out = blob_open(&translated);
     print_translated(out, text);
     fclose(out);
-    int result = scratch_write(name, translated.bytes);
-    blob_clear(&translated);
-    return result;
+    return scratch_write(name, translated.bytes);
 }
 
 /* A thread's first use of a library's thread-local variables allocates them. Where they are reached by
@@ -112,7 +110,8 @@ static int write_files(const struct sources *sources, const char *kernel)
     for (size_t i = 0; i < sources->count; i++) {
         TRY(write_source(sources->names[i], sources->texts[i]));
         /* gpufs's own kernels have barriers only where they are launched with one thread. */
-        barriers |= !after_prefix(sources->names[i], "gpufs_") && strstr(sources->texts[i], "__syncthreads");
+        if (!after_prefix(sources->names[i], "gpufs_") && strstr(sources->texts[i], "__syncthreads"))
+            barriers = true;
     }
     for (size_t i = 0; i < COUNT(built_in); i++)
         TRY(scratch_write(built_in[i], "#include \"gpufs_constants.cuh\"\n"));
@@ -120,66 +119,57 @@ static int write_files(const struct sources *sources, const char *kernel)
     TRY(scratch_write("cuda_fp16.h", "typedef __half half;\n"));
     TRY(scratch_write("cuda_bf16.h", "typedef __nv_bfloat16 nv_bfloat16;\n"));
     for (size_t i = 0; i < COUNT(gpu_only); i++) {
-        char refusal[96];
-        snprintf(refusal, sizeof refusal, "#error the cpu device cannot run %s\n", gpu_only[i]);
+        AUTO_FREE char *refusal = format("#error the cpu device cannot run %s\n", gpu_only[i]);
         TRY(scratch_write(gpu_only[i], refusal));
     }
-    char *entry = format(TOUCH_THREAD_LOCALS "extern \"C\" __global__ void " CPU_ENTRY
-                                             "(const gpufs_launch *gpufs_l, unsigned long long "
-                                             "gpufs_a, unsigned long long gpufs_b) { gpufs_touch(); "
-                                             "gpufs_run<gpufs_kernel(&%s)>(gpufs_l, gpufs_a, gpufs_b); }\n",
-                         kernel);
-    char *whole = unit_whole(sources, kernel, "__global__");
-    char *unit = format("#define GPUFS_BARRIERS %d\n#include \"gpufs_cpu.cuh\"\n%s%s", barriers, whole,
-                        *kernel ? entry : "");
-    int result = scratch_write("unit.cpp", unit);
-    free(entry);
-    free(whole);
-    free(unit);
-    return result;
+    AUTO_FREE char *entry =
+        format(TOUCH_THREAD_LOCALS "extern \"C\" __global__ void " CPU_ENTRY
+                                   "(const gpufs_launch *gpufs_l, unsigned long long "
+                                   "gpufs_a, unsigned long long gpufs_b) { gpufs_touch(); "
+                                   "gpufs_run<gpufs_kernel(&%s)>(gpufs_l, gpufs_a, gpufs_b); }\n",
+               kernel);
+    AUTO_FREE char *whole = unit_whole(sources, kernel, "__global__");
+    AUTO_FREE char *unit = format("#define GPUFS_BARRIERS %d\n#include \"gpufs_cpu.cuh\"\n%s%s", barriers,
+                                  whole, *kernel ? entry : "");
+    return scratch_write("unit.cpp", unit);
 }
 
-static int add_options(char ***words, size_t *count, const struct sources *sources)
+static bool is_ignored(const char *option)
 {
-    for (size_t i = 0; i < sources->option_count; i++) {
-        char *option = sources->options[i];
-        bool ignored = false;
-        for (size_t k = 0; k < COUNT(ignored_options); k++)
-            ignored |= after_prefix(option, ignored_options[k]) != NULL;
-        if (after_prefix(option, "-I") || after_prefix(option, "-D") || strcmp(option, "-std=c++20") == 0 ||
-            strcmp(option, "--std=c++20") == 0)
-            *APPEND(*words, *count) = option;
-        else if (!ignored && !strstr(option, "-std=c++"))
-            return fail(ENOTSUP, "the cpu device does not take the option \"%s\"", option);
-    }
-    return 0;
+    for (size_t i = 0; i < COUNT(ignored_options); i++)
+        if (after_prefix(option, ignored_options[i]))
+            return true;
+    return strstr(option, "-std=c++") != NULL;
 }
 
-static int run_compiler(const struct sources *sources, char *const *extra, FILE *log)
+static int run_compiler(const struct sources *sources, char *const *extra, struct blob *output)
 {
-    char **words = NULL;
+    AUTO_FREE char **words = NULL;
     size_t count = 0;
     for (size_t i = 0; i < COUNT(command); i++)
         *APPEND(words, count) = command[i];
     while (*extra)
         *APPEND(words, count) = *extra++;
-    int result = add_options(&words, &count, sources);
+    for (size_t i = 0; i < sources->option_count; i++) {
+        char *option = sources->options[i];
+        if (after_prefix(option, "-I") || after_prefix(option, "-D") || strcmp(option, "-std=c++20") == 0 ||
+            strcmp(option, "--std=c++20") == 0)
+            *APPEND(words, count) = option;
+        else if (!is_ignored(option))
+            return fail(ENOTSUP, "the cpu device does not take the option \"%s\"", option);
+    }
     *APPEND(words, count) = NULL;
-    if (result == 0)
-        result = run_program(words, log);
-    free(words);
-    return result;
+    return run_program(words, output);
 }
 
 /* Kernels are the only functions that the library exports. */
 static int list_symbols(char **symbols)
 {
-    struct blob table, names;
-    FILE *out = blob_open(&table);
-    int result =
-        run_program((char *[]){"nm", "--dynamic", "--defined-only", "--portability", "unit.so", NULL}, out);
-    fclose(out);
-    out = blob_open(&names);
+    AUTO(blob_clear) struct blob table = {0};
+    TRY(run_program((char *[]){"nm", "--dynamic", "--defined-only", "--portability", "unit.so", NULL},
+                    &table));
+    struct blob names;
+    FILE *out = blob_open(&names);
     for (char *rest = table.bytes, *line; (line = strsep(&rest, "\n"));) {
         const char *name = strsep(&line, " ");
         if (line && (*line == 'T' || *line == 'W') && !after_prefix(name, "_ZSt") &&
@@ -187,21 +177,17 @@ static int list_symbols(char **symbols)
             fprintf(out, "%s\n", name);
     }
     fclose(out);
-    blob_clear(&table);
     *symbols = names.bytes;
-    return result;
+    return 0;
 }
 
 /* A second compile leaves out the other kernels, and marks what this one reads. */
 static char *trace(const struct sources *sources)
 {
-    struct blob words, assembly = {0};
-    FILE *quiet = blob_open(&words);
-    int result = run_compiler(
-        sources, (char *[]){"-S", "-O1", "-fwhole-program", "-DGPUFS_TRACE", "-o", "unit.s", NULL}, quiet);
-    fclose(quiet);
-    blob_clear(&words);
-    if (result == 0)
+    AUTO(blob_clear) struct blob words = {0};
+    struct blob assembly = {0};
+    char *const options[] = {"-S", "-O1", "-fwhole-program", "-DGPUFS_TRACE", "-o", "unit.s", NULL};
+    if (run_compiler(sources, options, &words) == 0)
         scratch_read("unit.s", &assembly);
     return assembly.bytes;
 }
@@ -209,42 +195,30 @@ static char *trace(const struct sources *sources)
 /* What the device lacks takes one line to say, and pages of the compiler's words would only hide it. */
 static int build_library(const struct sources *sources, FILE *log)
 {
-    struct blob words;
-    FILE *out = blob_open(&words);
-    int result = run_compiler(sources, (char *[]){"-o", "unit.so", NULL}, out);
-    fclose(out);
+    AUTO(blob_clear) struct blob words = {0};
+    char *const usual[] = {"-o", "unit.so", NULL}, *const debug[] = {"-g", "-O0", "-o", "unit.so", NULL};
+    int result = run_compiler(sources, sources->debug ? debug : usual, &words);
     if (result == -EINVAL)
-        result = cpu_explain_lack(words.bytes, sources) ?: result;
-    if (result != -ENOTSUP)
+        TRY(cpu_explain_lack(words.bytes, sources));
+    if (words.bytes)
         fputs(words.bytes, log);
-    blob_clear(&words);
     return result;
-}
-
-static int compile_here(const struct sources *sources, const char *kernel, struct compiled *compiled,
-                        FILE *log)
-{
-    TRY(write_files(sources, kernel));
-    if (sources->debug) {
-        TRY(run_compiler(sources, (char *[]){"-g", "-O0", "-o", "unit.so", NULL}, log));
-        return scratch_read("unit.so", &compiled->image);
-    }
-    TRY(build_library(sources, log));
-    compiled->assembly = *kernel && !is_built_in(kernel) ? trace(sources) : NULL;
-    TRY(list_symbols(&compiled->symbols));
-    compiled->entry = copy_text(CPU_ENTRY);
-    return scratch_read("unit.so", &compiled->image);
 }
 
 static int compile(int target, const struct sources *sources, const char *kernel, struct compiled *compiled,
                    FILE *log)
 {
     (void)target;
-    struct scratch scratch;
+    AUTO(scratch_leave) struct scratch scratch = {0};
     TRY(scratch_enter(&scratch));
-    int result = compile_here(sources, kernel, compiled, log);
-    scratch_leave(&scratch);
-    return result;
+    TRY(write_files(sources, kernel));
+    TRY(build_library(sources, log));
+    if (!sources->debug) {
+        compiled->assembly = *kernel && !is_built_in(kernel) ? trace(sources) : NULL;
+        TRY(list_symbols(&compiled->symbols));
+        compiled->entry = copy_text(CPU_ENTRY);
+    }
+    return scratch_read("unit.so", &compiled->image);
 }
 
 const struct toolchain cpu_toolchain = {identify, compile, NULL};

@@ -46,12 +46,21 @@ int cuda_array_copy(void *queue, void *made, uint64_t dense, bool into_array)
     const uint32_t *size = array->format.size;
     size_t row = (size_t)size[0] * type_size(array->format.type);
     CUDA_MEMCPY3D box = {.WidthInBytes = row, .Height = size[1], .Depth = size[2]};
-    box.srcMemoryType = into_array ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_ARRAY;
-    box.dstMemoryType = into_array ? CU_MEMORYTYPE_ARRAY : CU_MEMORYTYPE_DEVICE;
-    *(into_array ? &box.dstArray : &box.srcArray) = array->handle;
-    *(into_array ? &box.srcDevice : &box.dstDevice) = dense;
-    *(into_array ? &box.srcPitch : &box.dstPitch) = row;
-    *(into_array ? &box.srcHeight : &box.dstHeight) = size[1];
+    if (into_array) {
+        box.srcMemoryType = CU_MEMORYTYPE_DEVICE;
+        box.srcDevice = dense;
+        box.srcPitch = row;
+        box.srcHeight = size[1];
+        box.dstMemoryType = CU_MEMORYTYPE_ARRAY;
+        box.dstArray = array->handle;
+    } else {
+        box.srcMemoryType = CU_MEMORYTYPE_ARRAY;
+        box.srcArray = array->handle;
+        box.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+        box.dstDevice = dense;
+        box.dstPitch = row;
+        box.dstHeight = size[1];
+    }
     return CU(cuMemcpy3DAsync, &box, ((struct cuda_queue *)queue)->stream);
 }
 

@@ -45,9 +45,7 @@ int blas_prepare(struct cuda_queue *queue)
 {
     static const char *const names[] = {BLAS_FUNCTIONS(NAME_FUNCTION)};
     if (!handle) {
-        void *library;
-        TRY(toolkit_open("cublas", &library));
-        TRY(library_bind(library, &blas, names, COUNT(names)));
+        TRY(toolkit_bind("cublas", &blas, names, COUNT(names)));
         TRY(BLAS(cublasCreate, &handle));
     }
     return queue->workspace ? 0 : CU(cuMemAlloc, &queue->workspace, WORKSPACE);

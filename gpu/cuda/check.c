@@ -17,7 +17,7 @@
 /* Fails with the cause for each GPU that fails. */
 static int check_each(int count, int (*check)(int index, const struct device_facts *))
 {
-    struct blob causes;
+    AUTO(blob_clear) struct blob causes = {0};
     FILE *out = blob_open(&causes);
     int failures = 0;
     for (int index = 0; index < count; index++) {
@@ -26,9 +26,7 @@ static int check_each(int count, int (*check)(int index, const struct device_fac
             fprintf(out, "%sdevice %d (%s): %s", failures++ ? "; " : "", index, facts.name, error_text());
     }
     fclose(out);
-    int result = failures ? fail(ENOTSUP, "%s", causes.bytes) : 0;
-    blob_clear(&causes);
-    return result;
+    return failures ? fail(ENOTSUP, "%s", causes.bytes) : 0;
 }
 
 static int check_device(int index, const struct device_facts *facts)
@@ -59,25 +57,21 @@ int cuda_check_devices(void)
 /* This needs all that a kernel does: NVRTC, the library of built-ins beside it, and the Toolkit's headers. */
 static int compile_sample(int target)
 {
-    struct sources sources = {0};
+    AUTO(sources_clear) struct sources sources = {0};
     sources_add(
         &sources, "sample.cu",
         "#include <stdint.h>\n#include <cuda_fp16.h>\nnamespace gpufs { __global__ void sample() {} }\n");
     sources_add(&sources, MACROS_FILE, "");
     for (const struct embedded *header = embedded_headers; header->name; header++)
         sources_add(&sources, header->name, header->text);
-    struct compiled compiled = {0};
-    struct blob words;
+    AUTO(compiled_clear) struct compiled compiled = {0};
+    AUTO(blob_clear) struct blob words = {0};
     FILE *log = blob_open(&words);
     int result = cuda_toolchain.compile(target, &sources, "gpufs::sample", &compiled, log);
     fclose(log);
     if (result < 0 && words.size > 0)
-        result = fail(EIO, "NVRTC cannot compile (%.*s): install the whole CUDA Toolkit",
-                      (int)strcspn(words.bytes, "\n"), words.bytes);
-    blob_clear(&words);
-    compiled_clear(&compiled);
-    free(sources.names);
-    free(sources.texts);
+        return fail(EIO, "NVRTC cannot compile (%.*s): install the whole CUDA Toolkit",
+                    (int)strcspn(words.bytes, "\n"), words.bytes);
     return result;
 }
 

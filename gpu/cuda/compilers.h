@@ -12,7 +12,7 @@ struct architecture {
 /* Each fills in the image, and with a kernel named, the assembly, its entry and the probe's symbol. They
  * fail as a toolchain's compile() does. */
 int nvrtc_compile(struct architecture, const struct sources *, const char *kernel, struct compiled *,
-                  FILE *log);
+                  struct blob *log);
 int nvcc_compile(struct architecture, const struct sources *, const char *kernel, struct compiled *,
                  FILE *log);
 

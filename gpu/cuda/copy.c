@@ -24,8 +24,10 @@ static int copy_row_by_row(CUstream stream, const struct copy *copy, const struc
         for (uint64_t y = 0; y < copy->height; y++) {
             uint64_t to = copy->to + z * copy->to_slice + y * copy->to_pitch;
             uint64_t from = copy->from + z * copy->from_slice + y * copy->from_pitch;
-            TRY(peers ? CU(cuMemcpyPeerAsync, to, peers->to, from, peers->from, copy->width, stream)
-                      : CU(cuMemcpyAsync, to, from, copy->width, stream));
+            if (peers)
+                TRY(CU(cuMemcpyPeerAsync, to, peers->to, from, peers->from, copy->width, stream));
+            else
+                TRY(CU(cuMemcpyAsync, to, from, copy->width, stream));
         }
     return 0;
 }

@@ -46,16 +46,15 @@ static int load(const struct blob *image, const char *entry, void **loaded)
 {
     struct kernel *kernel = *loaded = NEW(struct kernel);
     TRY(cuda_load_module(image, &kernel->module));
-    char *symbols = copy_text(entry), *rest = symbols;
+    AUTO_FREE char *symbols = copy_text(entry);
+    char *rest = symbols;
     const char *symbol = strsep(&rest, " ");
-    int result = CU(cuModuleGetFunction, &kernel->function, kernel->module, symbol);
-    while (result == 0 && rest) {
+    TRY(CU(cuModuleGetFunction, &kernel->function, kernel->module, symbol));
+    while ((symbol = strsep(&rest, " "))) {
         CUdeviceptr *address = APPEND(kernel->variables, kernel->variable_count);
-        symbol = strsep(&rest, " ");
-        result = CU(cuModuleGetGlobal, address, NULL, kernel->module, symbol);
+        TRY(CU(cuModuleGetGlobal, address, NULL, kernel->module, symbol));
     }
-    free(symbols);
-    return result;
+    return 0;
 }
 
 static uint64_t variable(void *kernel, size_t index)

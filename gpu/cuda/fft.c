@@ -32,15 +32,6 @@ static int check(cufftResult result, const char *call)
     return result == CUFFT_SUCCESS ? 0 : fail(EIO, "%s: cuFFT's error %d", call, (int)result);
 }
 
-static int start(void)
-{
-    static const char *const names[] = {FFT_FUNCTIONS(NAME_FUNCTION)};
-    static void *library;
-    if (!library)
-        TRY(toolkit_open("cufft", &library));
-    return library_bind(library, &fft, names, COUNT(names));
-}
-
 /* A handle whose planning has failed is not used again. */
 static cufftResult make_plan(const struct transform *transform, long long distance, cufftHandle *handle,
                              size_t *work)
@@ -71,7 +62,8 @@ static bool lacks_room(cufftResult result)
 
 int cuda_plan_create(void *queue, const struct transform *transform, void **created, uint64_t *bytes)
 {
-    TRY(start());
+    static const char *const names[] = {FFT_FUNCTIONS(NAME_FUNCTION)};
+    TRY(toolkit_bind("cufft", &fft, names, COUNT(names)));
     uint64_t block = transform_points(transform) * transform->inner;
     bool by_inner = transform->inner > transform->outer;
     struct plan *plan = *created = NEW(struct plan);

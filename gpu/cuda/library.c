@@ -16,7 +16,7 @@ int library_bind(void *library, void *table, const char *const *names, size_t co
     return 0;
 }
 
-int toolkit_open(const char *stem, void **library)
+int toolkit_bind(const char *stem, void *table, const char *const *names, size_t count)
 {
     static const char *const folders[] = {GPUFS_CUDA_HOME "/lib64/", GPUFS_CUDA_HOME "/lib/", ""};
     /* From 11.2 to 11.8, NVRTC kept the name that it had in 11.2. cuFFT's number is one behind the Toolkit's.
@@ -25,11 +25,12 @@ int toolkit_open(const char *stem, void **library)
     snprintf(name, sizeof name, "lib%s.so.%d%s", stem, CUDA_VERSION / 1000 - (strcmp(stem, "cufft") == 0),
              CUDA_VERSION < 12000 && strcmp(stem, "nvrtc") == 0 ? ".2" : "");
     /* A process should not hold two copies. */
-    *library = dlopen(name, RTLD_NOW | RTLD_NOLOAD);
-    for (size_t i = 0; !*library && i < COUNT(folders); i++) {
-        char *path = format("%s%s", folders[i], name);
-        *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-        free(path);
+    void *library = dlopen(name, RTLD_NOW | RTLD_NOLOAD);
+    for (size_t i = 0; !library && i < COUNT(folders); i++) {
+        AUTO_FREE char *path = format("%s%s", folders[i], name);
+        library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     }
-    return *library ? 0 : fail(EIO, "install CUDA Toolkit %d: %s", CUDA_VERSION / 1000, dlerror());
+    if (!library)
+        return fail(EIO, "install CUDA Toolkit %d: %s", CUDA_VERSION / 1000, dlerror());
+    return library_bind(library, table, names, count);
 }

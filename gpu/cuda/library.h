@@ -11,5 +11,5 @@
 /* Fills a structure of function pointers, which are in the order of `names`. */
 int library_bind(void *library, void *table, const char *const *names, size_t count);
 
-/* Opens one of the Toolkit's libraries, of the version that this was built for. */
-int toolkit_open(const char *stem, void **library);
+/* Likewise, from one of the Toolkit's libraries, of the version that this was built for. */
+int toolkit_bind(const char *stem, void *table, const char *const *names, size_t count);

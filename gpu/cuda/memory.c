@@ -230,7 +230,6 @@ static int lane_wait(int index, void *lane)
 }
 
 const struct backend cuda_backend = {
-    .name = "cuda",
     .count = cuda_start,
     .find = find,
     .open = open_device,

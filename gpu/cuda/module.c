@@ -65,14 +65,13 @@ static int list_kernels(CUmodule module, FILE *out)
 {
     unsigned count;
     TRY(cuda_check(newer.cuModuleGetFunctionCount(&count, module), "cuModuleGetFunctionCount"));
-    CUfunction *functions = must(calloc(count + 1, sizeof(CUfunction)));
-    int result = count ? cuda_check(newer.cuModuleEnumerateFunctions(functions, count, module),
-                                    "cuModuleEnumerateFunctions")
-                       : 0;
-    for (unsigned i = 0; result == 0 && i < count; i++)
-        result = list_kernel(functions[i], out);
-    free(functions);
-    return result;
+    AUTO_FREE CUfunction *functions = must(calloc(count + 1, sizeof(CUfunction)));
+    if (count > 0)
+        TRY(cuda_check(newer.cuModuleEnumerateFunctions(functions, count, module),
+                       "cuModuleEnumerateFunctions"));
+    for (unsigned i = 0; i < count; i++)
+        TRY(list_kernel(functions[i], out));
+    return 0;
 }
 
 /* The context goes again at once, since it holds hundreds of megabytes of the device. */
@@ -86,7 +85,8 @@ int cuda_inspect(int index, const struct blob *image, const struct sources *sour
     TRY(cuda_open(index));
     CUmodule module;
     int result = cuda_load_module(image, &module);
-    result = result < 0 ? result : list_kernels(module, out);
+    if (result == 0)
+        result = list_kernels(module, out);
     for (size_t i = 0; result == 0 && i < sources->variable_count; i++)
         if (CU(cuModuleGetGlobal, NULL, &sizes[i], module, sources->variables[i]) < 0)
             result = fail(ENOENT, "the module has no variable with the symbol \"%s\"", sources->variables[i]);

@@ -3,7 +3,6 @@
 #include "gpu/cuda/compilers.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* Many of the others make nvcc run a program, or the source. */
 static const char *const safe_options[] = {"-std=",
@@ -69,19 +68,10 @@ int nvcc_check(const struct sources *sources)
     return 0;
 }
 
-static int write_files(const struct sources *sources, const char *kernel)
-{
-    for (size_t i = 0; i < sources->count; i++)
-        TRY(scratch_write(sources->names[i], sources->texts[i]));
-    char *unit = unit_whole(sources, kernel, "__device__");
-    int result = scratch_write("unit.cu", unit);
-    free(unit);
-    return result;
-}
-
 static int run_pass(int architecture, const struct sources *sources, char *const *pass, FILE *log)
 {
-    char **words = NULL, *target = format("-arch=sm_%d", architecture);
+    AUTO_FREE char *target = format("-arch=sm_%d", architecture);
+    AUTO_FREE char **words = NULL;
     size_t count = 0;
     *APPEND(words, count) = program();
     *APPEND(words, count) = target;
@@ -93,10 +83,7 @@ static int run_pass(int architecture, const struct sources *sources, char *const
     while (*pass)
         *APPEND(words, count) = *pass++;
     *APPEND(words, count) = NULL;
-    int result = scratch_run(words, log);
-    free(words);
-    free(target);
-    return result;
+    return scratch_run(words, log);
 }
 
 /* nvcc has no call that gives a symbol, so this reads `… gpufs_addresses[2] = {KERNEL, generic(VARIABLE)};`.
@@ -107,15 +94,11 @@ static int take_symbols(char *ptx, struct compiled *compiled)
     if (!list)
         return fail(EIO, "nvcc did not name the kernel's symbol");
     compiled->entry = must(strndup(list + 1, strcspn(list + 1, ",}")));
-    struct blob variables;
-    FILE *out = blob_open(&variables);
     for (const char *at = list; *(at += strcspn(at, ",}")) == ',';) {
         at += strspn(at, ", ");
         at = after_prefix(at, "generic(") ?: at;
-        fprintf(out, " %.*s", (int)strcspn(at, "),}"), at);
+        compiled_add_variable(compiled, at, strcspn(at, "),}"));
     }
-    fclose(out);
-    compiled->variables = variables.bytes;
     while (line > ptx && line[-1] != '\n')
         line--;
     memset(line, ' ', strcspn(line, "\n"));
@@ -126,24 +109,28 @@ static int take_symbols(char *ptx, struct compiled *compiled)
 static int assemble(int architecture, const struct sources *sources, struct compiled *compiled, FILE *log)
 {
     TRY(scratch_write("unit.ptx", compiled->assembly));
-    char *only = format("-Xptxas=--entry=%s", compiled->entry);
+    AUTO_FREE char *only = format("-Xptxas=--entry=%s", compiled->entry);
     /* nvcc's shell would expand a dollar sign. */
-    int result = run_pass(architecture, sources,
-                          (char *[]){"-cubin", "unit.ptx", strchr(only, '$') ? NULL : only, NULL}, log);
-    free(only);
-    return result < 0 ? result : scratch_read("unit.cubin", &compiled->image);
+    char *const pass[] = {"-cubin", "unit.ptx", strchr(only, '$') ? NULL : only, NULL};
+    TRY(run_pass(architecture, sources, pass, log));
+    return scratch_read("unit.cubin", &compiled->image);
 }
 
-static int compile_here(struct architecture architecture, const struct sources *sources, const char *kernel,
-                        struct compiled *compiled, FILE *log)
+int nvcc_compile(struct architecture architecture, const struct sources *sources, const char *kernel,
+                 struct compiled *compiled, FILE *log)
 {
-    struct blob ptx;
-    TRY(write_files(sources, kernel));
+    AUTO(scratch_leave) struct scratch scratch = {0};
+    TRY(scratch_enter(&scratch));
+    for (size_t i = 0; i < sources->count; i++)
+        TRY(scratch_write(sources->names[i], sources->texts[i]));
+    AUTO_FREE char *unit = unit_whole(sources, kernel, "__device__");
+    TRY(scratch_write("unit.cu", unit));
     if (sources->debug) {
         TRY(run_pass(architecture.number, sources, (char *[]){"-G", "-cubin", "unit.cu", NULL}, log));
         return scratch_read("unit.cubin", &compiled->image);
     }
     TRY(run_pass(architecture.number, sources, (char *[]){"-ptx", "unit.cu", NULL}, log));
+    struct blob ptx;
     TRY(scratch_read("unit.ptx", &ptx));
     if (!*kernel) {
         compiled->image = ptx;
@@ -156,14 +143,4 @@ static int compile_here(struct architecture architecture, const struct sources *
         return assemble(architecture.number, sources, compiled, log);
     compiled->image = (struct blob){copy_text(ptx.bytes), ptx.size};
     return 0;
-}
-
-int nvcc_compile(struct architecture architecture, const struct sources *sources, const char *kernel,
-                 struct compiled *compiled, FILE *log)
-{
-    struct scratch scratch;
-    TRY(scratch_enter(&scratch));
-    int result = compile_here(architecture, sources, kernel, compiled, log);
-    scratch_leave(&scratch);
-    return result;
 }

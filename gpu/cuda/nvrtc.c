@@ -32,11 +32,6 @@ static const char *const stand_ins[] = {"assert.h",       "float.h",
                                         "cstring",        "cuda.h",
                                         "cuda_runtime.h", "device_launch_parameters.h"};
 
-struct list {
-    const char **items;
-    size_t count;
-};
-
 static int check(nvrtcResult result, const char *call)
 {
     if (result == NVRTC_SUCCESS)
@@ -49,9 +44,9 @@ static int check(nvrtcResult result, const char *call)
 static int start(void)
 {
     static const char *const names[] = {NVRTC_FUNCTIONS(NAME_FUNCTION)};
-    static void *library;
-    TRY(library ? 0 : toolkit_open("nvrtc", &library));
-    TRY(library_bind(library, &nvrtc, names, COUNT(names)));
+    if (major)
+        return 0;
+    TRY(toolkit_bind("nvrtc", &nvrtc, names, COUNT(names)));
     return NVRTC(nvrtcVersion, &major, &minor);
 }
 
@@ -62,129 +57,116 @@ int nvrtc_identify(FILE *out)
     return 0;
 }
 
-static void add(struct list *list, const char *item)
-{
-    *APPEND(list->items, list->count) = item;
-}
-
 int nvrtc_nearest_target(int target)
 {
     int count, known[128], nearest = 0;
     TRY(start());
     TRY(NVRTC(nvrtcGetNumSupportedArchs, &count));
-    TRY(count <= (int)COUNT(known) ? NVRTC(nvrtcGetSupportedArchs, known)
-                                   : fail(EIO, "NVRTC lists too many targets"));
+    if (count > (int)COUNT(known))
+        return fail(EIO, "NVRTC lists too many targets");
+    TRY(NVRTC(nvrtcGetSupportedArchs, known));
     for (int i = 0; i < count; i++)
-        nearest = known[i] <= target ? MAX(nearest, known[i]) : nearest;
-    return nearest
-               ? nearest
-               : fail(EIO, "this CUDA Toolkit no longer compiles for sm_%d: install an older one", target);
+        if (known[i] <= target)
+            nearest = MAX(nearest, known[i]);
+    if (!nearest)
+        return fail(EIO, "this CUDA Toolkit no longer compiles for sm_%d: install an older one", target);
+    return nearest;
 }
 
 static int create_program(const struct sources *sources, nvrtcProgram *program)
 {
-    struct list names = {0}, texts = {0};
-    for (size_t i = 0; i < sources->count + COUNT(stand_ins); i++) {
-        add(&names, i < sources->count ? sources->names[i] : stand_ins[i - sources->count]);
-        add(&texts, i < sources->count ? sources->texts[i] : "#include \"gpufs_libc.cuh\"\n");
-    }
-    char *unit = unit_includes(sources);
-    int result =
-        NVRTC(nvrtcCreateProgram, program, unit, "unit.cu", (int)names.count, texts.items, names.items);
-    free(unit);
-    free(names.items);
-    free(texts.items);
-    return result;
+    AUTO(sources_clear) struct sources all = {0};
+    for (size_t i = 0; i < sources->count; i++)
+        sources_add(&all, sources->names[i], sources->texts[i]);
+    for (size_t i = 0; i < COUNT(stand_ins); i++)
+        sources_add(&all, stand_ins[i], "#include \"gpufs_libc.cuh\"\n");
+    AUTO_FREE char *unit = unit_includes(sources);
+    return NVRTC(nvrtcCreateProgram, program, unit, "unit.cu", (int)all.count, all.texts, all.names);
 }
 
-static int copy_log(nvrtcProgram program, FILE *log)
+static int run_compiler(nvrtcProgram program, struct architecture architecture, const struct sources *sources,
+                        struct blob *log)
 {
-    size_t size;
-    TRY(NVRTC(nvrtcGetProgramLogSize, program, &size));
-    char *words = must(calloc(size + 1, 1));
-    int result = NVRTC(nvrtcGetProgramLog, program, words);
-    fputs(words, log);
-    free(words);
-    return result;
-}
-
-static int run_compiler(nvrtcProgram program, const struct sources *sources, const char *target, FILE *log)
-{
-    struct list options = {0};
-    add(&options, target);
-    add(&options, "--device-int128");
-    add(&options, "--device-as-default-execution-space");
+    AUTO_FREE char *target =
+        format("--gpu-architecture=%s_%d", architecture.ptx ? "compute" : "sm", architecture.number);
+    AUTO_FREE const char **options = NULL;
+    size_t count = 0;
+    *APPEND(options, count) = target;
+    *APPEND(options, count) = "--device-int128";
+    *APPEND(options, count) = "--device-as-default-execution-space";
     /* NVRTC's own cache would start the driver, which takes longer than a compile. */
     if (major * 100 + minor >= 1209)
-        add(&options, "--no-cache");
-    add(&options, "-I" GPUFS_CUDA_HOME "/include");
-    add(&options, "-I" GPUFS_CUDA_HOME "/include/cccl");
+        *APPEND(options, count) = "--no-cache";
+    *APPEND(options, count) = "-I" GPUFS_CUDA_HOME "/include";
+    *APPEND(options, count) = "-I" GPUFS_CUDA_HOME "/include/cccl";
     for (size_t i = 0; i < sources->option_count; i++)
-        add(&options, sources->options[i]);
+        *APPEND(options, count) = sources->options[i];
     if (sources->debug)
-        add(&options, "--device-debug");
+        *APPEND(options, count) = "--device-debug";
     if (!names_standard(sources))
-        add(&options, "-std=c++17");
-    nvrtcResult result = nvrtc.nvrtcCompileProgram(program, (int)options.count, options.items);
-    free(options.items);
-    TRY(copy_log(program, log));
+        *APPEND(options, count) = "-std=c++17";
+    nvrtcResult result = nvrtc.nvrtcCompileProgram(program, (int)count, options);
+    TRY(NVRTC(nvrtcGetProgramLogSize, program, &log->size));
+    log->bytes = must(calloc(log->size + 1, 1));
+    TRY(NVRTC(nvrtcGetProgramLog, program, log->bytes));
     return check(result, "nvrtcCompileProgram");
 }
 
 static int take_image(nvrtcProgram program, bool ptx, struct blob *image)
 {
-    TRY(ptx ? NVRTC(nvrtcGetPTXSize, program, &image->size)
-            : NVRTC(nvrtcGetCUBINSize, program, &image->size));
+    if (ptx)
+        TRY(NVRTC(nvrtcGetPTXSize, program, &image->size));
+    else
+        TRY(NVRTC(nvrtcGetCUBINSize, program, &image->size));
     image->bytes = must(calloc(image->size + 1, 1));
     return ptx ? NVRTC(nvrtcGetPTX, program, image->bytes) : NVRTC(nvrtcGetCUBIN, program, image->bytes);
 }
 
-static int lowered(nvrtcProgram program, const char *expression, char **symbol)
+static int ask_for_symbols(nvrtcProgram program, const struct sources *sources, const char *kernel,
+                           const char *probe)
 {
-    const char *name;
-    TRY(NVRTC(nvrtcGetLoweredName, program, expression, &name));
-    *symbol = copy_text(name);
+    TRY(NVRTC(nvrtcAddNameExpression, program, kernel));
+    TRY(NVRTC(nvrtcAddNameExpression, program, probe));
+    for (size_t i = 0; i < sources->variable_count; i++) {
+        AUTO_FREE char *address = format("&%s", sources->variables[i]);
+        TRY(NVRTC(nvrtcAddNameExpression, program, address));
+    }
     return 0;
 }
 
-static int ask_for_variables(nvrtcProgram program, const struct sources *sources)
+static int take_symbols(nvrtcProgram program, const struct sources *sources, const char *kernel,
+                        const char *probe, struct compiled *compiled)
 {
-    int result = 0;
-    for (size_t i = 0; i < sources->variable_count && result == 0; i++) {
-        char *address = format("&%s", sources->variables[i]);
-        result = NVRTC(nvrtcAddNameExpression, program, address);
-        free(address);
+    const char *symbol;
+    TRY(NVRTC(nvrtcGetLoweredName, program, kernel, &symbol));
+    compiled->entry = copy_text(symbol);
+    TRY(NVRTC(nvrtcGetLoweredName, program, probe, &symbol));
+    compiled->symbols = copy_text(symbol);
+    for (size_t i = 0; i < sources->variable_count; i++) {
+        AUTO_FREE char *address = format("&%s", sources->variables[i]);
+        TRY(NVRTC(nvrtcGetLoweredName, program, address, &symbol));
+        compiled_add_variable(compiled, symbol, strlen(symbol));
     }
-    return result;
+    return 0;
 }
 
-static int lower_variables(nvrtcProgram program, const struct sources *sources, char **symbols)
+/* That fails only for what is no program. */
+static void destroy_program(nvrtcProgram *program)
 {
-    struct blob text;
-    FILE *out = blob_open(&text);
-    int result = 0;
-    for (size_t i = 0; i < sources->variable_count && result == 0; i++) {
-        char *address = format("&%s", sources->variables[i]);
-        const char *symbol = "";
-        result = NVRTC(nvrtcGetLoweredName, program, address, &symbol);
-        fprintf(out, " %s", symbol);
-        free(address);
-    }
-    fclose(out);
-    *symbols = text.bytes;
-    return result;
+    if (*program && nvrtc.nvrtcDestroyProgram(program) != NVRTC_SUCCESS)
+        abort();
 }
 
-static int build(nvrtcProgram program, struct architecture architecture, const struct sources *sources,
-                 const char *kernel, const char *probe, struct compiled *compiled, FILE *log)
+int nvrtc_compile(struct architecture architecture, const struct sources *sources, const char *kernel,
+                  struct compiled *compiled, struct blob *log)
 {
-    char option[48];
-    snprintf(option, sizeof option, "--gpu-architecture=%s_%d", architecture.ptx ? "compute" : "sm",
-             architecture.number);
-    TRY(*kernel ? NVRTC(nvrtcAddNameExpression, program, kernel) : 0);
-    TRY(*kernel ? NVRTC(nvrtcAddNameExpression, program, probe) : 0);
-    TRY(*kernel ? ask_for_variables(program, sources) : 0);
-    TRY(run_compiler(program, sources, option, log));
+    AUTO(destroy_program) nvrtcProgram program = NULL;
+    TRY(create_program(sources, &program));
+    AUTO_FREE char *address = format("&%s", kernel);
+    AUTO_FREE char *probe = unit_probe(sources, address);
+    if (*kernel)
+        TRY(ask_for_symbols(program, sources, kernel, probe));
+    TRY(run_compiler(program, architecture, sources, log));
     TRY(take_image(program, architecture.ptx, &compiled->image));
     if (!*kernel)
         return 0;
@@ -193,20 +175,5 @@ static int build(nvrtcProgram program, struct architecture architecture, const s
     if (take_image(program, true, &assembly) < 0 || !strstr(assembly.bytes, ".entry"))
         blob_clear(&assembly);
     compiled->assembly = assembly.bytes;
-    TRY(lowered(program, kernel, &compiled->entry));
-    TRY(lower_variables(program, sources, &compiled->variables));
-    return lowered(program, probe, &compiled->symbols);
-}
-
-int nvrtc_compile(struct architecture architecture, const struct sources *sources, const char *kernel,
-                  struct compiled *compiled, FILE *log)
-{
-    nvrtcProgram program;
-    TRY(create_program(sources, &program));
-    char *address = format("&%s", kernel), *probe = unit_probe(sources, address);
-    int result = build(program, architecture, sources, kernel, probe, compiled, log);
-    free(address);
-    free(probe);
-    int destroyed = NVRTC(nvrtcDestroyProgram, &program);
-    return result < 0 ? result : destroyed;
+    return take_symbols(program, sources, kernel, probe, compiled);
 }

@@ -64,14 +64,11 @@ static int compile(int target, const struct sources *sources, const char *kernel
     int nearest = nvrtc_nearest_target(target);
     TRY(nearest);
     struct architecture architecture = {nearest, !*kernel || (nearest != target && !sources->debug)};
-    struct blob words;
-    FILE *out = blob_open(&words);
-    int result = nvrtc_compile(architecture, sources, kernel, compiled, out);
-    fclose(out);
+    AUTO(blob_clear) struct blob words = {0};
+    int result = nvrtc_compile(architecture, sources, kernel, compiled, &words);
     if (result == -EINVAL && !is_built_in(kernel))
         result = fall_back(architecture, sources, kernel, compiled, &words);
     copy_words(words.bytes, log);
-    blob_clear(&words);
     if (result == 0 && !*kernel)
         compiled->symbols = list_entries(compiled->image.bytes);
     return result;

@@ -27,11 +27,9 @@ int buffer_grow(struct buffer *buffer, uint64_t size, uint64_t most)
     if (size > BYTES_MAX)
         return fail(EFBIG, "a file is limited to %" PRIu64 " bytes", BYTES_MAX);
     uint64_t version = buffer->version;
-    struct use use;
+    AUTO(use_end) struct use use = {0};
     TRY(use_begin(&use, buffer->content.storage, UPDATE, 0, ALL_BYTES));
-    int result = buffer->version == version ? storage_grow(use.storage, size, most) : 0;
-    use_end(&use);
-    return result;
+    return buffer->version == version ? storage_grow(use.storage, size, most) : 0;
 }
 
 void buffer_extend(struct buffer *buffer, uint64_t size)

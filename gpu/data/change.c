@@ -165,21 +165,18 @@ int plan_migration(struct change *change, struct buffer *buffer, struct device *
  * for as long as the caller keeps the lock. */
 int plan_withdrawal(struct change *change, struct buffer *buffer, uid_t owner)
 {
-    struct use use;
     begin(change, buffer);
     change->owner = owner;
+    AUTO(use_end) struct use use = {0};
     TRY(use_begin(&use, change->from.storage, UPDATE, 0, ALL_BYTES));
-    int result = buffer->version == change->version ? 0 : -ERESTART;
-    if (result == 0) {
-        change->from.form = buffer->content.form;
-        struct shape room = change->from.form.room;
-        if (change->from.form.plain)
-            room.size[0] = MAX(room.size[0], use.storage->block.size);
-        uses_pause(&use, 1);
-        result = plan_room(change, &room, true);
-    }
-    use_end(&use);
-    return result;
+    if (buffer->version != change->version)
+        return -ERESTART;
+    change->from.form = buffer->content.form;
+    struct shape room = change->from.form.room;
+    if (change->from.form.plain)
+        room.size[0] = MAX(room.size[0], use.storage->block.size);
+    uses_pause(&use, 1);
+    return plan_room(change, &room, true);
 }
 
 int change_check(const struct change *change)

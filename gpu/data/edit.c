@@ -21,17 +21,14 @@ static int run_edit(struct op *op)
 {
     struct edit *edit = CONTAINER(op, struct edit, op);
     if (edit->note)
-        log_line(&op->stream->log, op->origin, "%s", edit->note);
+        log_line(&op->stream->log, op->reply_to, "%s", edit->note);
     if (!edit->perform)
         return 0;
     if (edit->from.storage) {
         edit->from.storage = op->uses[0].storage;
         storage_device(edit->to.storage)->bytes_copied += edit->size;
     }
-    if (form_span(&edit->to.form) > QUICK_BYTES)
-        lock_drop_for_long();
-    else
-        lock_drop();
+    lock_drop_for(form_span(&edit->to.form), QUICK_BYTES);
     int result = edit->perform(edit);
     lock_take();
     return result;

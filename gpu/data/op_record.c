@@ -25,7 +25,7 @@ static int code_op(struct coder *coder, void *object)
     CODE_REFERENCE(coder, op->stream);
     CODE(coder, op->number);
     CODE(coder, op->vital);
-    CODE(coder, op->origin);
+    CODE(coder, op->reply_to);
     code_text(coder, &op->text);
     code_uses(coder, op);
     bool runs_again = code_edit(coder, op);

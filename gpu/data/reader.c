@@ -3,8 +3,6 @@
 
 #include "gpu/records/lock.h"
 
-#include <unistd.h>
-
 #define STREAK_BEFORE_AHEAD (128 * KIB)
 /* Leaves most of the pinned pool to requests, however many files are open. */
 #define WINDOWS_IN_ALL 30
@@ -54,18 +52,9 @@ static int fetch(struct read_window *window, const struct content *content, uint
         windows_held++;
     }
     slot_await(window->slot);
-    struct storage *storage = content->storage;
-    *window = (struct read_window){window->slot, begin, end, storage->generation};
-    struct lane *lane = NULL;
-    lock_drop();
-    int result = lane_borrow(storage_place(storage), &lane);
-    if (result == 0)
-        result = run_load(lane, content_run(content, begin, end - begin), address_of(window->slot->payload));
-    lock_take();
-    if (lane)
-        slot_track(window->slot, (struct transfer){storage, lane, begin, end, false});
+    *window = (struct read_window){window->slot, begin, end, content->storage->generation};
     /* The read itself will try again, and report. */
-    if (result < 0)
+    if (content_download(content, begin, end - begin, window->slot) < 0)
         window->generation = 0;
     return 0;
 }
@@ -113,10 +102,7 @@ static int get_bytes(struct reader *reader, const struct content *content, uint6
     }
     TRY(slot_take(own));
     *bytes = (*own)->payload;
-    lock_drop();
-    int result = transfer_run(content, offset, size, (*own)->payload, READ);
-    lock_take();
-    return result;
+    return content_transfer(content, offset, size, (*own)->payload, READ);
 }
 
 /* With a kill pending, the kernel's copy of a reply gives up at a page that is not mapped in yet, and fails
@@ -133,7 +119,7 @@ static int read_held(struct reader *reader, const struct content *content, uint6
 {
     bool ahead = reader && offset == reader->next && reader->streak + size > STREAK_BEFORE_AHEAD;
     uint64_t horizon = offset + size + (ahead ? (READER_WINDOWS - 1) * SLOT_PAYLOAD : 0);
-    struct use use;
+    AUTO(use_end) struct use use = {0};
     TRY(content_begin(&use, content, READ, offset, horizon));
     /* An attached process writes with no generation to show for it. */
     if (content->storage->attached)
@@ -160,7 +146,6 @@ static int read_held(struct reader *reader, const struct content *content, uint6
         }
     }
     slot_give_back(own);
-    use_end(&use);
     return result;
 }
 
@@ -174,17 +159,13 @@ int reader_read(struct reader *reader, const struct content *content, uint64_t o
         lock_take();
         return 0;
     }
-    struct content held = content_ref(content);
+    AUTO(content_clear) struct content held = content_ref(content);
     size = MIN(MIN(size, SLOT_PAYLOAD), total - offset);
-    int result;
-    if (reader->busy || reader->never_ahead) {
-        result = read_held(NULL, &held, offset, size, deliver, context);
-    } else {
-        reader->busy = true;
-        result = read_held(reader, &held, offset, size, deliver, context);
-        reader->busy = false;
-    }
-    content_clear(&held);
+    if (reader->busy || reader->never_ahead)
+        return read_held(NULL, &held, offset, size, deliver, context);
+    reader->busy = true;
+    int result = read_held(reader, &held, offset, size, deliver, context);
+    reader->busy = false;
     return result;
 }
 

@@ -3,13 +3,10 @@
 #include "gpu/data/tidy.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/threads.h"
 #include "gpu/order/residence.h"
 #include "gpu/records/lock.h"
 
-#include <unistd.h>
-
-#define LOOK_EVERY_MICROSECONDS 250000
+#define LOOK_EVERY (250 * MILLISECOND)
 /* How long a request for room waits for the work on a pack to end. */
 #define PATIENCE SECOND
 /* With room to spare, a pack may waste one part in this many. */
@@ -42,21 +39,23 @@ static bool is_worth_it(const struct pack *pack, enum need need)
     return held + shared > wanted + (need == ROOM ? 0 : wanted / TOLERATED);
 }
 
-static int gather(struct pack *pack, struct use *uses, struct storage **members, size_t count)
+static int gather(struct pack *pack)
 {
-    struct device *device = pack->device;
-    moving = true;
-    device->freeing++;
-    int result = uses_begin(uses, count);
-    if (result == 0) {
-        accounts_overdraw(true);
-        result = pack_gather(members, count);
-        accounts_overdraw(false);
-        uses_end(uses, count);
-    }
-    device->freeing--;
-    moving = false;
-    lock_wake();
+    AUTO_FREE struct use *uses = NULL;
+    AUTO_FREE struct storage **members = NULL;
+    TRY(host_allocate(pack_count(pack) * sizeof *uses, &uses));
+    TRY(host_allocate(pack_count(pack) * sizeof(void *), &members));
+    size_t count = 0;
+    for (struct storage *member = pack->members; member; member = pack_next(member))
+        if (!member->attached) {
+            uses[count] = (struct use){.storage = member, .access = UPDATE, .end = ALL_BYTES};
+            members[count++] = member;
+        }
+    TRY(uses_begin(uses, count));
+    accounts_overdraw(true);
+    int result = pack_gather(members, count);
+    accounts_overdraw(false);
+    uses_end(uses, count);
     return result;
 }
 
@@ -66,25 +65,17 @@ static bool try_tidy(struct pack *pack, enum need need)
     lock_assert_held();
     if (!is_worth_it(pack, need))
         return true;
-    size_t count = 0;
-    for (const struct storage *member = pack->members; member; member = pack_next(member), count++)
+    for (const struct storage *member = pack->members; member; member = pack_next(member))
         if (moving || (storage_uses(member) && !member->attached))
             return false;
-    struct use *uses = NULL;
-    struct storage **members = NULL;
-    if (host_allocate(count * sizeof *uses, &uses) == 0 &&
-        host_allocate(count * sizeof(void *), &members) == 0) {
-        count = 0;
-        for (struct storage *member = pack->members; member; member = pack_next(member))
-            if (!member->attached) {
-                uses[count] = (struct use){.storage = member, .access = UPDATE, .end = ALL_BYTES};
-                members[count++] = member;
-            }
-        /* One that fails stays as it was, and is tried again when room is needed. */
-        gather(pack, uses, members, count);
-    }
-    free(uses);
-    free(members);
+    struct device *device = pack->device;
+    moving = true;
+    device->freeing++;
+    /* One that fails stays as it was, and is tried again when room is needed. */
+    gather(pack);
+    device->freeing--;
+    moving = false;
+    lock_wake();
     return true;
 }
 
@@ -105,8 +96,9 @@ static size_t count_packs(void)
     return count;
 }
 
-static void tidy_those_due(void)
+static bool tidy_those_due(uint64_t elapsed)
 {
+    (void)elapsed;
     for (size_t left = count_packs(); packs && left > 0; left--) {
         struct pack *pack = next_pack();
         uint64_t due = pack->tidy_at;
@@ -116,30 +108,10 @@ static void tidy_those_due(void)
         if (!try_tidy(pack, SPARE_TIME))
             pack->tidy_at = due;
     }
-}
-
-static bool any_is_due(void)
-{
-    const struct pack *pack = packs;
-    while (pack && !pack->tidy_at)
-        pack = pack->next;
-    return pack;
-}
-
-static void *tidy_in_spare_time(void *unused)
-{
-    for (bool due = false;;) {
-        while (!due && sem_wait(&packs_disturbed) < 0)
-            continue;
-        usleep(LOOK_EVERY_MICROSECONDS);
-        lock_take();
-        tidy_those_due();
-        while (sem_trywait(&packs_disturbed) == 0)
-            continue;
-        due = any_is_due();
-        lock_drop();
-    }
-    return unused;
+    for (const struct pack *pack = packs; pack; pack = pack->next)
+        if (pack->tidy_at)
+            return true;
+    return false;
 }
 
 static void make_room_on(const struct device *device)
@@ -167,6 +139,7 @@ static int reclaim(const struct account *account, struct shortage shortage)
 
 void tidy_holes(struct storage *storage)
 {
+    lock_assert_held();
     while (moving)
         lock_wait_firmly();
     if (storage->pack)
@@ -176,6 +149,5 @@ void tidy_holes(struct storage *storage)
 int tidy_start(void)
 {
     device_reclaim = reclaim;
-    sem_init(&packs_disturbed, 0, 0);
-    return thread_start(tidy_in_spare_time, NULL);
+    return chore_start(&tidying, LOOK_EVERY, tidy_those_due);
 }

@@ -30,53 +30,58 @@ int transfer_run(const struct content *content, uint64_t offset, uint64_t size, 
     struct lane *lane;
     TRY(lane_borrow(storage_place(content->storage), &lane));
     struct run run = content_run(content, offset, size);
-    return lane_finish(lane, (access == READ ? run_load : run_store)(lane, run, address_of(host)));
+    return lane_finish(lane, run_transfer(lane, run, address_of(host), access != READ));
 }
 
-static int transfer_in_order(const struct content *content, uint64_t offset, uint64_t size, void *host,
-                             enum access access)
+int content_transfer(const struct content *content, uint64_t offset, uint64_t size, void *host,
+                     enum access access)
 {
-    struct use use;
-    struct device *device = storage_device(content->storage);
-    TRY(content_begin(&use, content, access, offset, offset + size));
-    if (size > SLOT_PAYLOAD)
-        lock_drop_for_long();
-    else
-        lock_drop();
+    lock_drop_for(size, SLOT_PAYLOAD);
     int result = transfer_run(content, offset, size, host, access);
     lock_take();
-    if (access == READ)
-        device->bytes_out += size;
-    else
-        device->bytes_in += size;
-    use_end(&use);
     return result;
 }
 
 int content_read(const struct content *content, uint64_t offset, uint64_t size, void *to)
 {
-    return transfer_in_order(content, offset, size, to, READ);
+    AUTO(use_end) struct use use = {0};
+    TRY(content_begin(&use, content, READ, offset, offset + size));
+    storage_device(content->storage)->bytes_out += size;
+    return content_transfer(content, offset, size, to, READ);
 }
 
 int content_write(const struct content *content, uint64_t offset, uint64_t size, const void *from)
 {
-    return transfer_in_order(content, offset, size, (void *)from, WRITE);
+    AUTO(use_end) struct use use = {0};
+    TRY(content_begin(&use, content, WRITE, offset, offset + size));
+    storage_device(content->storage)->bytes_in += size;
+    return content_transfer(content, offset, size, (void *)from, WRITE);
+}
+
+static int leave_in_flight(const struct content *content, uint64_t offset, uint64_t size, const void *host,
+                           struct slot *slot, bool upload)
+{
+    struct lane *lane = NULL;
+    lock_drop();
+    int result = lane_borrow(storage_place(content->storage), &lane);
+    if (result == 0)
+        result = run_transfer(lane, content_run(content, offset, size), address_of(host), upload);
+    lock_take();
+    if (lane)
+        slot_track(slot, (struct transfer){content->storage, lane, offset, offset + size, upload});
+    return result;
 }
 
 int content_upload(const struct content *content, uint64_t offset, uint64_t size, const void *from,
                    struct slot *slot)
 {
-    struct device *device = storage_device(content->storage);
-    struct lane *lane = NULL;
-    lock_drop();
-    int result = lane_borrow(storage_place(content->storage), &lane);
-    if (result == 0)
-        result = run_store(lane, content_run(content, offset, size), address_of(from));
-    lock_take();
-    if (lane)
-        slot_track(slot, (struct transfer){content->storage, lane, offset, offset + size, true});
-    device->bytes_in += size;
-    return result;
+    storage_device(content->storage)->bytes_in += size;
+    return leave_in_flight(content, offset, size, from, slot, true);
+}
+
+int content_download(const struct content *content, uint64_t offset, uint64_t size, struct slot *slot)
+{
+    return leave_in_flight(content, offset, size, slot->payload, slot, false);
 }
 
 int transfer_box(const struct content *content, const uint64_t *origin, const struct shape *box, void *host,
@@ -96,19 +101,13 @@ static int copy_between_padded(struct lane *lane, struct account *account, struc
 {
     struct block block;
     lock_take();
-    struct slot *slot = NULL;
     int result = block_allocate(account, NULL, MIN(to.size, BOUNCE_MAX), false, &block);
-    if (result < 0)
-        result = slot_take(&slot);
     lock_drop();
-    if (slot)
-        result = run_copy_through(lane, to, from, address_of(slot->payload), SLOT_PAYLOAD);
-    else if (result == 0)
-        result = run_copy_through(lane, to, from, block_address(&block), block.size);
-    result = lane_finish(lane, result);
+    if (result < 0)
+        return lane_finish(lane, run_copy_through_host(lane, to, from));
+    result = lane_finish(lane, run_copy_through(lane, to, from, block_address(&block), block.size));
     lock_take();
     block_free(&block);
-    slot_give_back(slot);
     lock_drop();
     return result;
 }
@@ -121,8 +120,8 @@ int transfer_between(const struct content *to, uint64_t to_offset, const struct 
     struct lane *lane;
     TRY(lane_borrow(device_between(storage_place(to->storage), storage_place(from->storage)), &lane));
     if (form_is_dense(source.form))
-        return lane_finish(lane, run_store(lane, target, source.base + source.offset));
+        return lane_finish(lane, run_transfer(lane, target, source.base + source.offset, true));
     if (form_is_dense(target.form))
-        return lane_finish(lane, run_load(lane, source, target.base + target.offset));
+        return lane_finish(lane, run_transfer(lane, source, target.base + target.offset, false));
     return copy_between_padded(lane, storage_holder(to->storage), target, source);
 }

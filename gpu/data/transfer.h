@@ -19,9 +19,14 @@ static inline enum access content_access(const struct content *content, enum acc
 int content_read(const struct content *content, uint64_t offset, uint64_t size, void *to);
 int content_write(const struct content *content, uint64_t offset, uint64_t size, const void *from);
 
-/* Waits, by the holder of a use of those bytes, which lie in `slot`. Leaves the upload in flight. */
+/* These wait, and are for the holder of a use of those bytes. */
+int content_transfer(const struct content *content, uint64_t offset, uint64_t size, void *host,
+                     enum access access);
+/* Leaves the upload in flight. The bytes lie in `slot`. */
 int content_upload(const struct content *content, uint64_t offset, uint64_t size, const void *from,
                    struct slot *slot);
+/* Likewise, into the slot's payload. */
+int content_download(const struct content *content, uint64_t offset, uint64_t size, struct slot *slot);
 
 extern const struct record_kind upload_records;
 

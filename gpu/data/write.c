@@ -90,7 +90,7 @@ int write_begin(struct write *write, struct buffer *buffer, uint64_t offset, uin
     struct storage *storage = write->content.storage;
     write->behind = !storage->attached && !storage_fault(storage);
     if (write->behind) {
-        storage_promise_upload(storage);
+        storage->traffic.promised++;
         request_slot_set_destination(slot, &write->content, write->offset, write->size);
     }
     return 0;
@@ -98,10 +98,7 @@ int write_begin(struct write *write, struct buffer *buffer, uint64_t offset, uin
 
 int write_read_present(const struct write *write, void *bytes)
 {
-    lock_drop();
-    int result = transfer_run(&write->content, write->offset, write->size, bytes, READ);
-    lock_take();
-    return result;
+    return content_transfer(&write->content, write->offset, write->size, bytes, READ);
 }
 
 static int upload_behind(const struct write *write, struct slot *slot)
@@ -112,25 +109,37 @@ static int upload_behind(const struct write *write, struct slot *slot)
         record_drop(&slot->destination.id);
     if (result < 0)
         storage_lose_upload(storage);
-    storage_end_promise(storage);
+    storage->traffic.promised--;
+    if (storage->traffic.flushers > 0)
+        lock_wake();
     return result;
 }
 
-static int upload_now(const struct write *write, const void *bytes)
+static int upload_now(const struct write *write, void *bytes)
 {
-    lock_drop();
-    int result = transfer_run(&write->content, write->offset, write->size, (void *)bytes, WRITE);
-    lock_take();
     storage_device(write->content.storage)->bytes_in += write->size;
-    if (result == 0)
-        note_arrival(write);
-    return result;
+    TRY(content_transfer(&write->content, write->offset, write->size, bytes, WRITE));
+    note_arrival(write);
+    return 0;
 }
 
 int write_finish(struct write *write, struct slot *slot)
 {
     int result = write->behind ? upload_behind(write, slot) : upload_now(write, slot->payload);
     use_end(&write->uses[0]);
+    return result;
+}
+
+int storage_flush(struct storage *storage)
+{
+    storage_ref(storage);
+    storage->traffic.flushers++;
+    while (storage->traffic.promised > 0)
+        lock_wait_firmly();
+    storage->traffic.flushers--;
+    storage_await_transfers(storage, 0, ALL_BYTES, false);
+    int result = storage_report_lost_upload(storage, true);
+    storage_unref(storage);
     return result;
 }
 

@@ -25,6 +25,8 @@ int write_begin(struct write *write, struct buffer *buffer, uint64_t offset, uin
 int write_read_present(const struct write *write, void *bytes);
 /* A write behind leaves its upload in flight, and a failure for the next write or flush. */
 int write_finish(struct write *write, struct slot *slot);
+/* Waits for every write that has been answered, and reports and forgets a lost upload. */
+int storage_flush(struct storage *storage);
 
 struct range_copy {
     uint64_t to_offset, from_offset, size;

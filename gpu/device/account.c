@@ -142,18 +142,3 @@ int account_evict(const struct account *account, uint64_t since)
     device_settle(account->device);
     return 0;
 }
-
-int account_charge(struct account *account, uint64_t bytes)
-{
-    TRY(account_check(account, bytes));
-    account->used += bytes;
-    account->device->used += bytes;
-    return 0;
-}
-
-void account_refund(struct account *account, uint64_t bytes)
-{
-    assert(lock_is_held() && account->used >= bytes);
-    account->used -= bytes;
-    account->device->used -= bytes;
-}

@@ -144,19 +144,17 @@ struct toolchain {
 };
 
 struct backend {
-    const char *name;
     bool host; /* its memory is the host's own, and zero when new */
 
-    /* Returns how many devices there are, or fails with what to do about it. */
-    int (*count)(void);
-    /* Gives the index that a GPU has in this process, which depends on what others there were at its start.
-     */
-    int (*find)(const unsigned char uuid[16]);
     int (*open)(int index, struct device_facts *);
     uint64_t (*free_bytes)(int index);
 
-    /* For `gpufs doctor`, which asks only the GPUs' back end. They open no device, and fail with what to
-     * mend. */
+    /* Only the GPUs' back end has these four. The first returns how many devices there are, or fails with
+     * what to do about it. */
+    int (*count)(void);
+    /* Gives a GPU's index in this process, which depends on what others there were at its start. */
+    int (*find)(const unsigned char uuid[16]);
+    /* For `gpufs doctor`. They open no device, and fail with what to mend. */
     int (*check_devices)(void);
     int (*check_compiler)(void);
 
@@ -185,7 +183,7 @@ struct backend {
     const struct toolchain *toolchain;
 };
 
-extern const struct backend cpu_backend, absent_backend;
+extern const struct backend cpu_backend;
 
 /* The back end of the numbered devices; NULL in a build with no CUDA Toolkit. */
 extern const struct backend *const gpu_backend;

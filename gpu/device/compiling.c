@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #define OUTPUT_MAX MIB
 #define FILE_MAX (64 * MIB)
@@ -31,10 +30,11 @@ char *unit_probe(const struct sources *sources, const char *address)
 
 char *unit_whole(const struct sources *sources, const char *kernel, const char *specifiers)
 {
-    char *includes = unit_includes(sources);
     if (!*kernel)
-        return includes;
-    char *address = format("gpufs_kernel(&%s)", kernel), *probe = unit_probe(sources, address);
+        return unit_includes(sources);
+    AUTO_FREE char *includes = unit_includes(sources);
+    AUTO_FREE char *address = format("gpufs_kernel(&%s)", kernel);
+    AUTO_FREE char *probe = unit_probe(sources, address);
     struct blob text;
     FILE *out = blob_open(&text);
     fprintf(out,
@@ -45,10 +45,19 @@ char *unit_whole(const struct sources *sources, const char *kernel, const char *
         fprintf(out, ", (void *)&%s", sources->variables[i]);
     fputs("}; ", out);
     fclose(out);
-    free(includes);
-    free(address);
-    free(probe);
     return text.bytes;
+}
+
+void sources_clear(struct sources *sources)
+{
+    free(sources->names);
+    free(sources->texts);
+}
+
+void compiled_add_variable(struct compiled *compiled, const char *symbol, size_t length)
+{
+    AUTO_FREE char *earlier = compiled->variables;
+    compiled->variables = format("%s %.*s", earlier ?: "", (int)length, symbol);
 }
 
 void compiled_clear(struct compiled *compiled)
@@ -79,31 +88,32 @@ static int start_sweeper(struct scratch *scratch, char *folder)
     posix_spawnattr_destroy(&settings);
     posix_spawn_file_actions_destroy(&files);
     close(ends[0]);
+    if (code) {
+        close(ends[1]);
+        return fail(EIO, "cannot run /bin/sh: %s", strerror(code));
+    }
     scratch->lifeline = ends[1];
     fcntl(ends[1], F_SETFD, 0);
-    if (code)
-        close(ends[1]);
-    return code ? fail(EIO, "cannot run /bin/sh: %s", strerror(code)) : 0;
+    return 0;
 }
 
 int scratch_enter(struct scratch *scratch)
 {
-    char *folder = format("%s/gpufs-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : P_tmpdir);
-    int result = 0;
-    if (!mkdtemp(folder)) {
-        result = fail(EIO, "cannot make the folder %s: %s", folder, strerror(errno));
-    } else if ((result = start_sweeper(scratch, folder)) < 0) {
+    AUTO_FREE char *folder = format("%s/gpufs-XXXXXX", getenv("TMPDIR") ?: P_tmpdir);
+    if (!mkdtemp(folder))
+        return fail(EIO, "cannot make the folder %s: %s", folder, strerror(errno));
+    int result = start_sweeper(scratch, folder);
+    if (result < 0)
         rmdir(folder);
-    } else if (chdir(folder) < 0) {
-        result = fail(EIO, "cannot enter the folder %s: %s", folder, strerror(errno));
-        scratch_leave(scratch);
-    }
-    free(folder);
+    else if (chdir(folder) < 0)
+        return fail(EIO, "cannot enter the folder %s: %s", folder, strerror(errno));
     return result;
 }
 
 void scratch_leave(struct scratch *scratch)
 {
+    if (!scratch->sweeper)
+        return;
     if (chdir("/") < 0)
         abort();
     close(scratch->lifeline);
@@ -112,25 +122,21 @@ void scratch_leave(struct scratch *scratch)
 
 int scratch_write(const char *name, const char *text)
 {
-    FILE *out = fopen(name, "we");
-    bool written = out && fputs(text, out) >= 0;
-    return out && fclose(out) == 0 && written
-               ? 0
-               : fail(EIO, "cannot write a temporary file: %s", strerror(errno));
+    AUTO_CLOSE int fd = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd < 0 || write_all(fd, text, strlen(text)) < 0)
+        return fail(EIO, "cannot write a temporary file: %s", strerror(errno));
+    return 0;
 }
 
 int scratch_read(const char *name, struct blob *bytes)
 {
-    int fd = open(name, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = open(name, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail(EIO, "cannot read the compiled kernel: %s", strerror(errno));
-    int result = blob_read(bytes, fd, FILE_MAX);
-    close(fd);
-    return result;
+    return blob_read(bytes, fd, FILE_MAX);
 }
 
-/* A compiler's own temporary files go with the folder, and its words
- * are those that gpufs looks for. */
+/* A compiler's own temporary files go with the folder, and its words are those that gpufs looks for. */
 static char **compiler_environment(void)
 {
     char **list = NULL;
@@ -154,9 +160,8 @@ int scratch_run(char *const *words, FILE *out)
     posix_spawn_file_actions_adddup2(&files, ends[1], STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&files, ends[1], STDERR_FILENO);
     pid_t pid;
-    char **environment = compiler_environment();
+    AUTO_FREE char **environment = compiler_environment();
     int code = posix_spawnp(&pid, words[0], &files, NULL, words, environment);
-    free(environment);
     posix_spawn_file_actions_destroy(&files);
     close(ends[1]);
     char text[4096];

@@ -18,9 +18,13 @@ char *unit_probe(const struct sources *sources, const char *address);
 #define UNIT_ADDRESSES "gpufs_addresses"
 char *unit_whole(const struct sources *sources, const char *kernel, const char *specifiers);
 
+/* Frees the lists that sources_add() has made. */
+void sources_clear(struct sources *sources);
+void compiled_add_variable(struct compiled *compiled, const char *symbol, size_t length);
 void compiled_clear(struct compiled *compiled);
 
-/* Makes a temporary folder the current one. It goes at scratch_leave(), or when this process is killed. */
+/* Makes a temporary folder the current one. It goes at scratch_leave(), or when this process is killed. One
+ * that starts as zeros may be left even if it could not be entered. */
 struct scratch {
     pid_t sweeper;
     int lifeline;

@@ -117,6 +117,8 @@ uint64_t device_room(const struct device *device)
 
 uint64_t device_free_bytes(struct device *device)
 {
+    if (device->backend == &absent_backend)
+        return 0;
     device_settle(device);
     lock_drop();
     uint64_t physical = device->backend->free_bytes(device->index);

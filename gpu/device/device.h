@@ -46,8 +46,9 @@ struct account {
     uid_t uid;
     struct quota *quota;
     uint64_t used;
-    uint64_t displaced;          /* in a spill: what other users' need of room has put there */
-    struct slab *open_slabs[16]; /* by size class */
+    uint64_t displaced;                     /* in a spill: what other users' need of room has put there */
+    struct slab *open_slabs[16];            /* by size class */
+    uint64_t refused_sizes, refused_region; /* see residence/survey.h */
 
     /* See order/stream.h. */
     struct stream *busy_streams, *failed_streams;
@@ -104,6 +105,7 @@ void device_note_trouble(struct device *device);
 int devices_check_none_lost(void);
 /* ENODEV if it is absent. */
 int device_check_present(const struct device *device);
+extern const struct backend absent_backend;
 
 /* These wait. Afterwards, `used` no longer counts what was removed before. */
 void device_settle(const struct device *device);
@@ -120,7 +122,7 @@ uint64_t device_ram_room(const struct device *device);
 uint64_t device_room(const struct device *device);
 
 struct account *device_account(struct device *device, uid_t uid);
-/* Both wait, when memory that would make room is being freed. */
+/* Waits, while it makes room for so many more bytes. */
 int account_check(const struct account *account, uint64_t bytes);
 /* Waits. For when other programs have filled the device: 0 if it is worth trying again. `since` is when the
  * request began. */
@@ -128,10 +130,8 @@ int account_evict(const struct account *account, uint64_t since);
 /* Whether so much could never be on the device at once. */
 bool account_is_outgrown(const struct account *account, uint64_t bytes);
 struct shortage account_shortage(const struct account *account, uint64_t bytes);
-int account_charge(struct account *account, uint64_t bytes);
 /* Lets the calling thread pass every limit, for a move that ends with less memory than it began with. */
 void accounts_overdraw(bool allowed);
-void account_refund(struct account *account, uint64_t bytes);
 
 /* Whether the device can have a buffer of this form, space aside. */
 int device_check_form(const struct device *device, const struct form *form);

@@ -7,6 +7,16 @@
 /* A bit for each place in the list whose GPU the last server could not wholly serve. */
 static uint64_t earlier_trouble;
 
+static int refuse_to_pin(int index, void *memory, uint64_t size, uint64_t *address)
+{
+    (void)index, (void)memory, (void)size;
+    *address = 0;
+    return fail(ENODEV, "the GPU is absent");
+}
+
+/* The rest would need a chunk or a lane, and neither gets past device_check_present(). */
+const struct backend absent_backend = {.pin = refuse_to_pin, .engine = &(const struct engine){0}};
+
 static int open_host(const struct device_options *options)
 {
     struct device_facts facts = {0};

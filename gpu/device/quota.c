@@ -100,13 +100,6 @@ void quota_add(struct quota *quota, enum quota_kind kind, int64_t amount)
     used_by_all[kind] += (uint64_t)amount;
 }
 
-int quota_take(struct quota *quota, enum quota_kind kind, uint64_t amount)
-{
-    TRY(quota_check(quota, kind, amount));
-    quota_add(quota, kind, (int64_t)amount);
-    return 0;
-}
-
 void charge_force(struct charge *charge, uid_t uid, enum quota_kind kind, uint64_t amount)
 {
     charge_clear(charge);
@@ -118,7 +111,8 @@ int charge_set(struct charge *charge, uid_t uid, enum quota_kind kind, uint64_t 
 {
     const struct quota *quota = quota_of(uid);
     uint64_t held = charge->quota == quota && charge->kind == kind ? charge->amount : 0;
-    TRY(amount > held ? quota_check(quota, kind, amount - held) : 0);
+    if (amount > held)
+        TRY(quota_check(quota, kind, amount - held));
     charge_force(charge, uid, kind, amount);
     return 0;
 }

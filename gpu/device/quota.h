@@ -5,7 +5,6 @@
 #include "gpu/base/reserve.h"
 #include "gpu/records/coder.h"
 
-#include <sys/types.h>
 #include <uthash.h>
 
 enum quota_kind {
@@ -47,7 +46,6 @@ bool quota_has_most(const struct quota *quota, enum quota_kind kind);
 int quota_check(const struct quota *quota, enum quota_kind kind, uint64_t more);
 /* Counts what was checked, or cannot be refused. A negative amount gives back. */
 void quota_add(struct quota *quota, enum quota_kind kind, int64_t amount);
-int quota_take(struct quota *quota, enum quota_kind kind, uint64_t amount);
 
 /* Raises or lowers a charge, or moves it to another user. On failure it is as it was. */
 int charge_set(struct charge *charge, uid_t uid, enum quota_kind kind, uint64_t amount);

@@ -109,29 +109,24 @@ int block_allocate(struct account *account, struct device *pinned_for, uint64_t 
     return 0;
 }
 
-int blocks_allocate_packed(struct account *account, struct device *pinned_for, struct block *blocks,
-                           size_t count)
+int block_allocate_for_pack(struct account *account, struct device *pinned_for, uint64_t size,
+                            struct block *whole)
 {
-    uint64_t total = 0;
-    for (size_t i = 0; i < count; i++) {
-        blocks[i] = (struct block){.size = round_up(blocks[i].size, SMALLEST)};
-        if (blocks[i].size > 0)
-            blocks[i].offset = total;
-        total = size_add(total, blocks[i].size);
-    }
-    if (total == 0)
-        return 0;
-    struct region *region;
-    TRY(region_create(account, pinned_for, round_up(total, GRANULE), &region));
-    struct slab *slab = slab_new(region, 0, total);
-    for (size_t i = 0; i < count; i++)
-        if (blocks[i].size > 0) {
-            blocks[i].region = region;
-            blocks[i].slab = slab;
-            slab->taken++;
-        }
-    assert(slab->taken > 0);
+    TRY(region_create(account, pinned_for, round_up(size, GRANULE), &whole->region));
+    *whole = (struct block){.region = whole->region, .slab = slab_new(whole->region, 0, size), .size = size};
+    whole->slab->taken++;
     return 0;
+}
+
+struct block block_cut(struct block *whole, uint64_t size)
+{
+    struct block front = *whole;
+    front.size = round_up(size, BLOCK_ALIGNMENT);
+    assert(front.size > 0 && front.size <= whole->size);
+    whole->offset += front.size;
+    whole->size -= front.size;
+    whole->slab->taken++;
+    return front;
 }
 
 bool block_is_packed(const struct block *block)

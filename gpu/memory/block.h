@@ -18,10 +18,11 @@ struct block {
 /* Waits. The block is zero, and may be larger than asked. One that is `alone` has no neighbours. */
 int block_allocate(struct account *account, struct device *pinned_for, uint64_t size, bool alone,
                    struct block *block);
-/* Waits. Gives blocks that have a `size` their places in one new slab, end to end. Those are never used
- * again. */
-int blocks_allocate_packed(struct account *account, struct device *pinned_for, struct block *blocks,
-                           size_t count);
+/* Waits. Makes a slab for a pack, whose places are never used again, and gives all of it as one block. */
+int block_allocate_for_pack(struct account *account, struct device *pinned_for, uint64_t size,
+                            struct block *whole);
+/* Takes the next place off the front of that. What is left must be freed, however little it is. */
+struct block block_cut(struct block *whole, uint64_t size);
 bool block_is_packed(const struct block *block);
 /* The bytes of all the blocks that its pack's slab has had. */
 uint64_t block_pack_extent(const struct block *block);

@@ -44,24 +44,23 @@ static bool is_multiple(uint64_t stride, uint64_t pitch)
 }
 
 /* Loops over the shortest axes, which leaves the two longest to the back end, if it can take both. */
-static int emit_copies(const struct merged *box, int (*emit)(void *, const struct copy *), void *context)
+static int emit_copies(struct merged box, int (*emit)(void *, const struct copy *), void *context)
 {
     struct axis none = {1, 0, 0};
-    struct axis rows = box->count > 0 ? box->axes[0] : none, slices = box->count > 1 ? box->axes[1] : none;
-    if (box->count < 2 ||
-        (box->count == 2 && is_multiple(slices.to, rows.to) && is_multiple(slices.from, rows.from)))
-        return emit(context, &(struct copy){box->width, rows.count, slices.count, box->to, rows.to, slices.to,
-                                            box->from, rows.from, slices.from});
+    struct axis rows = box.count > 0 ? box.axes[0] : none, slices = box.count > 1 ? box.axes[1] : none;
+    if (box.count < 2 ||
+        (box.count == 2 && is_multiple(slices.to, rows.to) && is_multiple(slices.from, rows.from)))
+        return emit(context, &(struct copy){box.width, rows.count, slices.count, box.to, rows.to, slices.to,
+                                            box.from, rows.from, slices.from});
     unsigned shortest = 0;
-    for (unsigned i = 1; i < box->count; i++)
-        if (box->axes[i].count < box->axes[shortest].count)
+    for (unsigned i = 1; i < box.count; i++)
+        if (box.axes[i].count < box.axes[shortest].count)
             shortest = i;
-    struct axis looped = box->axes[shortest];
-    struct merged rest = *box;
-    rest.count--;
-    memmove(&rest.axes[shortest], &rest.axes[shortest + 1], (rest.count - shortest) * sizeof looped);
-    for (uint64_t i = 0; i < looped.count; i++, rest.to += looped.to, rest.from += looped.from)
-        TRY(emit_copies(&rest, emit, context));
+    struct axis looped = box.axes[shortest];
+    box.count--;
+    memmove(&box.axes[shortest], &box.axes[shortest + 1], (box.count - shortest) * sizeof looped);
+    for (uint64_t i = 0; i < looped.count; i++, box.to += looped.to, box.from += looped.from)
+        TRY(emit_copies(box, emit, context));
     return 0;
 }
 
@@ -77,8 +76,7 @@ int box_split(struct box to, struct box from, int (*emit)(void *, const struct c
 {
     if (shape_count(&to.form->shape) == 0)
         return 0;
-    struct merged merged = merge_axes(to, from);
-    return emit_copies(&merged, emit, context);
+    return emit_copies(merge_axes(to, from), emit, context);
 }
 
 static int emit_on_lane(void *lane, const struct copy *copy)
@@ -95,15 +93,9 @@ int box_copy(struct lane *lane, struct box to, struct box from)
 {
     if (box_runs_forward(to.form) && box_runs_forward(from.form))
         return box_split(to, from, emit_on_lane, lane);
-    uint64_t size = form_bytes(to.form), room = round_up(PIECE_BYTES, type_size(to.form->type));
-    char *bounce = malloc(room);
-    if (!bounce)
-        return fail(ENOMEM, "no host memory to copy a slice through");
-    int result = run_copy_through(lane, (struct run){to.form, to.base, 0, size},
-                                  (struct run){from.form, from.base, 0, size}, address_of(bounce), room);
-    int waited = lane_wait(lane);
-    free(bounce);
-    return result < 0 ? result : waited;
+    uint64_t size = form_bytes(to.form);
+    return run_copy_through_host(lane, (struct run){to.form, to.base, 0, size},
+                                 (struct run){from.form, from.base, 0, size});
 }
 
 static int fill_row(struct lane *lane, uint64_t address, uint64_t width, const uint8_t *element,
@@ -139,7 +131,7 @@ static int fill_merged(struct lane *lane, const struct merged *box, const void *
         for (uint64_t done = 1; done < whole.count; done *= 2) {
             filled.axes[i].count = MIN(done, whole.count - done);
             filled.to = box->to + done * whole.to;
-            TRY(emit_copies(&filled, emit_on_lane, lane));
+            TRY(emit_copies(filled, emit_on_lane, lane));
         }
         filled.axes[i] = whole;
     }
@@ -173,27 +165,6 @@ static struct merged reversed(struct merged box)
     return back;
 }
 
-/* The stage is about to be freed, so the lane is waited for even after a failure. */
-static int copy_and_wait(struct lane *lane, struct merged *far)
-{
-    int result = emit_copies(far, emit_on_lane, lane);
-    int waited = lane_wait(lane);
-    return result < 0 ? result : waited;
-}
-
-static int store_staged(struct lane *lane, struct merged near, struct merged far)
-{
-    TRY(lane_wait(lane));
-    TRY(emit_copies(&near, emit_on_host, NULL));
-    return copy_and_wait(lane, &far);
-}
-
-static int load_staged(struct lane *lane, struct merged near, struct merged far)
-{
-    TRY(copy_and_wait(lane, &far));
-    return emit_copies(&near, emit_on_host, NULL);
-}
-
 /* `near` copies from the device to the host, or with `stores` the other way. The lane moves the bytes in the
  * order in which they lie, to or from a stage, and the host does the rest. */
 static int copy_staged(struct lane *lane, struct merged near, bool stores)
@@ -205,20 +176,25 @@ static int copy_staged(struct lane *lane, struct merged near, bool stores)
         bool spanned = !stores && axis->from - size <= GAP_MAX && axis->from <= WASTE_MAX * wanted;
         if (axis->from == 0 || (far.count == 0 && (axis->from == size || spanned))) {
             size += (axis->count - 1) * axis->from;
-            far.width = far.count == 0 ? size : far.width;
+            if (far.count == 0)
+                far.width = size;
         } else {
             far.axes[far.count++] = (struct axis){axis->count, size, axis->from};
             axis->from = size;
             size *= axis->count;
         }
     }
-    char *stage = malloc(size);
+    AUTO_FREE char *stage = malloc(size);
     if (!stage)
         return fail(ENOMEM, "no host memory to copy a slice through");
     far.to = near.from = address_of(stage);
-    int result = stores ? store_staged(lane, reversed(near), reversed(far)) : load_staged(lane, near, far);
-    free(stage);
-    return result;
+    if (!stores) {
+        TRY(lane_settle(lane, emit_copies(far, emit_on_lane, lane)));
+        return emit_copies(near, emit_on_host, NULL);
+    }
+    TRY(lane_wait(lane));
+    TRY(emit_copies(reversed(near), emit_on_host, NULL));
+    return lane_settle(lane, emit_copies(reversed(far), emit_on_lane, lane));
 }
 
 /* The largest box of at most `most` elements that starts at a dense index. */
@@ -236,73 +212,41 @@ static struct form box_at(const struct form *form, uint64_t index, uint64_t most
     return form_crop(form, origin, &box);
 }
 
-static int transfer_slice(struct lane *lane, struct run run, uint64_t host, bool stores)
+/* A form with no slice, as rows of bytes, so that a box may start and end anywhere in it. */
+static struct form as_bytes(const struct form *form)
 {
-    uint64_t size = type_size(run.form->type), moved;
-    for (; run.size > 0; run.offset += moved, run.size -= moved, host += moved) {
+    struct grid grid = form_grid(form);
+    uint64_t sizes[] = {grid.width * type_size(form->type), grid.height, grid.depth};
+    struct slice slice = {.channel = 1, .stride = {1, (int64_t)grid.pitch, (int64_t)grid.slice}};
+    return (struct form){.type = {U8, 1}, .shape = shape_of(3, sizes), .sliced = true, .slice = slice};
+}
+
+int run_transfer(struct lane *lane, struct run run, uint64_t dense, bool stores)
+{
+    if (form_is_dense(run.form)) {
+        uint64_t at = run.base + run.form->slice.origin + run.offset;
+        return stores ? lane_copy_bytes(lane, at, dense, run.size)
+                      : lane_copy_bytes(lane, dense, at, run.size);
+    }
+    bool staged = run.form->sliced;
+    struct form form = staged ? *run.form : as_bytes(run.form);
+    uint64_t size = type_size(form.type), most = staged ? PIECE_BYTES : run.size, moved;
+    for (; run.size > 0; run.offset += moved, run.size -= moved, dense += moved) {
         char element[ELEMENT_MAX];
-        uint64_t skipped = run.offset % size, count = skipped ? 0 : MIN(run.size, PIECE_BYTES) / size;
+        uint64_t skipped = run.offset % size, count = skipped ? 0 : MIN(run.size, most) / size;
         assert(count > 0 || !stores);
-        struct form piece = box_at(run.form, run.offset / size, count);
-        struct form dense = form_make(piece.type, &piece.shape, LINEAR);
-        struct box near = {&dense, count ? host : address_of(element)}, far = {&piece, run.base};
-        TRY(copy_staged(lane, merge_axes(near, far), stores));
+        struct form piece = box_at(&form, run.offset / size, count);
+        struct form compact = form_make(piece.type, &piece.shape, LINEAR);
+        struct box near = {&compact, count ? dense : address_of(element)}, far = {&piece, run.base};
+        if (staged)
+            TRY(copy_staged(lane, merge_axes(near, far), stores));
+        else if (stores)
+            TRY(box_copy(lane, far, near));
+        else
+            TRY(box_copy(lane, near, far));
         moved = MIN(form_bytes(&piece) - skipped, run.size);
         if (count == 0)
-            memcpy(pointer_to(host), element + skipped, moved);
-    }
-    return 0;
-}
-
-/* Takes the largest regular piece off the front of a run, as a copy into it from dense memory. */
-static struct copy next_piece(struct run *run, uint64_t *dense)
-{
-    struct copy piece = {.width = run->size,
-                         .height = 1,
-                         .depth = 1,
-                         .to = run->base + run->form->slice.origin + run->offset,
-                         .from = *dense};
-    if (!form_is_dense(run->form)) {
-        struct grid grid = form_grid(run->form);
-        uint64_t row = grid.width * type_size(run->form->type), slice = row * grid.height;
-        uint64_t x = run->offset % row, y = run->offset % slice / row, z = run->offset / slice;
-        piece.width = MIN(row - x, run->size);
-        if (piece.width == row)
-            piece.height = MIN(grid.height - y, run->size / row);
-        if (piece.width * piece.height == slice)
-            piece.depth = run->size / slice;
-        piece.to = run->base + z * grid.slice + y * grid.pitch + x;
-        piece.to_pitch = grid.pitch;
-        piece.to_slice = grid.slice;
-        piece.from_pitch = row;
-        piece.from_slice = slice;
-    }
-    uint64_t size = piece.width * piece.height * piece.depth;
-    run->offset += size;
-    run->size -= size;
-    *dense += size;
-    return piece;
-}
-
-int run_store(struct lane *lane, struct run run, uint64_t dense)
-{
-    if (run.form->sliced && !form_is_dense(run.form))
-        return transfer_slice(lane, run, dense, true);
-    while (run.size > 0) {
-        struct copy piece = next_piece(&run, &dense);
-        TRY(lane_copy(lane, &piece));
-    }
-    return 0;
-}
-
-int run_load(struct lane *lane, struct run run, uint64_t dense)
-{
-    if (run.form->sliced && !form_is_dense(run.form))
-        return transfer_slice(lane, run, dense, false);
-    while (run.size > 0) {
-        struct copy in = next_piece(&run, &dense);
-        TRY(lane_copy(lane, &(struct copy){in.width, in.height, in.depth, in.from, in.from_pitch,
-                                           in.from_slice, in.to, in.to_pitch, in.to_slice}));
+            memcpy(pointer_to(dense), element + skipped, moved);
     }
     return 0;
 }
@@ -311,23 +255,28 @@ int run_copy_through(struct lane *lane, struct run to, struct run from, uint64_t
 {
     for (uint64_t left = to.size; left > 0; left -= to.size) {
         to.size = from.size = MIN(left, room);
-        TRY(run_load(lane, from, bounce));
-        TRY(run_store(lane, to, bounce));
+        TRY(run_transfer(lane, from, bounce, false));
+        TRY(run_transfer(lane, to, bounce, true));
         to.offset += to.size;
         from.offset += to.size;
     }
     return 0;
 }
 
+int run_copy_through_host(struct lane *lane, struct run to, struct run from)
+{
+    uint64_t room = round_up(PIECE_BYTES, type_size(to.form->type));
+    AUTO_FREE char *bounce = malloc(room);
+    if (!bounce)
+        return fail(ENOMEM, "no host memory to copy through");
+    return lane_settle(lane, run_copy_through(lane, to, from, address_of(bounce), room));
+}
+
 /* Padding holds nothing, so it is cleared along with the rows around it. */
 int run_zero(struct lane *lane, struct run run)
 {
-    uint64_t first = 0, end = 0, unused = 0;
-    while (run.size > 0) {
-        struct copy piece = next_piece(&run, &unused);
-        first = first ? first : piece.to;
-        end =
-            piece.to + (piece.depth - 1) * piece.to_slice + (piece.height - 1) * piece.to_pitch + piece.width;
-    }
-    return lane_clear(lane, first, end - first, 0);
+    struct form bytes = as_bytes(run.form);
+    uint64_t first = box_at(&bytes, run.offset, 1).slice.origin;
+    uint64_t last = box_at(&bytes, run.offset + run.size - 1, 1).slice.origin;
+    return lane_clear(lane, run.base + first, last + 1 - first, 0);
 }

@@ -26,11 +26,13 @@ struct run {
     uint64_t base, offset, size;
 };
 
-/* Each takes at most five copies, however many rows the run crosses. A slice with gaps takes more, needs
- * `dense` to be the host's memory, and is stored in whole elements. */
-int run_store(struct lane *lane, struct run run, uint64_t dense);
-int run_load(struct lane *lane, struct run run, uint64_t dense);
+/* Copies it to `dense`, or if it `stores`, from there. That takes at most five copies, however many rows the
+ * run crosses. A slice with gaps takes more, needs `dense` to be the host's memory, and is stored in whole
+ * elements. */
+int run_transfer(struct lane *lane, struct run run, uint64_t dense, bool stores);
 /* Copies by way of `room` bytes at `bounce`. */
 int run_copy_through(struct lane *lane, struct run to, struct run from, uint64_t bounce, uint64_t room);
-/* For a form with no slice. */
+/* Likewise, by way of the host's memory, and waits for the lane. */
+int run_copy_through_host(struct lane *lane, struct run to, struct run from);
+/* For some bytes of a form with no slice. */
 int run_zero(struct lane *lane, struct run run);

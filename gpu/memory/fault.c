@@ -82,6 +82,8 @@ struct fault *storage_fault(const struct storage *storage)
 int storage_check_readable(const struct storage *storage)
 {
     const struct fault *fault = storage_fault(storage);
+    if (fault && fault->ends_at_reset == FAULT_OUTLASTS_RESETS)
+        return fail(EIO, "%s: overwrite it", fault->cause);
     if (fault)
         return fail(EIO,
                     "the work of user %u that was to write the buffer failed: overwrite it, or as that user, "

@@ -13,6 +13,9 @@ struct fault {
     char *cause;
 };
 
+/* As `ends_at_reset`. */
+#define FAULT_OUTLASTS_RESETS UINT64_MAX
+
 struct fault *fault_new(const char *cause, struct account *account);
 void fault_unref(struct fault *fault);
 

@@ -17,6 +17,7 @@ int lane_borrow(struct device *device, struct lane **lane)
     if (*lane)
         return 0;
     void *handle;
+    TRY(device_check_present(device));
     TRY(device->backend->lane_create(device->index, &handle));
     *lane = NEW(struct lane);
     **lane = (struct lane){device, handle, NULL};
@@ -52,11 +53,17 @@ int lane_wait(struct lane *lane)
     return lane->device->backend->lane_wait(lane->device->index, lane->handle);
 }
 
-int lane_finish(struct lane *lane, int result)
+int lane_settle(struct lane *lane, int result)
 {
     int waited = lane_wait(lane);
-    lane_return(lane);
     return result < 0 ? result : waited;
+}
+
+int lane_finish(struct lane *lane, int result)
+{
+    result = lane_settle(lane, result);
+    lane_return(lane);
+    return result;
 }
 
 int device_zero(struct device *device, uint64_t address, uint64_t size)

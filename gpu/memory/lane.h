@@ -18,7 +18,9 @@ int lane_copy_bytes(struct lane *lane, uint64_t to, uint64_t from, uint64_t size
 int lane_clear(struct lane *lane, uint64_t address, uint64_t size, uint8_t byte);
 int lane_wait(struct lane *lane);
 
-/* Waits for the lane and returns it. `result` is that of queueing its work; the first failure wins. */
+/* Waits for the lane even if `result`, that of queueing its work, is a failure. The first failure wins. */
+int lane_settle(struct lane *lane, int result);
+/* Likewise, and returns the lane. */
 int lane_finish(struct lane *lane, int result);
 
 /* Clears memory, and waits. */

@@ -3,24 +3,18 @@
 
 #include "gpu/base/list.h"
 #include "gpu/memory/storage.h"
-#include "gpu/records/lock.h"
 
 /* Removals come in runs, and a program that has detached often attaches again. */
 #define QUIET (2 * SECOND)
 
 struct pack *packs;
-sem_t packs_disturbed;
-
-struct storage *pack_next(const struct storage *member)
-{
-    return member->packed.next;
-}
+struct chore tidying;
 
 size_t pack_count(const struct pack *pack)
 {
-    size_t count = 0;
-    for (const struct storage *member = pack->members; member; member = pack_next(member))
-        count++;
+    size_t count;
+    const struct storage *member;
+    DL_COUNT2(pack->members, member, count, next_member);
     return count;
 }
 
@@ -34,14 +28,12 @@ void pack_join(struct pack **pack, struct storage *storage)
     }
     storage->pack = *pack;
     record_touch(storage->id);
-    DL_APPEND2((*pack)->members, storage, packed.prev, packed.next);
+    DL_APPEND2((*pack)->members, storage, prev_member, next_member);
 }
 
 void pack_disturb(struct pack *pack)
 {
-    lock_assert_held();
-    if (!pack->tidy_at)
-        sem_post(&packs_disturbed);
+    chore_make_due(&tidying);
     pack->tidy_at = clock_now() + QUIET;
 }
 
@@ -54,7 +46,7 @@ void pack_leave(struct storage *storage)
     record_touch(storage->id);
     if (pack->last_used == storage->where.last_used)
         pack->last_used = 0;
-    DL_DELETE2(pack->members, storage, packed.prev, packed.next);
+    DL_DELETE2(pack->members, storage, prev_member, next_member);
     if (pack->members) {
         pack_disturb(pack);
     } else {
@@ -66,25 +58,21 @@ void pack_leave(struct storage *storage)
 
 int pack_fill(struct content *contents, size_t count)
 {
-    if (count == 0)
-        return 0;
-    struct block *blocks;
-    TRY(host_allocate(count * sizeof *blocks, &blocks));
     uint64_t total = 0;
-    for (size_t i = 0; i < count; i++) {
-        blocks[i].size = form_span(&contents[i].form);
-        total = size_add(total, round_up(blocks[i].size, BLOCK_ALIGNMENT));
-    }
+    for (size_t i = 0; i < count; i++)
+        total = size_add(total, round_up(form_span(&contents[i].form), BLOCK_ALIGNMENT));
+    if (total == 0)
+        return 0;
     const struct storage *first = contents[0].storage;
-    int result = blocks_allocate_packed(spill_first_holder(first, total), first->pinned_for, blocks, count);
+    AUTO(block_free) struct block whole = {0};
+    TRY(block_allocate_for_pack(spill_first_holder(first, total), first->pinned_for, total, &whole));
     struct pack *pack = NULL;
-    for (size_t i = 0; result == 0 && i < count; i++) {
-        storage_replace_block(contents[i].storage, blocks[i]);
-        if (blocks[i].region)
-            pack_join(&pack, contents[i].storage);
-    }
-    free(blocks);
-    return result;
+    for (struct content *content = contents; content < contents + count; content++)
+        if (form_span(&content->form) > 0) {
+            storage_replace_block(content->storage, block_cut(&whole, form_span(&content->form)));
+            pack_join(&pack, content->storage);
+        }
+    return 0;
 }
 
 int pack_step_out(struct storage *storage)
@@ -98,29 +86,6 @@ int pack_step_out(struct storage *storage)
     return 0;
 }
 
-/* Those that have stepped out rejoin the rest, wherever that is. */
-static struct account *holder_of(struct storage *const *members, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (storage_is_evicted(members[i]))
-            return storage_holder(members[i]);
-    return members[0]->account;
-}
-
-static int move_members(struct storage *const *members, struct block *blocks, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        blocks[i].size = members[i]->block.size;
-    TRY(blocks_allocate_packed(holder_of(members, count), members[0]->pinned_for, blocks, count));
-    int result = storages_copy(storage_device(members[0]), blocks, members, count);
-    for (size_t i = 0; i < count; i++)
-        if (result == 0)
-            storage_replace_block(members[i], blocks[i]);
-        else
-            block_free(&blocks[i]);
-    return result;
-}
-
 int pack_gather(struct storage *const *members, size_t count)
 {
     struct storage *first = members[0];
@@ -131,11 +96,20 @@ int pack_gather(struct storage *const *members, size_t count)
         pack_leave(first);
         return 0;
     }
-    struct block *blocks;
-    TRY(host_allocate(count * sizeof *blocks, &blocks));
-    int result = move_members(members, blocks, count);
-    free(blocks);
-    return result;
+    /* Those that have stepped out rejoin the rest, wherever that is. */
+    struct account *holder = first->account;
+    uint64_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        total += round_up(members[i]->block.size, BLOCK_ALIGNMENT);
+        if (storage_is_evicted(members[i]))
+            holder = storage_holder(members[i]);
+    }
+    AUTO(block_free) struct block whole = {0};
+    TRY(block_allocate_for_pack(holder, first->pinned_for, total, &whole));
+    TRY(storages_copy(storage_device(first), &whole, members, count));
+    for (size_t i = 0; i < count; i++)
+        storage_replace_block(members[i], block_cut(&whole, members[i]->block.size));
+    return 0;
 }
 
 static int code_pack(struct coder *coder, void *object)

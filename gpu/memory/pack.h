@@ -7,15 +7,9 @@
 #pragma once
 
 #include "gpu/device/device.h"
-
-#include <semaphore.h>
+#include "gpu/records/lock.h"
 
 struct content;
-
-/* A storage's part. */
-struct pack_links {
-    struct storage *prev, *next;
-};
 
 struct pack {
     uint32_t id;
@@ -30,11 +24,9 @@ struct pack {
 
 extern struct pack *packs;
 extern const struct record_kind pack_records;
-/* Posted whenever a pack gets a `tidy_at`. */
-extern sem_t packs_disturbed;
+/* Due whenever a pack has a `tidy_at`. */
+extern struct chore tidying;
 
-/* The member after this one, or NULL. */
-struct storage *pack_next(const struct storage *member);
 size_t pack_count(const struct pack *pack);
 
 /* Waits. Gives zeroed memory to contents whose storages are empty, and of one account. */

@@ -7,12 +7,11 @@
 
 #include <fcntl.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 /* A region that grows once will grow again, and addresses are free. */
 #define ADDRESS_HEADROOM 32
 /* Work on more than this is long enough to hand the thread's other duties over. */
-#define LARGE (512 * MIB)
+#define QUICK_BYTES(device) ((device)->backend->host ? 6 * MIB : 510 * MIB)
 /* Linux lets one thread at a time write to a memfd, so a large region of a spill has one for each. */
 #define SPILL_CHUNKS 16
 #define SPILL_CHUNK_MIN (32 * MIB)
@@ -33,28 +32,22 @@ static void renew_serial(struct region *region)
     region->serial = next_in_mount(&serials);
 }
 
-static void drop_lock_for(const struct device *device, uint64_t bytes)
-{
-    if (bytes >= (device->backend->host ? LARGE / 64 : LARGE))
-        lock_drop_for_long();
-    else
-        lock_drop();
-}
-
 static void unmap_range(const struct device *device, const struct chunk *chunks, size_t count,
                         uint64_t address, uint64_t reserved)
 {
+    if (reserved == 0)
+        return;
     uint64_t at = address;
     for (size_t i = 0; i < count; at += chunks[i++].size)
         device->backend->unmap(device->index, at, chunks[i].size);
-    if (reserved)
-        device->backend->range_free(device->index, address, reserved);
+    device->backend->range_free(device->index, address, reserved);
 }
 
-static int move_to_larger_range(struct region *region, uint64_t size)
+/* Maps its chunks in a new range, and gives up any old one. */
+static int move_to_range(struct region *region, uint64_t reserved)
 {
     const struct device *device = region->account->device;
-    uint64_t reserved = region->size ? MIN(size * ADDRESS_HEADROOM, device->limit) : size, address;
+    uint64_t address;
     TRY(device->backend->range_reserve(device->index, reserved, &address));
     uint64_t at = address;
     for (size_t i = 0; i < region->chunk_count; at += region->chunks[i++].size) {
@@ -78,18 +71,22 @@ static struct device *pinning_device(const struct region *region)
     return gpu && gpu->backend != &absent_backend ? gpu : NULL;
 }
 
+static int pin(const struct region *region, uint64_t address, uint64_t size)
+{
+    const struct device *gpu = pinning_device(region);
+    return gpu ? gpu->backend->pin(gpu->index, pointer_to(address), size, &(uint64_t){0}) : 0;
+}
+
 static int map_at_end(struct region *region, struct chunk chunk)
 {
-    struct device *device = region->account->device, *gpu = pinning_device(region);
-    if (region->size + chunk.size > region->reserved)
-        TRY(move_to_larger_range(region, region->size + chunk.size));
-    uint64_t address = region->address + region->size, unused;
+    struct device *device = region->account->device;
+    uint64_t size = region->size + chunk.size, ample = MAX(MIN(size * ADDRESS_HEADROOM, device->limit), size);
+    if (size > region->reserved)
+        TRY(move_to_range(region, region->size ? ample : size));
+    uint64_t address = region->address + region->size;
     TRY(device->backend->map(device->index, address, chunk.size, chunk.handle));
-    int result = 0;
-    if (!device->backend->host && !chunk.inherited)
-        result = device_zero(device, address, chunk.size);
-    if (result == 0 && gpu)
-        result = gpu->backend->pin(gpu->index, pointer_to(address), chunk.size, &unused);
+    int result =
+        device->backend->host ? pin(region, address, chunk.size) : device_zero(device, address, chunk.size);
     if (result < 0)
         device->backend->unmap(device->index, address, chunk.size);
     return result;
@@ -145,40 +142,32 @@ void regions_await_release(void)
         lock_wait_firmly();
 }
 
-/* A chunk is an open descriptor for as long as it lasts. */
-static int charge_chunk(struct account *account, uint64_t size)
+/* A chunk is an open descriptor for as long as it lasts. `sign` is 1, or -1 to refund it. */
+static void count_chunk(struct account *account, uint64_t size, int sign)
 {
-    if (quota_check(account->quota, QUOTA_DESCRIPTORS, 1) < 0)
-        device_settle(account->device);
-    TRY(account_charge(account, size));
-    int result = quota_take(account->quota, QUOTA_DESCRIPTORS, 1);
-    if (result < 0)
-        account_refund(account, size);
-    return result;
+    assert(lock_is_held() && (sign > 0 || account->used >= size));
+    account->used += (uint64_t)sign * size;
+    account->device->used += (uint64_t)sign * size;
+    quota_add(account->quota, QUOTA_DESCRIPTORS, sign);
 }
 
-static void refund_chunk(struct account *account, uint64_t size)
-{
-    account_refund(account, size);
-    quota_add(account->quota, QUOTA_DESCRIPTORS, -1);
-}
-
-/* The chunk is paid for, and on failure refunded. */
 static int try_chunk(struct region *region, uint64_t size)
 {
-    if (region->size == 0 && !region->account->device->home) {
+    struct device *device = region->account->device;
+    count_chunk(region->account, size, 1);
+    if (region->size == 0 && !device->home) {
         region->maker_count = &my_arriving;
         my_arriving++;
-        region->account->device->arriving++;
+        device->arriving++;
     }
     renew_serial(region);
     struct chunk chunk = {.size = size};
-    drop_lock_for(region->account->device, size);
+    lock_drop_for(size, QUICK_BYTES(device));
     int result = add_chunk(region, &chunk);
     lock_take();
     if (result < 0) {
         region_arrived(region);
-        refund_chunk(region->account, size);
+        count_chunk(region->account, size, -1);
         return result;
     }
     *APPEND(region->chunks, region->chunk_count) = chunk;
@@ -189,13 +178,17 @@ static int try_chunk(struct region *region, uint64_t size)
 
 int region_grow(struct region *region, uint64_t more)
 {
+    const struct account *account = region->account;
     assert(lock_is_held() && !region->unmapped);
     for (uint64_t since = clock_now();;) {
-        TRY(charge_chunk(region->account, more));
+        if (quota_check(account->quota, QUOTA_DESCRIPTORS, 1) < 0)
+            device_settle(account->device);
+        TRY(account_check(account, more));
+        TRY(quota_check(account->quota, QUOTA_DESCRIPTORS, 1));
         int result = try_chunk(region, more);
         if (result != -ENOSPC)
             return result;
-        TRY(account_evict(region->account, since));
+        TRY(account_evict(account, since));
     }
 }
 
@@ -226,7 +219,7 @@ static void free_last_chunk(struct region *region)
     region->size -= chunk.size;
     record_touch(region->id);
     uint64_t address = region->address + region->size;
-    drop_lock_for(device, chunk.size);
+    lock_drop_for(chunk.size, QUICK_BYTES(device));
     if (gpu)
         gpu->backend->unpin(gpu->index, pointer_to(address));
     if (region->unmapped) {
@@ -236,7 +229,7 @@ static void free_last_chunk(struct region *region)
         destroy_chunk(device, chunk);
     }
     lock_take();
-    refund_chunk(region->account, chunk.size);
+    count_chunk(region->account, chunk.size, -1);
 }
 
 void region_trim(struct region *region, uint64_t size)
@@ -321,64 +314,47 @@ void region_set_shared(struct region *region, bool shared)
     region->shared = shared;
 }
 
-static int map_inherited_chunk(struct region *region, struct chunk *chunk)
+static int inherit_host_memory(struct region *region)
 {
-    const struct device *device = region->account->device;
-    if (device->backend->host) {
-        chunk->handle = (uint64_t)chunk->fd;
-        return map_at_end(region, *chunk);
-    }
-    TRY(device->backend->chunk_import(device->index, chunk->fd, &chunk->handle));
-    int result = map_at_end(region, *chunk);
-    if (result < 0)
-        device->backend->chunk_destroy(device->index, chunk->handle);
-    return result;
+    TRY(move_to_range(region, region->size));
+    for (uint64_t i = 0, at = region->address; i < region->chunk_count; at += region->chunks[i++].size)
+        TRY(pin(region, at, region->chunks[i].size));
+    return 0;
 }
 
-/* As if they had been added one by one. On failure none is mapped. */
-static int map_inherited(struct region *region, uint64_t size)
+/* On failure its chunks are only descriptors. */
+static int inherit_gpu_memory(struct region *region)
 {
     const struct device *device = region->account->device;
+    struct chunk *chunk = region->chunks, *end = chunk + region->chunk_count;
     TRY(device_check_present(device));
-    TRY(device->backend->range_reserve(device->index, size, &region->address));
-    region->reserved = size;
-    for (size_t i = 0; i < region->chunk_count; i++) {
-        int result = map_inherited_chunk(region, &region->chunks[i]);
-        if (result < 0) {
-            unmap_range(device, region->chunks, i, region->address, region->reserved);
-            for (size_t mapped = 0; !device->backend->host && mapped < i; mapped++)
-                device->backend->chunk_destroy(device->index, region->chunks[mapped].handle);
-            region->address = region->reserved = 0;
-            return result;
-        }
-        region->size += region->chunks[i].size;
-    }
-    return 0;
+    int result = 0;
+    while (chunk < end &&
+           (result = device->backend->chunk_import(device->index, chunk->fd, &chunk->handle)) == 0)
+        chunk++;
+    if (result == 0)
+        result = move_to_range(region, region->size);
+    while (result < 0 && chunk > region->chunks)
+        device->backend->chunk_destroy(device->index, (--chunk)->handle);
+    return result;
 }
 
 /* A GPU may have gone, or have been reset. The rest of the mount does not depend on it. */
 static int inherit_chunks(struct region *region)
 {
     struct device *device = region->account->device;
-    uint64_t size = 0;
-    for (size_t i = 0; i < region->chunk_count; i++) {
-        TRY(keeper_claim(region->chunks[i].fd));
-        region->chunks[i].inherited = true;
-        size += region->chunks[i].size;
+    for (struct chunk *chunk = region->chunks; chunk < region->chunks + region->chunk_count; chunk++) {
+        TRY(keeper_claim(chunk->fd));
+        chunk->handle = (uint64_t)chunk->fd;
+        chunk->inherited = true;
+        region->size += chunk->size;
+        count_chunk(region->account, chunk->size, 1);
     }
-    if (size == 0)
-        return 0;
-    int result = map_inherited(region, size);
-    if (result < 0 && device->backend->host)
-        return result;
-    if (result < 0) {
+    if (device->backend->host)
+        return inherit_host_memory(region);
+    region->unmapped = inherit_gpu_memory(region) < 0;
+    if (region->unmapped)
         device_note_trouble(device);
-        region->unmapped = true;
-        region->size = size;
-    }
-    region->account->used += size;
-    device->used += size;
-    quota_add(region->account->quota, QUOTA_DESCRIPTORS, (int64_t)region->chunk_count);
     return 0;
 }
 
@@ -397,7 +373,7 @@ static int code_region(struct coder *coder, void *object)
         return 0;
     region->id = coder->id;
     renew_serial(region);
-    return inherit_chunks(region);
+    return region->chunk_count > 0 ? inherit_chunks(region) : 0;
 }
 
 static void resume_region(void *object)

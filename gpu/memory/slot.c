@@ -4,6 +4,8 @@
 #include "gpu/base/list.h"
 #include "gpu/records/lock.h"
 
+#include <syslog.h>
+
 static struct pool {
     size_t slot_size;
     unsigned most, count;
@@ -17,13 +19,14 @@ void slot_pin(const struct slot *slot)
     while (first + 1 < device_count && devices[first]->backend == &absent_backend)
         first++;
     const struct device *device = devices[first];
-    uint64_t unused;
-    device->backend->pin(device->index, slot->payload - SLOT_MARGIN, pools[slot->wide].slot_size, &unused);
+    device->backend->pin(device->index, slot->payload - SLOT_MARGIN, pools[slot->wide].slot_size,
+                         &(uint64_t){0});
 }
 
 static int take(bool wide, struct slot **taken)
 {
     struct pool *pool = &pools[wide];
+    lock_assert_held();
     struct slot *slot = *taken = pool->idle;
     if (slot) {
         LL_DELETE(pool->idle, slot);
@@ -53,14 +56,8 @@ int slot_take(struct slot **slot)
     return take(false, slot);
 }
 
-int slot_take_wide(struct slot **slot)
-{
-    return take(true, slot);
-}
-
 void slot_settle(struct slot *slot)
 {
-    lock_assert_held();
     slot_await(slot);
     while (!slot->pooled && slot->waiters > 0)
         lock_wait_firmly();
@@ -112,6 +109,7 @@ void slot_track(struct slot *slot, struct transfer transfer)
 void slot_await(struct slot *slot)
 {
     struct transfer transfer = slot->transfer;
+    lock_assert_held();
     if (!transfer.storage)
         return;
     uint64_t begun = slot->transfers_begun;
@@ -131,4 +129,39 @@ void slot_await(struct slot *slot)
     DL_DELETE(transfer.storage->traffic.slots, slot);
     storage_unref(transfer.storage);
     lane_return(transfer.lane);
+}
+
+void storage_await_transfers(struct storage *storage, uint64_t begin, uint64_t end, bool write)
+{
+    lock_assert_held();
+    for (struct slot *slot = storage->traffic.slots; slot;) {
+        const struct transfer *transfer = &slot->transfer;
+        if (transfer->begin < end && begin < transfer->end && (write || transfer->upload)) {
+            slot_await(slot);
+            slot = storage->traffic.slots;
+        } else {
+            slot = slot->next;
+        }
+    }
+}
+
+void storage_lose_upload(struct storage *storage)
+{
+    syslog(LOG_ERR, "an upload to device %s failed: %s", storage_device(storage)->id, error_text());
+    if (!storage->traffic.lost_upload)
+        storage->traffic.lost_upload = copy_text(error_text());
+    record_touch(storage->id);
+}
+
+int storage_report_lost_upload(struct storage *storage, bool forget)
+{
+    if (!storage->traffic.lost_upload)
+        return 0;
+    error_set("an earlier write did not reach the device: %s", storage->traffic.lost_upload);
+    if (forget) {
+        free(storage->traffic.lost_upload);
+        storage->traffic.lost_upload = NULL;
+        record_touch(storage->id);
+    }
+    return -EIO;
 }

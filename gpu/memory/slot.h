@@ -40,9 +40,8 @@ struct slot {
     struct slot *prev, *next;
 };
 
-/* These wait. When the pinned pool is used up, a slot is ordinary memory, and merely slower. */
+/* Both wait. When the pinned pool is used up, a slot is ordinary memory, and merely slower. */
 int slot_take(struct slot **slot);
-int slot_take_wide(struct slot **slot);
 void slot_give_back(struct slot *slot);
 /* Both unlocked, for a thread that fills one slot while the other's upload is under way. Even a pair that
  * could not be taken whole is given back. */
@@ -58,3 +57,12 @@ void slot_track(struct slot *slot, struct transfer transfer);
 void slot_await(struct slot *slot);
 /* Likewise, and until a slot that is not pooled can be freed. */
 void slot_settle(struct slot *slot);
+
+/* Waits for the uploads to these bytes of a storage and, before a write, for the downloads too. */
+void storage_await_transfers(struct storage *storage, uint64_t begin, uint64_t end, bool write);
+
+/* Keeps the calling thread's error as that of an upload whose write had already returned. */
+void storage_lose_upload(struct storage *storage);
+/* Fails if there is one. Only a flush may `forget` it: the kernel turns the error of one part of a large
+ * write into a short count, which the client would answer by writing on. */
+int storage_report_lost_upload(struct storage *storage, bool forget);

@@ -100,27 +100,26 @@ void content_clear(struct content *content)
     content->storage = NULL;
 }
 
-static uint64_t bytes_to_copy(const struct block *to, const struct storage *from)
+static int copy_end_to_end(struct device *device, const struct block *to, struct storage *const *from,
+                           size_t count)
 {
-    return MIN(to->size, from->block.size);
+    struct lane *lane;
+    TRY(lane_borrow(device, &lane));
+    int result = 0;
+    for (uint64_t i = 0, at = 0; result == 0 && i < count;
+         at += round_up(from[i++]->block.size, BLOCK_ALIGNMENT))
+        result = lane_copy_bytes(lane, block_address(to) + at, storage_address(from[i]),
+                                 MIN(to->size - at, from[i]->block.size));
+    return lane_finish(lane, result);
 }
 
 int storages_copy(struct device *device, const struct block *to, struct storage *const *from, size_t count)
 {
-    if (count == 1 && bytes_to_copy(to, *from) == 0)
+    uint64_t size = count > 1 ? ALL_BYTES : MIN(to->size, from[0]->block.size);
+    if (size == 0)
         return 0;
-    if (count > 1 || bytes_to_copy(to, *from) > GRANULE)
-        lock_drop_for_long();
-    else
-        lock_drop();
-    struct lane *lane;
-    int result = lane_borrow(device, &lane);
-    if (result == 0) {
-        for (size_t i = 0; result == 0 && i < count; i++)
-            result = lane_copy_bytes(lane, block_address(&to[i]), storage_address(from[i]),
-                                     bytes_to_copy(&to[i], from[i]));
-        result = lane_finish(lane, result);
-    }
+    lock_drop_for(size, GRANULE);
+    int result = copy_end_to_end(device, to, from, count);
     lock_take();
     return result;
 }
@@ -184,11 +183,10 @@ int storage_move_apart(struct storage *storage)
 
 static void take_spare(struct storage *storage, uint64_t most)
 {
-    struct block *block = &storage->block;
+    uint64_t taken = MIN(storage->block.spare, most);
+    storage->block.size += taken;
+    storage->block.spare -= taken;
     record_touch(storage->id);
-    uint64_t taken = MIN(block->spare, most);
-    block->size += taken;
-    block->spare -= taken;
 }
 
 /* Only one that is attached is sure not to be on its way back to a slab or a pack. */

@@ -6,10 +6,17 @@
 #include "gpu/memory/claim.h"
 #include "gpu/memory/pack.h"
 #include "gpu/memory/spill.h"
-#include "gpu/memory/traffic.h"
 
 /* As the end of a range of bytes. */
 #define ALL_BYTES UINT64_MAX
+
+/* The transfers to and from a storage that go on after their requests have been answered. */
+struct traffic {
+    struct slot *slots; /* whose transfers are in flight */
+    unsigned promised;  /* writes that have returned, and whose upload is not yet queued */
+    unsigned flushers;  /* threads that wait for those */
+    char *lost_upload;  /* why an upload failed after its write had returned */
+};
 
 struct storage {
     uint32_t id;
@@ -29,10 +36,10 @@ struct storage {
     /* Each subsystem's part. */
     struct claims claims;       /* claim.h */
     struct whereabouts where;   /* spill.h */
-    struct traffic traffic;     /* traffic.h */
+    struct traffic traffic;     /* slot.h */
     struct borne_fault *faults; /* fault.h */
     struct pack *pack;          /* pack.h, with the next */
-    struct pack_links packed;
+    struct storage *prev_member, *next_member;
     struct use_queue *queue; /* order/use.h */
 };
 
@@ -79,6 +86,12 @@ static inline uint64_t storage_address(const struct storage *storage)
     return block_address(&storage->block);
 }
 
+/* The next member of its pack, or NULL. */
+static inline struct storage *pack_next(const struct storage *member)
+{
+    return member->next_member;
+}
+
 void storage_new_generation(struct storage *storage);
 void storage_expose(struct storage *storage);
 
@@ -105,7 +118,8 @@ int storage_move_apart(struct storage *storage);
 /* Takes over a block that already has its bytes. Does not wait. */
 void storage_replace_block(struct storage *storage, struct block block);
 
-/* Waits, under a use that reads all of each storage. Copies as much of it as its block in `to` holds. */
+/* Waits, under a use that reads all of each storage. Copies them into a block, at the places that block_cut()
+ * would give, as far as it holds them. */
 int storages_copy(struct device *device, const struct block *to, struct storage *const *from, size_t count);
 /* Likewise. Makes a copy of it for a user. */
 int storage_clone(struct storage *storage, uid_t owner, struct storage **clone);

@@ -2,19 +2,15 @@
 #include "gpu/order/guests.h"
 
 #include "gpu/base/list.h"
-#include "gpu/base/threads.h"
 #include "gpu/order/residence.h"
 #include "gpu/order/stream.h"
 #include "gpu/records/lock.h"
-
-#include <semaphore.h>
-#include <unistd.h>
 
 #define TICK (50 * MILLISECOND)
 #define OWNER_WAITED "the owner of a buffer had waited too long for this user's work on it"
 
 static struct use_queue *watched;
-static sem_t work_arrived;
+static struct chore watching;
 
 bool use_is_guest(const struct use *use)
 {
@@ -28,8 +24,7 @@ bool guests_are_watched(const struct storage *storage)
 
 void guests_watch(struct storage *storage)
 {
-    if (!watched)
-        sem_post(&work_arrived);
+    chore_make_due(&watching);
     if (!guests_are_watched(storage))
         DL_APPEND2(watched, storage->queue, prev_watched, next_watched);
 }
@@ -123,7 +118,7 @@ static void look_after(struct storage *storage, uint64_t elapsed)
 }
 
 /* The list may change at each wait, so each storage in turn goes from its head to its tail. */
-static void look_after_all(uint64_t elapsed)
+static bool look_after_all(uint64_t elapsed)
 {
     size_t count;
     struct use_queue *queue;
@@ -135,29 +130,10 @@ static void look_after_all(uint64_t elapsed)
         look_after(storage, elapsed);
         storage_unref(storage);
     }
-}
-
-static void *watch(void *unused)
-{
-    uint64_t last = 0;
-    for (bool idle = true;;) {
-        while (idle && sem_wait(&work_arrived) < 0)
-            continue;
-        usleep(TICK / MICROSECOND);
-        lock_take();
-        uint64_t now = clock_now(), elapsed = idle ? TICK : now - last;
-        last = now;
-        look_after_all(elapsed);
-        while (sem_trywait(&work_arrived) == 0)
-            continue;
-        idle = !watched;
-        lock_drop();
-    }
-    return unused;
+    return watched != NULL;
 }
 
 int guests_start(void)
 {
-    sem_init(&work_arrived, 0, 0);
-    return thread_start(watch, NULL);
+    return chore_start(&watching, TICK, look_after_all);
 }

@@ -12,7 +12,7 @@
 
 struct log_line {
     uint32_t id;
-    uint64_t number, origin;
+    uint64_t number, reply_to;
     struct blob text;
     struct log *log;
     struct log_line *prev, *next, *older, *newer; /* in its log, and among all of its user's */
@@ -26,7 +26,7 @@ static void drop_oldest(struct log *log)
     quota_add(log->quota, QUOTA_LOGS, -(int64_t)(sizeof *line + line->text.size));
     log->bytes -= line->text.size;
     log->dropped_number = line->number;
-    log->dropped_origin = line->origin;
+    log->dropped_reply_to = line->reply_to;
     record_touch(log->id);
     record_drop(&line->id);
     free(line->text.bytes);
@@ -43,13 +43,13 @@ static void append(struct log_line *line)
     log->bytes += line->text.size;
 }
 
-static void add(struct log *log, uint64_t origin, const char *text, size_t size)
+static void add(struct log *log, uint64_t reply_to, const char *text, size_t size)
 {
     struct log_line *line = NEW(struct log_line);
     line->id = record_new(LINE_RECORD, line);
     record_touch(log->id);
     line->number = ++log->last_number;
-    line->origin = origin;
+    line->reply_to = reply_to;
     line->log = log;
     FILE *out = blob_open(&line->text);
     print_escaped(out, text, MIN(size, LINE_BYTES));
@@ -64,18 +64,18 @@ static void add(struct log *log, uint64_t origin, const char *text, size_t size)
         drop_oldest(quota->log_lines->log);
 }
 
-void log_line(struct log *log, uint64_t origin, const char *format, ...)
+void log_line(struct log *log, uint64_t reply_to, const char *format, ...)
 {
     char text[LINE_BYTES + 2];
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    add(log, origin, text, strlen(text));
+    add(log, reply_to, text, strlen(text));
 }
 
 /* A flood would keep the lock for lines that the later ones push out at once, so those are passed over. */
-size_t log_output(struct log *log, uint64_t origin, const char *text, size_t size)
+size_t log_output(struct log *log, uint64_t reply_to, const char *text, size_t size)
 {
     size_t lines = size > 0 && text[size - 1] != '\n';
     for (size_t i = 0; i < size; i++)
@@ -84,16 +84,16 @@ size_t log_output(struct log *log, uint64_t origin, const char *text, size_t siz
         const char *newline = memchr(text, '\n', size);
         size_t length = newline ? (size_t)(newline - text) : size;
         if (left <= LOG_LINES + 1)
-            add(log, origin, text, length);
+            add(log, reply_to, text, length);
         text += length + 1;
         size -= length + 1;
     }
     return lines;
 }
 
-void log_error(struct log *log, uint64_t origin, const char *request, const char *cause)
+void log_error(struct log *log, uint64_t reply_to, const char *request, const char *cause)
 {
-    log_line(log, origin, "error: %.*s%s: %s", QUOTED_REQUEST, request,
+    log_line(log, reply_to, "error: %.*s%s: %s", QUOTED_REQUEST, request,
              strlen(request) > QUOTED_REQUEST ? "…" : "", cause);
 }
 
@@ -121,14 +121,14 @@ size_t log_bytes(const struct log *log, uint64_t seen)
     return bytes;
 }
 
-size_t log_collect(const struct log *log, uint64_t origin, uint64_t *seen, char *out, size_t room)
+size_t log_collect(const struct log *log, uint64_t reply_to, uint64_t *seen, char *out, size_t room)
 {
-    bool missed = log->dropped_origin == origin && log->dropped_number > *seen;
+    bool missed = log->dropped_reply_to == reply_to && log->dropped_number > *seen;
     size_t size =
         missed ? (size_t)snprintf(out, room, "(the log is full, and some lines were dropped)\n") : 0;
     *seen = MAX(*seen, log->dropped_number);
     for (const struct log_line *line = first_after(log, *seen); line; line = line->next) {
-        if (line->origin == origin) {
+        if (line->reply_to == reply_to) {
             if (line->text.size > room - size)
                 break;
             memcpy(out + size, line->text.bytes, line->text.size);
@@ -151,7 +151,7 @@ static int code_line(struct coder *coder, void *object)
     struct stream *stream = line->log ? CONTAINER(line->log, struct stream, log) : NULL;
     CODE_ID(coder, stream);
     CODE(coder, line->number);
-    CODE(coder, line->origin);
+    CODE(coder, line->reply_to);
     code_blob(coder, &line->text);
     if (coder->reading) {
         line->id = coder->id;

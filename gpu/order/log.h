@@ -14,21 +14,21 @@ struct log {
     struct log_line *lines;
     size_t bytes;
     uint64_t last_number;
-    uint64_t dropped_number, dropped_origin; /* of the newest line that has gone */
+    uint64_t dropped_number, dropped_reply_to; /* of the newest line that has gone */
 };
 
 /* Adds users' text as one line, with control characters spelled out. */
-void log_line(struct log *log, uint64_t origin, const char *format, ...) PRINTF(3);
+void log_line(struct log *log, uint64_t reply_to, const char *format, ...) PRINTF(3);
 /* Adds a compiler's or a kernel's output, line by line. Returns how many there were. */
-size_t log_output(struct log *log, uint64_t origin, const char *text, size_t size);
+size_t log_output(struct log *log, uint64_t reply_to, const char *text, size_t size);
 /* The line for a failure: what was asked, and why it failed. */
-void log_error(struct log *log, uint64_t origin, const char *request, const char *cause);
+void log_error(struct log *log, uint64_t reply_to, const char *request, const char *cause);
 
 /* Both are of the lines that are newer than number `seen`. */
 void log_print(const struct log *log, uint64_t seen, FILE *out);
 size_t log_bytes(const struct log *log, uint64_t seen);
-/* Copies whole lines of one origin that are newer than `*seen`, and moves that on. Returns their size. */
-size_t log_collect(const struct log *log, uint64_t origin, uint64_t *seen, char *out, size_t room);
+/* Copies whole lines for one writer that are newer than `*seen`, and moves that on. Returns their size. */
+size_t log_collect(const struct log *log, uint64_t reply_to, uint64_t *seen, char *out, size_t room);
 void log_clear(struct log *log);
 
 extern const struct record_kind line_records;

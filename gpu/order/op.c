@@ -12,7 +12,7 @@
 #define SENT_MAX 64
 #define THREADS_MAX 32
 
-static struct op *first_ready, *last_ready, *parked;
+static struct op *ready, *parked;
 static unsigned threads, idle_threads;
 static sem_t work_arrived;
 static uint64_t last_number;
@@ -39,6 +39,25 @@ void mark_unref(struct mark *mark)
         free(mark);
     }
 }
+
+/* One that had not been reached never will be, and has no time. */
+static int code_mark(struct coder *coder, void *object)
+{
+    struct mark *mark = object;
+    CODE_REFERENCE(coder, mark->stream);
+    CODE(coder, mark->time);
+    if (coder->reading)
+        *mark = (struct mark){
+            .id = coder->id, .refs = 1, .passed = true, .time = mark->time, .stream = mark->stream};
+    return 0;
+}
+
+static void resume_mark(void *mark)
+{
+    mark_unref(mark);
+}
+
+const struct record_kind mark_records = {MARK_RECORD, sizeof(struct mark), false, code_mark, resume_mark};
 
 void op_use_new(struct op *op, struct storage *storage, enum access access)
 {
@@ -223,6 +242,7 @@ void op_cancel(struct use *use, const char *cause)
 void op_finish(struct op *op, const char *cause)
 {
     struct stream *stream = op->stream;
+    lock_assert_held();
     if (cause && !op->dropped && !stream->fault) {
         stream_fail(stream, op, cause);
         mark_dropped(stream);
@@ -357,9 +377,8 @@ static void *run_ready_ops(void *unused)
 {
     lock_take();
     for (;;) {
-        while (first_ready) {
-            struct op *op = first_ready;
-            first_ready = op->next_ready;
+        for (struct op *op; (op = ready);) {
+            DL_DELETE2(ready, op, prev_ready, next_ready);
             lock_set_context(NULL);
             run(op);
         }
@@ -386,13 +405,7 @@ void op_reconsider(struct op *op)
         return;
     unpark(op);
     op->state = OP_RUNNING;
-    op->next_ready = NULL;
-    if (first_ready)
-        last_ready->next_ready = op;
-    else
-        first_ready = op;
-    last_ready = op;
-
+    DL_APPEND2(ready, op, prev_ready, next_ready);
     if (idle_threads > 0) {
         idle_threads--;
         sem_post(&work_arrived);

@@ -38,7 +38,9 @@ struct op {
     struct mark *mark;       /* passed when the op ends */
     struct mark *gate;       /* holds the op until it is passed */
     char *text;              /* the command, for the log */
-    uint64_t origin;
+    union {
+        uint64_t reply_to, origin;
+    };
     size_t bytes; /* of host memory that its kind holds for it */
     /* A remote op is sent some rounds at a time, and nothing may follow it until the last have gone. */
     uint64_t rounds, rounds_sent, rounds_done;
@@ -54,7 +56,7 @@ struct op {
     bool clears_a_fault;   /* once it has succeeded */
     const char *cancelled; /* why it is to fail in its turn */
     int *outcome;
-    struct op *prev, *next, *next_ready, *prev_gated, *next_gated, *prev_parked, *next_parked;
+    struct op *prev, *next, *prev_ready, *next_ready, *prev_gated, *next_gated, *prev_parked, *next_parked;
 };
 
 /* Unlocked. Starts the scheduler's first threads, so that work goes on when no more can be had. */
@@ -103,3 +105,4 @@ void ops_retry_parked(void);
 struct mark *mark_new(struct stream *stream);
 struct mark *mark_ref(struct mark *mark);
 void mark_unref(struct mark *mark);
+extern const struct record_kind mark_records;

@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* Two for each thread that can be active. */
 #define POOLED_MAX 32
@@ -60,6 +59,7 @@ static unsigned char *map_aligned(uint32_t index)
 
 int request_slot_claim(uint32_t index, struct slot **claimed)
 {
+    lock_assert_held();
     unsigned char *memory = map_aligned(index);
     if (!memory)
         return fail(ENOMEM, "the server has no host memory left for a request");

@@ -6,8 +6,6 @@
 #include "gpu/residence/move.h"
 #include "gpu/residence/survey.h"
 
-#include <unistd.h>
-
 /* How long a request for room waits for buffers that are in use, unless by its own user's kernels. */
 #define PATIENCE (3 * SECOND)
 #define SETTLING_MICROSECONDS 1000
@@ -72,18 +70,10 @@ static void end_moving(void)
 }
 
 /* Those who found them moving can now go on. */
-static int finish_move(struct movers *movers, int result)
+static void finish_move(struct movers *movers)
 {
-    bool awaited = false;
-    for (size_t i = 0; i < movers->count; i++) {
-        if (movers->list[i]->where.wanted)
-            awaited = true;
-        movers->list[i]->where.wanted = false;
-    }
-    movers_clear(movers);
-    if (awaited)
+    if (movers_clear(movers))
         announce_chance();
-    return result;
 }
 
 /* One request for room. */
@@ -91,16 +81,13 @@ struct eviction {
     const struct account *account;
     struct shortage shortage;
     uint64_t least; /* nothing is evicted unless so much could be */
-    struct refusals refusals;
     bool progressed;
     bool own_kernel; /* one of the calling thread's user is in the way */
 };
 
 static bool is_in_own_kernel(struct storage *unit)
 {
-    struct storage *member;
-    UNIT_FOREACH(unit, member)
-    {
+    for (struct storage *member = unit_first(unit); member; member = unit_next(member)) {
         const struct use *use = member->where.active ? storage_uses(member) : NULL;
         if (use && use->op && use->op->state == OP_SENT && use->claim.uid == lock_context()->uid)
             return true;
@@ -110,14 +97,14 @@ static bool is_in_own_kernel(struct storage *unit)
 
 static int evict_unit(struct eviction *eviction, struct storage *storage)
 {
-    struct movers movers = {0};
+    AUTO(finish_move) struct movers movers = {0};
     movers_add(&movers, storage);
-    int result = movers_evict(&movers, storage->account != eviction->account);
+    int result = movers_move(&movers, storage->account != eviction->account);
     if (result == 0)
         eviction->progressed = true;
     else if (result == -ENOSPC)
-        refusals_add(&eviction->refusals, storage);
-    return finish_move(&movers, result);
+        survey_note_refusal(storage);
+    return result;
 }
 
 /* Each move waits, and meanwhile the later ones may be removed or put to use. */
@@ -129,23 +116,6 @@ static int evict_idle(struct eviction *eviction, const struct survey *survey)
             TRY(evict_unit(eviction, storage));
     }
     return 0;
-}
-
-/* Memory that is on its way in or out belongs to no storage, and so no survey sees it. That lasts a moment.
- */
-static int await_settling(void)
-{
-    lock_drop_for_long();
-    usleep(SETTLING_MICROSECONDS);
-    lock_take();
-    return 0;
-}
-
-static bool is_unsettled(const struct eviction *eviction)
-{
-    const struct device *device = eviction->account->device;
-    return (device->freeing > 0 || regions_are_arriving(device)) &&
-           clock_now() - eviction->shortage.since < PATIENCE;
 }
 
 /* For when too little is idle. */
@@ -165,14 +135,10 @@ static int survey_and_evict(struct eviction *eviction)
     char lack[ERROR_MAX], cause[ERROR_MAX] = "too little there is managed and not attached";
     error_copy(lack, sizeof lack, error_text());
     for (;;) {
-        struct survey survey = survey_make(eviction->account, eviction->shortage, &eviction->refusals);
-        if (survey.idle_bytes < eviction->least) {
-            int result = explain(eviction, &survey, lack, cause);
-            survey_clear(&survey);
-            return result == -ENOSPC && is_unsettled(eviction) ? await_settling() : result;
-        }
+        AUTO(survey_clear) struct survey survey = survey_make(eviction->account, eviction->shortage);
+        if (survey.idle_bytes < eviction->least)
+            return explain(eviction, &survey, lack, cause);
         int result = evict_idle(eviction, &survey);
-        survey_clear(&survey);
         if (result != -ENOSPC)
             return result;
         if (eviction->progressed)
@@ -181,13 +147,21 @@ static int survey_and_evict(struct eviction *eviction)
     }
 }
 
+/* Memory that is on its way in or out belongs to no storage, and so no survey sees it. That lasts a moment.
+ */
 static int evict(struct eviction *eviction)
 {
-    assert(i_move);
+    const struct device *device = eviction->account->device;
+    assert(lock_is_held() && i_move);
     int result = survey_and_evict(eviction);
-    free(eviction->refusals.list);
-    eviction->refusals = (struct refusals){0};
-    return result;
+    survey_forget_refusals(device);
+    bool unsettled = device->freeing > 0 || regions_are_arriving(device);
+    if (result != -ENOSPC || !unsettled || clock_now() - eviction->shortage.since >= PATIENCE)
+        return result;
+    lock_drop_for_long();
+    usleep(SETTLING_MICROSECONDS);
+    lock_take();
+    return 0;
 }
 
 static int drop_host_copies(const struct account *account, struct shortage shortage)
@@ -295,11 +269,9 @@ bool residence_will_fit(struct use *uses, size_t count)
     if (shortage.of_ram)
         return false;
     mark_needed(uses, count, 1);
-    struct survey survey = survey_make(account, shortage, &(struct refusals){0});
+    AUTO(survey_clear) struct survey survey = survey_make(account, shortage);
     mark_needed(uses, count, -1);
-    bool fits = survey.idle_bytes + survey.busy_bytes >= MAX(shortage.on_device, shortage.of_user);
-    survey_clear(&survey);
-    return fits;
+    return survey.idle_bytes + survey.busy_bytes >= MAX(shortage.on_device, shortage.of_user);
 }
 
 static int gather(struct use *uses, size_t count, enum residence residence, struct movers *movers)
@@ -326,11 +298,9 @@ static int move_there(struct use *uses, size_t count, enum residence residence)
     uint64_t bytes = residence == ON_DEVICE ? bytes_to_bring_back(uses, count, &account) : 0;
     if (bytes > 0)
         TRY(account_check(account, bytes));
-    struct movers movers = {0};
-    int result = gather(uses, count, residence, &movers);
-    if (result == 0)
-        result = residence == ON_HOST ? movers_evict(&movers, false) : movers_bring_back(&movers);
-    return finish_move(&movers, result);
+    AUTO(finish_move) struct movers movers = {0};
+    TRY(gather(uses, count, residence, &movers));
+    return movers_move(&movers, false);
 }
 
 int residence_try(struct use *uses, size_t count, enum residence residence)

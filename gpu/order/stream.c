@@ -1,4 +1,4 @@
-/* Streams: their lifetime, their failure, and room in their queues. Waiting for them is in sync.c. */
+/* Streams: their lifetime, their failure, and who may queue work on them. Waiting for them is in sync.c. */
 #include "gpu/order/stream.h"
 
 #include "gpu/base/list.h"
@@ -6,7 +6,7 @@
 
 bool streams_draining;
 
-void stream_init(struct stream *stream, struct account *account, uint32_t id)
+static void stream_init(struct stream *stream, struct account *account, uint32_t id)
 {
     stream->id = stream->log.id = id;
     stream->device = account->device;
@@ -84,7 +84,7 @@ void stream_fail(struct stream *stream, const struct op *op, const char *cause)
     record_touch(stream->id);
     record_touch(account->id);
     stream->device->faults++;
-    log_error(&stream->log, op->origin, op->text ? op->text : "queued work", cause);
+    log_error(&stream->log, op->reply_to, op->text ? op->text : "queued work", cause);
     if (stream->homeless)
         leave_fault_to_account(stream);
     else
@@ -141,3 +141,58 @@ int streams_admit_homeless(const struct account *account)
         TRY(lock_wait());
     return quota_check(account->quota, QUOTA_MEMORY, 0);
 }
+
+static bool works_for(const struct stream *stream, const struct user *user)
+{
+    return stream->user && stream->user->sandbox == user->sandbox;
+}
+
+int stream_enter(struct stream *stream, struct user *user)
+{
+    lock_assert_held();
+    while (stream->user && (stream->ops || stream->entered) && (stream->rivals || !works_for(stream, user))) {
+        bool rival = !works_for(stream, user);
+        stream->rivals += rival;
+        int result = lock_wait();
+        stream->rivals -= rival;
+        TRY(result);
+    }
+    if (!works_for(stream, user)) {
+        user_unref(stream->user);
+        stream->user = user_ref(user);
+    }
+    stream->entered++;
+    return 0;
+}
+
+void stream_leave(struct stream *stream)
+{
+    if (--stream->entered == 0 && stream->rivals)
+        lock_wake();
+}
+
+static int code_stream(struct coder *coder, void *object)
+{
+    struct stream *stream = object;
+    CODE_ID(coder, stream->account);
+    CODE(coder, stream->homeless);
+    CODE(coder, stream->abandoned);
+    CODE_REFERENCE(coder, stream->fault);
+    CODE(coder, stream->log.last_number);
+    CODE(coder, stream->log.dropped_number);
+    CODE(coder, stream->log.dropped_reply_to);
+    if (!coder->reading)
+        return 0;
+    stream_init(stream, stream->account, coder->id);
+    if (stream->fault && !stream->homeless)
+        DL_APPEND2(stream->account->failed_streams, stream, prev_failed, next_failed);
+    return 0;
+}
+
+static void resume_stream(void *stream)
+{
+    stream_unref(stream);
+}
+
+const struct record_kind stream_records = {STREAM_RECORD, sizeof(struct stream), false, code_stream,
+                                           resume_stream};

@@ -80,6 +80,4 @@ void stream_got_busy(struct stream *stream);
 void stream_went_idle(struct stream *stream);
 void stream_fail(struct stream *stream, const struct op *op, const char *cause);
 
-/* For stream_record.c. */
-void stream_init(struct stream *stream, struct account *account, uint32_t id);
-extern const struct record_kind stream_records, mark_records;
+extern const struct record_kind stream_records;

@@ -15,26 +15,31 @@ static struct checkpoint checkpoint_of(struct stream *stream)
     return (struct checkpoint){stream, stream->last_number, stream->losses};
 }
 
-/* Streams come and go during any wait, so this takes references to those that are busy now. */
-static struct checkpoint *hold_busy_streams(const struct account *account, size_t *count)
+/* Streams come and go during any wait, so this holds references to those that were busy at its start. */
+struct busy_streams {
+    struct checkpoint *all;
+    size_t count;
+};
+
+static struct busy_streams hold_busy_streams(const struct account *account)
 {
-    struct checkpoint *all = NULL;
+    struct busy_streams busy = {0};
     struct stream *stream;
-    *count = 0;
     DL_FOREACH (account->busy_streams, stream)
-        *APPEND(all, *count) = checkpoint_of(stream_ref(stream));
-    return all;
+        *APPEND(busy.all, busy.count) = checkpoint_of(stream_ref(stream));
+    return busy;
 }
 
-static void let_go(struct checkpoint *all, size_t count)
+static void let_go(struct busy_streams *busy)
 {
-    while (count > 0)
-        stream_unref(all[--count].stream);
-    free(all);
+    while (busy->count > 0)
+        stream_unref(busy->all[--busy->count].stream);
+    free(busy->all);
 }
 
 static int await(struct checkpoint point)
 {
+    lock_assert_held();
     while (point.stream->ops && point.stream->ops->number <= point.last_number)
         TRY(lock_wait());
     return 0;
@@ -69,20 +74,16 @@ static int tell_untold_failure(struct account *account)
 /* Every stream is waited for before any failure is reported. */
 int streams_sync(struct account *account)
 {
-    size_t count;
-    struct checkpoint *all = hold_busy_streams(account, &count);
-    int result = 0;
-    for (size_t i = 0; i < count && result == 0; i++)
-        result = await(all[i]);
-    if (result >= 0)
-        result = tell_untold_failure(account);
-    for (size_t i = 0; i < count && result == 0; i++)
-        result = check_outcome(all[i]);
-    let_go(all, count);
-    if (result == 0 && account->failed_streams)
+    AUTO(let_go) struct busy_streams busy = hold_busy_streams(account);
+    for (size_t i = 0; i < busy.count; i++)
+        TRY(await(busy.all[i]));
+    TRY(tell_untold_failure(account));
+    for (size_t i = 0; i < busy.count; i++)
+        TRY(check_outcome(busy.all[i]));
+    if (account->failed_streams)
         return fail(EIO, "a stream on the device has failed, and needs a reset: %s",
                     account->failed_streams->fault->cause);
-    return result;
+    return 0;
 }
 
 static int count_ops(const struct stream *stream, bool dropped)
@@ -116,15 +117,13 @@ int stream_reset(struct stream *stream)
 
 int streams_reset_abandoned(struct account *account)
 {
-    size_t count;
-    struct checkpoint *all = hold_busy_streams(account, &count);
+    AUTO(let_go) struct busy_streams busy = hold_busy_streams(account);
     int ended = 0;
-    for (size_t i = 0; i < count && ended >= 0; i++) {
-        int result = all[i].stream->abandoned ? stream_reset(all[i].stream) : 0;
-        ended = result < 0 ? result : ended + result;
+    for (size_t i = 0; i < busy.count; i++) {
+        int count = busy.all[i].stream->abandoned ? stream_reset(busy.all[i].stream) : 0;
+        TRY(count);
+        ended += count;
     }
-    let_go(all, count);
-    TRY(ended);
     account->resets++;
     record_touch(account->id);
     free(account->untold_failure);

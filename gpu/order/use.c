@@ -13,12 +13,12 @@
 
 /* How long a thread keeps a turn on one storage while it waits for its turn on another. */
 #define HOLD_AND_WAIT_MAX (500 * MILLISECOND)
-#define JOIN_AGAIN 1
 
 void use_join(struct use *use)
 {
     static uint64_t last_number;
     struct storage *storage = use->storage;
+    lock_assert_held();
     claim_begin(&use->claim, storage, use->op ? use->op->stream->account->uid : lock_context()->uid);
     use->number = last_number += 2; /* the odd ones are for use_overtake() */
     use->looks = use->access == READ && thread_looks();
@@ -109,6 +109,9 @@ void use_end(struct use *use)
 {
     struct storage *storage = use->storage;
     struct use *next = use->next;
+    if (!use->claim.storage)
+        return;
+    lock_assert_held();
     DL_DELETE(storage->queue->uses, use);
     if (use->access & WRITE)
         DL_DELETE2(storage->queue->writers, use, prev_writer, next_writer);
@@ -137,13 +140,6 @@ static size_t first_held_up(const struct use *uses, size_t count)
     return place;
 }
 
-static int await_turn(struct use *use)
-{
-    while (!use_may_go(use))
-        TRY(lock_wait());
-    return 0;
-}
-
 /* A turn that is held for long would hold up others, who may not even be able to see the busy storage. So the
  * thread lets the rest go and waits for that one alone, after which all must join again. */
 static int await_alone(struct use *uses, size_t count, size_t busy)
@@ -151,27 +147,9 @@ static int await_alone(struct use *uses, size_t count, size_t busy)
     for (size_t i = 0; i < count; i++)
         if (i != busy)
             use_end(&uses[i]);
-    int result = await_turn(&uses[busy]);
-    use_end(&uses[busy]);
-    return result < 0 ? result : JOIN_AGAIN;
-}
-
-/* Unless it returns 0, the uses have ended. */
-static int await_turns(struct use *uses, size_t count)
-{
-    uint64_t start = 0;
-    for (size_t busy; (busy = first_held_up(uses, count)) < count;) {
-        if (start == 0)
-            start = clock_now();
-        if (count > 1 && clock_now() - start > HOLD_AND_WAIT_MAX)
-            return await_alone(uses, count, busy);
-        int result = lock_wait();
-        if (result < 0) {
-            uses_end(uses, count);
-            return result;
-        }
-    }
-    return 0;
+    while (!use_may_go(&uses[busy]))
+        TRY(lock_wait());
+    return -ERESTART;
 }
 
 static int join_and_await(struct use *uses, size_t count, enum residence residence)
@@ -181,13 +159,15 @@ static int join_and_await(struct use *uses, size_t count, enum residence residen
         TRY(residence_await(uses, count, residence));
     for (size_t i = 0; i < count; i++)
         use_join(&uses[i]);
-    int result = await_turns(uses, count);
-    if (result != 0)
-        return result;
-    result = residence_await(uses, count, residence);
-    if (result < 0)
-        uses_end(uses, count);
-    return result;
+    uint64_t start = 0;
+    for (size_t busy; (busy = first_held_up(uses, count)) < count;) {
+        if (start == 0)
+            start = clock_now();
+        if (count > 1 && clock_now() - start > HOLD_AND_WAIT_MAX)
+            return await_alone(uses, count, busy);
+        TRY(lock_wait());
+    }
+    return residence_await(uses, count, residence);
 }
 
 static int begin_at(struct use *uses, size_t count, enum residence residence)
@@ -198,9 +178,11 @@ static int begin_at(struct use *uses, size_t count, enum residence residence)
     for (size_t i = 0; i < count; i++)
         storage_ref(uses[i].storage);
     int result;
-    do
+    do {
         result = join_and_await(uses, count, residence);
-    while (result == JOIN_AGAIN);
+        if (result < 0)
+            uses_end(uses, count);
+    } while (result == -ERESTART);
     if (result == 0)
         residence_activate(uses, count);
     for (size_t i = 0; i < count; i++) {
@@ -245,19 +227,16 @@ int storage_isolate(struct storage *storage)
     if (storage->alone && !storage->block.slab && !storage->pack)
         return 0;
     TRY(storage_check_reachable(storage));
-    int result = 0;
     storage->alone = true;
     record_touch(storage->id);
     /* A move, or a use in the queue, may be part-way through choosing a block. */
     if (storage->block.slab || storage->pack || storage->where.moving ||
         (!storage->block.region && storage->queue)) {
-        struct use use;
+        AUTO(use_end) struct use use = {0};
         TRY(use_begin(&use, storage, UPDATE, 0, ALL_BYTES));
         if (storage->block.slab)
-            result = storage_move(storage, storage->block.size);
-        else
-            pack_leave(storage);
-        use_end(&use);
+            return storage_move(storage, storage->block.size);
+        pack_leave(storage);
     }
-    return result;
+    return 0;
 }

@@ -53,6 +53,7 @@ void use_overtake(struct use *use, struct use *writer);
 bool use_may_go(const struct use *use);
 /* Waits. Called once the use may go, and is active: waits for transfers that are in its way. */
 void use_start(struct use *use);
+/* Does nothing to one that has ended, or is zeros, so it suits AUTO(). */
 void use_end(struct use *use);
 void uses_end(struct use *uses, size_t count);
 

@@ -1,10 +1,6 @@
 /* Numbers, bytes and text in a record. */
 #include "gpu/records/coder.h"
 
-#include <assert.h>
-
-#define NUMBER_MAX 10
-
 uint64_t coder_get(struct coder *coder)
 {
     uint64_t value = 0;
@@ -13,20 +9,6 @@ uint64_t coder_get(struct coder *coder)
         value |= (uint64_t)(byte & 0x7f) << shift;
     }
     return value;
-}
-
-void coder_put_slowly(struct coder *coder, uint64_t value)
-{
-    unsigned char spare[NUMBER_MAX];
-    unsigned char *start = coder->at + NUMBER_MAX <= coder->size ? coder->bytes + coder->at : spare,
-                  *to = start;
-    for (; value >= 0x80; value >>= 7)
-        *to++ = (unsigned char)(value | 0x80);
-    *to++ = (unsigned char)value;
-    if (start == spare)
-        code_bytes(coder, spare, (size_t)(to - start));
-    else
-        coder->at += (size_t)(to - start);
 }
 
 void code_bytes(struct coder *coder, void *bytes, size_t size)

@@ -13,15 +13,20 @@ struct coder {
 };
 
 uint64_t coder_get(struct coder *coder);
-void coder_put_slowly(struct coder *coder, uint64_t value);
+
+static inline void coder_put_byte(struct coder *coder, uint64_t byte)
+{
+    size_t at = coder->at++;
+    if (at < coder->size)
+        coder->bytes[at] = (unsigned char)byte;
+}
 
 /* Commits hold the lock, and this is most of their work. */
 static inline void coder_put(struct coder *coder, uint64_t value)
 {
-    if (value < 0x80 && coder->at < coder->size)
-        coder->bytes[coder->at++] = (unsigned char)value;
-    else
-        coder_put_slowly(coder, value);
+    for (; value >= 0x80; value >>= 7)
+        coder_put_byte(coder, value | 0x80);
+    coder_put_byte(coder, value);
 }
 
 /* For any integer, bool or enum. */

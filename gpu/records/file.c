@@ -1,11 +1,9 @@
 /* The layout of the file of records, and its free space. */
 #include "gpu/records/file.h"
 
-#include <assert.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* A release takes over from every version up to its own. A field that is added at the end of a record needs
  * no new version, since an older record reads as 0 there. */
@@ -181,7 +179,8 @@ int record_file_add(uint32_t id, uint8_t type, size_t size, uint32_t *place)
     stored->id = id;
     stored->type = type;
     stored->size = (uint32_t)size;
-    header->end += fresh ? bytes_of_class(size_class) : 0;
+    if (fresh)
+        header->end += bytes_of_class(size_class);
     return 0;
 }
 

@@ -25,7 +25,7 @@ struct deferred {
 };
 
 static pthread_mutex_t mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER, chore_is_due = PTHREAD_COND_INITIALIZER;
 static atomic_uint wakes, sleepers;
 static const struct wait_context own_work;
 
@@ -84,6 +84,13 @@ void lock_drop_for_long(void)
 {
     lock_drop();
     announce_blocking();
+}
+
+void lock_drop_for(uint64_t bytes, uint64_t quick_bytes)
+{
+    lock_drop();
+    if (bytes > quick_bytes)
+        announce_blocking();
 }
 
 void lock_defer(void (*work)(void *), void *argument)
@@ -164,4 +171,37 @@ int lock_wait(void)
     }
     lock_wait_firmly();
     return 0;
+}
+
+static void *do_chore(void *argument)
+{
+    struct chore *chore = argument;
+    for (uint64_t last = clock_now();;) {
+        lock_take();
+        for (; !chore->due; last = clock_now())
+            pthread_cond_wait(&chore_is_due, &mutex);
+        lock_drop();
+        usleep((useconds_t)(chore->period / MICROSECOND));
+        lock_take();
+        uint64_t elapsed = clock_now() - last;
+        last += elapsed;
+        chore->due = chore->round(elapsed);
+        lock_drop();
+    }
+    return NULL;
+}
+
+int chore_start(struct chore *chore, uint64_t period, bool (*round)(uint64_t elapsed))
+{
+    chore->period = period;
+    chore->round = round;
+    return thread_start(do_chore, chore);
+}
+
+void chore_make_due(struct chore *chore)
+{
+    lock_assert_held();
+    if (!chore->due)
+        pthread_cond_broadcast(&chore_is_due);
+    chore->due = true;
 }

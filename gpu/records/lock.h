@@ -7,14 +7,14 @@
 
 #include "common/base.h"
 
-#include <sys/types.h>
-
 void lock_take(void);
 /* Commits what was changed: see gpu/records/record.h. */
 void lock_drop(void);
 
 /* Drops the lock before something slow, so that another thread takes over this one's duties. */
 void lock_drop_for_long(void);
+/* One or the other, by whether work on so many bytes is more than is quick. */
+void lock_drop_for(uint64_t bytes, uint64_t quick_bytes);
 
 /* Called at each drop. It does nothing, but tests/doubles/yielding links one that lets other threads in. */
 void lock_yield(void);
@@ -27,6 +27,17 @@ int lock_wait(void);
 /* Likewise, for a wait that is short and must not be abandoned. */
 void lock_wait_firmly(void);
 void lock_wake(void);
+
+/* A chore has a thread of its own, which does a round of it in each period from when it is due. */
+struct chore {
+    bool due;
+    uint64_t period;
+    bool (*round)(uint64_t elapsed); /* may wait. Returns whether it is still due */
+};
+
+/* Unlocked. */
+int chore_start(struct chore *chore, uint64_t period, bool (*round)(uint64_t elapsed));
+void chore_make_due(struct chore *chore);
 
 bool lock_is_held(void);
 #define lock_assert_held() assert(lock_is_held())

@@ -222,7 +222,8 @@ int records_load(int fd, const struct record_kind *const *kinds)
     reading_order = kinds;
     for (; *kinds; kinds++)
         kinds_by_type[(*kinds)->type] = *kinds;
-    TRY(record_file_open(fd) ?: list_records());
+    TRY(record_file_open(fd));
+    TRY(list_records());
     for (kinds = reading_order; *kinds; kinds++)
         TRY(read_kind(*kinds));
     return 0;

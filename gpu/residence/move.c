@@ -13,13 +13,17 @@
 #define STRETCHES_FOR_A_THREAD 8
 #define STRETCH_MIN (8 * MIB)
 
+/* A storage's part of a move. */
+struct leg {
+    struct storage *storage;
+    struct block target;
+    uint64_t begin, end; /* with all the bytes that must be copied taken end to end */
+};
+
 struct move {
-    struct storage **list;
-    size_t count;
-    bool evicts;
-    struct block *targets;
-    uint64_t *ends; /* of each one's bytes, with all that must be copied taken end to end */
-    uint64_t stretches;
+    struct leg *legs, *end;
+    bool evicts, displaced;
+    uint64_t bytes, stretches;
 };
 
 static struct storage *in_same_region(struct storage *member, const struct region *region)
@@ -44,86 +48,83 @@ struct storage *unit_next(const struct storage *member)
 uint64_t unit_bytes(const struct storage *storage)
 {
     uint64_t bytes = 0;
-    const struct storage *member;
-    UNIT_FOREACH(storage, member)
-    {
+    for (const struct storage *member = unit_first(storage); member; member = unit_next(member))
         bytes += member->block.size;
-    }
     return bytes;
 }
 
 void movers_add(struct movers *movers, struct storage *storage)
 {
-    struct storage *member;
-    UNIT_FOREACH(storage, member)
-    {
+    for (struct storage *member = unit_first(storage); member; member = unit_next(member)) {
         assert(!member->where.active && !member->attached && !member->where.moving && member->block.region);
         member->where.moving = true;
         *APPEND(movers->list, movers->count) = storage_ref(member);
     }
 }
 
-void movers_clear(struct movers *movers)
+bool movers_clear(struct movers *movers)
 {
+    bool wanted = false;
     for (size_t i = 0; i < movers->count; i++) {
-        movers->list[i]->where.moving = false;
+        struct whereabouts *where = &movers->list[i]->where;
+        wanted = wanted || where->wanted;
+        where->moving = where->wanted = false;
         storage_unref(movers->list[i]);
     }
     free(movers->list);
-    *movers = (struct movers){0};
+    return wanted;
 }
 
-static size_t unit_end(const struct move *move, size_t start)
+static struct leg *unit_end(const struct move *move, struct leg *leg)
 {
-    const struct block *first = &move->list[start]->block;
-    size_t end = start + 1;
-    while (end < move->count && block_is_packed(first) && move->list[end]->block.region == first->region)
-        end++;
-    return end;
+    const struct block *first = &leg++->storage->block;
+    while (leg < move->end && block_is_packed(first) && leg->storage->block.region == first->region)
+        leg++;
+    return leg;
 }
 
-/* They serve even when stale, since host memory that is there already is quicker to fill. */
-static bool take_host_copies(struct move *move, size_t start, size_t end)
+static bool has_host_copies(const struct leg *leg, const struct leg *end)
 {
-    bool whole = true;
-    for (size_t i = start; i < end; i++)
-        if (move->list[i]->where.host_copy.size != move->list[i]->block.size)
-            whole = false;
-    for (size_t i = start; i < end; i++) {
-        if (whole && host_copy_is_current(move->list[i]))
-            move->ends[i] = 0;
-        move->targets[i] = host_copy_take(move->list[i]);
-        if (!whole)
-            block_free(&move->targets[i]);
-    }
-    return whole;
+    while (leg < end && leg->storage->where.host_copy.size == leg->storage->block.size)
+        leg++;
+    return leg == end;
 }
 
-static int allocate_unit(struct move *move, size_t start, size_t end, struct account *holder)
+static int allocate_unit(struct leg *leg, const struct leg *end, struct account *holder)
 {
-    const struct storage *first = move->list[start];
+    const struct storage *first = leg->storage;
     if (!block_is_packed(&first->block))
-        return block_allocate(holder, NULL, first->block.size, first->alone, &move->targets[start]);
-    for (size_t i = start; i < end; i++)
-        move->targets[i].size = move->list[i]->block.size;
-    return blocks_allocate_packed(holder, NULL, &move->targets[start], end - start);
+        return block_allocate(holder, NULL, first->block.size, first->alone, &leg->target);
+    AUTO(block_free) struct block whole = {0};
+    TRY(block_allocate_for_pack(holder, NULL, unit_bytes(first), &whole));
+    for (; leg < end; leg++)
+        leg->target = block_cut(&whole, leg->storage->block.size);
+    return 0;
 }
 
-static int find_targets(struct move *move, bool displaced)
+/* Host copies serve even when stale, since host memory that is there already is quicker to fill. */
+static int plan_unit(struct move *move, struct leg *start, const struct leg *end)
 {
-    for (size_t start = 0, end; start < move->count; start = end) {
-        end = unit_end(move, start);
-        const struct storage *first = move->list[start];
-        if (move->evicts && take_host_copies(move, start, end))
-            continue;
-        struct account *holder = move->evicts ? spill_account(first->account) : first->account;
-        uint64_t allowance = displaced ? first->block.region->size : 0;
-        holder->displaced += allowance;
-        int result = allocate_unit(move, start, end, holder);
-        holder->displaced -= allowance;
-        TRY(result);
+    bool has_targets = move->evicts && has_host_copies(start, end);
+    for (struct leg *leg = start; leg < end; leg++) {
+        leg->begin = move->bytes;
+        if (!has_targets || !host_copy_is_current(leg->storage))
+            move->bytes += leg->storage->block.size;
+        leg->end = move->bytes;
+        if (has_targets)
+            leg->target = host_copy_take(leg->storage);
+        else
+            host_copy_drop(leg->storage);
     }
-    return 0;
+    if (has_targets)
+        return 0;
+    const struct storage *first = start->storage;
+    struct account *holder = move->evicts ? spill_account(first->account) : first->account;
+    uint64_t allowance = move->displaced ? first->block.region->size : 0;
+    holder->displaced += allowance;
+    int result = allocate_unit(start, end, holder);
+    holder->displaced -= allowance;
+    return result;
 }
 
 /* One thread's slots. While one's upload is under way, it fills the other. */
@@ -167,45 +168,45 @@ static int change_lanes(struct carrier *carrier, struct device *device)
     return result;
 }
 
-static int copy_piece(const struct move *move, size_t index, uint64_t offset, uint64_t size,
+static int copy_piece(const struct move *move, const struct leg *leg, uint64_t offset, uint64_t size,
                       struct carrier *carrier)
 {
-    const struct storage *storage = move->list[index];
-    const struct block *target = &move->targets[index];
-    TRY(change_lanes(carrier, storage_device(storage)));
+    uint64_t from = storage_address(leg->storage) + offset;
+    TRY(change_lanes(carrier, storage_device(leg->storage)));
     if (move->evicts)
-        return download(carrier, storage_address(storage) + offset, target, offset, size);
-    return upload(carrier, block_address(target) + offset, storage_address(storage) + offset, size);
+        return download(carrier, from, &leg->target, offset, size);
+    return upload(carrier, block_address(&leg->target) + offset, from, size);
 }
 
 /* Unlocked. Stretches start on a page, since writing part of a new one means zeroing it first. */
 static int copy_stretch(void *argument, uint64_t stretch)
 {
     const struct move *move = argument;
-    uint64_t total = move->ends[move->count - 1],
-             length = round_up(divide_up(total, move->stretches), GRANULE);
+    const struct leg *leg = move->legs;
+    uint64_t length = round_up(divide_up(move->bytes, move->stretches), GRANULE);
     struct carrier carrier = {0};
     int result = slot_pair_take(carrier.slots, false);
-    size_t index = 0;
-    for (uint64_t at = stretch * length, end = MIN(at + length, total), size; result == 0 && at < end;
+    for (uint64_t at = stretch * length, end = MIN(at + length, move->bytes), size; result == 0 && at < end;
          at += size) {
-        while (move->ends[index] <= at)
-            index++;
-        size = MIN(MIN(end, move->ends[index]) - at, SLOT_ROOM);
-        result = copy_piece(move, index, at - (index ? move->ends[index - 1] : 0), size, &carrier);
+        while (leg->end <= at)
+            leg++;
+        size = MIN(MIN(end, leg->end) - at, SLOT_ROOM);
+        result = copy_piece(move, leg, at - leg->begin, size, &carrier);
     }
     int finished = change_lanes(&carrier, NULL);
     slot_pair_give_back(carrier.slots);
     return finished < 0 ? finished : result;
 }
 
-static int copy_all(struct move *move)
+static int fill_targets(struct move *move)
 {
-    for (size_t i = 1; i < move->count; i++)
-        move->ends[i] += move->ends[i - 1];
+    for (struct leg *start = move->legs, *end; start < move->end; start = end) {
+        end = unit_end(move, start);
+        TRY(plan_unit(move, start, end));
+    }
     unsigned threads = MIN(core_count(), move->evicts ? EVICTING_THREADS : RETURNING_THREADS);
-    move->stretches = MIN(divide_up(move->ends[move->count - 1], STRETCH_MIN),
-                          move->evicts ? threads : threads * STRETCHES_FOR_A_THREAD);
+    move->stretches =
+        MIN(divide_up(move->bytes, STRETCH_MIN), move->evicts ? threads : threads * STRETCHES_FOR_A_THREAD);
     lock_drop_for_long();
     int result = parallel_for(move->stretches, threads, copy_stretch, move);
     lock_take();
@@ -238,44 +239,23 @@ static void arrive(struct storage *storage, struct block target, bool evicts, bo
         block_free(&old);
 }
 
-static int carry_out(struct move *move, bool displaced)
+int movers_move(const struct movers *movers, bool displaced)
 {
-    for (size_t i = 0; i < move->count; i++) {
-        storage_await_transfers(move->list[i], 0, ALL_BYTES, true);
-        move->ends[i] = move->list[i]->block.size;
-    }
-    int result = find_targets(move, displaced);
-    if (result == 0)
-        result = copy_all(move);
-    for (size_t i = 0; i < move->count; i++)
-        if (result == 0)
-            arrive(move->list[i], move->targets[i], move->evicts, displaced);
-        else
-            block_free(&move->targets[i]);
-    return result;
-}
-
-static int move_all(const struct movers *movers, bool evicts, bool displaced)
-{
-    struct move move = {.list = movers->list, .count = movers->count, .evicts = evicts};
     lock_assert_held();
-    if (move.count == 0)
+    if (movers->count == 0)
         return 0;
-    TRY(host_allocate(move.count * sizeof *move.targets, &move.targets));
-    int result = host_allocate(move.count * sizeof *move.ends, &move.ends);
-    if (result == 0)
-        result = carry_out(&move, displaced);
-    free(move.targets);
-    free(move.ends);
+    AUTO_FREE struct leg *legs = NULL;
+    TRY(host_allocate(movers->count * sizeof *legs, &legs));
+    struct move move = {legs, legs + movers->count, !storage_is_evicted(movers->list[0]), displaced, 0, 0};
+    for (size_t i = 0; i < movers->count; i++) {
+        legs[i].storage = movers->list[i];
+        storage_await_transfers(legs[i].storage, 0, ALL_BYTES, true);
+    }
+    int result = fill_targets(&move);
+    for (struct leg *leg = legs; leg < move.end; leg++)
+        if (result == 0)
+            arrive(leg->storage, leg->target, move.evicts, displaced);
+        else
+            block_free(&leg->target);
     return result;
-}
-
-int movers_evict(struct movers *movers, bool displaced)
-{
-    return move_all(movers, true, displaced);
-}
-
-int movers_bring_back(struct movers *movers)
-{
-    return move_all(movers, false, false);
 }

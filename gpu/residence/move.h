@@ -10,17 +10,16 @@ struct movers {
     size_t count;
 };
 
-/* For each member of a storage's unit. */
+/* To go through the members of a storage's unit. */
 struct storage *unit_first(const struct storage *storage);
 struct storage *unit_next(const struct storage *member);
-#define UNIT_FOREACH(storage, member) for (member = unit_first(storage); member; member = unit_next(member))
 /* What it takes elsewhere, where a pack has no holes. */
 uint64_t unit_bytes(const struct storage *storage);
 
 /* Adds a unit in which no use is active, and marks it as `moving`, so that none begins. */
 void movers_add(struct movers *movers, struct storage *storage);
-/* Waits. Moves them all, or on failure none. `displaced` says that the room is for another user than their
- * owner. */
-int movers_evict(struct movers *movers, bool displaced);
-int movers_bring_back(struct movers *movers);
-void movers_clear(struct movers *movers);
+/* Waits. Moves them all from their devices to the host or back, or on failure none. `displaced` says that
+ * they make room for another user than their owner. */
+int movers_move(const struct movers *movers, bool displaced);
+/* Returns whether anyone has found one of them moving, and is to hear that it is over. */
+bool movers_clear(struct movers *movers);

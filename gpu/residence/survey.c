@@ -7,9 +7,7 @@
 enum availability unit_availability(struct storage *storage)
 {
     enum availability worst = IDLE;
-    struct storage *member;
-    UNIT_FOREACH(storage, member)
-    {
+    for (struct storage *member = unit_first(storage); member; member = unit_next(member)) {
         if (member->attached || member->where.moving || member->stranded_by)
             return HELD;
         if (member->where.active > 0) {
@@ -23,27 +21,10 @@ enum availability unit_availability(struct storage *storage)
 /* Two that grow must not wait for each other. */
 enum availability victim_availability(struct storage *storage)
 {
-    struct storage *member;
-    UNIT_FOREACH(storage, member)
-    {
+    for (struct storage *member = unit_first(storage); member; member = unit_next(member))
         if (member->attached || member->where.needed || (member->where.growing && thread_is_growing()))
             return HELD;
-    }
     return unit_availability(storage);
-}
-
-/* A small block may find a place in a slab where a smaller one does not, so each of their sizes has a bit. */
-struct refusal {
-    const struct account *owner;
-    uint64_t small_sizes, least_region;
-};
-
-static struct refusal *find_refusal(const struct refusals *refusals, const struct account *owner)
-{
-    for (size_t i = 0; i < refusals->count; i++)
-        if (refusals->list[i].owner == owner)
-            return &refusals->list[i];
-    return NULL;
 }
 
 static bool is_small(const struct block *block)
@@ -51,28 +32,31 @@ static bool is_small(const struct block *block)
     return block->slab && !block_is_packed(block);
 }
 
-void refusals_add(struct refusals *refusals, const struct storage *storage)
+/* A small block may find a place in a slab where a smaller one does not, so each of their sizes has a bit. */
+void survey_note_refusal(const struct storage *storage)
 {
-    struct refusal *refusal = find_refusal(refusals, storage->account);
-    if (!refusal) {
-        refusal = APPEND(refusals->list, refusals->count);
-        *refusal = (struct refusal){.owner = storage->account, .least_region = UINT64_MAX};
-    }
     if (is_small(&storage->block))
-        refusal->small_sizes |= storage->block.size;
+        storage->account->refused_sizes |= storage->block.size;
     else
-        refusal->least_region = MIN(refusal->least_region, unit_bytes(storage));
+        storage->account->refused_region =
+            MIN(storage->account->refused_region ?: UINT64_MAX, unit_bytes(storage));
+}
+
+void survey_forget_refusals(const struct device *device)
+{
+    for (struct account *account = device->accounts; account; account = account->next)
+        account->refused_sizes = account->refused_region = 0;
 }
 
 /* One that has a host copy needs no more room. */
-static bool would_be_refused(const struct refusals *refusals, const struct storage *storage)
+static bool would_be_refused(const struct storage *storage)
 {
-    const struct refusal *refusal = find_refusal(refusals, storage->account);
-    if (!refusal || storage->where.host_copy.region)
+    const struct account *owner = storage->account;
+    if (storage->where.host_copy.region)
         return false;
     if (is_small(&storage->block))
-        return refusal->small_sizes & storage->block.size;
-    return unit_bytes(storage) >= refusal->least_region;
+        return owner->refused_sizes & storage->block.size;
+    return owner->refused_region && unit_bytes(storage) >= owner->refused_region;
 }
 
 uint64_t shortage_bytes(struct shortage shortage)
@@ -105,8 +89,7 @@ static void add_unit(struct survey *survey, struct storage *storage)
 }
 
 /* A user's share is made good only from their own. */
-struct survey survey_make(const struct account *account, struct shortage shortage,
-                          const struct refusals *refusals)
+struct survey survey_make(const struct account *account, struct shortage shortage)
 {
     static uint64_t last_number;
     lock_assert_held();
@@ -116,7 +99,7 @@ struct survey survey_make(const struct account *account, struct shortage shortag
          storage = storage->where.next_evictable) {
         if (shortage.of_user && storage->account != account)
             continue;
-        if (stands_for_unit(storage, number) && !would_be_refused(refusals, storage))
+        if (stands_for_unit(storage, number) && !would_be_refused(storage))
             add_unit(&survey, storage);
     }
     return survey;

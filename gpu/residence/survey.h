@@ -12,13 +12,10 @@ enum availability unit_availability(struct storage *storage);
 /* Likewise, for making room. */
 enum availability victim_availability(struct storage *storage);
 
-/* What each owner's spill has had no room for, so that their like is not tried too. Starts as zeros. */
-struct refusals {
-    struct refusal *list;
-    size_t count;
-};
-
-void refusals_add(struct refusals *refusals, const struct storage *storage);
+/* Notes that its owner's spill had no room for it, so that surveys pass over its like until the mover forgets
+ * that. */
+void survey_note_refusal(const struct storage *storage);
+void survey_forget_refusals(const struct device *device);
 
 /* What evicting would give, at best. */
 struct survey {
@@ -30,6 +27,5 @@ struct survey {
 
 /* What evicting must give. */
 uint64_t shortage_bytes(struct shortage shortage);
-struct survey survey_make(const struct account *account, struct shortage shortage,
-                          const struct refusals *refusals);
+struct survey survey_make(const struct account *account, struct shortage shortage);
 void survey_clear(struct survey *survey);

@@ -49,13 +49,11 @@ int shape_parse(const char *text, struct shape *shape)
 static struct shape_name join_sizes(const struct shape *shape, bool numpy)
 {
     struct shape_name name = {"()"};
+    const char *separator = numpy ? "," : "x";
     size_t length = 0;
     for (uint32_t i = 0; i < shape->axes; i++)
         length += (size_t)snprintf(name.text + length, sizeof name.text - length, "%s%" PRIu64,
-                                   i == 0  ? ""
-                                   : numpy ? ","
-                                           : "x",
-                                   shape->size[numpy ? shape->axes - 1 - i : i]);
+                                   i > 0 ? separator : "", shape->size[numpy ? shape->axes - 1 - i : i]);
     return name;
 }
 
@@ -209,17 +207,14 @@ struct slice form_slice(const struct form *form)
 
 bool form_is_dense(const struct form *form)
 {
-    if (!form->sliced) {
-        struct grid grid = form_grid(form);
-        uint64_t row = grid.width * type_size(form->type);
-        return (grid.height <= 1 || grid.pitch == row) &&
-               (grid.depth <= 1 || grid.slice == row * grid.height);
-    }
+    if ((!form->sliced && form->layout != PITCHED) || shape_count(&form->shape) == 0)
+        return true;
+    struct slice slice = form_slice(form);
     uint64_t dense = type_size(form->type);
-    bool in_order = form->slice.channel == scalars[form->type.scalar].size;
     for (unsigned axis = 0; axis < AXES_MAX; dense *= form->shape.size[axis++])
-        in_order &= form->shape.size[axis] == 1 || (uint64_t)form->slice.stride[axis] == dense;
-    return in_order || dense == 0;
+        if (form->shape.size[axis] > 1 && (uint64_t)slice.stride[axis] != dense)
+            return false;
+    return slice.channel == scalars[form->type.scalar].size;
 }
 
 struct reach form_reach(const struct form *form, int64_t period)
@@ -229,8 +224,12 @@ struct reach form_reach(const struct form *form, int64_t period)
     for (unsigned axis = 0; axis <= AXES_MAX; axis++) {
         int64_t stride = axis < AXES_MAX ? slice.stride[axis] : slice.channel;
         uint64_t size = axis < AXES_MAX ? form->shape.size[axis] : form->type.channels;
-        if (stride % period != 0)
-            *(stride < 0 ? &reach.begin : &reach.end) += stride * (int64_t)(size - 1);
+        if (stride % period == 0)
+            continue;
+        if (stride < 0)
+            reach.begin += stride * (int64_t)(size - 1);
+        else
+            reach.end += stride * (int64_t)(size - 1);
     }
     return reach;
 }

@@ -35,16 +35,15 @@ enum { CHANNELS = -1, MADE = -2 };
 size_t slice_name_length(const char *text, bool (*exists)(const void *context, const char *name),
                          const void *context)
 {
-    char *name = copy_text(text);
+    AUTO_FREE char *name = copy_text(text);
     for (unsigned indices = 0; *name && !exists(context, name); indices++) {
         char *bracket = strrchr(name, '[');
-        bool indexed = bracket && indices < CHAIN_MAX && !strchr(bracket, '/') &&
-                       strcmp(strchrnul(bracket, ']'), "]") == 0;
-        *(indexed ? bracket : name) = '\0';
+        if (!bracket || indices == CHAIN_MAX || strchr(bracket, '/') ||
+            strcmp(strchrnul(bracket, ']'), "]") != 0)
+            return 0;
+        *bracket = '\0';
     }
-    size_t length = strlen(name);
-    free(name);
-    return length;
+    return strlen(name);
 }
 
 static bool take(const char **cursor, const char *word)
@@ -67,7 +66,10 @@ static bool take_number(const char **cursor, int64_t *number)
 
 static bool take_item(const char **cursor, struct item *item)
 {
-    *item = (struct item){.kind = take(cursor, "...") ? ELLIPSIS : take(cursor, "None") ? NEW_AXIS : ONE};
+    if (take(cursor, "..."))
+        item->kind = ELLIPSIS;
+    else if (take(cursor, "None"))
+        item->kind = NEW_AXIS;
     if (item->kind != ONE)
         return true;
     item->given[0] = take_number(cursor, &item->number[0]);
@@ -78,29 +80,27 @@ static bool take_item(const char **cursor, struct item *item)
     return item->kind == RANGE || item->given[0];
 }
 
-/* Moves the cursor past one bracket. */
-static int parse(const char **cursor, struct index *index)
+/* Moves the cursor past one bracket. Returns what is wrong with it, or NULL. */
+static const char *parse(const char **cursor, struct index *index)
 {
-    const char *start = *cursor, *problem = NULL;
-    bool good = take(cursor, "["), closed = false;
-    while (good && !closed && !problem) {
+    const char *malformed = "expected whole numbers, START:STOP:STEP, ... or None, with commas between";
+    if (!take(cursor, "["))
+        return malformed;
+    while (index->count < ITEMS_MAX) {
         struct item *item = &index->items[index->count++];
-        good = take_item(cursor, item);
-        index->axes_taken += item->kind == ONE || item->kind == RANGE;
-        index->ellipses += item->kind == ELLIPSIS;
-        bool comma = take(cursor, ",");
-        closed = take(cursor, "]");
-        good &= comma || closed;
-        problem = item->given[2] && item->number[2] == 0 ? "a step cannot be 0"
-                  : index->ellipses > 1                  ? "it can hold only one ..."
-                  : index->count == ITEMS_MAX && !closed ? "it has too many parts"
-                                                         : NULL;
+        bool good = take_item(cursor, item), comma = take(cursor, ","), closed = take(cursor, "]");
+        if (!good || (!comma && !closed))
+            return malformed;
+        if (item->given[2] && item->number[2] == 0)
+            return "a step cannot be 0";
+        if (item->kind == ELLIPSIS && index->ellipses++ > 0)
+            return "it can hold only one ...";
+        if (item->kind == ONE || item->kind == RANGE)
+            index->axes_taken++;
+        if (closed)
+            return NULL;
     }
-    if (good && !problem)
-        return 0;
-    return fail(EINVAL, "bad index \"%.*s\" of %.*s: %s", (int)MIN(strcspn(start, "]") + 1, 100), start,
-                index->name_length, index->text,
-                good ? problem : "expected whole numbers, START:STOP:STEP, ... or None, with commas between");
+    return "it has too many parts";
 }
 
 static struct axes axes_of(const struct form *form)
@@ -117,12 +117,12 @@ static struct axes axes_of(const struct form *form)
 /* Returns how far the first element moves. */
 static int64_t narrow_axis(struct axis *axis, const struct item *range)
 {
-    int64_t step = range->given[2] ? range->number[2] : 1, ends[2];
+    int64_t step = range->given[2] ? range->number[2] : 1;
     int64_t least = step < 0 ? -1 : 0, most = least + axis->size;
-    for (unsigned i = 0; i < 2; i++) {
-        int64_t end = range->number[i] + (range->number[i] < 0 ? axis->size : 0);
-        ends[i] = range->given[i] ? MAX(MIN(end, most), least) : (step < 0) == (i == 0) ? most : least;
-    }
+    int64_t ends[2] = {step < 0 ? most : least, step < 0 ? least : most};
+    for (unsigned i = 0; i < 2; i++)
+        if (range->given[i])
+            ends[i] = MAX(MIN(range->number[i] + (range->number[i] < 0 ? axis->size : 0), most), least);
     int64_t length = step < 0 ? ends[0] - ends[1] : ends[1] - ends[0], moved = ends[0] * axis->stride;
     axis->size = length > 0 ? (length - 1) / llabs(step) + 1 : 0;
     axis->stride *= axis->size > 1 ? step : 1;
@@ -194,7 +194,10 @@ int slice_apply(struct form *form, const char *text, size_t name_length)
 {
     for (const char *cursor = text + name_length; *cursor;) {
         struct index index = {.text = text, .name_length = (int)(cursor - text)};
-        TRY(parse(&cursor, &index));
+        const char *start = cursor, *problem = parse(&cursor, &index);
+        if (problem)
+            return fail(EINVAL, "bad index \"%.*s\" of %.*s: %s", (int)MIN(strcspn(start, "]") + 1, 100),
+                        start, index.name_length, text, problem);
         TRY(apply(&index, form));
     }
     return 0;

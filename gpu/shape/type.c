@@ -4,7 +4,6 @@
 #include "gpu/base/text.h"
 #include "gpu/kernels/minifloat.h"
 
-#include <assert.h>
 #include <ctype.h>
 
 const struct scalar_facts scalars[SCALARS] = {
@@ -93,10 +92,11 @@ static int64_t load_signed(enum scalar scalar, const void *value)
 static enum minifloat_style style_of(enum scalar scalar)
 {
     assert(!scalars[scalar].packed);
-    return scalar == F8E4M3                         ? MINIFLOAT_FINITE
-           : scalar == F8E4M3Z || scalar == F8E5M2Z ? MINIFLOAT_FNUZ
-           : scalar == F8E8M0                       ? MINIFLOAT_POWER
-                                                    : MINIFLOAT_IEEE;
+    if (scalar == F8E4M3Z || scalar == F8E5M2Z)
+        return MINIFLOAT_FNUZ;
+    if (scalar == F8E4M3)
+        return MINIFLOAT_FINITE;
+    return scalar == F8E8M0 ? MINIFLOAT_POWER : MINIFLOAT_IEEE;
 }
 
 double scalar_load(enum scalar scalar, const void *value)
