@@ -5,8 +5,6 @@
 #include "gpu/records/lock.h"
 #include "gpu/worker/clerk.h"
 
-#include <unistd.h>
-
 #define CACHED_MAX 512
 #define CACHED_BYTES_MAX (256 * MIB)
 #define SIGNATURE_MAX (64 * KIB)
@@ -70,7 +68,7 @@ static int compile(struct requester requester, const struct compile_request *req
     int result = ask_compiler(requester.stream, request, source, &answer_fd);
     if (answer_fd < 0)
         return result;
-    struct blob answer = {0};
+    AUTO(blob_clear) struct blob answer = {0};
     const char *words = "";
     lock_drop();
     int parsed = blob_read(&answer, answer_fd, IMAGE_MAX);
@@ -79,7 +77,6 @@ static int compile(struct requester requester, const struct compile_request *req
         parsed = program_parse(&answer, program, &words);
     lock_take();
     log_output(&requester.stream->log, requester.reply_to, words, MIN(strlen(words), LOG_BYTES / 4));
-    blob_clear(&answer);
     return parsed < 0 ? parsed : result;
 }
 

@@ -366,7 +366,7 @@ void runner_warm(struct device *device, const struct user *user)
 
 const struct worker *runner_find(const struct device *device, uid_t uid)
 {
-    return worker_find(&runner_role, device, uid);
+    return worker_find(&runner_role, device, uid, ANY_SANDBOX);
 }
 
 uint64_t runner_mapped_bytes(const struct worker *worker)

@@ -32,14 +32,10 @@ int clerk_hear(struct worker *worker, const struct report *report, size_t bytes,
     return 0;
 }
 
-void clerk_gone(struct worker *worker)
-{
-    (void)worker;
-}
-
 int clerk_claim(const struct role *roles, size_t count, struct device *device, const struct user *user,
                 struct clerk **clerk)
 {
+    lock_assert_held();
     for (;;) {
         for (const struct role *role = roles; role < roles + count; role++) {
             struct worker *worker;
@@ -73,8 +69,7 @@ static int await_answer(struct clerk *clerk, double seconds)
 
 static struct worker *fellow_of(const struct clerk *clerk, size_t index)
 {
-    return worker_find_for(&clerk->roles[index], clerk->worker.device, clerk->worker.uid,
-                           clerk->worker.sandbox);
+    return worker_find(&clerk->roles[index], clerk->worker.device, clerk->worker.uid, clerk->worker.sandbox);
 }
 
 /* The first stays warm. The others were for a rush, which is over once none is busy. */

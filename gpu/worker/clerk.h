@@ -14,10 +14,9 @@ struct clerk {
 };
 
 int clerk_hear(struct worker *worker, const struct report *report, size_t bytes, int fd);
-void clerk_gone(struct worker *worker);
 #define CLERK_ROLE(name)                                                                                     \
     {                                                                                                        \
-        name, sizeof(struct clerk), clerk_hear, NULL, clerk_gone                                             \
+        name, sizeof(struct clerk), clerk_hear, NULL, NULL                                                   \
     }
 
 /* Waits until the user's clerk in one of the roles is free, and keeps it for the caller. */

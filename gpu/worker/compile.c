@@ -1,16 +1,12 @@
 /* The compiler process: from a source or a module, and a kernel's name, to an image and a signature. */
+#include "gpu/worker/compile.h"
+
 #include "gpu/device/compiling.h"
 #include "gpu/kernels/embedded.h"
-#include "gpu/worker/cache.h"
-#include "gpu/worker/layout.h"
 #include "gpu/worker/options.h"
 #include "gpu/worker/self.h"
 #include "gpu/worker/signature.h"
-#include "gpu/worker/symbols.h"
 #include "gpu/worker/traits.h"
-
-#include <assert.h>
-#include <unistd.h>
 
 #define COMPILER_MEMORY (4 * GIB)
 
@@ -23,81 +19,64 @@ struct answer {
     struct blob texts[ANSWER_TEXTS], image;
 };
 
-static struct sources unpack(struct sources sources, const struct blob *source)
+static void unpack(struct sources *sources, const struct blob *source)
 {
     for (const char *name = source->bytes; name < source->bytes + source->size;) {
         const char *text = name + strlen(name) + 1;
-        sources_add(&sources, name, text);
+        sources_add(sources, name, text);
         name = text + strlen(text) + 1;
     }
     for (const struct embedded *header = embedded_headers; header->name; header++)
-        sources_add(&sources, header->name, header->text);
-    assert(sources.count > 0);
-    return sources;
+        sources_add(sources, header->name, header->text);
+    assert(sources->count > 0);
 }
 
 static int compile_quietly(const struct sources *sources, const char *kernel, struct compiled *compiled)
 {
-    struct blob words;
+    AUTO(blob_clear) struct blob words = {0};
     FILE *log = blob_open(&words);
     int result = self.backend->toolchain->compile(self.target, sources, kernel, compiled, log);
     fclose(log);
-    blob_clear(&words);
     return result;
-}
-
-static char *probed_parameters(char *symbols)
-{
-    char *parameters = NULL;
-    for (char *line; !parameters && (line = strsep(&symbols, "\n"));)
-        parameters = symbol_probed(line);
-    return parameters;
 }
 
 /* A C name has no types in it, so they take another compile. */
 static void print_kernel(FILE *out, const struct sources *sources, const char *mangled)
 {
-    struct symbol symbol = symbol_parse(mangled);
-    struct compiled probed = {0};
-    if (!symbol.parameters && compile_quietly(sources, symbol.name, &probed) == 0)
-        symbol.parameters = probed_parameters(probed.symbols);
-    fprintf(out, "%s(%s)\n", symbol.name, symbol.parameters ? symbol.parameters : "?");
-    compiled_clear(&probed);
-    symbol_clear(&symbol);
+    const char *parameters;
+    AUTO_FREE char *name = symbol_name(mangled, &parameters);
+    AUTO_FREE char *probed = NULL;
+    AUTO(compiled_clear) struct compiled probe = {0};
+    if (!parameters && compile_quietly(sources, name, &probe) == 0)
+        parameters = probed = symbols_probed(probe.symbols);
+    fprintf(out, "%s(%s)\n", name, parameters ?: "?");
 }
 
-/* Tells a wrong name from a wrong source, which the compiler's words do not. Unless it is the name, the
- * message is `otherwise`. */
-static int explain_failure(const struct sources *sources, const char *kernel, const char *otherwise)
+/* Tells a wrong name from a wrong source, which the compiler's words do not. Gives 0 unless it is the name.
+ */
+static int blame_name(const struct sources *sources, const char *kernel)
 {
-    struct compiled all = {0};
-    char *stem = must(strndup(kernel, strcspn(kernel, "<")));
-    const char *last = strrchr(stem, ':') ? strrchr(stem, ':') + 1 : stem;
-    bool good = *kernel && !is_built_in(kernel) && compile_quietly(sources, "", &all) == 0;
-    int result = fail(EINVAL, "%s", otherwise);
-    if (good) {
-        struct blob names;
-        FILE *out = blob_open(&names);
-        int listed = 0;
-        for (char *rest = all.symbols, *line; (line = strsep(&rest, "\n")) && *line;) {
-            struct symbol symbol = symbol_parse(line);
-            fprintf(out, "%s%s", line == all.symbols ? "" : ", ", symbol.name);
-            listed += same_name(symbol.name, kernel);
-            symbol_clear(&symbol);
-        }
-        fclose(out);
-        if (listed > 1)
-            result = fail(EINVAL, "%d kernels are named \"%s\": give each a name of its own", listed, kernel);
-        if (!listed && !strchr(kernel, '<'))
-            result = fail(
-                ENOENT, "no kernel \"%s\"%s; the source has %s", kernel,
+    AUTO(compiled_clear) struct compiled all = {0};
+    if (!*kernel || is_built_in(kernel) || compile_quietly(sources, "", &all) < 0)
+        return 0;
+    AUTO(blob_clear) struct blob names = {0};
+    FILE *out = blob_open(&names);
+    int listed = 0;
+    for (char *rest = all.symbols, *line; (line = strsep(&rest, "\n")) && *line;) {
+        const char *parameters;
+        AUTO_FREE char *name = symbol_name(line, &parameters);
+        fprintf(out, "%s%s", line == all.symbols ? "" : ", ", name);
+        listed += same_name(name, kernel);
+    }
+    fclose(out);
+    if (listed > 1)
+        return fail(EINVAL, "%d kernels are named \"%s\": give each a name of its own", listed, kernel);
+    if (listed || strchr(kernel, '<'))
+        return 0;
+    const char *last = strrchr(kernel, ':') ? strrchr(kernel, ':') + 1 : kernel;
+    return fail(ENOENT, "no kernel \"%s\"%s; the source has %s", kernel,
                 strstr(sources->texts[0], last) ? " (a template needs its arguments, as in name<float>)" : "",
                 names.size ? names.bytes : "no plain kernels");
-        blob_clear(&names);
-    }
-    compiled_clear(&all);
-    free(stem);
-    return result;
 }
 
 /* What a compiler says of a kernel of gpufs's own is mostly about templates that the user never wrote. So
@@ -117,40 +96,36 @@ static void keep_first_warning(struct answer *answer)
 {
     const char *found = strstr(answer->texts[WORDS].bytes, ": warning"),
                *text = found ? strchr(found + 1, ':') : NULL;
-    char *line = text ? format("warning%.*s\n", (int)strcspn(text, "\n"), text) : NULL;
+    AUTO_FREE char *line = text ? format("warning%.*s\n", (int)strcspn(text, "\n"), text) : NULL;
     rewind(answer->words);
     fputs(line ?: "", answer->words);
-    free(line);
 }
 
 /* Gives 0 unless it is a variable that keeps the kernel from compiling. */
 static int blame_variable(struct sources sources, const char *kernel)
 {
-    char **variables = sources.variables;
     size_t count = sources.variable_count, good = 0;
-    struct compiled compiled = {0};
     for (; good < count; good++) {
+        AUTO(compiled_clear) struct compiled compiled = {0};
         sources.variable_count = good;
-        int result = compile_quietly(&sources, kernel, &compiled);
-        compiled_clear(&compiled);
-        if (result < 0)
+        if (compile_quietly(&sources, kernel, &compiled) < 0)
             break;
     }
-    return good == 0 ? 0
-                     : fail(ENOENT, "the source has no __constant__ or __device__ variable \"%s\"",
-                            variables[good - 1]);
+    if (good == 0)
+        return 0;
+    return fail(ENOENT, "the source has no __constant__ or __device__ variable \"%s\"",
+                sources.variables[good - 1]);
 }
 
 /* A struct or an enum takes another compile. */
 static int print_layouts(struct sources sources, const char *kernel, const char *parameters, FILE *out)
 {
     struct signature signature = signature_parse(parameters);
-    struct compiled described = {0};
+    AUTO(compiled_clear) struct compiled described = {0};
     sources.debug = true;
     int result = 0;
     if (signature_lacks_layout(&signature) && !is_built_in(kernel))
         result = compile_quietly(&sources, kernel, &described) ?: layout_print(&described.image, out);
-    compiled_clear(&described);
     free(signature.parts);
     return result < 0 ? fail(-result, "cannot learn the layout of the kernel's parameters: %s", error_text())
                       : 0;
@@ -166,12 +141,11 @@ static int explain(const struct sources *sources, const char *kernel, int result
         return fail(EINVAL, HOST_FUNCTION_ADVICE, missed);
     if (result == -EINVAL && is_built_in(kernel))
         return keep_first_error(answer);
-    char *cause = copy_text(result == -ENOTSUP ? error_text() : "see the compiler's words above");
-    result = blame_variable(*sources, kernel) ?: explain_failure(sources, kernel, cause);
-    free(cause);
+    AUTO_FREE char *cause = copy_text(result == -ENOTSUP ? error_text() : "see the compiler's words above");
+    result = blame_variable(*sources, kernel) ?: blame_name(sources, kernel);
     if (result == -ENOENT)
         rewind(answer->words);
-    return result;
+    return result ?: fail(EINVAL, "%s", cause);
 }
 
 /* Takes over the image. */
@@ -187,47 +161,32 @@ static int describe(const struct sources *sources, const char *kernel, struct co
             print_kernel(answer->signature, sources, line);
         return 0;
     }
-    char *parameters = probed_parameters(compiled->symbols);
+    AUTO_FREE char *parameters = symbols_probed(compiled->symbols);
     if (!parameters)
         return fail(EINVAL, "\"%s\" is not a kernel, which is a __global__ function that returns void",
                     kernel);
     int result = print_layouts(*sources, kernel, parameters, answer->traits);
     fprintf(answer->entry, "%s%s", compiled->entry, compiled->variables ?: "");
     fputs(parameters, answer->signature);
-    free(parameters);
     answer->image = compiled->image;
     compiled->image = (struct blob){0};
     return result;
 }
 
-static int answer_source(const struct sources *sources, const char *kernel, struct answer *answer)
-{
-    struct compiled compiled = {0};
-    int result = self.backend->toolchain->compile(self.target, sources, kernel, &compiled, answer->words);
-    fflush(answer->words);
-    if (result < 0)
-        result = explain(sources, kernel, result, answer);
-    else
-        result = describe(sources, kernel, &compiled, answer);
-    compiled_clear(&compiled);
-    return result;
-}
-
-static int answer_text(const struct blob *source, const char *kernel, const struct sources *wanted,
+static int answer_text(const struct blob *source, const char *kernel, struct sources *sources,
                        struct answer *answer)
 {
-    struct sources sources = unpack(*wanted, source);
-    struct options options;
-    int result = options_parse(sources.texts[0], &options);
-    sources_add(&sources, MACROS_FILE, options.macros.bytes);
-    sources.options = options.others;
-    sources.option_count = options.count;
-    if (result == 0)
-        result = answer_source(&sources, kernel, answer);
-    options_clear(&options);
-    free(sources.names);
-    free(sources.texts);
-    return result;
+    AUTO(options_clear) struct options options = {0};
+    AUTO(compiled_clear) struct compiled compiled = {0};
+    unpack(sources, source);
+    TRY(options_parse(sources->texts[0], &options));
+    sources_add(sources, MACROS_FILE, options.macros.bytes);
+    sources->options = options.others;
+    sources->option_count = options.count;
+    int result = self.backend->toolchain->compile(self.target, sources, kernel, &compiled, answer->words);
+    fflush(answer->words);
+    return result < 0 ? explain(sources, kernel, result, answer)
+                      : describe(sources, kernel, &compiled, answer);
 }
 
 static int answer_module(struct blob *module, const char *kernel, const struct sources *wanted,
@@ -236,64 +195,66 @@ static int answer_module(struct blob *module, const char *kernel, const struct s
     if (!self.backend->toolchain->inspect)
         return fail(EINVAL,
                     "the cpu device cannot run .ptx, .cubin or .fatbin files: give it the .cu source");
-    struct blob listing, names;
+    AUTO(blob_clear) struct blob listing = {0};
+    AUTO(blob_clear) struct blob names = {0};
     FILE *out = blob_open(&listing);
     size_t sizes[VARIABLES_MAX];
     int result = self.backend->toolchain->inspect(self.index, module, wanted, sizes, out), matches = 0;
     fclose(out);
+    TRY(result);
     out = blob_open(&names);
     for (char *rest = listing.bytes, *line; (line = strsep(&rest, "\n")) && *line;) {
         const char *mangled = strsep(&line, " ");
-        struct symbol symbol = symbol_parse(mangled);
-        const char *parameters = symbol.parameters ? symbol.parameters : line;
-        fprintf(out, " %s", symbol.name);
+        const char *parameters;
+        AUTO_FREE char *name = symbol_name(mangled, &parameters);
+        if (!parameters)
+            parameters = line;
+        fprintf(out, " %s", name);
         if (!*kernel) {
-            fprintf(answer->signature, "%s(%s)\n", symbol.name, parameters);
-        } else if ((same_name(kernel, symbol.name) || strcmp(kernel, mangled) == 0) && matches++ == 0) {
+            fprintf(answer->signature, "%s(%s)\n", name, parameters);
+        } else if ((same_name(kernel, name) || strcmp(kernel, mangled) == 0) && matches++ == 0) {
             fputs(mangled, answer->entry);
             fputs(parameters, answer->signature);
         }
-        symbol_clear(&symbol);
     }
     fclose(out);
-    if (result == 0 && *kernel && matches != 1)
-        result = matches ? fail(EINVAL, "%d kernels are named \"%s\": give the mangled name", matches, kernel)
-                         : fail(ENOENT, "no kernel \"%s\"; the module has%s", kernel,
-                                names.size ? names.bytes : " none");
-    if (result == 0 && *kernel) {
-        /* PTX is text. The binary kinds have a NUL in their first bytes, and tell nothing. */
-        fflush(answer->entry);
-        fprintf(
-            answer->traits, "%u",
-            traits_of(strstr(module->bytes, ".entry") ? module->bytes : NULL, answer->texts[ENTRY].bytes));
-        for (size_t i = 0; i < wanted->variable_count; i++) {
-            fprintf(answer->entry, " %s", wanted->variables[i]);
-            fprintf(answer->signature, "%s" VARIABLE_PREFIX "%zu, void*>*",
-                    ftell(answer->signature) ? ", " : "", sizes[i]);
-        }
-        answer->image = *module;
-        *module = (struct blob){0};
+    if (!*kernel)
+        return 0;
+    if (matches == 0)
+        return fail(ENOENT, "no kernel \"%s\"; the module has%s", kernel, names.size ? names.bytes : " none");
+    if (matches > 1)
+        return fail(EINVAL, "%d kernels are named \"%s\": give the mangled name", matches, kernel);
+    /* PTX is text. The binary kinds have a NUL in their first bytes, and tell nothing. */
+    const char *assembly = strstr(module->bytes, ".entry") ? module->bytes : NULL;
+    fflush(answer->entry);
+    fprintf(answer->traits, "%u", traits_of(assembly, answer->texts[ENTRY].bytes));
+    for (size_t i = 0; i < wanted->variable_count; i++) {
+        fprintf(answer->entry, " %s", wanted->variables[i]);
+        fprintf(answer->signature, "%s" VARIABLE_PREFIX "%zu, void*>*", ftell(answer->signature) ? ", " : "",
+                sizes[i]);
     }
-    blob_clear(&listing);
-    blob_clear(&names);
-    return result;
+    answer->image = *module;
+    *module = (struct blob){0};
+    return 0;
 }
 
-static int make_answer(const struct compile_request *request, struct blob *source, struct blob *packed)
+static int make_answer(const struct compile_request *request, struct blob *source, struct blob *whole)
 {
     struct answer answer = {0};
     FILE **streams[] = {&answer.entry, &answer.signature, &answer.words, &answer.traits};
     for (size_t i = 0; i < COUNT(streams); i++)
         *streams[i] = blob_open(&answer.texts[i]);
-    char *names = copy_text(request->kernel), *rest = names, *variables[VARIABLES_MAX];
+    AUTO_FREE char *names = copy_text(request->kernel);
+    char *rest = names, *variables[VARIABLES_MAX];
     const char *kernel = strsep(&rest, ";");
     struct sources wanted = {.variables = variables};
     while (rest && wanted.variable_count < VARIABLES_MAX)
         variables[wanted.variable_count++] = strsep(&rest, ";");
     int result = request->kind == SOURCE_MODULE ? answer_module(source, kernel, &wanted, &answer)
                                                 : answer_text(source, kernel, &wanted, &answer);
-    free(names);
-    FILE *out = blob_open(packed);
+    free(wanted.names);
+    free(wanted.texts);
+    FILE *out = blob_open(whole);
     for (size_t i = 0; i < COUNT(streams); i++) {
         fclose(*streams[i]);
         fprintf(out, "%.*s%c", (int)answer.texts[i].size, answer.texts[i].bytes, '\0');
@@ -306,35 +267,35 @@ static int make_answer(const struct compile_request *request, struct blob *sourc
     return result;
 }
 
-static int find_answer(const struct compile_request *request, struct blob *source, struct blob *packed)
+/* False without a compiler, and then making the answer says what is missing. */
+static bool find_key(const struct compile_request *request, const struct blob *source, struct digest *key)
 {
-    struct blob key;
-    FILE *out = blob_open(&key);
-    /* Without a compiler, making the answer says what is missing. */
+    AUTO(blob_clear) struct blob facts = {0};
+    FILE *out = blob_open(&facts);
     bool identified = self.backend->toolchain->identify(out) == 0;
-    fprintf(out, " %s %d %u %s%c", GPUFS_VERSION, self.target, request->kind, request->kernel, '\0');
-    for (const struct embedded *header = embedded_headers; header->name; header++)
-        fputs(header->text, out);
-    fwrite(source->bytes, 1, source->size, out);
+    fprintf(out, " %s %d %u %s", GPUFS_VERSION, self.target, request->kind, request->kernel);
     fclose(out);
-    int result = 0;
-    if (!identified || !cache_load(&key, packed)) {
-        result = make_answer(request, source, packed);
-        if (result == 0 && identified)
-            cache_store(&key, packed);
-    }
-    blob_clear(&key);
-    return result;
+    digest_add(key, facts.bytes, facts.size);
+    digest_add(key, source->bytes, source->size);
+    for (const struct embedded *header = embedded_headers; header->name; header++)
+        digest_add(key, header->text, strlen(header->text));
+    return identified;
 }
 
-static int serve_one(const void *request, int source_fd, int answer)
+static int serve_one(const void *request, int source_fd, int answer_fd)
 {
-    struct blob source = {0}, packed = {0};
-    int result = blob_read(&source, source_fd, IMAGE_MAX) ?: find_answer(request, &source, &packed);
-    result = write_all(answer, packed.bytes, packed.size) ?: result;
-    blob_clear(&source);
-    blob_clear(&packed);
-    return result;
+    AUTO(blob_clear) struct blob source = {0};
+    AUTO(blob_clear) struct blob answer = {0};
+    struct digest key = {0};
+    TRY(blob_read(&source, source_fd, IMAGE_MAX));
+    bool keyed = find_key(request, &source, &key);
+    int result = 0;
+    if (!keyed || !cache_load(key, &answer)) {
+        result = make_answer(request, &source, &answer);
+        if (result == 0 && keyed)
+            cache_store(key, &answer);
+    }
+    return write_all(answer_fd, answer.bytes, answer.size) ?: result;
 }
 
 int serve_compiles(void)

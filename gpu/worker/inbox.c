@@ -1,9 +1,8 @@
 /* Hearing the server, and asking it for room on the GPU. */
-#include "gpu/worker/inbox.h"
+#include "gpu/worker/task.h"
 
 #include "common/wire.h"
 #include "gpu/base/list.h"
-#include "gpu/worker/resources.h"
 #include "gpu/worker/self.h"
 
 #include <sys/socket.h>

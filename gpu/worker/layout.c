@@ -1,12 +1,11 @@
 /* Reading the layouts of a kernel's parameters from DWARF. Nothing else tells them: a symbol has only a
  * struct's name, and PTX only its size. */
-#include "gpu/worker/layout.h"
+#include "gpu/worker/compile.h"
 
 #include "gpu/worker/signature.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
-#include <unistd.h>
 
 /* A parameter, a member or an element that is yet to be printed. */
 struct part {
@@ -50,11 +49,9 @@ static Dwarf_Word offset_of(Dwarf_Die *member)
     Dwarf_Attribute attribute;
     Dwarf_Op *steps;
     size_t count;
-    return dwarf_getlocation(dwarf_attr(member, DW_AT_data_member_location, &attribute), &steps, &count) ==
-                       0 &&
-                   count == 1
-               ? steps->number
-               : 0;
+    int failed =
+        dwarf_getlocation(dwarf_attr(member, DW_AT_data_member_location, &attribute), &steps, &count);
+    return !failed && count == 1 ? steps->number : 0;
 }
 
 static bool is_member(Dwarf_Die *die)
@@ -95,10 +92,10 @@ static size_t add_members(struct parts *parts, Dwarf_Die *type)
 static Dwarf_Word size_of(Dwarf_Die *type, unsigned first, Dwarf_Word *length, unsigned *axes)
 {
     Dwarf_Die child, element;
+    if (dwarf_tag(type) == DW_TAG_pointer_type)
+        return sizeof(uint64_t);
     if (dwarf_tag(type) != DW_TAG_array_type)
-        return number_of(type, DW_AT_byte_size)
-                   ?: dwarf_tag(type) == DW_TAG_pointer_type ? sizeof(uint64_t)
-                                                             : 0;
+        return number_of(type, DW_AT_byte_size);
     Dwarf_Word unused_length, size = 0;
     unsigned unused_axes = 0;
     if (bare_type_of(type, &element))
@@ -106,8 +103,10 @@ static Dwarf_Word size_of(Dwarf_Die *type, unsigned first, Dwarf_Word *length, u
     EACH_CHILD (type, &child) {
         Dwarf_Word count = dwarf_hasattr(&child, DW_AT_upper_bound) ? number_of(&child, DW_AT_upper_bound) + 1
                                                                     : number_of(&child, DW_AT_count);
-        *length = *axes == first ? count : *length;
-        size *= (*axes)++ >= first ? count : 1;
+        if (*axes == first)
+            *length = count;
+        if ((*axes)++ >= first)
+            size *= count;
     }
     return size;
 }
@@ -147,12 +146,11 @@ static void print_part(struct parts *parts, struct part part, FILE *out)
     unsigned axes = 0;
     Dwarf_Word size = size_of(&part.type, part.axis, &count, &axes);
     int tag = dwarf_tag(&part.type);
-    const char *name = part.bit_field             ? "a bit-field"
-                       : tag == DW_TAG_array_type ? "an array"
-                                                  : name_of(&part.type);
+    const char *name = part.bit_field ? "a bit-field" : name_of(&part.type);
     char kind = LAID_OUT_VALUE;
     if (tag == DW_TAG_array_type) {
         kind = LAID_OUT_ARRAY;
+        name = "an array";
         struct part element = {part.type, 0, part.axis + 1, false};
         if (element.axis >= axes && bare_type_of(&part.type, &element.type))
             element.axis = 0;
@@ -205,12 +203,11 @@ static int print_parameters(Dwarf *dwarf, FILE *out)
 
 int layout_print(const struct blob *image, FILE *out)
 {
-    int fd = memfd_of(image->bytes, image->size);
+    AUTO_CLOSE int fd = memfd_of(image->bytes, image->size);
     TRY(fd);
     Dwarf *dwarf = dwarf_begin(fd, DWARF_C_READ);
     int result = dwarf ? print_parameters(dwarf, out)
                        : fail(EIO, "cannot read the compiler's types: %s", dwarf_errmsg(-1));
     dwarf_end(dwarf);
-    close(fd);
     return result;
 }

@@ -16,7 +16,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <syslog.h>
-#include <unistd.h>
 
 #define POLL_AFTER_NEWS (2 * MILLISECOND)
 #define TICK_MILLISECONDS 50
@@ -39,23 +38,12 @@ static bool serves(const struct worker *worker, const struct role *role, const s
     return worker->role == role && worker->device == device && worker->uid == uid && !worker->ending;
 }
 
-struct worker *worker_find(const struct role *role, const struct device *device, uid_t uid)
+struct worker *worker_find(const struct role *role, const struct device *device, uid_t uid, uint64_t sandbox)
 {
     lock_assert_held();
     struct worker *worker;
     DL_FOREACH (workers, worker)
-        if (serves(worker, role, device, uid))
-            return worker;
-    return NULL;
-}
-
-struct worker *worker_find_for(const struct role *role, const struct device *device, uid_t uid,
-                               uint64_t sandbox)
-{
-    lock_assert_held();
-    struct worker *worker;
-    DL_FOREACH (workers, worker)
-        if (serves(worker, role, device, uid) && worker->sandbox == sandbox)
+        if (serves(worker, role, device, uid) && (sandbox == ANY_SANDBOX || worker->sandbox == sandbox))
             return worker;
     return NULL;
 }
@@ -159,9 +147,8 @@ static int spawn_from(const char *path, const struct worker *worker, pid_t *pid)
     posix_spawnattr_setsigmask(&settings, &none);
     posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
     char *words[] = {"gpufs", "worker", (char *)worker->role->name, worker->device->id, NULL};
-    char **environment = environment_for(worker);
+    AUTO_FREE char **environment = environment_for(worker);
     int code = posix_spawn(pid, path, &files, &settings, words, environment);
-    free(environment);
     posix_spawnattr_destroy(&settings);
     posix_spawn_file_actions_destroy(&files);
     return code ? fail(code, "cannot start a worker: %s", strerror(code)) : 0;
@@ -174,13 +161,10 @@ static int spawn(const struct worker *worker, pid_t *pid)
         program++;
     if (!program || !program->role)
         return spawn_from("/proc/self/exe", worker, pid);
-    int fd = memfd_of(program->start, address_of(program->end) - address_of(program->start));
+    AUTO_CLOSE int fd = memfd_of(program->start, address_of(program->end) - address_of(program->start));
     TRY(fd);
-    char *path = format("/proc/self/fd/%d", fd);
-    int result = spawn_from(path, worker, pid);
-    free(path);
-    close(fd);
-    return result;
+    AUTO_FREE char *path = format("/proc/self/fd/%d", fd);
+    return spawn_from(path, worker, pid);
 }
 
 /* Returns how long to sleep, in milliseconds. */
@@ -252,7 +236,8 @@ static void converse(struct worker *worker)
         if (size != -EAGAIN && size != -ECONNRESET &&
             (size < 0 || hear(worker, report, (size_t)size, fd) < 0))
             worker_end(worker, error_text());
-        last_news = size > 0 ? worker->last_active : last_news;
+        if (size > 0)
+            last_news = worker->last_active;
         flush_outbox(worker);
     }
 }
@@ -343,7 +328,8 @@ static void *mind_worker(void *argument)
         syslog(LOG_WARNING, "the %s worker of user %u on device %s ended with work in hand%s",
                worker->role->name, worker->uid, worker->device->id,
                worker->ready_at ? "; that user's .log has the cause" : ", before it had started");
-    worker->role->gone(worker);
+    if (worker->role->gone)
+        worker->role->gone(worker);
     worker_unref(worker);
     lock_wake();
     lock_drop();
@@ -353,19 +339,17 @@ static void *mind_worker(void *argument)
 static void say_hello(struct worker *worker, const struct user *user)
 {
     const struct device *device = worker->device;
-    struct hello *hello = NEW(struct hello);
-    hello->type = SAY_HELLO;
-    hello->on_gpu = device != host_device;
-    hello->confined = user->sandbox != 0;
-    hello->index = device->index;
-    memcpy(hello->uuid, device->facts.uuid, sizeof hello->uuid);
-    hello->target = device->facts.major * 10 + device->facts.minor;
-    hello->uid = user->uid;
-    hello->gid = user->gid;
-    for (; hello->group_count < MIN(user->group_count, GROUPS_MAX); hello->group_count++)
-        hello->groups[hello->group_count] = user->groups[hello->group_count];
-    worker_send(worker, hello, sizeof *hello, -1);
-    free(hello);
+    struct hello hello = {.type = SAY_HELLO,
+                          .on_gpu = device != host_device,
+                          .confined = user->sandbox != 0,
+                          .index = device->index,
+                          .target = device->facts.major * 10 + device->facts.minor,
+                          .uid = user->uid,
+                          .gid = user->gid};
+    memcpy(hello.uuid, device->facts.uuid, sizeof hello.uuid);
+    for (; hello.group_count < MIN(user->group_count, GROUPS_MAX); hello.group_count++)
+        hello.groups[hello.group_count] = user->groups[hello.group_count];
+    worker_send(worker, &hello, sizeof hello, -1);
 }
 
 /* Anyone can make sandboxes, and each would have a worker. */
@@ -405,7 +389,7 @@ int worker_get(const struct role *role, struct device *device, const struct user
     if (stopping)
         return fail(ESHUTDOWN, "the mount is going away");
     TRY(device_check_present(device));
-    struct worker *found = *worker = worker_find_for(role, device, user->uid, user->sandbox);
+    struct worker *found = *worker = worker_find(role, device, user->uid, user->sandbox);
     if (found) {
         found->last_active = clock_now();
         return 0;
@@ -445,6 +429,7 @@ void worker_unref(struct worker *worker)
 
 void workers_stop(void)
 {
+    lock_assert_held();
     stopping = true;
     struct worker *worker;
     DL_FOREACH (workers, worker)

@@ -14,7 +14,7 @@ struct role {
     int (*hear)(struct worker *, const struct report *, size_t bytes, int fd);
     /* Called often while there is a kernel_timeout. May be NULL. */
     void (*tick)(struct worker *);
-    /* The process is dead, and touches nothing any more. */
+    /* The process is dead, and touches nothing any more. May be NULL. */
     void (*gone)(struct worker *);
 };
 
@@ -46,10 +46,9 @@ struct worker_program {
 /* Set before the mount serves. Ends with a NULL role. */
 extern const struct worker_program *worker_programs;
 
-/* One of the user's live workers, or NULL; and the one for a sandbox. */
-struct worker *worker_find(const struct role *role, const struct device *device, uid_t uid);
-struct worker *worker_find_for(const struct role *role, const struct device *device, uid_t uid,
-                               uint64_t sandbox);
+/* One of the user's live workers, or NULL. */
+#define ANY_SANDBOX UINT64_MAX
+struct worker *worker_find(const struct role *role, const struct device *device, uid_t uid, uint64_t sandbox);
 /* Starts one if need be. The caller takes a reference to keep it across a wait. */
 int worker_get(const struct role *role, struct device *device, const struct user *user,
                struct worker **worker);

@@ -16,7 +16,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 struct self self;
 
@@ -62,13 +61,12 @@ int serve_as_clerk(int (*work)(const void *request, int file, int answer))
     for (;;) {
         int file;
         TRY((int)hear(request, &file, 0));
-        int answer = memfd_of("", 0);
+        AUTO_CLOSE int answer = memfd_of("", 0);
         TRY(answer);
         int result = work(request, file, answer);
         close(file);
         say(&(struct report){.type = SAY_ANSWERED, .error = -result}, error_text(),
             result ? strlen(error_text()) : 0, answer);
-        close(answer);
     }
 }
 

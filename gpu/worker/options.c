@@ -32,29 +32,31 @@ static int take_option(struct options *options, FILE *macros, const char *text, 
     struct word next = {0};
     if (!text[2])
         TRY(word_next(rest, "", &next));
-    const char *value = next.text ? next.text : text + 2;
-    int result = 0;
+    AUTO_FREE char *value = next.text ?: copy_text(text + 2);
     if (!*value)
-        result = fail(EINVAL, "the option -%c lacks its value", kind);
-    else if (kind == 'D' && after_prefix(value, "NDEBUG") && strcspn(value, "=") == strlen("NDEBUG"))
-        *APPEND(options->others, options->count) =
-            copy_text("-DNDEBUG"); /* assert is built in, and comes first */
+        return fail(EINVAL, "the option -%c lacks its value", kind);
+    /* assert is built in, and comes before the macros. */
+    if (kind == 'D' && after_prefix(value, "NDEBUG") && strcspn(value, "=") == strlen("NDEBUG"))
+        *APPEND(options->others, options->count) = copy_text("-DNDEBUG");
     else if (kind != 'I')
         print_macro(macros, kind, value);
     else
         add_folder(options, value);
-    free(next.text);
-    return result;
+    return 0;
 }
 
-static int take_line(struct options *options, FILE *macros, const char *rest)
+static int take_line(struct options *options, FILE *macros, const char *line)
 {
-    for (rest += strspn(rest, " \t\r"); *rest && !after_prefix(rest, "//");) {
+    const char *rest = after_prefix(line, "//");
+    if (!rest || !(rest = after_prefix(rest + strspn(rest, " \t"), "gpufs:")))
+        return 0;
+    AUTO_FREE char *words = format("%.*s", (int)strcspn(rest, "\n"), rest);
+    for (rest = words + strspn(words, " \t\r"); *rest && !after_prefix(rest, "//");) {
         struct word word;
         TRY(word_next(&rest, "", &word));
-        int result = word.text ? take_option(options, macros, word.text, &rest) : 0;
-        free(word.text);
-        TRY(result);
+        AUTO_FREE char *text = word.text;
+        if (text)
+            TRY(take_option(options, macros, text, &rest));
     }
     return 0;
 }
@@ -67,11 +69,7 @@ int options_parse(const char *source, struct options *options)
     int result = 0;
     for (const char *line = source; line && result == 0; line = strchr(line, '\n')) {
         line += strspn(line, " \t\r\n");
-        const char *rest = after_prefix(line, "//");
-        rest = rest ? after_prefix(rest + strspn(rest, " \t"), "gpufs:") : NULL;
-        char *copy = rest ? must(strndup(rest, strcspn(rest, "\n"))) : NULL;
-        result = copy ? take_line(options, macros, copy) : 0;
-        free(copy);
+        result = take_line(options, macros, line);
     }
     fclose(macros);
     return result < 0 ? fail(-result, "in the source's \"// gpufs:\" line: %s", error_text()) : 0;

@@ -4,8 +4,8 @@
 #include "gpu/base/text.h"
 
 struct options {
-    struct blob
-        macros; /* -D and -U as directives, so that they reach the source and not gpufs's own headers */
+    /* -D and -U as directives, so that they reach the source and not gpufs's own headers. */
+    struct blob macros;
     char **others;
     size_t count;
     char **folders; /* of -I. The compiler is given only those that may be the host's, among the others. */

@@ -1,5 +1,5 @@
 /* The memory and programs that a worker has been lent. */
-#include "gpu/worker/resources.h"
+#include "gpu/worker/task.h"
 
 #include "gpu/worker/self.h"
 
@@ -60,17 +60,13 @@ static int map_chunk(const struct resource *message, int fd)
 
 static int load_program(uint64_t id, int fd)
 {
-    struct blob packed;
-    TRY(blob_read(&packed, fd, IMAGE_MAX));
+    AUTO(blob_clear) struct blob image = {0};
+    TRY(blob_read(&image, fd, IMAGE_MAX));
+    AUTO_FREE char *entry = copy_text(image.bytes);
     /* A loader wants the image aligned, and text ended. */
-    size_t skip = strlen(packed.bytes) + 1;
-    char *entry = copy_text(packed.bytes);
-    packed.size -= skip;
-    memmove(packed.bytes, packed.bytes + skip, packed.size + 1);
-    int result = self.backend->engine->load(&packed, entry, &add_loan(id)->kernel);
-    free(entry);
-    blob_clear(&packed);
-    return result;
+    image.size -= strlen(entry) + 1;
+    memmove(image.bytes, image.bytes + strlen(entry) + 1, image.size + 1);
+    return self.backend->engine->load(&image, entry, &add_loan(id)->kernel);
 }
 
 static void give_back(struct loan *loan)
@@ -79,8 +75,7 @@ static void give_back(struct loan *loan)
         self.backend->engine->unload(loan->kernel);
     if (loan->backend && loan->backend != self.backend)
         self.backend->unpin(self.index, pointer_to(loan->address));
-    for (uint64_t i = 0, at = loan->address; loan->backend && i < loan->piece_count;
-         at += loan->pieces[i++].size) {
+    for (uint64_t i = 0, at = loan->address; i < loan->piece_count; at += loan->pieces[i++].size) {
         loan->backend->unmap(loan->index, at, loan->pieces[i].size);
         loan->backend->chunk_destroy(loan->index, loan->pieces[i].chunk);
     }

@@ -3,15 +3,12 @@
  * since a fault ruins its whole context. */
 #include "gpu/base/list.h"
 #include "gpu/base/threads.h"
-#include "gpu/worker/inbox.h"
-#include "gpu/worker/resources.h"
 #include "gpu/worker/self.h"
 #include "gpu/worker/task.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #define POLL_AFTER_NEWS (2 * MILLISECOND)
 #define NAP_MIN (20 * MICROSECOND)
@@ -144,7 +141,7 @@ static int work(void)
         int news = inbox_take(take_message);
         for (unsigned i = 0; news >= 0 && tasks_live && i < queues_used; i++) {
             int result = advance(&queues[i]);
-            news = result ? result : news;
+            news = result ?: news;
         }
         TRY(news);
         if (news)

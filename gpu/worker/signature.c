@@ -99,7 +99,8 @@ static void classify_variable(struct param *param, char *text)
 struct signature signature_parse(const char *text)
 {
     struct signature signature = {0};
-    char *copy = copy_text(text), *start = copy;
+    AUTO_FREE char *copy = copy_text(text);
+    char *start = copy;
     int depth = 0;
     for (char *at = copy; *start; at++) {
         depth += (*at == '<' || *at == '(') - (*at == '>' || *at == ')');
@@ -108,16 +109,16 @@ struct signature signature_parse(const char *text)
             continue;
         *at = '\0';
         char *type = trim(start);
-        bool variable = after_prefix(type, VARIABLE_PREFIX);
         struct param *part = APPEND(signature.parts, signature.part_count);
-        if (variable)
+        if (after_prefix(type, VARIABLE_PREFIX)) {
             classify_variable(part, type + strlen(VARIABLE_PREFIX));
-        else
+            signature.variable_count++;
+        } else {
             classify(part, type);
-        (*(variable ? &signature.variable_count : &signature.param_count))++;
+            signature.param_count++;
+        }
         start = last ? at : at + 1;
     }
-    free(copy);
     return signature;
 }
 
@@ -140,14 +141,15 @@ static struct param parse_part(const char *line, unsigned *next)
         numbers[i] = MIN(numbers[i], UINT16_MAX);
     }
     struct param part = {0};
-    char *type = must(strndup(cursor, strcspn(cursor, "\n")));
+    AUTO_FREE char *type = format("%.*s", (int)strcspn(cursor, "\n"), cursor);
     classify(&part, trim(type));
-    free(type);
     part.offset = (unsigned)numbers[0];
     if (*line == LAID_OUT_VALUE)
         return part;
     part.size = (unsigned)numbers[1];
-    part.kind = *line == LAID_OUT_ENUM ? PARAM_ENUM : *line == LAID_OUT_ARRAY ? PARAM_ARRAY : PARAM_STRUCT;
+    part.kind = *line == LAID_OUT_ARRAY ? PARAM_ARRAY : PARAM_STRUCT;
+    if (*line == LAID_OUT_ENUM)
+        part.kind = PARAM_ENUM;
     part.count = (unsigned)numbers[2];
     part.first = *next;
     *next += part.kind == PARAM_ARRAY ? 1 : part.count;

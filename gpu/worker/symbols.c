@@ -1,19 +1,11 @@
 /* Taking demangled symbols apart. */
-#include "gpu/worker/symbols.h"
-
-#include "gpu/base/text.h"
+#include "gpu/worker/compile.h"
 
 /* From the C++ runtime, whose header is not C. */
 /* NOLINTNEXTLINE(bugprone-reserved-identifier) */
 char *__cxa_demangle(const char *mangled, char *buffer, size_t *length, int *status);
 
-static char *demangle(const char *mangled)
-{
-    int status;
-    return after_prefix(mangled, "_Z") ? __cxa_demangle(mangled, NULL, NULL, &status) : NULL;
-}
-
-/* Cuts the last bracketed list off `text`, and returns a copy of what was inside. */
+/* Cuts the last bracketed list off `text`, and returns what was inside. */
 static char *cut_last_list(char *text)
 {
     char *close = strrchr(text, ')');
@@ -22,36 +14,34 @@ static char *cut_last_list(char *text)
         depth += (*at == ')') - (*at == '(');
         if (depth == 0) {
             *at = *close = '\0';
-            return copy_text(at + 1);
+            return at + 1;
         }
     }
     return NULL;
 }
 
-struct symbol symbol_parse(const char *mangled)
+char *symbol_name(const char *mangled, const char **parameters)
 {
-    char *text = demangle(mangled);
-    if (!text)
-        return (struct symbol){copy_text(mangled), NULL};
-    char *parameters = cut_last_list(text);
-    const char *name = after_prefix(text, "void ");
-    struct symbol symbol = {copy_text(name ? name : text), parameters};
-    free(text);
-    return symbol;
+    int status;
+    char *name = after_prefix(mangled, "_Z") ? __cxa_demangle(mangled, NULL, NULL, &status) : NULL;
+    *parameters = NULL;
+    if (!name)
+        return copy_text(mangled);
+    const char *rest = after_prefix(name, "void ") ?: name;
+    memmove(name, rest, strlen(rest) + 1);
+    *parameters = cut_last_list(name);
+    return name;
 }
 
-char *symbol_probed(const char *mangled)
+char *symbols_probed(char *symbols)
 {
-    struct symbol probe = symbol_parse(mangled);
-    char *parameters = after_prefix(probe.name, "gpufs_probe<void (*)(") ? cut_last_list(probe.name) : NULL;
-    symbol_clear(&probe);
-    return parameters;
-}
-
-void symbol_clear(struct symbol *symbol)
-{
-    free(symbol->name);
-    free(symbol->parameters);
+    for (const char *line, *own; (line = strsep(&symbols, "\n"));) {
+        AUTO_FREE char *name = symbol_name(line, &own);
+        const char *parameters = after_prefix(name, "gpufs_probe<void (*)(") ? cut_last_list(name) : NULL;
+        if (parameters)
+            return copy_text(parameters);
+    }
+    return NULL;
 }
 
 bool same_name(const char *a, const char *b)

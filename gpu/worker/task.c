@@ -1,32 +1,28 @@
 /* Issuing a job's steps, one by one or as a graph. */
 #include "gpu/worker/task.h"
 
-#include "gpu/base/digest.h"
-#include "gpu/base/list.h"
-#include "gpu/worker/resources.h"
 #include "gpu/worker/self.h"
-
-#include <sys/mman.h>
 
 /* Launching blocks once the device's queue is full, and other streams would wait for it. */
 #define STEPS_AT_ONCE 512
-#define GRAPHS_CACHED 32
 
-/* The same steps on the same memory replay the same graph. */
-struct cached_graph {
-    struct digest hash;
-    void *graph;
-    unsigned users;
-    struct cached_graph *prev, *next;
+struct bound_step {
+    struct step *step;
+    struct pooled *plan; /* of a transform */
+    struct bound_arg {
+        uint64_t word;
+        void *bytes; /* of a struct, or of a list's addresses */
+        struct pooled *array;
+        bool stale;
+    } * args;
 };
-
-static struct cached_graph *graphs; /* least recently used first */
-static unsigned graph_count;
 
 void task_add_step(struct task *task, const struct step *step)
 {
     task->job = step->job;
-    *APPEND(task->steps, task->step_count) = memcpy(must(malloc(step_size(step))), step, step_size(step));
+    struct bound_step *added = APPEND(task->steps, task->step_count);
+    added->step = memcpy(must(malloc(step_size(step))), step, step_size(step));
+    added->args = must(calloc(step->arg_count + 1, sizeof *added->args));
 }
 
 static int bind_result(struct task *task, struct queue *queue, const struct arg *arg, struct bound_arg *bound)
@@ -54,26 +50,24 @@ static int bind_workspace(struct queue *queue, struct bound_arg *bound)
     return 0;
 }
 
-static int bind_list(struct task *task, struct queue *queue, const struct arg *list, const struct arg *end)
+static int bind_list(struct queue *queue, const struct arg *list, const struct arg *end,
+                     struct bound_arg *bound)
 {
     uint64_t *addresses = NULL;
     size_t count = 0;
     for (const struct arg *item = list + 1; item < end && item->kind == ARG_ITEM; item++)
         *APPEND(addresses, count) = resource_address(item);
-    *APPEND(task->lists, task->list_count) = addresses;
-    return self.backend->engine->copy(queue->handle, &(struct copy){.width = count * sizeof *addresses,
-                                                                    .height = 1,
-                                                                    .depth = 1,
-                                                                    .to = resource_address(list),
-                                                                    .from = address_of(addresses)});
+    bound->bytes = addresses;
+    struct copy copy = {count * sizeof *addresses, 1, 1, .to = bound->word, .from = address_of(addresses)};
+    return self.backend->engine->copy(queue->handle, &copy);
 }
 
-static int bind_step(struct task *task, struct queue *queue, const struct step *step)
+static int bind_step(struct task *task, struct queue *queue, struct bound_step *binding)
 {
-    struct bound_arg *bound = must(calloc(step->arg_count + 1, sizeof *bound));
-    *APPEND(task->bound, task->bound_count) = bound;
+    const struct step *step = binding->step;
+    struct bound_arg *bound = binding->args;
     if (step->kind == STEP_TRANSFORM)
-        TRY(plan_acquire(&step->transform, queue->handle, &bound->plan));
+        TRY(plan_acquire(&step->transform, queue->handle, &binding->plan));
     for (const struct arg *arg = step->args, *end = arg + step->arg_count; arg < end; arg++, bound++) {
         if (arg->kind == ARG_RESULT) {
             TRY(bind_result(task, queue, arg, bound));
@@ -81,13 +75,13 @@ static int bind_step(struct task *task, struct queue *queue, const struct step *
             TRY(bind_workspace(queue, bound));
         } else if (arg->kind == ARG_ARRAY) {
             TRY(array_acquire(arg, task->job.queue, task->job.graph, &bound->array, &bound->stale));
-            TRY(self.backend->engine->array_object(bound->array->array, arg->array.object, &bound->word));
+            TRY(self.backend->engine->array_object(bound->array->object, arg->array.object, &bound->word));
         } else if (arg->is_struct) {
-            bound->whole = must(calloc(arg->size, 1));
+            bound->bytes = must(calloc(arg->size, 1));
         } else if (arg->kind != ARG_VALUE) {
             bound->word = resource_address(arg);
             if (arg->kind == ARG_LIST)
-                TRY(bind_list(task, queue, arg, end));
+                TRY(bind_list(queue, arg, end, bound));
         }
     }
     return 0;
@@ -97,7 +91,7 @@ static int copy_arrays(void *queue, const struct step *step, const struct bound_
 {
     for (size_t i = 0; i < step->arg_count; i++)
         if (bound[i].array && (into_array ? bound[i].stale : step->args[i].array.written))
-            TRY(self.backend->engine->array_copy(queue, bound[i].array->array,
+            TRY(self.backend->engine->array_copy(queue, bound[i].array->object,
                                                  resource_address(&step->args[i]), into_array));
     return 0;
 }
@@ -116,7 +110,7 @@ static int issue_kernel(void *queue, struct step *step, struct bound_arg *bound)
         void *value = &bound[i].word;
         size_t size = sizeof bound[i].word;
         if (arg->kind == ARG_VALUE) {
-            value = arg->is_struct ? bound[i].whole : arg->value;
+            value = arg->is_struct ? bound[i].bytes : arg->value;
             size = arg->size;
         }
         if (arg->member) {
@@ -135,8 +129,10 @@ static int issue_kernel(void *queue, struct step *step, struct bound_arg *bound)
     return copy_arrays(queue, step, bound, false);
 }
 
-static int issue_step(void *queue, struct step *step, struct bound_arg *bound)
+static int issue_step(void *queue, const struct bound_step *binding)
 {
+    struct step *step = binding->step;
+    struct bound_arg *bound = binding->args;
     const struct engine *engine = self.backend->engine;
     struct copy copy = step->copy;
     switch (step->kind) {
@@ -154,68 +150,45 @@ static int issue_step(void *queue, struct step *step, struct bound_arg *bound)
         return engine->multiply(queue, &step->product,
                                 (uint64_t[]){bound[0].word, bound[1].word, bound[2].word});
     case STEP_TRANSFORM:
-        return engine->transform(queue, bound[0].plan->plan, bound[0].word, bound[1].word);
+        return engine->transform(queue, binding->plan->object, bound[0].word, bound[1].word);
     default:
         return 0;
     }
 }
 
-/* Region ids and serials are never reused, so a graph over memory that has gone is never found again. */
-static struct digest hash_task(struct task *task)
+/* The same steps on the same memory replay the same graph. Region ids and serials are never reused, so a
+ * graph over memory that has gone is never found again. */
+static struct digest digest_task(struct task *task)
 {
-    struct digest hash = {task->job.queue, 0};
-    for (size_t i = 0; i < task->step_count; i++) {
-        struct step *step = task->steps[i];
+    struct digest digest = {task->job.queue, 0};
+    for (const struct bound_step *bound = task->steps; bound < task->steps + task->step_count; bound++) {
+        struct step *step = bound->step;
         memset(&step->job, 0, sizeof step->job);
-        if (task->bound[i]->plan)
-            step->program = task->bound[i]->plan->serial;
+        if (bound->plan)
+            step->program = bound->plan->serial;
         for (size_t k = 0; k < step->arg_count; k++)
-            if (task->bound[i][k].array)
+            if (bound->args[k].array)
                 step->args[k].array.generation = step->args[k].array.next_generation =
-                    task->bound[i][k].array->serial;
-        digest_add(&hash, step, step_size(step));
+                    bound->args[k].array->serial;
+        digest_add(&digest, step, step_size(step));
     }
-    return hash;
-}
-
-static int build_graph(struct task *task, void *queue, void **graph)
-{
-    const struct engine *engine = self.backend->engine;
-    TRY(engine->graph_create(graph));
-    for (size_t i = 0; i < task->step_count; i++) {
-        TRY(engine->node_begin(queue, task->steps[i]->kind == STEP_PRODUCT));
-        TRY(issue_step(queue, task->steps[i], task->bound[i]));
-        TRY(engine->node_end(queue, *graph, task->steps[i]->after));
-    }
-    return 0;
+    return digest;
 }
 
 static int find_graph(struct task *task, void *queue)
 {
-    struct digest hash = hash_task(task);
-    struct cached_graph *cached, *next;
-    DL_FOREACH_SAFE (graphs, cached, next) {
-        bool wanted = memcmp(&cached->hash, &hash, sizeof hash) == 0;
-        if (!wanted && (cached->users > 0 || graph_count < GRAPHS_CACHED))
-            continue;
-        DL_DELETE(graphs, cached);
-        graph_count--;
-        if (wanted) {
-            task->graph = cached;
-            break;
-        }
-        self.backend->engine->graph_destroy(cached->graph);
-        free(cached);
+    const struct engine *engine = self.backend->engine;
+    struct digest key = digest_task(task);
+    if ((task->graph = graph_find(key)))
+        return 0;
+    void *graph;
+    TRY(engine->graph_create(&graph));
+    task->graph = graph_add(key, graph);
+    for (const struct bound_step *bound = task->steps; bound < task->steps + task->step_count; bound++) {
+        TRY(engine->node_begin(queue, bound->step->kind == STEP_PRODUCT));
+        TRY(issue_step(queue, bound));
+        TRY(engine->node_end(queue, graph, bound->step->after));
     }
-    if (!task->graph) {
-        void *graph;
-        TRY(build_graph(task, queue, &graph));
-        task->graph = NEW(struct cached_graph);
-        *task->graph = (struct cached_graph){.hash = hash, .graph = graph};
-    }
-    task->graph->users++;
-    DL_APPEND(graphs, task->graph);
-    graph_count++;
     return 0;
 }
 
@@ -226,40 +199,39 @@ int task_issue(struct task *task, struct queue *queue)
         engine->event_free(task->event);
     } else {
         for (size_t i = 0; i < task->step_count; i++)
-            TRY(bind_step(task, queue, task->steps[i]));
+            TRY(bind_step(task, queue, &task->steps[i]));
         if (task->job.graph && engine->graph_create)
             TRY(find_graph(task, queue->handle));
     }
     uint64_t until = MIN(task->job.repeat, task->rounds_issued + STEPS_AT_ONCE / (task->step_count + 1) + 1);
     for (; task->rounds_issued < until; task->rounds_issued++) {
         if (task->graph)
-            TRY(engine->graph_launch(queue->handle, task->graph->graph));
+            TRY(engine->graph_launch(queue->handle, task->graph->object));
         for (size_t i = 0; !task->graph && i < task->step_count; i++)
-            TRY(issue_step(queue->handle, task->steps[i], task->bound[i]));
+            TRY(issue_step(queue->handle, &task->steps[i]));
     }
     return engine->event_record(queue->handle, task->job.timed, &task->event);
 }
 
+static void release(struct pooled *item)
+{
+    if (item)
+        item->users--;
+}
+
 void task_free(struct task *task)
 {
-    for (size_t i = 0; i < task->step_count; i++) {
-        for (size_t k = 0; k < task->steps[i]->arg_count; k++) {
-            if (task->bound[i][k].array)
-                array_release(task->bound[i][k].array);
-            free(task->bound[i][k].whole);
+    for (const struct bound_step *bound = task->steps; bound < task->steps + task->step_count; bound++) {
+        for (size_t k = 0; k < bound->step->arg_count; k++) {
+            release(bound->args[k].array);
+            free(bound->args[k].bytes);
         }
-        if (task->bound[i]->plan)
-            plan_release(task->bound[i]->plan);
-        free(task->bound[i]);
-        free(task->steps[i]);
+        release(bound->plan);
+        free(bound->args);
+        free(bound->step);
     }
-    for (size_t i = 0; i < task->list_count; i++)
-        free(task->lists[i]);
-    if (task->graph)
-        task->graph->users--;
+    release(task->graph);
     self.backend->engine->event_free(task->event);
     free(task->steps);
-    free(task->bound);
-    free(task->lists);
     free(task);
 }

@@ -1,8 +1,25 @@
-/* A task: a job inside the worker, with its arguments turned into addresses and objects. */
+/* The parts of a runner: its messages, what it has been lent, and its tasks. A task is a job with its
+ * arguments turned into addresses and objects. */
 #pragma once
 
-#include "gpu/worker/arrays.h"
-#include "gpu/worker/plans.h"
+#include "gpu/worker/pool.h"
+
+union message {
+    struct resource resource; /* its `type` is every message's */
+    uint64_t room[MESSAGE_MAX / sizeof(uint64_t)];
+};
+
+/* Passes the server's next message to `take`, and then closes its descriptor. Returns 1 if there was one. */
+int inbox_take(int (*take)(const union message *, int fd));
+/* Has the server evict idle buffers, more at each attempt. False if it has no more. The messages that come
+ * meanwhile are put aside, and keep their order. */
+bool inbox_ask_for_room(unsigned attempt);
+
+/* Handles SAY_MAP, SAY_UNMAP, SAY_LOAD and SAY_UNLOAD. */
+int resource_apply(const struct resource *message, int fd);
+/* Where a kernel finds an argument's memory; 0 for a buffer with none. */
+uint64_t resource_address(const struct arg *arg);
+void *resource_kernel(uint64_t program);
 
 struct queue {
     void *handle;
@@ -11,21 +28,11 @@ struct queue {
     struct task *tasks; /* oldest first */
 };
 
-struct bound_arg {
-    uint64_t word;
-    void *whole; /* of a struct */
-    struct pooled_array *array;
-    struct pooled_plan *plan; /* of a transform, with its first argument */
-    bool stale;
-};
-
 struct task {
     struct job_header job;
-    struct step **steps;
-    struct bound_arg **bound;
-    uint64_t **lists;
-    size_t step_count, bound_count, list_count, result_size;
-    struct cached_graph *graph;
+    struct bound_step *steps;
+    size_t step_count, result_size;
+    struct pooled *graph;
     uint64_t rounds_issued;
     void *event; /* follows what has been issued */
     struct task *prev, *next;
