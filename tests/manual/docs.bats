@@ -3,6 +3,7 @@
 # what they show. `shell` blocks change the machine, and are not run.
 
 load ../lib
+load ../support/package
 
 setup_file() { mount_gpufs; }
 teardown_file() { unmount_gpufs; }
@@ -33,7 +34,7 @@ first_cells() {
 
 @test "the README's session makes the picture that the README shows, which NumPy agrees with" {
     run_page README.md
-    "$PYTHON" - "$HOME/edges.png" <<'END'
+    "$PYTHON" - "$HOME/edges.png" <<'PY'
 import sys
 import numpy
 from PIL import Image
@@ -42,7 +43,36 @@ photo, shown, made = (numpy.array(Image.open(path), int)
 edges = 4 * abs(numpy.diff(photo, axis=1, append=photo[:, -1:]))
 assert numpy.array_equal(made, edges.clip(0, 255))
 assert numpy.array_equal(made, shown)
-END
+PY
+}
+
+# Runs the page's Python block, on this mount.
+run_python() {
+    need_module torch
+    need_plain_library
+    install_package
+    need_package
+    sed -n '/^```python$/,/^```$/{/^```/d; s|/gpu/|'"$MNT"'/|g; p}' "$1" | "$PYTHON"
+}
+
+@test "the tutorial runs, and makes the picture that it describes" {
+    run_page docs/tutorial.md
+    py <<'PY'
+photo = picture(Path.home() / "photo.png", "RGB")
+equal(picture(Path.home() / "negative.png", "RGB"), 255 - photo[:, ::-1])
+PY
+}
+
+@test "the tutorial's Python prints what it shows" {
+    rm -rf "$MNT/default/tutorial"
+    run_page docs/tutorial.md
+    run_python docs/tutorial.md >"$HOME/printed"
+    same "$(<"$HOME/printed")" "$(sed -n 's/^print(.*# //p' docs/tutorial.md)"
+}
+
+@test "the example of the attaching page publishes an array, and changes it in place" {
+    run_python docs/attach.md
+    awk '$1 == "max" { doubled = $2 > 1.9 && $2 < 2 } END { exit !doubled }' "$MNT/default/.as/x.stats"
 }
 
 @test "the examples of the tree's page run" { run_page docs/tree.md; }
@@ -51,11 +81,15 @@ END
 @test "the example of the kernels' page runs" { run_page docs/kernels.md; }
 @test "the examples of the analysis page run" { run_page docs/analysis.md; }
 @test "the examples of the views' page run" { run_page docs/views.md; }
+@test "the examples of the formats page run" { run_page docs/formats.md; }
 @test "the examples of the seeing page run" { run_page docs/seeing.md; }
 @test "the examples of the command's page run" { run_page docs/command.md; }
 @test "the examples of the saving page run" { run_page docs/saving.md; }
 @test "the example of the restarts' page runs" { run_page docs/restarts.md; }
 @test "the examples of the options' page run" { run_page docs/options.md; }
+@test "the example of the managed memory page runs" { run_page docs/managed.md; }
+@test "the example of the saved file's page runs" { run_page docs/saved-format.md; }
+@test "the example of the troubleshooting page runs" { run_page docs/troubleshooting.md; }
 
 @test "the examples' own page runs" {
     ln -s "$PWD" "$HOME/gpufs"
@@ -81,12 +115,29 @@ END
     same "$(first_cells docs/options.md Options)" "$("$GPUFS" config | sed 's/^# //; s/ .*//' | sort)"
 }
 
-@test "every link in the manual leads somewhere, and the README lists every page" {
+@test "every link in the manual leads to a file, and to a heading in it if it names one" {
     once
-    for page in README.md docs/*.md; do
-        while read -r link; do
-            ls -d "$(dirname "$page")/$link"
-        done < <(grep -oP '\]\(\K[^)#:]+(?=[)#])' "$page")
-        [[ $page == README.md ]] || grep -F "($page)" README.md
+    py <<'PY'
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+broken = []
+for page in [*Path().glob("*.md"), *Path("docs").rglob("*.md")]:
+    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", re.sub(r"`[^`\n]*`", "", prose(page))):
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{page}: {file}#{anchor}")
+assert not broken, broken
+PY
+}
+
+@test "the README lists every page" {
+    once
+    for page in CHANGELOG.md docs/*.md; do
+        grep -F "| [" README.md | grep -F "($page)"
     done
 }

@@ -1,4 +1,4 @@
-"""Saved files, read and written as docs/saving.md says and with no code of gpufs's, and trees to save."""
+"""Saved files, read and written as docs/saved-format.md says and with no code of gpufs's, and trees to save."""
 
 import contextlib
 import ctypes

@@ -81,7 +81,7 @@ for each in entries[1:]:
         tensor = tensors.pop(escaped.get(path) or path.decode())
         assert tensor["bytes"] == read(os.fsdecode(b"tree/" + path)) and each["checksum"] == checksum(tensor["bytes"])
 assert not tensors and len(entries) == 1 + len(list(Path("tree").rglob("*")))
-documented = set(re.findall(r"`(\w+)`", read(TESTS.parent / "docs/saving.md").decode()))
+documented = set(re.findall(r"`(\w+)`", read(TESTS.parent / "docs/saved-format.md").decode()))
 assert {key for each in entries for key in each} <= documented
 PY
 }
@@ -233,7 +233,7 @@ save("tree", cause=r"(?s)cannot save shaped: .*failed.*cannot save plain: .*mark
 entries, tensors = unpack()
 assert [each["name"] for each in entries if each.get("failed")] == ["shaped", "plain"]
 assert tensors["last"]["bytes"] == b"\t\t\t" and not tensors.keys() & {"shaped", "plain", "linked"}
-assert {key for each in entries for key in each} <= set(re.findall(r"`(\w+)`", read(TESTS.parent / "docs/saving.md").decode()))
+assert {key for each in entries for key in each} <= set(re.findall(r"`(\w+)`", read(TESTS.parent / "docs/saved-format.md").decode()))
 restore("again")
 ctl("reset")
 ctl("reset", where=f"{MNT}/{DEVICE}")
@@ -629,13 +629,15 @@ PY
 
 drop_in() { sed -n '/^```ini$/,/^```$/{/```/!p}' "$TESTS/../docs/saving.md"; }
 
+# exec_line KEY: runs that line of the drop-in on this mount, with its files in the test's folder.
+exec_line() {
+    mkdir -p "$BATS_TEST_TMPDIR/bin"
+    ln -sf "$GPUFS" "$BATS_TEST_TMPDIR/bin/gpufs"
+    PATH=$BATS_TEST_TMPDIR/bin:$PATH sh -c \
+        "$(drop_in | sed -n "s|/var/lib/gpufs|$BATS_TEST_TMPDIR|g; s|/gpu/|$MNT/|g; s/^$1=//p")"
+}
+
 @test "the manual's drop-in keeps a device's tree from one mount to the next" {
-    mkdir "$BATS_TEST_TMPDIR/bin"
-    ln -s "$GPUFS" "$BATS_TEST_TMPDIR/bin/gpufs"
-    exec_line() {
-        PATH=$BATS_TEST_TMPDIR/bin:$PATH sh -c \
-            "$(drop_in | sed -n "s|/var/lib/gpufs|$BATS_TEST_TMPDIR|g; s|/gpu/|$MNT/|g; s/^$1=//p")"
-    }
     boot() {
         exec_line ExecStartPost
         [[ $(stat -c %a .) != 711 ]]
@@ -647,6 +649,22 @@ drop_in() { sed -n '/^```ini$/,/^```$/{/```/!p}' "$TESTS/../docs/saving.md"; }
     for count in 1 2 3; do
         on_new_mount boot "$count"
     done
+}
+
+# If the start succeeded, the next shutdown would save over the file that was never restored.
+@test "the manual's drop-in fails if a file is made before the restore, and passes over a restart's data" {
+    first() {
+        touch kept
+        exec_line ExecStop
+        "$GPUFS" restart .
+        exec_line ExecStartPost
+    }
+    second() {
+        touch early
+        fails_with "missing or empty" exec_line ExecStartPost
+    }
+    on_new_mount first
+    on_new_mount second
 }
 
 @test "systemd accepts the manual's drop-in" {
