@@ -41,7 +41,7 @@ unbuilt := $(if $(toolkit),,gpu/cuda/% tests/doubles/stand_in/%)
 # gpufs carries these programs inside itself.
 carried := $(addprefix $(BUILD)/programs/,compiler decoder viewer)
 command := tools/cli/main.c tools/cli/programs.c
-core := $(filter-out $(unbuilt) $(command) tools/%/main.c,$(call find,common fs gpu keeper tools/cli tools/client tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
+core := $(filter-out $(unbuilt) $(command) tools/%/main.c,$(call find,common fs gpu keeper tools/base tools/cli tools/client tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
 client := $(wildcard tools/client/*.c common/*.c)
 benchmarks := $(call programs,bench,tools/bench)
 test_servers := $(addprefix $(BUILD)/gpufs-,faulty yielding mortal)
