@@ -3,50 +3,33 @@
 load ../lib
 load ../support/mounted
 
-# race READER WRITER...: Python expressions, which are repeated side by side. The reader's must be true.
-race() {
-    py "$@" <<'PY'
-import json
-def version(number):
-    return bytes([number % 250 + 1]) * (1000 + number % 250 + 1)
-def is_whole(data):
-    return len(data) > 1000 and bytes(data) == bytes(data[:1]) * (1000 + data[0])
-def rename_over(number):
-    write(f"new{os.getpid()}", version(number))
-    os.rename(f"new{os.getpid()}", "a")
-def import_model(number):
-    data = version(number)
-    header = json.dumps({"a": {"dtype": "U8", "shape": [len(data)], "data_offsets": [0, len(data)]}}).encode()
-    write(".as/model.safetensors", len(header).to_bytes(8, "little") + header + data)
-def repeat(writer):
-    number = 0
-    while not (TMP / "stop").exists():
-        eval(writer)(number := number + 1)
-eval(sys.argv[2])(0)
-writers = [fork(repeat, writer) for writer in sys.argv[2:]]
-try:
-    for _ in range(1500):
-        assert eval(sys.argv[1])
-finally:
-    write(TMP / "stop", "")
-    join(*writers)
+@test "open and stat never fail while others rename over a file" {
+    py <<'PY'
+from replacing import *
+race(lambda: is_whole(read("a")) and os.stat("a").st_size > 1000, rename_over, rename_over, rename_over)
 PY
 }
 
-@test "open and stat never fail while others rename over a file" {
-    race 'is_whole(read("a")) and os.stat("a").st_size > 1000' rename_over rename_over rename_over
-}
-
 @test "nor do they for its views" {
-    race 'is_whole(np.load(io.BytesIO(read(".as/a.npy"))).tobytes()) and os.stat(".as/a.npy").st_size > 1000' rename_over
+    py <<'PY'
+import io
+from replacing import *
+race(lambda: is_whole(np.load(io.BytesIO(read(".as/a.npy"))).tobytes()) and os.stat(".as/a.npy").st_size > 1000, rename_over)
+PY
 }
 
 @test "nor does a command that reads it" {
-    race 'ctl("png a shot") or is_whole(picture("shot").tobytes())' rename_over
+    py <<'PY'
+from replacing import *
+race(lambda: ctl("png a shot") or is_whole(picture("shot").tobytes()), rename_over)
+PY
 }
 
 @test "nor does a tensor while its directory is imported again" {
-    race 'is_whole(read("model/a"))' import_model
+    py <<'PY'
+from replacing import *
+race(lambda: is_whole(read("model/a")), import_model)
+PY
 }
 
 @test "get during put gives one file or the other" {

@@ -39,49 +39,38 @@ with user(ANN):
 PY
 }
 
-# Bob's first kernel notes where Ann's buffer is, and his second reads that address once she has written a secret.
-spy() {
-    cat >spy.cu <<'CU'
-__global__ void note(const unsigned *in, unsigned long long *where) { *where = (unsigned long long)in; }
-__global__ void peek(const unsigned long long *where, unsigned *out) { *out = *(volatile unsigned *)*where; }
-CU
-    py "$@" <<'PY'
-with user(ANN):
-    write("ann/b", b"open" * 1000000)
-    os.chmod("ann/b", 0o666)
-def note(*first):
-    with user(BOB):
-        ctl(*first, "run ../spy.cu:note grid=1 block=1 ../ann/b where", where="bob")
-with user(BOB):
-    ctl("alloc where u64 1", "run ../spy.cu:note grid=1 block=1 out where", "run ../spy.cu:peek grid=1 block=1 where out",
-        "sync", where="bob")
-exec(sys.argv[1])
-with opened("ann/b") as file:
-    os.pwrite(file, b"mine", 0)
-with user(BOB), contextlib.suppress(OSError):
-    ctl("run ../spy.cu:peek grid=1 block=1 where out", "sync", where="bob")
-with user(BOB):
-    ctl("reset", where="bob")
-assert read("bob/out") != b"mine" and read("ann/b")[:8] == b"mineopen"
+# A kernel would follow the one before it to the worker at once, so a fill keeps this one in the server.
+@test "a job that was queued before a chmod gives no way to later bytes" {
+    py <<'PY'
+from spying import note, spying
+with spying():
+    note(hold("busy", 1000), "fill out 0")
+    os.chmod("ann/b", 0o600)
 PY
 }
 
-# A kernel would follow the one before it to the worker at once, so a fill keeps this one in the server.
-@test "a job that was queued before a chmod gives no way to later bytes" {
-    spy 'note(hold("busy", 1000), "fill out 0"); os.chmod("ann/b", 0o600)'
+@test "nor does one that ran before it" {
+    py <<'PY'
+from spying import note, spying
+with spying():
+    note()
+    read("bob/where")
+    os.chmod("ann/b", 0o600)
+PY
 }
 
-@test "nor does one that ran before it" { spy 'note(); read("bob/where"); os.chmod("ann/b", 0o600)'; }
-
 @test "nor one that was queued while a chown waited" {
-    spy '
-os.chmod("ann/b", 0o660)
-os.chown("ann/b", -1, BOB)
-with user(ANN):
-    ctl("run faults.cu:late_copy grid=1 block=1 b out 2000", where="ann")
-change = blocked(shell("exec chown 0:0 ann/b"))
-note()
-assert change.wait() == 0'
+    py <<'PY'
+from spying import note, spying
+with spying():
+    os.chmod("ann/b", 0o660)
+    os.chown("ann/b", -1, BOB)
+    with user(ANN):
+        ctl("run faults.cu:late_copy grid=1 block=1 b out 2000", where="ann")
+    change = blocked(shell("exec chown 0:0 ann/b"))
+    note()
+    assert change.wait() == 0
+PY
 }
 
 @test "a command that waits for the compiler has its rights checked again" {
