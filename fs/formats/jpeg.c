@@ -165,20 +165,11 @@ int decode_jpeg(struct decoding *decoding)
     return decoding->step == CHECK_START && escape.result == -ENODATA ? 0 : escape.result;
 }
 
-struct encoding {
-    struct raster raster;
-    uint64_t most;
-    strip_drawer *draw;
-    void *context;
-    FILE *out;
-    const struct blob *file;
-};
-
-static int compress(const struct encoding *encoding, j_compress_ptr jpeg)
+static int compress(const struct drawing *drawing, FILE *out, const struct blob *file, j_compress_ptr jpeg)
 {
     static const J_COLOR_SPACE spaces[] = {JCS_GRAYSCALE, JCS_GRAYSCALE, JCS_RGB, JCS_EXT_RGBX};
-    struct raster raster = encoding->raster;
-    jpeg_stdio_dest(jpeg, encoding->out);
+    struct raster raster = drawing->raster;
+    jpeg_stdio_dest(jpeg, out);
     jpeg->image_width = raster.width;
     jpeg->image_height = raster.height;
     jpeg->input_components = raster.channels == 2 ? 1 : (int)raster.channels;
@@ -188,37 +179,38 @@ static int compress(const struct encoding *encoding, j_compress_ptr jpeg)
     /* Colour at full resolution, since one pixel of it may be a NaN's mark. */
     jpeg->comp_info[0].h_samp_factor = jpeg->comp_info[0].v_samp_factor = 1;
     jpeg_start_compress(jpeg, TRUE);
-    size_t row_size = (size_t)raster.width * raster.channels;
+    size_t row_size = raster_row_size(raster);
     unsigned rows = (unsigned)MIN(STRIP_BYTES / row_size, raster.height);
     JSAMPROW strip = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, rows * row_size);
     for (unsigned y = 0; y < raster.height; y++) {
         if (y % rows == 0)
-            TRY(encoding->draw(encoding->context, y, MIN(rows, raster.height - y), strip));
+            TRY(drawing->draw(drawing->context, y, MIN(rows, raster.height - y), strip));
         JSAMPROW row = strip + y % rows * row_size;
         for (size_t x = 0; raster.channels == 2 && x < raster.width; x++)
             row[x] = row[2 * x];
         jpeg_write_scanlines(jpeg, &row, 1);
-        TRY(picture_check_size(encoding->file->size, encoding->most));
+        TRY(drawing_check_size(drawing, file->size));
     }
     jpeg_finish_compress(jpeg);
     return 0;
 }
 
-int jpeg_encode(struct raster raster, uint64_t most, strip_drawer *draw, void *context, struct blob *file)
+int jpeg_encode(const struct drawing *drawing, struct blob *file)
 {
+    struct raster raster = drawing->raster;
     assert(raster.depth == 8);
     if (MAX(raster.width, raster.height) > JPEG_MAX_DIMENSION)
         return fail(EFBIG, "%ux%u is over a JPEG's limit of %ld pixels a side: use .png or .tif",
                     raster.width, raster.height, JPEG_MAX_DIMENSION);
-    struct encoding encoding = {raster, most, draw, context, blob_open(file), file};
+    FILE *out = blob_open(file);
     struct escape escape = {0};
     struct jpeg_compress_struct jpeg = {.err = errors_of(&escape)};
     if (setjmp(escape.to) == 0) {
         jpeg_create_compress(&jpeg);
-        escape.result = compress(&encoding, &jpeg);
+        escape.result = compress(drawing, out, file, &jpeg);
     }
     jpeg_destroy_compress(&jpeg);
-    int result = blob_close(encoding.out) ?: escape.result;
+    int result = blob_close(out) ?: escape.result;
     if (result < 0)
         blob_clear(file);
     return result;

@@ -6,7 +6,7 @@
 
 /* clang-format off */
 #define LODEPNG_FUNCTIONS(X) \
-    X(state_init) X(state_cleanup) X(inspect) X(decode) X(encode) X(convert) X(error_text) X(get_bpp) \
+    X(state_init) X(state_cleanup) X(inspect) X(decode) X(convert) X(error_text) X(get_bpp) \
     X(can_have_alpha) X(is_greyscale_type)
 /* clang-format on */
 
@@ -19,10 +19,4 @@ struct lodepng_functions {
 extern "C" const struct lodepng_functions lode;
 #else
 extern const struct lodepng_functions lode;
-
-static inline LodePNGColorType colour_type_of(unsigned channels)
-{
-    static const LodePNGColorType types[] = {LCT_GREY, LCT_GREY_ALPHA, LCT_RGB, LCT_RGBA};
-    return types[channels - 1];
-}
 #endif

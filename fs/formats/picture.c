@@ -4,6 +4,7 @@
 
 #include "fs/formats/jpeg.h"
 #include "fs/formats/range.h"
+#include "gpu/base/reserve.h"
 #include "gpu/base/threads.h"
 #include "gpu/operations/png.h"
 #include "gpu/records/lock.h"
@@ -68,6 +69,7 @@ static struct picture picture_for(const struct request *request, bool has_nan)
 /* Waits. `work` is NULL unless the device has a copy of the plane. */
 static int choose_colours(const struct request *request, struct png_work *work, struct picture *picture)
 {
+    lock_assert_held();
     *picture = picture_for(request, false);
     if (is_exact(request))
         return 0;
@@ -86,14 +88,7 @@ static int choose_colours(const struct request *request, struct png_work *work, 
     return 0;
 }
 
-static struct raster raster_of(const struct picture *picture)
-{
-    const uint64_t *size = picture->plane->form.shape.size;
-    return (struct raster){(unsigned)size[0], (unsigned)size[1], picture->paint.channels,
-                           picture->paint.depth};
-}
-
-static int draw_strip(void *argument, unsigned first, unsigned rows, unsigned char *pixels)
+static int draw_strip(const void *argument, unsigned first, unsigned rows, unsigned char *pixels)
 {
     const struct picture *picture = argument;
     const struct paint *paint = &picture->paint;
@@ -102,26 +97,16 @@ static int draw_strip(void *argument, unsigned first, unsigned rows, unsigned ch
     if (picture->verbatim)
         return transfer_run(picture->plane, first * row, size, pixels, READ);
     TRY(lock_check_context());
-    char *bytes = malloc(size);
-    int result = bytes ? transfer_run(picture->plane, first * row, size, bytes, READ)
-                       : fail(ENOMEM, "no host memory for the picture");
-    for (uint64_t at = 0; result == 0 && at < size; pixels += paint->channels * paint->depth / 8) {
+    AUTO_FREE char *bytes = NULL;
+    TRY(host_allocate(size, &bytes));
+    TRY(transfer_run(picture->plane, first * row, size, bytes, READ));
+    for (uint64_t at = 0; at < size; pixels += paint->channels * paint->depth / 8) {
         double values[4] = {0};
         for (unsigned i = 0; i < paint->values; i++, at += scalars[form->type.scalar].size)
             values[i] = scalar_load(form->type.scalar, bytes + at);
         paint_pixel(paint, picture->map, values, pixels);
     }
-    free(bytes);
-    return result;
-}
-
-static int encode_on_threads(struct picture *picture, bool jpeg, uint64_t most, struct blob *file)
-{
-    lock_drop_for_long();
-    int result = (jpeg ? jpeg_encode : png_encode)(raster_of(picture), most, draw_strip, picture, file);
-    lock_take();
-    storage_device(picture->plane->storage)->bytes_out += form_bytes(&picture->plane->form);
-    return result;
+    return 0;
 }
 
 static int download_piece(void *argument, uint64_t piece)
@@ -143,29 +128,19 @@ static int download_piece(void *argument, uint64_t piece)
 
 /* One thread would spend longer on filling new pages than the device did on the picture, and the driver's
  * copies to memory that is not pinned take turns. */
-static int download_chunks(struct download *download)
+static int download_chunks(const struct content *chunks, struct blob *file)
 {
-    uint64_t size = form_bytes(&download->chunks.form);
+    lock_assert_held();
+    struct download download = {*chunks, file->bytes + PNG_HEADER_SIZE};
+    uint64_t size = form_bytes(&chunks->form);
     struct use use;
-    TRY(content_begin(&use, &download->chunks, READ, 0, ALL_BYTES));
+    TRY(content_begin(&use, chunks, READ, 0, ALL_BYTES));
     lock_drop();
     int result =
-        parallel_for(divide_up(size, SLOT_ROOM), MIN(core_count(), DOWNLOADERS), download_piece, download);
+        parallel_for(divide_up(size, SLOT_ROOM), MIN(core_count(), DOWNLOADERS), download_piece, &download);
     lock_take();
-    storage_device(download->chunks.storage)->bytes_out += size;
+    storage_device(chunks->storage)->bytes_out += size;
     use_end(&use);
-    return result;
-}
-
-static int encode_on_device(const struct picture *picture, struct png_work *work, uint64_t most,
-                            struct blob *file)
-{
-    struct content chunks;
-    TRY(png_run(work, picture, &chunks));
-    TRY(png_frame(raster_of(picture), form_bytes(&chunks.form), most, file));
-    int result = download_chunks(&(struct download){chunks, file->bytes + PNG_HEADER_SIZE});
-    if (result < 0)
-        blob_clear(file);
     return result;
 }
 
@@ -173,7 +148,7 @@ static int encode_on_device(const struct picture *picture, struct png_work *work
  * else most of what the user has left, which a flat picture of any size fits in. */
 static int charge_for_encoding(struct raster raster, uid_t uid, struct charge *charge)
 {
-    uint64_t noise = ((uint64_t)raster.width * raster.channels * raster.depth / 8 + 1) * raster.height;
+    uint64_t noise = (raster_row_size(raster) + 1) * raster.height;
     uint64_t limit = quota_limit(QUOTA_MEMORY), left = limit - MIN(quota_of(uid)->used[QUOTA_MEMORY], limit);
     return charge_set(charge, uid, QUOTA_MEMORY,
                       MAX(MIN(2 * (noise + noise / 32 + KIB), left - left / 8), 1));
@@ -182,12 +157,23 @@ static int charge_for_encoding(struct raster raster, uid_t uid, struct charge *c
 static int encode(const struct request *request, struct png_work *work, struct blob *file)
 {
     struct picture picture;
-    struct charge charge = {0};
     TRY(choose_colours(request, work, &picture));
-    TRY(charge_for_encoding(raster_of(&picture), request->user->uid, &charge));
-    int result = work ? encode_on_device(&picture, work, charge.amount / 2, file)
-                      : encode_on_threads(&picture, request->options->jpeg, charge.amount / 2, file);
-    charge_clear(&charge);
+    const struct form *form = &picture.plane->form;
+    struct raster raster = {(unsigned)form->shape.size[0], (unsigned)form->shape.size[1],
+                            picture.paint.channels, picture.paint.depth};
+    AUTO(charge_clear) struct charge charge = {0};
+    TRY(charge_for_encoding(raster, request->user->uid, &charge));
+    struct drawing drawing = {raster, charge.amount / 2, draw_strip, &picture};
+    if (work) {
+        struct content chunks;
+        TRY(png_run(work, &picture, &chunks));
+        TRY(png_frame(&drawing, form_bytes(&chunks.form), file));
+        return download_chunks(&chunks, file);
+    }
+    lock_drop_for_long();
+    int result = request->options->jpeg ? jpeg_encode(&drawing, file) : png_encode(&drawing, file);
+    lock_take();
+    storage_device(picture.plane->storage)->bytes_out += form_bytes(form);
     return result;
 }
 
@@ -202,6 +188,8 @@ static int encode_somewhere(const struct request *request, enum encoder *encoder
         struct png_work work;
         int result = png_begin(&work, &largest, request->user) ?: encode(request, &work, file);
         png_end(&work);
+        if (result < 0)
+            blob_clear(file);
         *encoder = DEVICE_ENCODER;
         if (result == 0 || result == -EINTR)
             return result;

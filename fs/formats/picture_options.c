@@ -124,15 +124,13 @@ int picture_option_parse(const char *key, const char *value, struct picture_opti
 
 int picture_options_parse(const char *words, struct picture_options *options)
 {
-    char *copy = copy_text(words), *rest = copy;
-    int result = 0;
-    for (char *value; result == 0 && (value = strsep(&rest, " \t"));)
+    AUTO_FREE char *copy = copy_text(words);
+    for (char *rest = copy, *value; (value = strsep(&rest, " \t"));)
         if (*value) {
             const char *key = strsep(&value, "=");
-            result = picture_option_parse(key, value, options);
+            TRY(picture_option_parse(key, value, options));
         }
-    free(copy);
-    return result;
+    return 0;
 }
 
 static bool could_be_colour(const struct form *form, unsigned axis)

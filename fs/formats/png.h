@@ -1,4 +1,4 @@
-/* PNG files, through lodepng. Nothing here needs the lock. */
+/* PNG files, and what the encoders of pictures share. Nothing here needs the lock. */
 #pragma once
 
 #include "gpu/base/text.h"
@@ -11,24 +11,29 @@ struct raster {
     unsigned width, height, channels, depth;
 };
 
-/* Fills in the pixels of some rows, 16-bit ones big-endian. */
-typedef int strip_drawer(void *context, unsigned first, unsigned rows, unsigned char *pixels);
-
-static inline int picture_check_size(uint64_t size, uint64_t most)
+static inline uint64_t raster_row_size(struct raster raster)
 {
-    if (size > most)
-        return fail(ENOMEM,
-                    "the picture passes the %" PRIu64 " bytes that the option user_memory leaves for it",
-                    most);
-    return 0;
+    return (uint64_t)raster.width * raster.channels * raster.depth / 8;
 }
 
-/* For a client. Gives dense pixels, for the caller to free. Imports use decode_png(). */
-int png_decode_rgba8(const void *bytes, size_t size, unsigned char **pixels, unsigned *width,
-                     unsigned *height);
+/* A picture that is to be encoded, in a file of at most `most` bytes. */
+struct drawing {
+    struct raster raster;
+    uint64_t most;
+    /* Fills in the pixels of some rows, 16-bit ones big-endian. */
+    int (*draw)(const void *context, unsigned first, unsigned rows, unsigned char *pixels);
+    const void *context;
+};
 
-/* Makes a file with room for `size` bytes of IDAT chunks, at PNG_HEADER_SIZE. ENOMEM if those pass `most`. */
-int png_frame(struct raster raster, uint64_t size, uint64_t most, struct blob *png);
+/* ENOMEM if a file of that size is too large for the drawing. */
+int drawing_check_size(const struct drawing *drawing, uint64_t size);
 
-/* Encodes strips of rows on many threads. ENOMEM once the file passes `most` bytes. */
-int png_encode(struct raster raster, uint64_t most, strip_drawer *draw, void *context, struct blob *png);
+/* For a client. Gives dense pixels, which the caller frees, also after a failure. Imports use decode_png().
+ */
+int png_decode_rgba8(const struct blob *file, struct raster *raster, unsigned char **pixels);
+
+/* Makes a file with room for `size` bytes of IDAT chunks, at PNG_HEADER_SIZE. */
+int png_frame(const struct drawing *drawing, uint64_t size, struct blob *png);
+
+/* Encodes strips of rows on many threads. */
+int png_encode(const struct drawing *drawing, struct blob *png);

@@ -5,11 +5,11 @@
 
 #include "fs/formats/decoding.h"
 #include "fs/formats/lodepng_glue.h"
+#include "gpu/base/reserve.h"
 
 #include <ctype.h>
 #include <endian.h>
 #include <limits.h>
-#include <unistd.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
@@ -31,8 +31,10 @@ struct png_chunk {
 struct png {
     const unsigned char *start, *end;
     struct png_chunk header;
-    unsigned width, height;
-    uint64_t rows_size; /* with the filters' bytes, and before compression */
+    struct raster raster; /* as the pixels come out */
+    uint64_t rows_size;   /* with the filters' bytes, and before compression */
+    LodePNGColorMode mode;
+    unsigned char palette[4 * PALETTE_MAX];
 };
 
 static uint32_t load_32(const unsigned char *bytes)
@@ -81,6 +83,11 @@ static int check(unsigned code)
     return code ? fail(EINVAL, "bad PNG: %s", lode.error_text(code)) : 0;
 }
 
+static void state_clear(LodePNGState *state)
+{
+    lode.state_cleanup(state);
+}
+
 /* A file for lodepng that has the header and nothing else. Palette indices pass as grey levels. */
 struct outline {
     unsigned char bytes[PNG_HEADER_SIZE + 6 * FIELD_SIZE];
@@ -108,9 +115,9 @@ static uint64_t size_of_rows(const struct png *png, uint64_t pixel_bits)
                                                 {0, 2, 2, 4}, {1, 0, 2, 2}, {0, 1, 1, 2}, {0}};
     uint64_t size = 0;
     for (const struct pass *pass = png->header.data[INTERLACE_AT] ? adam7 : plain; pass->x_step; pass++)
-        if (png->width > pass->x && png->height > pass->y)
-            size += (1 + divide_up(divide_up(png->width - pass->x, pass->x_step) * pixel_bits, 8)) *
-                    divide_up(png->height - pass->y, pass->y_step);
+        if (png->raster.width > pass->x && png->raster.height > pass->y)
+            size += (1 + divide_up(divide_up(png->raster.width - pass->x, pass->x_step) * pixel_bits, 8)) *
+                    divide_up(png->raster.height - pass->y, pass->y_step);
     return size;
 }
 
@@ -120,15 +127,13 @@ static int parse_header(struct png *png)
     if (png->header.length < IHDR_SIZE)
         return fail(EINVAL, "bad PNG: its IHDR chunk is too short");
     struct outline outline = outline_of(png);
-    LodePNGState state;
+    AUTO(state_clear) LodePNGState state;
     lode.state_init(&state);
     state.decoder.ignore_crc = 1;
-    int result = check(lode.inspect(&png->width, &png->height, &state, outline.bytes, sizeof outline.bytes));
-    uint64_t pixel_bits = result < 0 ? 0 : lode.get_bpp(&state.info_png.color);
-    lode.state_cleanup(&state);
-    TRY(result);
-    TRY(decoding_check_pixels(png->width, png->height));
-    png->rows_size = size_of_rows(png, pixel_bits);
+    TRY(check(
+        lode.inspect(&png->raster.width, &png->raster.height, &state, outline.bytes, sizeof outline.bytes)));
+    TRY(decoding_check_pixels(png->raster.width, png->raster.height));
+    png->rows_size = size_of_rows(png, lode.get_bpp(&state.info_png.color));
     return 0;
 }
 
@@ -179,17 +184,17 @@ static int inflate_chunk(const struct png *png, const struct png_chunk *chunk, z
 
 static int inflate_rows(const struct png *png, unsigned char *rows)
 {
-    z_stream stream = {0};
+    AUTO(inflateEnd) z_stream stream = {0};
     bool ended = false;
-    int result = inflateInit(&stream) == Z_OK ? 0 : fail(ENOMEM, "no host memory for the picture");
-    for (struct png_chunk chunk = {0}; result == 0 && !ended && next_chunk(png, &chunk);)
+    if (inflateInit(&stream) != Z_OK)
+        return fail(ENOMEM, "no host memory for the picture");
+    for (struct png_chunk chunk = {0}; !ended && next_chunk(png, &chunk);)
         if (is(&chunk, "IDAT") && chunk.has_data)
-            result = inflate_chunk(png, &chunk, &stream, rows, &ended);
-    if (result == 0 && stream.total_out < png->rows_size)
-        result = fail(EINVAL, "bad PNG: its rows end after %lu of their %" PRIu64 " bytes", stream.total_out,
-                      png->rows_size);
-    inflateEnd(&stream);
-    return result;
+            TRY(inflate_chunk(png, &chunk, &stream, rows, &ended));
+    if (stream.total_out < png->rows_size)
+        return fail(EINVAL, "bad PNG: its rows end after %lu of their %" PRIu64 " bytes", stream.total_out,
+                    png->rows_size);
+    return 0;
 }
 
 /* A file may do without IEND, if every row is there and good. */
@@ -239,10 +244,11 @@ static int read_palette(const struct png_chunk *palette, const struct png_chunk 
     return 0;
 }
 
-/* `mode` comes with room for a palette, all zeros. */
-static int read_colours(const struct png *png, LodePNGColorMode *mode)
+static int read_colours(struct png *png)
 {
+    LodePNGColorMode *mode = &png->mode;
     struct png_chunk palette = {0}, transparency = {0};
+    mode->palette = png->palette;
     mode->colortype = png->header.data[COLOUR_AT];
     mode->bitdepth = png->header.data[DEPTH_AT];
     TRY(find_colours(png, &palette, &transparency));
@@ -278,64 +284,39 @@ static unsigned hand_over(unsigned char **rows, size_t *size, const unsigned cha
     return 0;
 }
 
-static int read_samples(const struct png *png, unsigned char **samples)
-{
-    struct blob rows = {malloc(png->rows_size), png->rows_size};
-    int result = rows.bytes ? inflate_rows(png, (unsigned char *)rows.bytes)
-                            : fail(ENOMEM, "no host memory for the picture");
-    struct outline outline = outline_of(png);
-    unsigned width, height;
-    LodePNGState state;
-    lode.state_init(&state);
-    state.decoder.ignore_crc = 1;
-    state.decoder.color_convert = 0;
-    state.decoder.zlibsettings.custom_zlib = hand_over;
-    state.decoder.zlibsettings.custom_context = &rows;
-    if (result >= 0)
-        result = check(lode.decode(samples, &width, &height, &state, outline.bytes, sizeof outline.bytes));
-    lode.state_cleanup(&state);
-    blob_clear(&rows);
-    return result;
-}
-
-static int convert(LodePNGColorMode *from, const struct raster *raster, unsigned char **pixels)
-{
-    LodePNGColorMode to = {.colortype = colour_type_of(raster->channels), .bitdepth = raster->depth};
-    if (from->colortype == to.colortype && from->bitdepth == to.bitdepth)
-        return 0;
-    unsigned char *converted =
-        malloc((size_t)raster->width * raster->height * raster->channels * raster->depth / 8);
-    int result = converted ? check(lode.convert(converted, *pixels, &to, from, raster->width, raster->height))
-                           : fail(ENOMEM, "no host memory for the picture");
-    free(*pixels);
-    *pixels = converted;
-    return result;
-}
-
-/* Gives the pixels as they would come out. `mode` is as for read_colours(). */
-static int read_raster(const struct png *png, LodePNGColorMode *mode, struct raster *raster)
+/* Finds what the pixels are, once the whole file is there. */
+static int read_raster(struct png *png)
 {
     size_t size = (size_t)(png->end - png->start);
     if (!is_whole(png))
         return fail(ENODATA, "bad PNG: it is cut short");
     if (png->rows_size / DEFLATE_RATIO_MAX > size)
         return fail(EINVAL, "bad PNG: %zu bytes cannot hold the picture that its header claims", size);
-    TRY(read_colours(png, mode));
-    unsigned channels = (lode.is_greyscale_type(mode) ? 1U : 3U) + (lode.can_have_alpha(mode) != 0);
-    *raster = (struct raster){png->width, png->height, channels, MAX(mode->bitdepth, 8)};
+    TRY(read_colours(png));
+    png->raster.channels =
+        (lode.is_greyscale_type(&png->mode) ? 1U : 3U) + (lode.can_have_alpha(&png->mode) != 0);
+    png->raster.depth = MAX(png->mode.bitdepth, 8);
     return 0;
 }
 
-static int read_pixels(const struct png *png, LodePNGColorMode *mode, const struct raster *raster,
-                       unsigned char **pixels)
+static int read_pixels(const struct png *png, unsigned char *pixels)
 {
-    *pixels = NULL;
-    int result = read_samples(png, pixels) ?: convert(mode, raster, pixels);
-    if (result < 0) {
-        free(*pixels);
-        *pixels = NULL;
-    }
-    return result;
+    static const LodePNGColorType types[] = {LCT_GREY, LCT_GREY_ALPHA, LCT_RGB, LCT_RGBA};
+    AUTO(blob_clear) struct blob rows = {NULL, png->rows_size};
+    TRY(host_allocate(rows.size, &rows.bytes));
+    TRY(inflate_rows(png, (unsigned char *)rows.bytes));
+    struct outline outline = outline_of(png);
+    unsigned width, height;
+    AUTO_FREE unsigned char *samples = NULL;
+    AUTO(state_clear) LodePNGState state;
+    lode.state_init(&state);
+    state.decoder.ignore_crc = 1;
+    state.decoder.color_convert = 0;
+    state.decoder.zlibsettings.custom_zlib = hand_over;
+    state.decoder.zlibsettings.custom_context = &rows;
+    TRY(check(lode.decode(&samples, &width, &height, &state, outline.bytes, sizeof outline.bytes)));
+    LodePNGColorMode wanted = {.colortype = types[png->raster.channels - 1], .bitdepth = png->raster.depth};
+    return check(lode.convert(pixels, samples, &wanted, &png->mode, width, height));
 }
 
 int decode_png(struct decoding *decoding)
@@ -344,35 +325,27 @@ int decode_png(struct decoding *decoding)
     TRY(open_png(decoding->bytes, decoding->size, &png));
     if (decoding->step == CHECK_START)
         return 0;
-    unsigned char palette[4 * PALETTE_MAX] = {0}, *pixels, *elements;
-    LodePNGColorMode mode = {.palette = palette};
-    struct raster raster;
-    TRY(read_raster(&png, &mode, &raster));
-    struct shape shape = shape_of(2, (uint64_t[]){raster.width, raster.height});
-    struct form form =
-        form_make((struct type){raster.depth == 8 ? U8 : U16, (uint8_t)raster.channels}, &shape, PITCHED);
+    TRY(read_raster(&png));
+    struct shape shape = shape_of(2, (uint64_t[]){png.raster.width, png.raster.height});
+    struct type type = {png.raster.depth == 8 ? U8 : U16, (uint8_t)png.raster.channels};
+    struct form form = form_make(type, &shape, PITCHED);
+    unsigned char *elements;
     TRY(decoding_add(decoding, &(struct part){.content.form = form}, &elements));
     if (!elements)
         return 0;
-    TRY(read_pixels(&png, &mode, &raster, &pixels));
-    if (raster.depth == 8)
-        memcpy(elements, pixels, form_bytes(&form));
-    else
-        swab(pixels, elements, (ssize_t)form_bytes(&form));
-    free(pixels);
+    TRY(read_pixels(&png, elements));
+    if (type.scalar == U16)
+        for (uint16_t *at = (uint16_t *)elements, *end = at + form_bytes(&form) / 2; at < end; at++)
+            *at = be16toh(*at);
     return 0;
 }
 
-int png_decode_rgba8(const void *bytes, size_t size, unsigned char **pixels, unsigned *width,
-                     unsigned *height)
+int png_decode_rgba8(const struct blob *file, struct raster *raster, unsigned char **pixels)
 {
     struct png png;
-    unsigned char palette[4 * PALETTE_MAX] = {0};
-    LodePNGColorMode mode = {.palette = palette};
-    struct raster raster;
-    TRY(open_png(bytes, size, &png));
-    TRY(read_raster(&png, &mode, &raster));
-    *width = raster.width;
-    *height = raster.height;
-    return read_pixels(&png, &mode, &(struct raster){raster.width, raster.height, 4, 8}, pixels);
+    TRY(open_png((const unsigned char *)file->bytes, file->size, &png));
+    TRY(read_raster(&png));
+    *raster = png.raster = (struct raster){png.raster.width, png.raster.height, 4, 8};
+    TRY(host_allocate(raster_row_size(*raster) * raster->height, pixels));
+    return read_pixels(&png, *pixels);
 }

@@ -1,9 +1,8 @@
-/* Writing PNG files on many threads. lodepng encodes each strip as a picture of its own, with a filter that
- * looks at no other row. Its deflate hook leaves each strip's stream open, so that the strips' data chunks,
- * end to end, are the data of the whole picture. */
+/* Writing PNG files on many threads. The filter looks at no other row, and each strip's deflate stream is
+ * left open, so that the strips' chunks, end to end, are the data of the whole picture. */
 #include "fs/formats/png.h"
 
-#include "fs/formats/lodepng_glue.h"
+#include "gpu/base/reserve.h"
 #include "gpu/base/threads.h"
 
 #include <endian.h>
@@ -12,23 +11,29 @@
 
 #define STRIP_BYTES (256 * KIB)
 #define EMPTY_CHUNK 12
+#define SUB_FILTER 1
 
 struct strip {
-    bool first;
     uLong checksum, filtered_size;
-    unsigned char *file;
+    unsigned char *chunk;
     size_t size;
 };
 
 struct encoding {
-    struct raster raster;
-    unsigned rows;
-    strip_drawer *draw;
-    void *context;
+    const struct drawing *drawing;
+    unsigned rows; /* of a strip */
     struct strip *strips;
-    uint64_t most;
     _Atomic uint64_t size;
 };
+
+int drawing_check_size(const struct drawing *drawing, uint64_t size)
+{
+    if (size > drawing->most)
+        return fail(ENOMEM,
+                    "the picture passes the %" PRIu64 " bytes that the option user_memory leaves for it",
+                    drawing->most);
+    return 0;
+}
 
 static unsigned char *put_number(unsigned char *at, uLong number)
 {
@@ -42,14 +47,16 @@ static unsigned char *put_chunk(unsigned char *at, const char name[4], const voi
                       crc32_z(crc32_z(0, (const Bytef *)name, 4), data, size));
 }
 
-int png_frame(struct raster raster, uint64_t size, uint64_t most, struct blob *png)
+int png_frame(const struct drawing *drawing, uint64_t size, struct blob *png)
 {
-    TRY(picture_check_size(size, most));
+    static const unsigned char colour_types[] = {0, 4, 2, 6}; /* for 1 to 4 channels */
+    struct raster raster = drawing->raster;
+    TRY(drawing_check_size(drawing, size));
     size_t whole = PNG_HEADER_SIZE + size + EMPTY_CHUNK;
     unsigned char *file = whole < HUGE_PAGE ? malloc(whole) : huge_pages(whole);
     if (!file)
         return fail(ENOMEM, "no host memory for the picture");
-    unsigned char header[13] = {[8] = (unsigned char)raster.depth, colour_type_of(raster.channels)};
+    unsigned char header[13] = {[8] = (unsigned char)raster.depth, colour_types[raster.channels - 1]};
     put_number(put_number(header, raster.width), raster.height);
     unsigned char *rows =
         put_chunk(mempcpy(file, PNG_SIGNATURE, strlen(PNG_SIGNATURE)), "IHDR", header, sizeof header);
@@ -58,68 +65,59 @@ int png_frame(struct raster raster, uint64_t size, uint64_t most, struct blob *p
     return 0;
 }
 
-/* After the filter, runs are nearly all that a picture has to match, and they are the fastest to find. */
-static unsigned deflate_strip(unsigned char **out, size_t *out_size, const unsigned char *in, size_t size,
-                              const LodePNGCompressSettings *settings)
+static void filter_row(const unsigned char *from, size_t size, size_t pixel_size, unsigned char *to)
 {
-    struct strip *strip = (struct strip *)settings->custom_context;
-    z_stream stream = {.next_in = (unsigned char *)in, .avail_in = (uInt)size};
-    if (size > UINT32_MAX / 2 ||
-        deflateInit2(&stream, 1, Z_DEFLATED, strip->first ? 15 : -15, 8, Z_RLE) != Z_OK)
-        return 1;
-    stream.avail_out = (uInt)deflateBound(&stream, size) + 16;
-    stream.next_out = *out = malloc(stream.avail_out);
-    bool good = *out && deflate(&stream, Z_SYNC_FLUSH) == Z_OK && stream.avail_out > 0;
-    *out_size = stream.total_out;
-    deflateEnd(&stream);
-    strip->checksum = adler32_z(1, in, size);
-    strip->filtered_size = size;
-    return !good;
+    *to++ = SUB_FILTER;
+    memcpy(to, from, pixel_size);
+    for (size_t at = pixel_size; at < size; at++)
+        to[at] = (unsigned char)(from[at] - from[at - pixel_size]);
 }
 
-static int check(unsigned code)
+/* After the filter, runs are nearly all that a picture has to match, and they are the fastest to find. */
+static int deflate_strip(unsigned char *filtered, size_t size, bool first, struct strip *strip)
 {
-    return code ? fail(ENOMEM, "cannot encode the picture: %s", lode.error_text(code)) : 0;
+    AUTO(deflateEnd) z_stream stream = {.next_in = filtered, .avail_in = (uInt)size};
+    AUTO_FREE unsigned char *packed = NULL;
+    if (size > UINT32_MAX / 2 || deflateInit2(&stream, 1, Z_DEFLATED, first ? 15 : -15, 8, Z_RLE) != Z_OK)
+        return fail(ENOMEM, "no host memory to encode rows of %zu bytes", size);
+    stream.avail_out = (uInt)deflateBound(&stream, size) + 16;
+    TRY(host_allocate(stream.avail_out, &packed));
+    stream.next_out = packed;
+    if (deflate(&stream, Z_SYNC_FLUSH) != Z_OK || stream.avail_out == 0)
+        return fail(EIO, "cannot compress the picture");
+    *strip = (struct strip){adler32_z(1, filtered, size), size, NULL, stream.total_out + EMPTY_CHUNK};
+    TRY(host_allocate(strip->size, &strip->chunk));
+    put_chunk(strip->chunk, "IDAT", packed, stream.total_out);
+    return 0;
 }
 
 static int encode_strip(void *argument, uint64_t index)
 {
     struct encoding *encoding = argument;
-    struct raster raster = encoding->raster;
+    const struct drawing *drawing = encoding->drawing;
     struct strip *strip = &encoding->strips[index];
-    unsigned first = (unsigned)index * encoding->rows, rows = MIN(encoding->rows, raster.height - first);
-    unsigned char *pixels = malloc((size_t)raster.width * rows * raster.channels * raster.depth / 8);
-    int result = pixels ? encoding->draw(encoding->context, first, rows, pixels)
-                        : fail(ENOMEM, "no host memory for the picture");
-    LodePNGState state;
-    lode.state_init(&state);
-    state.info_raw.colortype = state.info_png.color.colortype = colour_type_of(raster.channels);
-    state.info_raw.bitdepth = state.info_png.color.bitdepth = raster.depth;
-    state.encoder.auto_convert = 0;
-    state.encoder.filter_strategy = LFS_ONE;
-    state.encoder.zlibsettings.custom_zlib = deflate_strip;
-    state.encoder.zlibsettings.custom_context = strip;
-    strip->first = index == 0;
-    if (result == 0)
-        result = check(lode.encode(&strip->file, &strip->size, pixels, raster.width, rows, &state));
-    lode.state_cleanup(&state);
-    free(pixels);
-    return result
-               ?: picture_check_size(atomic_fetch_add(&encoding->size, strip->size) + strip->size,
-                                     encoding->most);
+    unsigned first = (unsigned)index * encoding->rows,
+             rows = MIN(encoding->rows, drawing->raster.height - first);
+    size_t row = raster_row_size(drawing->raster);
+    AUTO_FREE unsigned char *pixels = NULL, *filtered = NULL;
+    TRY(host_allocate(rows * row, &pixels));
+    TRY(host_allocate(rows * (row + 1), &filtered));
+    TRY(drawing->draw(drawing->context, first, rows, pixels));
+    for (size_t y = 0; y < rows; y++)
+        filter_row(pixels + y * row, row, row / drawing->raster.width, filtered + y * (row + 1));
+    TRY(deflate_strip(filtered, rows * (row + 1), index == 0, strip));
+    return drawing_check_size(drawing, atomic_fetch_add(&encoding->size, strip->size) + strip->size);
 }
 
 static int join_strips(const struct encoding *encoding, size_t count, struct blob *png)
 {
     /* An empty last block, and the stream's checksum. */
     unsigned char ending[6] = {3, 0};
-    size_t frame = PNG_HEADER_SIZE + EMPTY_CHUNK;
-    TRY(png_frame(encoding->raster, encoding->size - count * frame + EMPTY_CHUNK + sizeof ending,
-                  encoding->most, png));
+    TRY(png_frame(encoding->drawing, encoding->size + EMPTY_CHUNK + sizeof ending, png));
     unsigned char *at = (unsigned char *)png->bytes + PNG_HEADER_SIZE;
     uLong checksum = 1;
     for (const struct strip *strip = encoding->strips; strip < encoding->strips + count; strip++) {
-        at = mempcpy(at, strip->file + PNG_HEADER_SIZE, strip->size - frame);
+        at = mempcpy(at, strip->chunk, strip->size);
         checksum = adler32_combine(checksum, strip->checksum, (z_off_t)strip->filtered_size);
     }
     put_number(ending + 2, checksum);
@@ -127,16 +125,15 @@ static int join_strips(const struct encoding *encoding, size_t count, struct blo
     return 0;
 }
 
-int png_encode(struct raster raster, uint64_t most, strip_drawer *draw, void *context, struct blob *png)
+int png_encode(const struct drawing *drawing, struct blob *png)
 {
-    uint64_t row = (uint64_t)raster.width * raster.channels * raster.depth / 8;
-    struct encoding encoding = {raster, (unsigned)MAX(STRIP_BYTES / row, 1), draw, context, NULL, most, 0};
-    size_t count = divide_up(raster.height, encoding.rows);
-    encoding.strips = must(calloc(count, sizeof *encoding.strips));
+    unsigned rows = (unsigned)MAX(STRIP_BYTES / raster_row_size(drawing->raster), 1);
+    size_t count = divide_up(drawing->raster.height, rows);
+    struct encoding encoding = {drawing, rows, must(calloc(count, sizeof *encoding.strips)), 0};
     int result =
         parallel_for(count, core_count(), encode_strip, &encoding) ?: join_strips(&encoding, count, png);
     for (size_t i = 0; i < count; i++)
-        free(encoding.strips[i].file);
+        free(encoding.strips[i].chunk);
     free(encoding.strips);
     return result;
 }

@@ -2,6 +2,7 @@
  * host: each pass counts them in bins, and the next looks only inside the bin that holds the wanted rank. */
 #include "fs/formats/range.h"
 
+#include "gpu/base/reserve.h"
 #include "gpu/base/threads.h"
 #include "gpu/kernels/gpufs_summary.h"
 #include "gpu/records/lock.h"
@@ -81,22 +82,20 @@ static int count_strip(void *argument, uint64_t index)
     uint64_t strip = STRIP_PIXELS * type_size(form->type),
              size = MIN(strip, form_bytes(form) - index * strip);
     TRY(lock_check_context());
-    struct counts *counts = calloc(1, sizeof *counts + size);
-    if (!counts)
-        return fail(ENOMEM, "no host memory for the picture");
+    AUTO_FREE struct counts *counts = NULL;
+    TRY(host_allocate(sizeof *counts + size, &counts));
     char *values = (char *)(counts + 1);
-    int result = transfer_run(scan->plane, index * strip, size, values, READ);
-    for (uint64_t at = 0; result == 0 && at < size; at += scalars[form->type.scalar].size)
+    TRY(transfer_run(scan->plane, index * strip, size, values, READ));
+    for (uint64_t at = 0; at < size; at += scalars[form->type.scalar].size)
         count_value(scan, scalar_load(form->type.scalar, values + at), counts);
     pthread_mutex_lock(&scan->mutex);
-    scan->counts.has_nan |= counts->has_nan;
+    scan->counts.has_nan = scan->counts.has_nan || counts->has_nan;
     merge(&scan->counts.all, counts->all);
     for (unsigned i = 0; i < scan->search_count; i++)
         for (size_t bin = 0; bin < COUNT(counts->bins[i]); bin++)
             merge(&scan->counts.bins[i][bin], counts->bins[i][bin]);
     pthread_mutex_unlock(&scan->mutex);
-    free(counts);
-    return result;
+    return 0;
 }
 
 static int count_all(struct scan *scan)
@@ -155,9 +154,14 @@ bool range_takes_extremes(enum scalar scalar, const struct picture_options *opti
     return !options->log && !needs_no_values(scalar, options);
 }
 
-static int find(struct scan *scan, const struct picture_options *options, const struct extremes *known,
-                struct range *range, bool *has_nan)
+int range_find(const struct content *plane, const struct picture_options *options,
+               const struct extremes *known, struct range *range, bool *has_nan)
 {
+    AUTO_FREE struct scan *scan = NULL;
+    TRY(host_allocate(sizeof *scan, &scan));
+    scan->plane = plane;
+    scan->log = options->log;
+    pthread_mutex_init(&scan->mutex, NULL);
     const struct range_end *ends = options->ends;
     bool given[] = {options->ranged && !ends[0].percent, options->ranged && !ends[1].percent};
     if (options->log && ((given[0] && ends[0].value <= 0) || (given[1] && ends[1].value <= 0)))
@@ -186,16 +190,4 @@ static int find(struct scan *scan, const struct picture_options *options, const 
     if (values[0] < values[1])
         *range = (struct range){values[0], values[1], options->log};
     return 0;
-}
-
-int range_find(const struct content *plane, const struct picture_options *options,
-               const struct extremes *known, struct range *range, bool *has_nan)
-{
-    struct scan *scan = NEW(struct scan);
-    scan->plane = plane;
-    scan->log = options->log;
-    pthread_mutex_init(&scan->mutex, NULL);
-    int result = find(scan, options, known, range, has_nan);
-    free(scan);
-    return result;
 }

@@ -1,6 +1,7 @@
 /* Reading a table of numbers from text, a row a line. One pass finds the shape and the type, and a second
  * stores the values. Nothing is dropped that would move a value to another row or column. */
 #include "fs/formats/decoding.h"
+#include "gpu/base/reserve.h"
 
 #include <ctype.h>
 #include <float.h>
@@ -450,22 +451,19 @@ static int read_table(struct decoding *decoding, struct span text)
 /* Excel's "Unicode text" and Windows PowerShell's `>` are UTF-16. */
 static int read_wide_table(struct decoding *decoding)
 {
+    size_t left = decoding->size, room = 2 * left;
+    AUTO_FREE char *text = NULL;
+    TRY(host_allocate(room, &text));
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if (address_of(converter) == UINT64_MAX)
         return fail_errno("cannot read UTF-16");
-    size_t left = decoding->size, room = 2 * left;
-    char *from = (char *)decoding->bytes, *text = malloc(room), *end = text;
-    int result;
-    if (!text)
-        result = fail(ENOMEM, "no host memory for the text");
-    else if (iconv(converter, &from, &left, &end, &room) == (size_t)-1 && decoding->step != CHECK_START)
-        result =
-            fail(EINVAL, "the text starts as UTF-16, but is damaged after %zu bytes", decoding->size - left);
-    else
-        result = read_table(decoding, (struct span){text, end});
+    char *from = (char *)decoding->bytes, *end = text;
+    iconv(converter, &from, &left, &end, &room);
     iconv_close(converter);
-    free(text);
-    return result;
+    if (left > 0 && decoding->step != CHECK_START)
+        return fail(EINVAL, "the text starts as UTF-16, but is damaged after %zu bytes",
+                    decoding->size - left);
+    return read_table(decoding, (struct span){text, end});
 }
 
 int decode_text(struct decoding *decoding)

@@ -52,20 +52,16 @@ static struct {
  * pixels are harmful unless they are. */
 static bool is_harmful(const char *text)
 {
-    static const char *const harmful[] = {"count for \"Strip", "count for \"Tile",
-                                          "\"StripByteCounts\" field, ignoring", "\"Predictor\""};
-    static const char *const harmless[] = {"Old-style LZW", "old-style JPEG", "Subsampling",
-                                           "JPEG strip size exceeds", "progressive mode"};
-    if (heard.subject == TIFF_FIELDS) {
-        for (size_t i = 0; i < COUNT(harmful); i++)
-            if (strstr(text, harmful[i]))
-                return true;
-        return false;
-    }
-    for (size_t i = 0; i < COUNT(harmless); i++)
-        if (strstr(text, harmless[i]))
-            return false;
-    return true;
+    static const char *const listed[][6] = {
+        [TIFF_FIELDS] = {"count for \"Strip", "count for \"Tile", "\"StripByteCounts\" field, ignoring",
+                         "\"Predictor\""},
+        [TIFF_PIXELS] = {"Old-style LZW", "old-style JPEG", "Subsampling", "JPEG strip size exceeds",
+                         "progressive mode"},
+    };
+    for (const char *const *words = listed[heard.subject]; *words; words++)
+        if (strstr(text, *words))
+            return heard.subject == TIFF_FIELDS;
+    return heard.subject == TIFF_PIXELS;
 }
 
 static void hear(bool is_error, const char *template, va_list arguments)

@@ -1,5 +1,6 @@
 /* Unpacking a TIFF's page, a strip or a tile at a time. */
 #include "fs/formats/tiff_reading.h"
+#include "gpu/base/reserve.h"
 
 #include <endian.h>
 #include <libdeflate.h>
@@ -49,14 +50,12 @@ static int read_nodata(TIFF *tiff, struct type type, unsigned char value[ELEMENT
     const TIFFField *field = TIFFFindField(tiff, TIFFTAG_GDAL_NODATA, TIFF_ASCII);
     if (field && !TIFFFieldPassCount(field))
         TIFFGetField(tiff, TIFFTAG_GDAL_NODATA, &stored);
-    char *text = must(stored ? strndup(stored, length) : strdup("0"));
+    AUTO_FREE char *text = format("%.*s", (int)MIN(length, INT_MAX), stored ?: "0");
     /* GDAL once wrote it in the user's locale. */
     char *comma = strchr(text, ',');
     if (comma)
         *comma = '.';
-    int result = element_parse(type, text, value);
-    free(text);
-    if (result < 0)
+    if (element_parse(type, text, value) < 0)
         return fail(EINVAL, "bad TIFF: it leaves out pixels, and its GDAL_NODATA is a %s", error_text());
     return 0;
 }
@@ -132,10 +131,12 @@ static int convert_piece(const struct unpacking *unpacking, struct piece piece)
     TIFF *tiff = unpacking->reading->tiff;
     unsigned planes = unpacking->reading->page.samples / unpacking->samples, left_out = 0;
     for (struct piece each = piece; each.plane < planes; each.plane++)
-        if (is_left_out(tiff, each))
+        if (is_left_out(tiff, each)) {
             left_out++;
-        else
-            TRY(check_length(tiff, each) ?: check_deflated(unpacking, each, 0));
+        } else {
+            TRY(check_length(tiff, each));
+            TRY(check_deflated(unpacking, each, 0));
+        }
     if (left_out == planes)
         return fill_piece(unpacking, piece);
     if (left_out > 0)
@@ -193,44 +194,45 @@ static int unpack_plane(const struct unpacking *unpacking, uint16_t plane)
         for (uint64_t x = 0; x < page->width; x += unpacking->width) {
             struct piece piece = {(uint32_t)x, (uint32_t)y, (uint32_t)MIN(unpacking->width, page->width - x),
                                   (uint32_t)MIN(unpacking->height, page->height - y), plane};
-            TRY(unpacking->colours ? convert_piece(unpacking, piece) : copy_piece(unpacking, piece));
+            if (unpacking->colours)
+                TRY(convert_piece(unpacking, piece));
+            else
+                TRY(copy_piece(unpacking, piece));
         }
+    return 0;
+}
+
+/* Converted colours come as one plane. */
+static int unpack_planes(struct unpacking *unpacking, unsigned char *elements)
+{
+    const struct reading *reading = unpacking->reading;
+    const struct page *page = &reading->page;
+    unsigned planes = reading->to_rgb ? 1 : page->samples / unpacking->samples;
+    size_t size = scalars[reading->scalar].size;
+    size_t plane_step = reading->keep_planes ? size * page->width * page->height : size;
+    size_t pixel_step = reading->keep_planes ? size : size * reading->samples;
+    unpacking->pixel_size = size * reading->samples / planes;
+    tiff_listen(TIFF_PIXELS);
+    for (unsigned plane = 0; plane < planes; plane++) {
+        unpacking->canvas = canvas_of(elements + plane * plane_step, page->width, page->height, pixel_step,
+                                      page->orientation);
+        TRY(unpack_plane(unpacking, (uint16_t)plane));
+    }
     return 0;
 }
 
 static int unpack_colours(struct unpacking unpacking, unsigned char *elements)
 {
-    const struct page *page = &unpacking.reading->page;
     char why[1024];
     TIFFRGBAImage colours;
     if (!TIFFRGBAImageBegin(&colours, unpacking.reading->tiff, 1, why))
         return fail(EINVAL, "bad TIFF: %s", why);
     /* libtiff mirrors but cannot turn, so it is asked for the rows as they are. */
-    colours.req_orientation = page->orientation;
+    colours.req_orientation = unpacking.reading->page.orientation;
     unpacking.colours = &colours;
-    unpacking.pixel_size = 3;
-    unpacking.canvas = canvas_of(elements, page->width, page->height, 3, page->orientation);
-    tiff_listen(TIFF_PIXELS);
-    int result = unpack_plane(&unpacking, 0);
+    int result = unpack_planes(&unpacking, elements);
     TIFFRGBAImageEnd(&colours);
     return result;
-}
-
-static int unpack_samples(struct unpacking unpacking, unsigned char *elements)
-{
-    const struct reading *reading = unpacking.reading;
-    const struct page *page = &reading->page;
-    size_t size = scalars[reading->scalar].size;
-    size_t plane_step = reading->keep_planes ? size * page->width * page->height : size;
-    size_t pixel_step = reading->keep_planes ? size : size * page->samples;
-    unpacking.pixel_size = size * unpacking.samples;
-    tiff_listen(TIFF_PIXELS);
-    for (unsigned plane = 0; plane < page->samples / unpacking.samples; plane++) {
-        unpacking.canvas = canvas_of(elements + plane * plane_step, page->width, page->height, pixel_step,
-                                     page->orientation);
-        TRY(unpack_plane(&unpacking, (uint16_t)plane));
-    }
-    return 0;
 }
 
 int tiff_unpack_page(const struct reading *reading, unsigned char *elements)
@@ -253,16 +255,10 @@ int tiff_unpack_page(const struct reading *reading, unsigned char *elements)
     unpacking.room = MAX(size, TIFFIsTiled(tiff) ? TIFFTileSize64(tiff) : TIFFStripSize64(tiff));
     if (reading->to_rgb)
         unpacking.room = MAX(unpacking.room, size_mul(sizeof(uint32_t) * unpacking.width, unpacking.height));
-    unpacking.bytes = calloc(1, unpacking.room);
-    unpacking.row = malloc((size_t)page->width * reading->samples * element);
-    int result;
-    if (!unpacking.bytes || !unpacking.row)
-        result = fail(ENOMEM, "no host memory for the picture");
-    else if (reading->to_rgb)
-        result = unpack_colours(unpacking, elements);
-    else
-        result = unpack_samples(unpacking, elements);
-    free(unpacking.bytes);
-    free(unpacking.row);
-    return result;
+    AUTO_FREE unsigned char *bytes = NULL, *row = NULL;
+    TRY(host_allocate(unpacking.room, &bytes));
+    TRY(host_allocate((size_t)page->width * reading->samples * element, &row));
+    unpacking.bytes = bytes;
+    unpacking.row = row;
+    return reading->to_rgb ? unpack_colours(unpacking, elements) : unpack_planes(&unpacking, elements);
 }

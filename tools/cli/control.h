@@ -7,8 +7,11 @@
 int control_open(const char *directory);
 int control_open_as(const char *directory, int access);
 
-/* Writes the text, and prints what answers it: replies on `out`, and errors on standard error. Returns 0, a
- * negative errno, or EXIT_FAILURE if the server's own words have explained the failure. */
-int control_send(int control, const char *text, size_t size, FILE *out);
+/* Writes the text, and prints what answers it: replies on `out`, and errors on standard error. Where the
+ * server's own words have explained a failure, error_text() is empty. */
+int control_send(int control, const char *text, FILE *out);
 /* The same, for a write that has been made, and that gave `result`. */
 int control_report(int control, int result, FILE *out);
+
+/* `gpufs ctl DIR` on a terminal: reads and runs commands until the input ends. */
+int prompt_run(const char *directory, int control);

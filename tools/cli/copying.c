@@ -2,12 +2,8 @@
 #include "tools/cli/copying.h"
 
 #include "tools/cli/cli.h"
-#include "tools/mount/mountpoint.h"
 
 #include <fts.h>
-#include <limits.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 struct copying {
     copy_function *copy;
@@ -15,28 +11,20 @@ struct copying {
     const char *root; /* the target of the source that is being walked */
 };
 
-static bool is_same(const struct stat *source, const char *path)
-{
-    struct stat target;
-    return stat(path, &target) == 0 && target.st_dev == source->st_dev && target.st_ino == source->st_ino;
-}
-
 /* Whether the source is the target or is above it, up to the root of the copy. A symlink may lead to any. */
-static bool is_being_filled(const struct copying *copying, const struct stat *source, const char *target)
+static bool is_being_filled(const struct copying *copying, const char *source, const char *target)
 {
-    char *path = copy_text(target);
-    bool found;
-    while (!(found = is_same(source, path)) && strlen(path) > strlen(copying->root))
+    AUTO_FREE char *path = copy_text(target);
+    while (!is_same_file(source, path) && strlen(path) > strlen(copying->root))
         *strrchr(path, '/') = '\0';
-    free(path);
-    return found;
+    return is_same_file(source, path);
 }
 
 static int copy_directory(const struct copying *copying, const FTSENT *entry, const char *target)
 {
     if (!copying->recursive)
         return fail(EISDIR, "%s is a directory: add -r to copy it", entry->fts_path);
-    if (is_being_filled(copying, entry->fts_statp, target))
+    if (is_being_filled(copying, entry->fts_path, target))
         return fail(EINVAL, "cannot copy a directory into itself, %s", copying->root);
     if (!is_directory(target) && mkdir(target, (entry->fts_statp->st_mode & ACCESSPERMS) | S_IRWXU) < 0)
         return fail_errno("%s", target);
@@ -64,7 +52,7 @@ static int copy_entry(const struct copying *copying, const FTSENT *entry, const 
     case FTS_SL:
         return copy_link(source, target);
     case FTS_F:
-        if (is_same(entry->fts_statp, target))
+        if (is_same_file(source, target))
             return fail(EINVAL, "%s and %s are the same file", source, target);
         return copying->copy(source, target);
     case FTS_SLNONE:
@@ -93,12 +81,12 @@ static int copy_tree(const struct copying *copying, char *source)
     int status = 0;
     for (FTSENT *entry; (entry = fts_read(walk));) {
         const char *below = entry->fts_path + strlen(source);
-        char *target = *below ? join_path(copying->root, below + (*below == '/')) : copy_text(copying->root);
+        AUTO_FREE char *target =
+            *below ? join_path(copying->root, below + (*below == '/')) : copy_text(copying->root);
         if (copy_entry(copying, entry, target) < 0) {
             status = complain();
             fts_set(walk, entry, FTS_SKIP);
         }
-        free(target);
     }
     fts_close(walk);
     return status;
@@ -128,10 +116,9 @@ int copy_like_cp(int count, char **words, copy_function *copy)
         return fail(ENOTDIR, "%s is not a directory, and so cannot take several files", destination);
     int status = 0;
     for (int i = optind; i < count - 1; i++) {
-        char *root = inside ? target_inside(destination, words[i]) : copy_text(destination);
+        AUTO_FREE char *root = inside ? target_inside(destination, words[i]) : copy_text(destination);
         copying.root = root;
         status |= copy_tree(&copying, words[i]);
-        free(root);
     }
     return status;
 }

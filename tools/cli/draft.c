@@ -8,7 +8,6 @@
 #include <signal.h>
 #include <sys/random.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 static char name[32];
 static volatile sig_atomic_t named_in = -1; /* the directory in which it has that name */
@@ -44,14 +43,6 @@ static int take_rights(int fd, const struct stat *old)
     return fchmod(fd, old->st_mode & ACCESSPERMS & ~(same_group ? 0 : S_IRWXG));
 }
 
-static int open_directory(const char *path)
-{
-    char *parent = format("%.*s.", (int)(basename(path) - path), path);
-    int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    free(parent);
-    return fd;
-}
-
 int draft_open(const char *path, struct draft *draft)
 {
     *draft = (struct draft){-1, -1, realpath(path, NULL) ?: copy_text(path)};
@@ -63,7 +54,9 @@ int draft_open(const char *path, struct draft *draft)
     if (exists && !S_ISREG(old.st_mode))
         return fail(S_ISDIR(old.st_mode) ? EISDIR : EINVAL, "%s is not a regular file", path);
     uint64_t random;
-    if ((draft->directory = open_directory(draft->path)) < 0 || getrandom(&random, sizeof random, 0) < 0)
+    AUTO_FREE char *parent = format("%.*s.", (int)(basename(draft->path) - draft->path), draft->path);
+    draft->directory = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (draft->directory < 0 || getrandom(&random, sizeof random, 0) < 0)
         return fail_errno("%s", path);
     snprintf(name, sizeof name, ".gpufs-save-%016" PRIx64, random);
     catch_signals();
@@ -108,8 +101,9 @@ int draft_commit(struct draft *draft)
         return fail_errno("cannot put the file in its place");
     named_in = -1;
     /* EINVAL is from a filesystem that has no way to sync a directory. */
-    return fsync(draft->directory) < 0 && errno != EINVAL ? fail_errno("cannot sync the file's directory")
-                                                          : 0;
+    if (fsync(draft->directory) < 0 && errno != EINVAL)
+        return fail_errno("cannot sync the file's directory");
+    return 0;
 }
 
 void draft_close(struct draft *draft)

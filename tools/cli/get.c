@@ -6,10 +6,7 @@
 #include "tools/cli/place.h"
 #include "tools/cli/progress.h"
 
-#include <fcntl.h>
 #include <stdatomic.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* Filesystems take one file's writes in turn. A second reader has the next piece ready, and still in the
  * processor's cache. More only contend for the file. */
@@ -51,8 +48,13 @@ static int write_piece(struct download *download, const char *piece, size_t size
     return 0;
 }
 
-static int move_pieces(struct download *download, char *piece)
+static int move_pieces(void *argument, uint64_t reader)
 {
+    (void)reader;
+    struct download *download = argument;
+    AUTO_FREE char *piece = huge_pages(PIECE);
+    if (!piece)
+        return -ENOMEM;
     for (ssize_t size = PIECE; size == PIECE;) {
         uint64_t offset = download->next++ * PIECE;
         size = read_piece(download, piece, offset);
@@ -60,15 +62,6 @@ static int move_pieces(struct download *download, char *piece)
         TRY(write_piece(download, piece, (size_t)size, offset));
     }
     return 0;
-}
-
-static int run_reader(void *download, uint64_t index)
-{
-    (void)index;
-    char *piece = huge_pages(PIECE);
-    int result = piece ? move_pieces(download, piece) : -ENOMEM;
-    free(piece);
-    return result;
 }
 
 static int download_to_target(struct download *download)
@@ -90,7 +83,7 @@ static int download_to_target(struct download *download)
         !download->place.view && fstat(download->to, &target) == 0 && S_ISREG(target.st_mode);
     unsigned readers = download->parallel ? MIN(size / PIECE + 1, MIN(core_count(), MOST_READERS)) : 1;
     download->progress = progress_begin(download->place.name, size);
-    int result = parallel_for(readers, readers, run_reader, download);
+    int result = parallel_for(readers, readers, move_pieces, download);
     progress_end(&download->progress, download->done);
     if (close(download->to) < 0 && result == 0)
         return fail_errno("%s", download->target);
@@ -105,12 +98,9 @@ static int get_file(const char *source, const char *target)
     if (place_of(target, &inside) == 0)
         return put_file(source, target);
     /* The kernel would cut an O_DIRECT read of the snapshot at the size of whatever has replaced it. */
-    download.from = open(source, O_RDONLY | O_CLOEXEC);
-    if (download.from < 0)
-        return place_fail(&download.place);
-    int result = download_to_target(&download);
-    close(download.from);
-    return result;
+    AUTO_CLOSE int from = open(source, O_RDONLY | O_CLOEXEC);
+    download.from = from;
+    return from < 0 ? place_fail(&download.place) : download_to_target(&download);
 }
 
 int cli_get(int count, char **words)

@@ -1,13 +1,8 @@
 /* `gpufs ls`: a table of a directory's buffers, from their `.info` views. */
 #include "tools/cli/cli.h"
-#include "tools/cli/info.h"
 #include "tools/mount/mountpoint.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <search.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 struct lister {
     bool recursive, long_rows;
@@ -17,30 +12,19 @@ struct lister {
     int status;
 };
 
-/* Leaves the description as it is for what has no view, or none that this user may read. */
-static void describe(const char *directory, const char *name, struct description *description)
+/* `info` is empty for what has no view, or none that this user may read. */
+static void print_row(const struct lister *lister, const char *info, const char *name, bool directory)
 {
-    char *path = format("%s/.as/%s.info", directory, name);
-    int info = open(path, O_RDONLY | O_CLOEXEC);
-    free(path);
-    if (info < 0)
-        return;
-    struct blob text;
-    if (text_read(info, &text) == 0)
-        description_parse(text.bytes, description);
-    blob_clear(&text);
-    close(info);
-}
-
-static void print_row(const struct lister *lister, const struct description *row, const char *name,
-                      bool directory)
-{
+    struct line_value layout = value_after(info, "layout ", "-"), shape = value_after(info, "extent ", "-");
     /* Each shape is spelled in the way that gives its layout by default. */
-    bool as_extent = strcmp(row->layout, "linear") != 0 && strcmp(row->extent, "-") != 0;
-    printf("%-8s %-18s %-8s %-13s ", row->type, as_extent ? row->extent : row->shape, row->layout,
-           row->bytes);
+    if (strcmp(layout.text, "linear") == 0 || strcmp(shape.text, "-") == 0)
+        shape = value_after(info, "shape ", "-");
+    printf("%-8s %-18s %-8s %-13s ", value_after(info, "type ", "-").text, shape.text, layout.text,
+           value_after(info, "bytes ", "-").text);
     if (lister->long_rows)
-        printf("%-8s %-8s %-8s ", row->memory, row->resident, row->attached);
+        printf("%-8s %-8s %-8s ", value_after(info, "memory ", "-").text,
+               value_after(info, "resident ", *info ? "yes" : "-").text,
+               value_after(info, "attached ", "-").text);
     print_escaped(stdout, name, strlen(name));
     puts(directory ? "/" : "");
 }
@@ -67,48 +51,32 @@ static int add_to_total(struct lister *lister, const char *path)
     return 0;
 }
 
-static int list_directory(struct lister *lister, const char *directory);
-
-static void list_entry(struct lister *lister, const char *directory, const struct dirent *entry,
-                       bool has_buffers)
-{
-    struct description row = {"-", "-", "-", "-", "-", "-", "-", "-"};
-    char *path = join_path(directory, entry->d_name);
-    if (entry->d_type != DT_DIR)
-        describe(directory, entry->d_name, &row);
-    print_row(lister, &row, path + lister->top_length, entry->d_type == DT_DIR);
-    int result = 0;
-    if (lister->recursive && entry->d_type == DT_DIR)
-        result = list_directory(lister, path);
-    else if (lister->recursive && entry->d_type == DT_REG && has_buffers)
-        result = add_to_total(lister, path);
-    if (result < 0)
-        lister->status = complain();
-    free(path);
-}
-
 static int list_directory(struct lister *lister, const char *directory)
 {
-    struct dirent **entries;
-    int found = scandir(directory, &entries, is_not_dots, versionsort);
-    if (found < 0)
+    AUTO(dirents_clear) struct dirents listing = {0};
+    if (!dirents_read(AT_FDCWD, directory, &listing))
         return fail_errno("%s", directory);
     /* The top of the mount has only status files, and no views. */
-    char *views = join_path(directory, ".as");
+    AUTO_FREE char *views = join_path(directory, ".as");
     bool has_buffers = access(views, F_OK) == 0;
-    free(views);
-    for (int i = 0; i < found; i++) {
-        list_entry(lister, directory, entries[i], has_buffers);
-        free(entries[i]);
+    for (int i = 0; i < listing.count; i++) {
+        const struct dirent *entry = listing.entries[i];
+        AUTO_FREE char *path = join_path(directory, entry->d_name);
+        AUTO_FREE char *view = format("%s/%s.info", views, entry->d_name);
+        AUTO_FREE char *info = entry->d_type == DT_DIR ? copy_text("") : text_at(view);
+        print_row(lister, info, path + lister->top_length, entry->d_type == DT_DIR);
+        if (lister->recursive && entry->d_type == DT_DIR && list_directory(lister, path) < 0)
+            lister->status = complain();
+        if (lister->recursive && entry->d_type == DT_REG && has_buffers && add_to_total(lister, path) < 0)
+            lister->status = complain();
     }
-    free(entries);
     return 0;
 }
 
 int cli_ls(int count, char **words)
 {
-    static const struct description headings = {"TYPE",  "SHAPE",  "-",        "LAYOUT",
-                                                "BYTES", "MEMORY", "RESIDENT", "ATTACHED"};
+    static const char headings[] = "type TYPE\nshape SHAPE\nlayout LAYOUT\nbytes BYTES\n"
+                                   "memory MEMORY\nresident RESIDENT\nattached ATTACHED\n";
     struct lister lister = {0};
     for (int letter; (letter = getopt(count, words, "lR")) != -1;) {
         if (letter == '?')
@@ -118,12 +86,11 @@ int cli_ls(int count, char **words)
     }
     if (count - optind > 1)
         return EXIT_USAGE;
-    const char *directory = optind < count ? words[optind] : ".";
+    const char *directory = words[optind] ?: ".";
     TRY(mountpoint_server(directory));
-    char *top = join_path(directory, "");
+    AUTO_FREE char *top = join_path(directory, "");
     lister.top_length = strlen(top);
-    free(top);
-    print_row(&lister, &headings, "NAME", false);
+    print_row(&lister, headings, "NAME", false);
     TRY(list_directory(&lister, directory));
     tdestroy(lister.counted, free);
     if (lister.recursive)

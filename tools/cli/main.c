@@ -1,13 +1,8 @@
 /* The `gpufs` command: a table of subcommands, which also yields --help. */
-#include "gpu/worker/main.h"
-#include "gpu/worker/self.h"
 #include "tools/cli/cli.h"
-#include "tools/cli/programs.h"
-#include "tools/mount/serve.h"
+#include "tools/mount/mount.h"
 
-#include <fcntl.h>
 #include <locale.h>
-#include <unistd.h>
 
 static const struct subcommand {
     const char *name, *arguments, *purpose;
@@ -44,11 +39,6 @@ static void print_help(FILE *out)
     fputs("  gpufs --help\n  gpufs --version\n\nThe file `help` in a mount lists what .ctl takes.\n", out);
 }
 
-static void print_usage(FILE *out, const struct subcommand *row)
-{
-    fprintf(out, "usage: gpufs %s%s\n%s\n", row->name, row->arguments, row->purpose);
-}
-
 static bool asks_for_help(const char *word)
 {
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
@@ -56,13 +46,10 @@ static bool asks_for_help(const char *word)
 
 static int run(const struct subcommand *row, int count, char **words)
 {
-    if (count > 1 && asks_for_help(words[1])) {
-        print_usage(stdout, row);
-        return 0;
-    }
-    int result = row->run(count, words);
-    if (result == EXIT_USAGE)
-        print_usage(stderr, row);
+    bool helps = count > 1 && asks_for_help(words[1]);
+    int result = helps ? 0 : row->run(count, words);
+    if (helps || result == EXIT_USAGE)
+        fprintf(helps ? stdout : stderr, "usage: gpufs %s%s\n%s\n", row->name, row->arguments, row->purpose);
     return result;
 }
 
@@ -98,8 +85,7 @@ int main(int count, char **words)
     setlocale(LC_CTYPE, "C.UTF-8");
     keep_closed_streams_closed();
     if (count > 1 && strcmp(words[1], "worker") == 0)
-        return worker_main(RUNNER, serve_jobs);
-    worker_programs = carried_workers;
+        return cli_worker();
     if (count > 1 && strcmp(words[1], "serve") == 0)
         return cli_serve(count - 1, words + 1);
     if (after_prefix(program_invocation_short_name, "mount."))

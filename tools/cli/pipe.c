@@ -4,10 +4,7 @@
 #include "tools/cli/control.h"
 #include "tools/cli/place.h"
 
-#include <fcntl.h>
 #include <semaphore.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define RING_FRAMES 3
 #define PIPE_BYTES ((int)MIB) /* the most that Linux gives any user by default */
@@ -30,7 +27,7 @@ static struct {
     struct place in, out;
     int control, in_fd;
     size_t frame_size;
-    struct blob commands;
+    char *commands;
     struct ring inputs, outputs;
 } job;
 
@@ -116,7 +113,7 @@ static int read_whole(struct frame *frame, int fd)
 /* OUT is opened for each frame, since the commands may make it, resize it or replace it. */
 static int fetch_output(void)
 {
-    int fd = place_open(&job.out, O_RDONLY);
+    AUTO_CLOSE int fd = place_open(&job.out, O_RDONLY);
     TRY(fd);
     struct frame *frame = next_empty(&job.outputs);
     frame->size = 0;
@@ -124,14 +121,7 @@ static int fetch_output(void)
     if (result < 0)
         frame->size = 0;
     sem_post(&job.outputs.full);
-    close(fd);
     return result;
-}
-
-/* Prints the cause of any failure on the device. */
-static int synchronise(void)
-{
-    return control_send(job.control, "sync\n", strlen("sync\n"), stderr);
 }
 
 static int end_of_input(const struct frame *frame)
@@ -141,7 +131,7 @@ static int end_of_input(const struct frame *frame)
     if (frame->size)
         return fail(EINVAL, "the input ends in a partial frame: %zu bytes, where %s holds %zu", frame->size,
                     job.in.name, job.frame_size);
-    return synchronise();
+    return control_send(job.control, "sync\n", stderr);
 }
 
 static int compute_frames(void)
@@ -156,12 +146,12 @@ static int compute_frames(void)
         if (lseek(job.in_fd, 0, SEEK_SET) < 0 || write_all(job.in_fd, frame->bytes, frame->size) < 0)
             return place_fail(&job.in);
         sem_post(&job.inputs.empty);
-        int result = control_send(job.control, job.commands.bytes, job.commands.size, stderr);
-        if (result != 0)
-            return result;
-        result = fetch_output();
-        if (result < 0)
-            return result == -EIO && synchronise() == EXIT_FAILURE ? EXIT_FAILURE : result;
+        TRY(control_send(job.control, job.commands, stderr));
+        int result = fetch_output();
+        /* This prints the cause, if the failure is the device's. */
+        if (result == -EIO)
+            TRY(control_send(job.control, "sync\n", stderr));
+        TRY(result);
     }
 }
 
@@ -198,16 +188,11 @@ int cli_pipe(int count, char **words)
         return EXIT_USAGE;
     TRY(open_job(words[1], words[2]));
     /* Raw frames do not say their type, so their reader would misread one that nobody had named. */
-    int result = control_send(job.control, "strict\n", strlen("strict\n"), stderr);
-    if (result != 0)
-        return result;
-    FILE *commands = blob_open(&job.commands);
-    for (int i = 3; i < count; i++)
-        fprintf(commands, "%s\n", words[i]);
-    fclose(commands);
+    TRY(control_send(job.control, "strict\n", stderr));
+    job.commands = join_words(words + 3, "\n", "\n");
     TRY(start_end(&job.inputs, STDIN_FILENO, read_inputs));
     TRY(start_end(&job.outputs, STDOUT_FILENO, write_outputs));
-    result = compute_frames();
+    int result = compute_frames();
     /* The frames before a failure still go out. */
     for (int i = 0; i < RING_FRAMES; i++)
         take(&job.outputs.empty);

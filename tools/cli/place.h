@@ -1,9 +1,7 @@
 /* Where a file of a mount is: its directory, and whether it is a view. */
 #pragma once
 
-#include "common/base.h"
-
-#include <limits.h>
+#include "tools/base/files.h"
 
 struct place {
     char directory[PATH_MAX]; /* absolute; for a view, the one above `.as` */

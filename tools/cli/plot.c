@@ -1,7 +1,5 @@
 /* Plotting in a terminal. Where a column stands for many elements it spans them all, so no spike is lost. */
-#include "tools/cli/plot.h"
-
-#include "fs/formats/range.h"
+#include "gpu/kernels/gpufs_paint.h"
 #include "tools/cli/terminal.h"
 
 #include <math.h>
@@ -107,11 +105,9 @@ static void print_axis(const struct plot *plot, uint64_t first, uint64_t count)
 {
     bool unicode = terminal_has_unicode();
     printf("%*s %s", LABEL, "", unicode ? "\u2514" : "+");
+    const char *dash = unicode ? "\u2500" : "-";
     for (unsigned x = 0; x < plot->size.columns; x++)
-        fputs(plot->cells[plot->size.rows * plot->size.columns + x].dots ? "x"
-              : unicode                                                  ? "\u2500"
-                                                                         : "-",
-              stdout);
+        fputs(plot->cells[plot->size.rows * plot->size.columns + x].dots ? "x" : dash, stdout);
     int used = printf("\n%*s%" PRIu64, LABEL + 2, "", first);
     printf(" %*" PRIu64 "\n", MAX((int)plot->size.columns + LABEL + 2 - used, 0), first + count - 1);
 }

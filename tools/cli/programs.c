@@ -1,13 +1,10 @@
-/* Running the programs that are built into this one. */
-#include "tools/cli/programs.h"
-
+/* The compiler, the decoder and the viewer are programs of their own, so that only they load their libraries.
+ * `gpufs` carries them inside itself: a copy of it is complete, and a server that outlives an upgrade of the
+ * files goes on starting workers of its own release. */
 #include "tools/cli/cli.h"
-#include "tools/mount/config.h"
-#include "tools/mount/mountpoint.h"
+#include "tools/mount/mount.h"
 
 #include <getopt.h>
-#include <limits.h>
-#include <unistd.h>
 
 /* The Makefile defines the folder, and names the files as dependencies. */
 #define CARRY(name)                                                                                          \

@@ -1,10 +1,9 @@
 /* The progress bar of the commands that move files. */
 #include "tools/cli/progress.h"
 
-#include "tools/cli/cli.h"
+#include "tools/base/report.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #define INTERVAL (100 * MILLISECOND)
 #define BAR "####################"

@@ -1,23 +1,17 @@
 /* `gpufs ctl DIR` on a terminal: a prompt with history, help and completion. */
-#include "tools/cli/prompt.h"
-
 #include "tools/cli/cli.h"
 #include "tools/cli/control.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <editline/readline.h>
-#include <fcntl.h>
 #include <signal.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define HISTORY_LINES 1000
 /* A name may follow any of these, in an option, an argument or an expression. */
 #define WORD_BREAKS " \t=:,{(+*?<>&|!"
 
 /* What `.ctl` reads as: for each command a line of usage, and an indented line. */
-static struct blob manual;
+static char *manual;
 static volatile sig_atomic_t interrupted;
 
 struct matches {
@@ -43,7 +37,7 @@ static const char *next_entry(const char *entry)
 static void print_help(const char *verb)
 {
     bool found = false;
-    for (const char *entry = manual.bytes; *entry; entry = next_entry(entry))
+    for (const char *entry = manual; *entry; entry = next_entry(entry))
         if (!*verb || (after_prefix(entry, verb) && strchr(" \n", entry[strlen(verb)])))
             found = fwrite(entry, (size_t)(next_entry(entry) - entry), 1, stdout);
     if (!*verb)
@@ -55,7 +49,7 @@ static void print_help(const char *verb)
 
 static void match_verbs(struct matches *matches)
 {
-    for (const char *entry = manual.bytes; *entry; entry = next_entry(entry))
+    for (const char *entry = manual; *entry; entry = next_entry(entry))
         if (after_prefix(entry, matches->typed))
             *APPEND(matches->words, matches->count) = format("%.*s", (int)strcspn(entry, " \n"), entry);
     for (const char *const *own = (const char *[]){"help", "quit", NULL}; *own; own++)
@@ -66,33 +60,30 @@ static void match_verbs(struct matches *matches)
 /* Others may have chosen the names, so one that a terminal would act on is not offered. */
 static bool is_printable(const char *name)
 {
-    struct blob escaped;
+    AUTO(blob_clear) struct blob escaped = {0};
     FILE *out = blob_open(&escaped);
     print_escaped(out, name, strlen(name));
     fclose(out);
-    bool same = strcmp(escaped.bytes, name) == 0 && !strpbrk(name, "\t\n");
-    blob_clear(&escaped);
-    return same;
+    return strcmp(escaped.bytes, name) == 0 && !strpbrk(name, "\t\n");
 }
 
 static void match_names(struct matches *matches)
 {
-    const char *slash = strrchr(matches->typed, '/'), *start = slash ? slash + 1 : matches->typed;
-    char *folder = format("%.*s", (int)(start - matches->typed), matches->typed);
+    const char *start = basename(matches->typed);
+    AUTO_FREE char *folder = format("%.*s", (int)(start - matches->typed), matches->typed);
     DIR *listing = opendir(*folder ? folder : ".");
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        const char *name = entry->d_name;
+        const char *name = entry->d_name, *quote = strpbrk(name, " '") ? "\"" : "";
         if (!after_prefix(name, start) || (*name == '.' && *start != '.') || !is_printable(name))
             continue;
-        struct stat status;
-        bool directory = fstatat(dirfd(listing), name, &status, 0) == 0 && S_ISDIR(status.st_mode);
-        const char *quote = strchr(name, '"') ? "'" : strpbrk(name, " '") ? "\"" : "";
+        if (strchr(name, '"'))
+            quote = "'";
+        AUTO_FREE char *path = format("%s%s", folder, name);
         *APPEND(matches->words, matches->count) =
-            format("%s%s%s%s%s", folder, quote, name, quote, directory ? "/" : "");
+            format("%s%s%s%s%s", folder, quote, name, quote, is_directory(path) ? "/" : "");
     }
     if (listing)
         closedir(listing);
-    free(folder);
 }
 
 /* libedit asks for the matches one by one, and frees them. */
@@ -106,9 +97,9 @@ static char *next_match(const char *typed, int asked_before)
         bool first_word = line + strlen(typed) >= rl_line_buffer + rl_point;
         (first_word || after_prefix(line, "help ") ? match_verbs : match_names)(&matches);
         const char *only = matches.count == 1 ? matches.words[0] : "/";
-        rl_completion_append_character = only[strlen(only) - 1] == '/' ? '\0'
-                                         : has_extension(only, "cu")   ? ':'
-                                                                       : ' ';
+        rl_completion_append_character = has_extension(only, "cu") ? ':' : ' ';
+        if (only[strlen(only) - 1] == '/')
+            rl_completion_append_character = '\0';
     }
     return matches.count ? matches.words[--matches.count] : NULL;
 }
@@ -123,9 +114,8 @@ static char **complete(const char *typed, int start, int end)
 /* One write, since Ctrl-C is to stop the wait and not to start it again. */
 static void send_line(int control, const char *line)
 {
-    char *text = format("%s\n", line);
+    AUTO_FREE char *text = format("%s\n", line);
     int result = write(control, text, strlen(text)) < 0 ? -errno : 0;
-    free(text);
     if (result == -EINTR)
         fputs("\nstopped waiting; queued work goes on, unless you reset\n", stderr);
     if (control_report(control, result == -EINTR ? 0 : result, stdout) < 0)
@@ -134,48 +124,34 @@ static void send_line(int control, const char *line)
     close(dup(control));
 }
 
-/* Returns false to leave. */
-static bool take_line(int control, char *line)
-{
-    const char *rest = after_prefix(line, "help");
-    if (strcmp(line, "quit") == 0 || strcmp(line, "exit") == 0)
-        return false;
-    if (rest && (!*rest || isblank(*rest)))
-        print_help(rest + strspn(rest, " \t"));
-    else
-        send_line(control, line);
-    return true;
-}
-
 static void converse(int control, const char *history)
 {
-    for (bool going = true; going;) {
+    for (;;) {
         interrupted = 0;
-        char *typed = readline("gpufs> "), *line = typed ? trim(typed) : NULL;
-        if (!line) {
+        AUTO_FREE char *typed = readline("gpufs> ");
+        if (!typed)
             fputc('\n', stderr);
-            going = interrupted;
-        } else if (*line) {
-            add_history(line);
-            write_history(history);
-            going = take_line(control, line);
-        }
-        free(typed);
+        if (!typed && !interrupted)
+            return;
+        const char *line = typed ? trim(typed) : "", *rest = after_prefix(line, "help");
+        if (!*line)
+            continue;
+        add_history(line);
+        write_history(history);
+        if (strcmp(line, "quit") == 0 || strcmp(line, "exit") == 0)
+            return;
+        if (rest && (!*rest || isblank(*rest)))
+            print_help(rest + strspn(rest, " \t"));
+        else
+            send_line(control, line);
     }
 }
 
 int prompt_run(const char *directory, int control)
 {
-    int list = control_open_as(directory, O_RDONLY);
-    TRY(list);
-    FILE *out = blob_open(&manual);
-    char piece[4096];
-    for (ssize_t size; (size = read(list, piece, sizeof piece)) > 0;)
-        fwrite(piece, 1, (size_t)size, out);
-    fclose(out);
-    close(list);
     if (chdir(directory) < 0)
         return fail_errno("%s", directory);
+    manual = text_at(".ctl");
 
     /* With this flag, the server could take the descriptor for a shell's, whose refusal lasts. */
     fcntl(control, F_SETFD, 0);
@@ -184,11 +160,10 @@ int prompt_run(const char *directory, int control)
     rl_outstream = stderr;
     rl_basic_word_break_characters = WORD_BREAKS;
     rl_attempted_completion_function = complete;
-    char *history = getenv("HOME") ? format("%s/.gpufs_history", getenv("HOME")) : copy_text("");
+    AUTO_FREE char *history = getenv("HOME") ? format("%s/.gpufs_history", getenv("HOME")) : copy_text("");
     using_history();
     stifle_history(HISTORY_LINES);
     read_history(history);
     converse(control, history);
-    free(history);
     return 0;
 }

@@ -1,11 +1,7 @@
 /* Drawing a picture in coloured characters. A cell is two dots, one above the other. */
 #include "tools/cli/terminal.h"
 
-#include "common/base.h"
-
 #include <math.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #define PROMPT_ROWS 2
 #define BACKDROP 64 /* the gray behind what is transparent */
@@ -18,7 +14,8 @@ struct dot {
 };
 
 struct canvas {
-    const struct picture *picture;
+    const unsigned char *pixels;
+    unsigned picture_width, picture_height;
     unsigned width, height; /* in dots */
     bool unicode;
     void (*paint)(enum ground, const struct dot *);
@@ -56,13 +53,12 @@ static void paint_in_8(enum ground ground, const struct dot *dot)
 /* The mean of the pixels under a dot. */
 static struct dot dot_at(const struct canvas *canvas, unsigned x, unsigned y)
 {
-    const struct picture *picture = canvas->picture;
-    uint64_t width = picture->width, height = picture->height, sum[3] = {0};
+    uint64_t width = canvas->picture_width, height = canvas->picture_height, sum[3] = {0};
     uint64_t left = x * width / canvas->width, right = MAX((x + 1) * width / canvas->width, left + 1);
     uint64_t top = y * height / canvas->height, bottom = MAX((y + 1) * height / canvas->height, top + 1);
     for (uint64_t row = top; row < bottom; row++)
         for (uint64_t column = left; column < right; column++) {
-            const unsigned char *pixel = picture->pixels + 4 * (row * width + column);
+            const unsigned char *pixel = canvas->pixels + 4 * (row * width + column);
             for (int channel = 0; channel < 3; channel++)
                 sum[channel] += pixel[channel] * pixel[3] + BACKDROP * (255 - pixel[3]);
         }
@@ -107,15 +103,17 @@ struct cells terminal_size(void)
     return (struct cells){MAX(size.ws_col, 1), MAX(size.ws_row - PROMPT_ROWS, 1)};
 }
 
-void terminal_draw(const struct picture *picture)
+void terminal_draw(const unsigned char *pixels, unsigned width, unsigned height)
 {
     struct cells size = terminal_size();
-    double scale = fmin((double)size.columns / picture->width, 2.0 * size.rows / picture->height);
+    double scale = fmin((double)size.columns / width, 2.0 * size.rows / height);
     const char *colours = variable("COLORTERM", "");
     struct canvas canvas = {
-        .picture = picture,
-        .width = (unsigned)fmax(round(picture->width * scale), 1),
-        .height = (unsigned)fmax(round(picture->height * scale), 1),
+        .pixels = pixels,
+        .picture_width = width,
+        .picture_height = height,
+        .width = (unsigned)fmax(round(width * scale), 1),
+        .height = (unsigned)fmax(round(height * scale), 1),
         .unicode = terminal_has_unicode(),
         .paint = strstr(variable("TERM", ""), "256") ? paint_in_256 : paint_in_8,
     };

@@ -1,14 +1,12 @@
 /* Reading and printing mount options. */
 #include "tools/mount/config.h"
 
-#include "gpu/base/text.h"
 #include "tools/mount/mountpoint.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
 #include <math.h>
 #include <strings.h>
-#include <unistd.h>
 
 #define SYSTEM_FILE "/etc/gpufs/mount.conf"
 #define LONGEST_LINE 8192
@@ -92,59 +90,29 @@ static bool parse_number(const char *text, void *field)
     return true;
 }
 
-static char *show_number(const void *field)
-{
-    return *(const uint64_t *)field ? format("%" PRIu64, *(const uint64_t *)field) : NULL;
-}
-
-static char *show_text(const void *field)
-{
-    const char *text = *(char *const *)field;
-    return text ? copy_text(text) : NULL;
-}
-
-static char *show_switch(const void *field)
-{
-    return copy_text(*(const bool *)field ? "on" : "off");
-}
-
-static char *show_seconds(const void *field)
-{
-    return format("%.10g", *(const double *)field);
-}
-
-static char *show_amount(const void *field)
-{
-    const struct amount *amount = field;
-    if (amount->bytes)
-        return format("%" PRIu64, amount->bytes);
-    return amount->percent > 0 ? format("%g%%", amount->percent) : NULL;
-}
-
 #define FIELD(member) offsetof(struct mount_options, member)
-#define AMOUNT parse_amount, show_amount, "a size such as 8G, or a share such as 25%"
-#define SECONDS parse_seconds, show_seconds, "a number of seconds"
+#define AMOUNT parse_amount, "a size such as 8G, or a share such as 25%"
+#define SECONDS parse_seconds, "a number of seconds"
 
 static const struct key {
     const char *name;
     size_t offset;
     bool (*parse)(const char *text, void *field);
-    char *(*show)(const void *field); /* NULL if the value depends on the machine */
     const char *expected;
 } keys[] = {
-    {"mountpoint", FIELD(mountpoint), parse_text, show_text, "a directory"},
-    {"devices", FIELD(device.devices), parse_devices, show_text, "all, or a list such as 0:2:cpu"},
+    {"mountpoint", FIELD(mountpoint), parse_text, "a directory"},
+    {"devices", FIELD(device.devices), parse_devices, "all, or a list such as 0:2:cpu"},
     {"size", FIELD(device.size), AMOUNT},
     {"user_size", FIELD(device.user_size), AMOUNT},
-    {"allow_other", FIELD(allow_other), parse_switch, show_switch, "on or off"},
+    {"allow_other", FIELD(allow_other), parse_switch, "on or off"},
     {"kernel_timeout", FIELD(device.kernel_timeout), SECONDS},
     {"compile_timeout", FIELD(device.compile_timeout), SECONDS},
     {"worker_idle", FIELD(device.worker_idle), SECONDS},
-    {"user_files", FIELD(user_files), parse_number, show_number, "a number from 1, such as 100000 or 2M"},
+    {"user_files", FIELD(user_files), parse_number, "a number from 1, such as 100000 or 2M"},
     {"user_memory", FIELD(user_memory), AMOUNT},
-    {"managed", FIELD(device.managed), parse_switch, show_switch, "on or off"},
+    {"managed", FIELD(device.managed), parse_switch, "on or off"},
     {"spill", FIELD(device.spill), AMOUNT},
-    {"socket", FIELD(socket), parse_absolute, show_text, "an absolute path"},
+    {"socket", FIELD(socket), parse_absolute, "an absolute path"},
 };
 
 static const char for_kernel[] = "@(ro|rw|?(no)@(exec|suid|dev)|noatime|sync|async|dirsync)";
@@ -154,11 +122,28 @@ static const char for_others[] = "@(defaults|nofail|?(no)@(auto|user|diratime|re
                                  "group|_netdev|?(strict)atime|@(user|comment)=*|x-*|"
                                  "remount|default_permissions|@(user|group)_id=*|seclabel)";
 
+/* The value, to free, as its parser takes it. NULL if it depends on the machine. */
+static char *show(const struct mount_options *options, const struct key *key)
+{
+    const void *field = (const char *)options + key->offset;
+    if (key->parse == parse_switch)
+        return copy_text(*(const bool *)field ? "on" : "off");
+    if (key->parse == parse_seconds)
+        return format("%.10g", *(const double *)field);
+    if (key->parse == parse_number)
+        return *(const uint64_t *)field ? format("%" PRIu64, *(const uint64_t *)field) : NULL;
+    if (key->parse != parse_amount)
+        return *(char *const *)field ? copy_text(*(char *const *)field) : NULL;
+    const struct amount *amount = field;
+    if (amount->bytes)
+        return format("%" PRIu64, amount->bytes);
+    return amount->percent > 0 ? format("%g%%", amount->percent) : NULL;
+}
+
 static int set_flag(struct mount_options *options, const char *flag)
 {
-    char *earlier = options->kernel_options;
+    AUTO_FREE char *earlier = options->kernel_options;
     options->kernel_options = earlier ? format("%s,%s", earlier, flag) : copy_text(flag);
-    free(earlier);
     return 0;
 }
 
@@ -171,20 +156,15 @@ static char *unquote(char *value)
     return value + 1;
 }
 
-static const struct key *find_key(const char *name)
-{
-    for (const struct key *key = keys; key < keys + COUNT(keys); key++)
-        if (strcasecmp(name, key->name) == 0)
-            return key;
-    error_set("unknown option \"%s\": write `key = value`, with a key that `gpufs config` lists", name);
-    return NULL;
-}
-
 /* With no value, a switch is on. */
-static int set_key(struct mount_options *options, const struct key *key, const char *value)
+static int set_key(struct mount_options *options, const char *name, const char *value)
 {
-    if (!key)
-        return -EINVAL;
+    const struct key *key = keys;
+    while (strcasecmp(name, key->name) != 0)
+        if (++key == keys + COUNT(keys))
+            return fail(EINVAL,
+                        "unknown option \"%s\": write `key = value`, with a key that `gpufs config` lists",
+                        name);
     if (!value)
         value = key->parse == parse_switch ? "on" : "";
     if (!key->parse(value, (char *)options + key->offset))
@@ -200,17 +180,16 @@ static int set_option(struct mount_options *options, char *setting)
         return 0;
     if (is_among(setting, for_kernel))
         return set_flag(options, setting);
-    const struct key *key = find_key(trim(strsep(&setting, "=")));
-    return set_key(options, key, setting ? unquote(trim(setting)) : NULL);
+    const char *name = trim(strsep(&setting, "="));
+    return set_key(options, name, setting ? unquote(trim(setting)) : NULL);
 }
 
 void config_add_words(const struct mount_options *options, char ***words, size_t *count)
 {
     for (const struct key *key = keys; key < keys + COUNT(keys); key++) {
-        char *value = key->show((const char *)options + key->offset);
+        AUTO_FREE char *value = show(options, key);
         if (value)
             *APPEND(*words, *count) = format("%s=%s", key->name, value);
-        free(value);
     }
     if (options->kernel_options)
         *APPEND(*words, *count) = options->kernel_options;
@@ -219,11 +198,12 @@ void config_add_words(const struct mount_options *options, char ***words, size_t
 int config_take_words(struct mount_options *options, char **words)
 {
     for (; *words; words++) {
-        char *name = copy_text(*words), *value = name;
-        strsep(&value, "=");
-        int result = value ? set_key(options, find_key(name), value) : set_flag(options, name);
-        free(name);
-        TRY(result);
+        AUTO_FREE char *name = format("%.*s", (int)strcspn(*words, "="), *words);
+        const char *sign = strchr(*words, '=');
+        if (sign)
+            TRY(set_key(options, name, sign + 1));
+        else
+            set_flag(options, name);
     }
     return 0;
 }
@@ -289,31 +269,18 @@ static int read_file(struct mount_options *options, const char *path, bool neede
     return result;
 }
 
-static int read_users_file(struct mount_options *options)
-{
-    const char *home = getenv("HOME");
-    if (!home)
-        return 0;
-    char *path = format("%s/.config/gpufs/mount.conf", home);
-    int result = read_file(options, path, false);
-    free(path);
-    return result;
-}
-
 /* Applies either the files that the list names, or the rest of it. */
 static int apply_list(struct mount_options *options, const char *list, bool files)
 {
-    char *copy = copy_text(list);
-    int result = 0;
-    for (char *rest = copy, *setting; result == 0 && (setting = strsep(&rest, ","));) {
+    AUTO_FREE char *copy = copy_text(list);
+    for (char *rest = copy, *setting; (setting = strsep(&rest, ","));) {
         const char *path = after_prefix(setting, "config=");
         if (path && files)
-            result = read_file(options, path, true);
+            TRY(read_file(options, path, true));
         else if (!path && !files)
-            result = set_option(options, setting);
+            TRY(set_option(options, setting));
     }
-    free(copy);
-    return result;
+    return 0;
 }
 
 void config_defaults(struct mount_options *options)
@@ -343,19 +310,20 @@ int config_load(struct mount_options *options, const char *list)
 {
     config_defaults(options);
     TRY(read_file(options, SYSTEM_FILE, false));
-    TRY(read_users_file(options));
+    if (getenv("HOME")) {
+        AUTO_FREE char *path = format("%s/.config/gpufs/mount.conf", getenv("HOME"));
+        TRY(read_file(options, path, false));
+    }
     return config_apply(options, list);
 }
 
 int config_default_directory(const char **directory)
 {
     static struct mount_options options;
+    if (!*directory && mountpoint_server(".") >= 0)
+        *directory = ".";
     if (*directory)
         return 0;
-    if (mountpoint_server(".") >= 0) {
-        *directory = ".";
-        return 0;
-    }
     TRY(config_load(&options, ""));
     *directory = options.mountpoint;
     return 0;
@@ -363,30 +331,24 @@ int config_default_directory(const char **directory)
 
 int config_check_remount(const struct mount_options *now, const struct mount_options *wanted)
 {
-    int result = 0;
-    for (const struct key *key = keys; result == 0 && key < keys + COUNT(keys); key++) {
-        char *old = key->show((const char *)now + key->offset),
-             *new = key->show((const char *)wanted + key->offset);
+    for (const struct key *key = keys; key < keys + COUNT(keys); key++) {
+        AUTO_FREE char *old = show(now, key), *new = show(wanted, key);
         /* The mountpoint only says which mount is meant. */
-        if (!is_among(key->name, "@(size|user_size|mountpoint)") &&
-            strcmp(old ? old : "", new ? new : "") != 0)
-            result = fail(EINVAL, "%s cannot change from %s while it is mounted: unmount, and mount again",
-                          key->name, old ? old : "its default");
-        free(old);
-        free(new);
+        if (!is_among(key->name, "@(size|user_size|mountpoint)") && strcmp(old ?: "", new ?: "") != 0)
+            return fail(EINVAL, "%s cannot change from %s while it is mounted: unmount, and mount again",
+                        key->name, old ?: "its default");
     }
-    return result;
+    return 0;
 }
 
 void config_print(const struct mount_options *options, FILE *out)
 {
     for (const struct key *key = keys; key < keys + COUNT(keys); key++) {
-        char *value = key->show((const char *)options + key->offset);
+        AUTO_FREE char *value = show(options, key);
         if (value)
             fprintf(out, "%s = %s\n", key->name, value);
         else
             fprintf(out, "# %s has its default\n", key->name);
-        free(value);
     }
     if (!options->kernel_options)
         return;

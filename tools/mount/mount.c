@@ -1,21 +1,11 @@
 /* Starting and stopping a mount: `gpufs mount`, `umount`, `restart` and `config`, and mount.gpufs. */
-#include "common/wire.h"
-#include "tools/cli/cli.h"
-#include "tools/cli/ps.h"
-#include "tools/mount/config.h"
-#include "tools/mount/mountpoint.h"
-#include "tools/mount/remount.h"
-#include "tools/mount/scope.h"
-#include "tools/mount/serve.h"
+#include "tools/mount/mount.h"
 
-#include <fcntl.h>
 #include <paths.h>
 #include <poll.h>
 #include <pwd.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #if defined(__GLIBC__) && __GLIBC__ == 2 && __GLIBC_MINOR__ < 34
 #error "gpufs needs closefrom() from glibc 2.34, which Debian has from 12 and Ubuntu from 22.04"
@@ -74,12 +64,7 @@ static int prepare_mountpoint(void)
     }
     if (mountpoint_state(path) == SERVING)
         return fail(EBUSY, "%s is already mounted: add `-o remount` to change its options", path);
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISDIR(status.st_mode))
-        return fail(ENOTDIR, "%s is not a directory", path);
-    if (geteuid() != 0 && access(path, W_OK) < 0)
-        return fail(EACCES, "you may not write to %s: mount as root, or on a directory of your own", path);
-    return 0;
+    return mountpoint_check(path);
 }
 
 /* The keeper has the caller's standard error until the mount is made, and nothing of the caller's after that.
@@ -113,47 +98,37 @@ static int mount_in_background(void)
     return EXIT_FAILURE;
 }
 
-static int mount_now(bool foreground)
+static int mount_now(bool from_mount)
 {
+    if (asks_to_remount()) {
+        TRY(mountpoint_resolve(&options.mountpoint));
+        int result = remount(options.mountpoint, list.bytes, from_mount);
+        return result < 0 ? fail(-result, "cannot remount %s: %s", options.mountpoint, error_text()) : 0;
+    }
     TRY(fuse_device_check());
     TRY(prepare_mountpoint());
-    return foreground ? keep_mount(&options, -1) : mount_in_background();
-}
-
-static int remount_now(bool from_mount)
-{
-    TRY(mountpoint_resolve(&options.mountpoint));
-    return remount(options.mountpoint, list.bytes, from_mount);
+    return flag_f ? keep_mount(&options, -1) : mount_in_background();
 }
 
 int cli_mount(int count, char **words)
 {
-    int result = read_arguments(count, words, "o:f", 0, false);
-    if (result != 0)
-        return result;
-    return asks_to_remount() ? remount_now(false) : mount_now(flag_f);
-}
-
-/* For a `user` line in fstab, mount(8) takes these away. The compiler needs PATH, and mount.conf needs HOME.
- */
-static void restore_environment(void)
-{
-    const struct passwd *user = getpwuid(getuid());
-    if (user)
-        setenv("HOME", user->pw_dir, false);
-    setenv("PATH", _PATH_DEFPATH, false);
+    return read_arguments(count, words, "o:f", 0, false) ?: mount_now(false);
 }
 
 int mount_helper(int count, char **words)
 {
-    restore_environment();
+    /* For a `user` line in fstab, mount(8) takes these away. The compiler needs PATH, and mount.conf HOME. */
+    const struct passwd *user = getpwuid(getuid());
+    if (user)
+        setenv("HOME", user->pw_dir, false);
+    setenv("PATH", _PATH_DEFPATH, false);
     int result = read_arguments(count, words, "o:fsnvt:", 1, false);
     if (result == EXIT_USAGE) {
         fputs("usage: mount.gpufs gpufs DIR [-fsnv] [-o OPTION,...]\n", stderr);
         return EXIT_FAILURE;
     }
     if (result == 0 && !flag_f)
-        result = asks_to_remount() ? remount_now(true) : mount_now(false);
+        result = mount_now(true);
     if (result < 0)
         complain();
     return result == 0 ? 0 : HELPER_FAILURE;
@@ -163,16 +138,12 @@ int mount_helper(int count, char **words)
  * sight. */
 static int watch_server(const char *path)
 {
-    pid_t keeper = mount_keeper(path, false), server = keeper > 0 ? keeper : mountpoint_server(path);
+    pid_t keeper = mountpoint_keeper(path, false), server = keeper > 0 ? keeper : mountpoint_server(path);
     if (server < 0)
         return -1;
     /* In another namespace, that number is some other process's. */
-    char *entry = format("/proc/%d/comm", server), name[32] = "";
-    int fd = open(entry, O_RDONLY | O_CLOEXEC);
-    bool ours = read(fd, name, sizeof name - 1) > 0 && strstr(name, "gpufs");
-    close_if_open(fd);
-    free(entry);
-    return ours ? (int)syscall(SYS_pidfd_open, server, 0) : -1;
+    AUTO_FREE char *entry = format("/proc/%d/comm", server), *name = text_at(entry);
+    return strstr(name, "gpufs") ? (int)syscall(SYS_pidfd_open, server, 0) : -1;
 }
 
 /* Attached processes do not hold the mount, but keep their memory after it. */
@@ -181,8 +152,8 @@ static int unmount_and_wait(const char *path)
     /* Asked before too, since a filesystem that has gone leaves its device number to the next. */
     struct statx mount = {0};
     bool bound = statx(AT_FDCWD, path, 0, STATX_MNT_ID, &mount) == 0 && mountpoint_is_bound(&mount);
-    struct pollfd server = {.fd = watch_server(path), .events = POLLIN};
-    struct blob attached;
+    AUTO_CLOSE int server = watch_server(path);
+    AUTO(blob_clear) struct blob attached = {0};
     FILE *out = blob_open(&attached);
     ps_name_attached(path, out); /* no reason not to unmount, if it fails */
     fclose(out);
@@ -191,14 +162,13 @@ static int unmount_and_wait(const char *path)
         fputs("gpufs: the server goes on, since a bind mount shows it elsewhere: `findmnt -t fuse.gpufs` "
               "says where\n",
               stderr);
-    } else {
-        fputs(attached.bytes, stderr);
-        if (result == 0 && server.fd >= 0 && poll(&server, 1, EXIT_SECONDS * 1000) == 0)
-            result = fail(EBUSY, "%s is unmounted, but its server lives on: a container has it", path);
+        return 0;
     }
-    blob_clear(&attached);
-    close_if_open(server.fd);
-    return result;
+    fputs(attached.bytes, stderr);
+    TRY(result);
+    if (server >= 0 && poll(&(struct pollfd){server, POLLIN, 0}, 1, EXIT_SECONDS * 1000) == 0)
+        return fail(EBUSY, "%s is unmounted, but its server lives on: a container has it", path);
+    return 0;
 }
 
 int cli_umount(int count, char **words)
@@ -219,7 +189,7 @@ int cli_restart(int count, char **words)
     int result = read_arguments(count, words, "o:", 0, true);
     if (result != 0)
         return result;
-    TRY(mount_keeper(options.mountpoint, true));
+    TRY(mountpoint_keeper(options.mountpoint, true));
     return 0;
 }
 

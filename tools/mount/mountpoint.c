@@ -1,33 +1,16 @@
 /* The directory that a mount covers. */
 #include "tools/mount/mountpoint.h"
 
+#include "common/ioctls.h"
 #include "common/protocol.h"
-#include "common/wire.h"
 #include "keeper/keeper.h"
 
-#include <fcntl.h>
 #include <glob.h>
 #include <mntent.h>
 #include <spawn.h>
 #include <sys/mount.h>
-#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/wait.h>
-#include <unistd.h>
-
-void strip_slashes(char *path)
-{
-    for (size_t end = strlen(path); end > 1 && path[end - 1] == '/';)
-        path[--end] = '\0';
-}
-
-char *join_path(const char *directory, const char *name)
-{
-    int length = (int)strlen(directory);
-    while (length > 0 && directory[length - 1] == '/')
-        length--;
-    return format("%.*s/%s", length, directory, name);
-}
 
 int mountpoint_resolve(char **path)
 {
@@ -80,53 +63,37 @@ static unsigned id_in(const char *flags, const char *key)
 
 enum mount_state mountpoint_state(const char *path)
 {
-    char *flags = mountpoint_flags(path);
+    AUTO_FREE char *flags = mountpoint_flags(path);
     if (!flags)
         return UNMOUNTED;
     uid_t owner = id_in(flags, ",user_id=");
-    int top = open(path, O_PATH | O_CLOEXEC);
-    bool stale = geteuid() == 0 && owner != 0 ? is_cut_off_for(top, owner, id_in(flags, ",group_id="))
-                                              : is_cut_off(top);
-    close_if_open(top);
-    free(flags);
-    return stale ? STALE : SERVING;
+    AUTO_CLOSE int top = open(path, O_PATH | O_CLOEXEC);
+    if (geteuid() == 0 && owner != 0)
+        return is_cut_off_for(top, owner, id_in(flags, ",group_id=")) ? STALE : SERVING;
+    return is_cut_off(top) ? STALE : SERVING;
 }
 
 static unsigned others_seen_by(const char *process, const struct statx *mount)
 {
-    char *path = join_path(process, "mountinfo"), wanted[32], id[32], found[32];
-    FILE *table = fopen(path, "re");
-    free(path);
-    if (!table)
-        return 0;
+    AUTO_FREE char *path = join_path(process, "mountinfo"), *table = text_at(path);
+    char wanted[32], found[32];
     snprintf(wanted, sizeof wanted, "%u:%u", mount->stx_dev_major, mount->stx_dev_minor);
     unsigned count = 0;
-    while (fscanf(table, "%31s %*s %31s%*[^\n]", id, found) == 2)
-        count += strcmp(found, wanted) == 0 && strtoull(id, NULL, 10) != mount->stx_mnt_id;
-    fclose(table);
+    for (char *rest = table, *line; (line = strsep(&rest, "\n")) && sscanf(line, "%*s %*s %31s", found) == 1;)
+        count += strcmp(found, wanted) == 0 && strtoull(line, NULL, 10) != mount->stx_mnt_id;
     return count;
-}
-
-static bool has_our_root(const char *process)
-{
-    char *path = join_path(process, "root");
-    struct stat ours, its;
-    bool same = stat("/", &ours) == 0 && stat(path, &its) == 0 && ours.st_dev == its.st_dev &&
-                ours.st_ino == its.st_ino;
-    free(path);
-    return same;
 }
 
 bool mountpoint_is_bound(const struct statx *mount)
 {
     bool bound = others_seen_by("/proc/self", mount) > 0;
-    glob_t processes = {0};
+    AUTO(globfree) glob_t processes = {0};
     glob("/proc/[0-9]*", GLOB_NOSORT, NULL, &processes);
     for (size_t i = 0; i < processes.gl_pathc && !bound; i++) {
         unsigned seen = others_seen_by(processes.gl_pathv[i], mount);
-        bound = seen > 1 || (seen == 1 && !has_our_root(processes.gl_pathv[i]));
+        AUTO_FREE char *root = join_path(processes.gl_pathv[i], "root");
+        bound = seen > 1 || (seen == 1 && !is_same_file(root, "/"));
     }
-    globfree(&processes);
     return bound;
 }
 
@@ -141,18 +108,14 @@ int run_program(const char *const *words)
     return 0;
 }
 
-static int unmount_as_user(const char *path, bool lazily)
-{
-    int result = run_program((const char *[]){"fusermount3", lazily ? "-uz" : "-u", "--", path, NULL});
-    if (result == -EIO)
-        return fail(EIO, "cannot unmount %s", path);
-    return result < 0 ? fail(-result, "%s: install the fuse3 package", error_text()) : 0;
-}
-
 int mountpoint_unmount(const char *path, bool lazily)
 {
-    if (geteuid() != 0)
-        return unmount_as_user(path, lazily);
+    if (geteuid() != 0) {
+        int result = run_program((const char *[]){"fusermount3", lazily ? "-uz" : "-u", "--", path, NULL});
+        if (result == -EIO)
+            return fail(EIO, "cannot unmount %s", path);
+        return result < 0 ? fail(-result, "%s: install the fuse3 package", error_text()) : 0;
+    }
     if (umount2(path, lazily ? MNT_DETACH : 0) == 0)
         return 0;
     if (errno == EBUSY)
@@ -162,9 +125,8 @@ int mountpoint_unmount(const char *path, bool lazily)
 
 int mountpoint_ask(const char *path, unsigned long request, void *argument)
 {
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int result = fd < 0 || ioctl(fd, request, argument) < 0 ? fail_errno("%s", path) : 0;
-    close_if_open(fd);
     if (result == -KEEPER_REFUSAL)
         return fail(
             KEEPER_REFUSAL,
@@ -181,40 +143,50 @@ pid_t mountpoint_server(const char *path)
     return server.pid;
 }
 
+pid_t mountpoint_keeper(const char *path, bool wanted)
+{
+    struct gpufs_restart state = {.wanted = wanted};
+    TRY(mountpoint_server(path));
+    TRY(mountpoint_ask(path, GPUFS_IOC_RESTART, &state));
+    if (state.error)
+        return fail(state.error, "%.*s", (int)sizeof state.text, state.text);
+    return state.keeper;
+}
+
 /* Climbs for as long as the filesystem stays the same. */
 static char *top_of(const char *directory)
 {
-    char *top = copy_text(directory);
-    for (;;) {
-        char *above = join_path(top, "..");
-        struct stat here, there;
-        if (stat(top, &here) < 0 || stat(above, &there) < 0 || there.st_dev != here.st_dev ||
-            there.st_ino == here.st_ino) {
-            free(above);
-            return top;
-        }
-        free(top);
-        top = above;
-    }
+    AUTO_FREE char *above = join_path(directory, "..");
+    struct stat here, there;
+    if (stat(directory, &here) < 0 || stat(above, &there) < 0 || there.st_dev != here.st_dev ||
+        there.st_ino == here.st_ino)
+        return copy_text(directory);
+    return top_of(above);
 }
 
-int mountpoint_open(const char *directory, const char *name, FILE **file)
+int mountpoint_read(const char *directory, const char *name, char **text)
 {
     TRY(mountpoint_server(directory));
-    char *top = top_of(directory), *path = join_path(top, name), *control = format("%s/.ctl", top);
+    AUTO_FREE char *top = top_of(directory), *path = join_path(top, name), *control = join_path(top, ".ctl");
     /* Below the top, that name could be any user's file. */
-    int result = 0;
     if (access(control, F_OK) == 0 || errno != ENOENT)
-        result = fail(
+        return fail(
             ENOENT,
             "the top of the mount is out of sight from %s: name the mountpoint, not a bind mount of a part",
             directory);
-    else if (!(*file = fopen(path, "re")))
-        result = fail_errno("%s", path);
-    free(control);
-    free(path);
-    free(top);
-    return result;
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || !(*text = text_read(fd)))
+        return fail_errno("%s", path);
+    return 0;
+}
+
+int mountpoint_check(const char *path)
+{
+    if (access(path, F_OK) == 0 && !is_directory(path))
+        return fail(ENOTDIR, "%s is not a directory: name another mountpoint", path);
+    if (geteuid() != 0 && access(path, W_OK) < 0)
+        return fail(EACCES, "you may not write to %s: mount as root, or run `gpufs mount ~/gpu`", path);
+    return 0;
 }
 
 int fuse_device_check(void)
@@ -229,15 +201,4 @@ int fuse_device_check(void)
                 "cannot open /dev/fuse (%s): run `chmod 666 /dev/fuse` as root, or start this container "
                 "with --device /dev/fuse",
                 strerror(errno));
-}
-
-bool is_directory(const char *path)
-{
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
-int is_not_dots(const struct dirent *entry)
-{
-    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }

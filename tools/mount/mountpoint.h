@@ -1,10 +1,7 @@
 /* The directory that a mount covers: finding it, telling what is on it, and taking that off. */
 #pragma once
 
-#include "common/base.h"
-
-#include <dirent.h>
-#include <sys/stat.h>
+#include "tools/base/files.h"
 
 enum mount_state { UNMOUNTED, SERVING, STALE };
 
@@ -26,20 +23,18 @@ int mountpoint_ask(const char *path, unsigned long request, void *argument);
 /* The process that serves a directory of a mount. */
 pid_t mountpoint_server(const char *path);
 
-/* Opens, for reading, a file at the top of the mount that a directory is in. */
-int mountpoint_open(const char *directory, const char *name, FILE **file);
+/* Asks that server to name its keeper and, if that is `wanted`, first to restart. 0 if the keeper has gone.
+ */
+pid_t mountpoint_keeper(const char *path, bool wanted);
+
+/* Gives the text, to free, of a file at the top of the mount that a directory is in. */
+int mountpoint_read(const char *directory, const char *name, char **text);
+
+/* Whether this user could mount on what is at the path, if anything is. */
+int mountpoint_check(const char *path);
 
 /* Whether this user can open /dev/fuse. */
 int fuse_device_check(void);
 
 /* Finds it in PATH, and waits for it. EIO if it ran and failed. */
 int run_program(const char *const *words);
-
-/* Takes them off the end of any path but "/". */
-void strip_slashes(char *path);
-/* Returns DIRECTORY/NAME, to free, with one slash between them. */
-char *join_path(const char *directory, const char *name);
-/* It follows symlinks. */
-bool is_directory(const char *path);
-/* A filter for scandir(), which leaves out "." and "..". */
-int is_not_dots(const struct dirent *entry);

@@ -1,9 +1,6 @@
 /* A remount: the kernel's flags go to the kernel, the sizes to the server, and any other change is refused.
  */
-#include "tools/mount/remount.h"
-
-#include "tools/mount/config.h"
-#include "tools/mount/mountpoint.h"
+#include "tools/mount/mount.h"
 
 #include <fnmatch.h>
 #include <sys/mount.h>
@@ -23,14 +20,13 @@ static const struct flag {
 
 static unsigned long flags_after(unsigned long bits, const char *list)
 {
-    char *copy = copy_text(list ? list : "");
+    AUTO_FREE char *copy = copy_text(list ? list : "");
     for (char *rest = copy, *word; (word = strsep(&rest, ","));)
         for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++)
             if (strcasecmp(word, flag->on) == 0)
                 bits |= flag->bit;
             else if (fnmatch(flag->off, word, FNM_EXTMATCH | FNM_CASEFOLD) == 0)
                 bits &= ~flag->bit;
-    free(copy);
     return bits;
 }
 
@@ -65,12 +61,11 @@ static unsigned long flags_kept(unsigned long now, const char *list, bool from_m
 
 static int apply(const char *path, const struct mount_options *wanted, const char *list, bool from_mount)
 {
-    char *listed = mountpoint_flags(path);
+    AUTO_FREE char *listed = mountpoint_flags(path);
     unsigned long now = flags_after(0, listed);
     /* The options have the flags of a config= file, and the list has its words on access times. */
     unsigned long next =
         flags_after(flags_after(flags_kept(now, list, from_mount), wanted->kernel_options), list);
-    free(listed);
     TRY(set_flags(path, now, next));
     int result = set_sizes(path, &wanted->device);
     if (result < 0)
@@ -80,8 +75,10 @@ static int apply(const char *path, const struct mount_options *wanted, const cha
 
 static int read_options(const char *path, struct mount_options *options)
 {
-    FILE *file;
-    TRY(mountpoint_open(path, ".options", &file));
+    AUTO_FREE char *text = NULL;
+    TRY(mountpoint_read(path, ".options", &text));
+    config_defaults(options);
+    FILE *file = must(fmemopen(text, strlen(text), "r"));
     int result = config_parse(options, file, ".options");
     fclose(file);
     return result;
@@ -90,13 +87,11 @@ static int read_options(const char *path, struct mount_options *options)
 int remount(const char *path, const char *list, bool from_mount)
 {
     if (mountpoint_state(path) != SERVING)
-        return fail(EINVAL, "cannot remount %s: no gpufs is serving there", path);
-    struct mount_options now, wanted;
-    config_defaults(&now);
-    config_defaults(&wanted);
-    int result = read_options(path, &now) ?: read_options(path, &wanted) ?: config_apply(&wanted, list) ?:
-                 config_check_remount(&now, &wanted) ?: apply(path, &wanted, list, from_mount);
-    config_free(&now);
-    config_free(&wanted);
-    return result < 0 ? fail(-result, "cannot remount %s: %s", path, error_text()) : 0;
+        return fail(EINVAL, "no gpufs is serving there");
+    AUTO(config_free) struct mount_options now = {0}, wanted = {0};
+    TRY(read_options(path, &now));
+    TRY(read_options(path, &wanted));
+    TRY(config_apply(&wanted, list));
+    TRY(config_check_remount(&now, &wanted));
+    return apply(path, &wanted, list, from_mount);
 }

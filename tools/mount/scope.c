@@ -1,23 +1,13 @@
 /* Giving a mount that is made by hand a systemd scope of its own. */
-#include "tools/mount/scope.h"
-
-#include "gpu/base/text.h"
-#include "tools/mount/mountpoint.h"
-
-#include <unistd.h>
+#include "tools/mount/mount.h"
 
 #define MOVE_PATIENCE (10 * SECOND)
 
-/* The path of this process's cgroup in the unified hierarchy, to free. It may be empty. */
-static char *own_cgroup(void)
+/* The path of this process's cgroup in the unified hierarchy. It may be empty. */
+static struct line_value own_cgroup(void)
 {
-    char line[PATH_MAX], path[PATH_MAX] = "";
-    FILE *table = fopen("/proc/self/cgroup", "re");
-    while (table && !*path && fgets(line, sizeof line, table))
-        sscanf(line, "0::%4095s", path);
-    if (table)
-        fclose(table);
-    return copy_text(path);
+    AUTO_FREE char *table = text_at("/proc/self/cgroup");
+    return value_after(table, "0::", "");
 }
 
 /* A user's own manager ends at their last logout, so it is no refuge from a session that it does not run. */
@@ -32,8 +22,7 @@ static bool is_worth_leaving(const char *cgroup)
 /* Delegation is how every version of systemd is told that one worker's OOM kill does not stop the scope. */
 static int ask_for_scope(const char *name)
 {
-    char pid[16];
-    snprintf(pid, sizeof pid, "%d", getpid());
+    AUTO_FREE char *pid = format("%d", getpid());
     /* clang-format off */
     return run_program((const char *[]){
         "busctl", geteuid() == 0 ? "--system" : "--user", "--quiet", "call",
@@ -48,26 +37,16 @@ static int ask_for_scope(const char *name)
     /* clang-format on */
 }
 
-/* systemd answers before it has moved the process, and a child that is started sooner would stay behind. */
-static int await_move(const char *name)
-{
-    for (uint64_t start = clock_now(); clock_now() - start < MOVE_PATIENCE; usleep(2000)) {
-        char *cgroup = own_cgroup();
-        bool moved = strstr(cgroup, name);
-        free(cgroup);
-        if (moved)
-            return 0;
-    }
-    return fail(ETIMEDOUT, "systemd did not start %s", name);
-}
-
 int scope_leave(void)
 {
-    char name[32], *cgroup = own_cgroup();
-    bool leaving = is_worth_leaving(cgroup) && is_directory("/run/systemd/system");
-    free(cgroup);
-    if (!leaving)
+    if (!is_worth_leaving(own_cgroup().text) || !is_directory("/run/systemd/system"))
         return 0;
-    snprintf(name, sizeof name, "gpufs-%d.scope", getpid());
-    return ask_for_scope(name) ?: await_move(name);
+    AUTO_FREE char *name = format("gpufs-%d.scope", getpid());
+    TRY(ask_for_scope(name));
+    /* systemd answers before it has moved the process, and a child that is started sooner would stay behind.
+     */
+    for (uint64_t start = clock_now(); !strstr(own_cgroup().text, name); usleep(2000))
+        if (clock_now() - start > MOVE_PATIENCE)
+            return fail(ETIMEDOUT, "systemd did not start %s", name);
+    return 0;
 }

@@ -1,15 +1,11 @@
 /* The processes of a mount: `gpufs mount` becomes the keeper, and runs `gpufs serve` as each server. */
-#include "tools/mount/serve.h"
-
-#include "common/wire.h"
+#include "gpu/worker/main.h"
+#include "gpu/worker/self.h"
 #include "keeper/line.h"
-#include "tools/cli/cli.h"
-#include "tools/mount/config.h"
-#include "tools/mount/mountpoint.h"
+#include "tools/mount/mount.h"
 
 #include <sys/auxv.h>
 #include <syslog.h>
-#include <unistd.h>
 
 #define FOREGROUND "foreground"
 
@@ -22,10 +18,8 @@ static void open_log(bool foreground)
 static char *own_path(void)
 {
     const char *given = pointer_to(getauxval(AT_EXECFN));
-    char *here = *given == '/' ? NULL : getcwd(NULL, 0);
-    char *path = here ? format("%s/%s", here, given) : copy_text(given);
-    free(here);
-    return path;
+    char here[PATH_MAX];
+    return *given != '/' && getcwd(here, sizeof here) ? join_path(here, given) : copy_text(given);
 }
 
 int keep_mount(const struct mount_options *options, int ready)
@@ -56,6 +50,7 @@ int cli_serve(int count, char **words)
         return complain();
     bool foreground = count > 1 && strcmp(words[1], FOREGROUND) == 0;
     open_log(foreground);
+    worker_programs = carried_workers;
     config_defaults(&options);
     options.print = config_print;
     options.unmount = mountpoint_unmount;
@@ -68,12 +63,7 @@ int cli_serve(int count, char **words)
     server_run();
 }
 
-pid_t mount_keeper(const char *path, bool wanted)
+int cli_worker(void)
 {
-    struct gpufs_restart state = {.wanted = wanted};
-    TRY(mountpoint_server(path));
-    TRY(mountpoint_ask(path, GPUFS_IOC_RESTART, &state));
-    if (state.error)
-        return fail(state.error, "%.*s", (int)sizeof state.text, state.text);
-    return state.keeper;
+    return worker_main(RUNNER, serve_jobs);
 }

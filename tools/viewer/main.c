@@ -1,6 +1,6 @@
 /* The program that `gpufs view` becomes: who may ask for the page, and HTTP. A page asks for each frame once
  * it has the last, so nothing queues for a slow one, and nothing runs while none is open. */
-#include "tools/cli/cli.h"
+#include "tools/base/report.h"
 #include "tools/viewer/site.h"
 
 #include <arpa/inet.h>
@@ -10,7 +10,6 @@
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define TOKEN_BYTES 16
 #define CONNECTIONS_MAX 256

@@ -5,16 +5,10 @@
 #include "fs/formats/colours.h"
 #include "fs/tree/node.h"
 #include "gpu/kernels/embedded.h"
-#include "tools/cli/info.h"
-#include "tools/mount/mountpoint.h"
+#include "tools/base/info.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <linux/openat2.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -41,8 +35,12 @@
 
 #define DEFINE(stem, extension) EMBED(page_##stem, "tools/viewer/page/" #stem "." #extension)
 PAGE_FILES(DEFINE)
-#define LIST(stem, extension) {#stem "." #extension, page_##stem},
-static const struct embedded page_files[] = {PAGE_FILES(LIST)};
+static const char type_html[] = "text/html; charset=utf-8", type_css[] = "text/css; charset=utf-8",
+                  type_js[] = "text/javascript; charset=utf-8", type_svg[] = "image/svg+xml";
+#define LIST(stem, extension) {#stem "." #extension, type_##extension, page_##stem},
+static const struct page_file {
+    const char *name, *type, *text;
+} page_files[] = {PAGE_FILES(LIST)};
 
 static void tag_body(struct answer *answer)
 {
@@ -53,9 +51,8 @@ static void tag_body(struct answer *answer)
 /* Follows symlinks. What lies outside the root gets the same error as what is missing. */
 static int resolve(const char *root, const char *directory, const char *path, char real[PATH_MAX])
 {
-    char *joined = format("%s/%s", directory, path);
+    AUTO_FREE char *joined = format("%s/%s", directory, path);
     const char *rest = realpath(joined, real) ? after_prefix(real, root) : NULL;
-    free(joined);
     return rest && (!*rest || *rest == '/') ? 0 : fail(ENOENT, "There is nothing by that name in %s.", root);
 }
 
@@ -67,14 +64,6 @@ static int open_resolved(const char *real, uint64_t flags)
     return fd < 0 ? fail_errno("%s", real) : fd;
 }
 
-static int read_and_close(int fd, struct blob *text)
-{
-    TRY(fd);
-    int result = text_read(fd, text);
-    close(fd);
-    return result;
-}
-
 /* The server follows a symlink for `.as` by itself, so this checks that the view is of the very file that has
  * the name before and after the open. With no extension, it opens the buffer. */
 static int open_view(const char *real, const char *extension)
@@ -83,10 +72,9 @@ static int open_view(const char *real, const char *extension)
     if (lstat(real, &before) < 0 || !S_ISREG(before.st_mode))
         return fail(ENOENT, "%s is not a buffer", real);
     const char *name = basename(real);
-    char *path =
+    AUTO_FREE char *path =
         *extension ? format("%.*s.as/%s.%s", (int)(name - real), real, name, extension) : copy_text(real);
     int fd = open_resolved(path, O_RDONLY);
-    free(path);
     TRY(fd);
     if (fstat(fd, &opened) == 0 && opened.st_ino - before.st_ino < INODE_STEP && lstat(real, &after) == 0 &&
         after.st_ino == before.st_ino)
@@ -118,98 +106,94 @@ static void print_entry(const char *root, const char *directory, const char *nam
     struct stat status;
     if (resolve(root, directory, name, real) < 0 || lstat(real, &status) < 0)
         return;
-    struct blob text = {0};
-    struct description row = {"-", "-", "-", "-", "-", "-", "-", "-"};
-    int result = S_ISDIR(status.st_mode) ? 0 : read_and_close(open_view(real, "info"), &text);
-    if (text.bytes)
-        description_parse(text.bytes, &row);
-    blob_clear(&text);
-    if (result < 0 && result != -EACCES)
+    if (S_ISDIR(status.st_mode)) {
+        print_name(name, out);
+        fputc('\n', out);
+        return;
+    }
+    AUTO_CLOSE int fd = open_view(real, "info");
+    AUTO_FREE char *info = fd == -EACCES ? copy_text("") : text_read(fd);
+    if (!info)
         return;
     print_name(name, out);
-    if (!S_ISDIR(status.st_mode))
-        fprintf(out, " %s %s %jd %s", row.type, row.shape, (intmax_t)status.st_size, row.attached);
-    fputc('\n', out);
+    fprintf(out, " %s %s %jd %s\n", value_after(info, "type ", "-").text,
+            value_after(info, "shape ", "-").text, (intmax_t)status.st_size,
+            value_after(info, "attached ", "-").text);
 }
 
 /* `options` is text that buffers' names must hold. The last line counts the entries that were left off. */
-static int list(const struct question *question, int unused, struct answer *answer)
+static int list(const struct question *question, struct answer *answer)
 {
-    (void)unused;
     char real[PATH_MAX];
     TRY(resolve(question->root, question->root, question->path, real));
-    int fd = open_resolved(real, O_PATH | O_DIRECTORY);
+    AUTO_CLOSE int fd = open_resolved(real, O_PATH | O_DIRECTORY);
     TRY(fd);
-    struct dirent **entries;
-    int found = scandirat(fd, ".", &entries, is_not_dots, versionsort), wanted = 0;
-    int result = found < 0 ? fail_errno("%s", real) : 0;
-    close(fd);
-    TRY(result);
+    AUTO(dirents_clear) struct dirents listing = {0};
+    if (!dirents_read(fd, ".", &listing))
+        return fail_errno("%s", real);
     FILE *out = blob_open(&answer->body);
-    for (int i = 0; i < found; i++) {
-        const char *name = entries[i]->d_name;
-        if ((entries[i]->d_type == DT_DIR || strcasestr(name, question->options)) && ++wanted <= LISTED_MAX)
-            print_entry(question->root, real, name, out);
-        free(entries[i]);
+    int wanted = 0;
+    for (int i = 0; i < listing.count; i++) {
+        const struct dirent *entry = listing.entries[i];
+        if ((entry->d_type == DT_DIR || strcasestr(entry->d_name, question->options)) &&
+            ++wanted <= LISTED_MAX)
+            print_entry(question->root, real, entry->d_name, out);
     }
-    free(entries);
     fprintf(out, "%d", MAX(wanted - LISTED_MAX, 0));
     return blob_close(out);
 }
 
 /* The `.info` of a directory, which the top of a mount lacks, after the root's own path. */
-static int describe_directory(const struct question *question, int unused, struct answer *answer)
+static int describe_directory(const struct question *question, struct answer *answer)
 {
-    (void)unused;
-    char real[PATH_MAX], *path = format("./%s/.info", question->path);
-    struct blob text = {0};
+    char real[PATH_MAX];
+    AUTO_FREE char *path = format("./%s/.info", question->path);
+    AUTO_CLOSE int fd = resolve(question->root, question->root, path, real) ?: open_resolved(real, O_RDONLY);
+    AUTO_FREE char *info = text_read(fd);
     FILE *out = blob_open(&answer->body);
     fputs("root ", out);
     print_name(question->root, out);
-    if (resolve(question->root, question->root, path, real) == 0 &&
-        read_and_close(open_resolved(real, O_RDONLY), &text) == 0)
-        fprintf(out, "\n%s", text.bytes);
-    blob_clear(&text);
-    free(path);
+    if (info)
+        fprintf(out, "\n%s", info);
     return blob_close(out);
 }
 
 /* Answers when the `.info` is not the one that the page has seen, or else soon enough that a page which has
  * been closed costs nothing more. */
-static int await_change(const struct question *question, int unused, struct answer *answer)
+static int await_change(const struct question *question, struct answer *answer)
 {
-    (void)unused;
     for (uint64_t start = clock_now();; usleep(POLL_EVERY / MICROSECOND)) {
+        AUTO_CLOSE int fd = open_asked(question, "info");
+        TRY(fd);
         blob_clear(&answer->body);
-        TRY(read_and_close(open_asked(question, "info"), &answer->body));
+        if (!(answer->body.bytes = text_read(fd)))
+            return -EIO;
+        answer->body.size = strlen(answer->body.bytes);
         tag_body(answer);
         if (strcmp(answer->tag, question->seen) != 0 || clock_now() - start > POLL_FOR)
             return 0;
     }
 }
 
-static int look(const struct question *question, int kind, struct answer *answer)
+static int look(const struct question *question, enum gpufs_look_kind kind, struct answer *answer)
 {
-    int info = open_asked(question, "info");
+    AUTO_CLOSE int info = open_asked(question, "info");
     TRY(info);
-    int result = look_fetch(info, kind, question->options, &answer->body);
-    close(info);
-    return result;
+    return look_fetch(info, kind, question->options, &answer->body);
 }
 
-static int download(const struct question *question, int as_npy, struct answer *answer)
+static int download(const struct question *question, struct answer *answer)
 {
-    int info = open_asked(question, "info");
+    AUTO_CLOSE int info = open_asked(question, "info");
     TRY(info);
-    close(info);
-    answer->file = open_asked(question, as_npy ? "npy" : "");
+    answer->file = open_asked(question, strcmp(question->route, "npy") == 0 ? "npy" : "");
     return MIN(answer->file, 0);
 }
 
 /* A line for each: its name and its colours. */
-static int list_colours(const struct question *question, int unused, struct answer *answer)
+static int list_colours(const struct question *question, struct answer *answer)
 {
-    (void)question, (void)unused;
+    (void)question;
     FILE *out = blob_open(&answer->body);
     for (const struct colour_map *map = colour_maps; map->name; map++) {
         fputs(map->name, out);
@@ -222,35 +206,31 @@ static int list_colours(const struct question *question, int unused, struct answ
 
 static const struct route {
     const char *name, *type;
-    int (*answer)(const struct question *, int variant, struct answer *);
-    int variant;
+    int (*answer)(const struct question *, struct answer *); /* NULL for a look */
+    enum gpufs_look_kind kind;
 } routes[] = {
     {"list", TEXT, list, 0},
     {"directory", TEXT, describe_directory, 0},
     {"colours", TEXT, list_colours, 0},
     {"info", TEXT, await_change, 0},
-    {"stats", TEXT, look, GPUFS_LOOK_STATS},
-    {"picture", "image/png", look, GPUFS_LOOK_PNG},
-    {"text", TEXT, look, GPUFS_LOOK_TEXT},
-    {"sample", BYTES, look, GPUFS_LOOK_SAMPLE},
-    {"outline", BYTES, look, GPUFS_LOOK_OUTLINE},
-    {"npy", BYTES, download, true},
-    {"bytes", BYTES, download, false},
+    {"stats", TEXT, NULL, GPUFS_LOOK_STATS},
+    {"picture", "image/png", NULL, GPUFS_LOOK_PNG},
+    {"text", TEXT, NULL, GPUFS_LOOK_TEXT},
+    {"sample", BYTES, NULL, GPUFS_LOOK_SAMPLE},
+    {"outline", BYTES, NULL, GPUFS_LOOK_OUTLINE},
+    {"npy", BYTES, download, 0},
+    {"bytes", BYTES, download, 0},
 };
 
 static int serve_file(const char *name, struct answer *answer)
 {
-    const struct embedded *file = page_files;
-    while (file < page_files + COUNT(page_files) && strcmp(file->name, name) != 0)
-        file++;
-    if (file == page_files + COUNT(page_files))
-        return fail(ENOENT, "There is no such page.");
-    answer->body = (struct blob){copy_text(file->text), strlen(file->text)};
-    answer->type = has_extension(name, "js")    ? "text/javascript; charset=utf-8"
-                   : has_extension(name, "css") ? "text/css; charset=utf-8"
-                   : has_extension(name, "svg") ? "image/svg+xml"
-                                                : "text/html; charset=utf-8";
-    return 0;
+    for (const struct page_file *file = page_files; file < page_files + COUNT(page_files); file++)
+        if (strcmp(file->name, name) == 0) {
+            answer->body = (struct blob){copy_text(file->text), strlen(file->text)};
+            answer->type = file->type;
+            return 0;
+        }
+    return fail(ENOENT, "There is no such page.");
 }
 
 int site_answer(const struct question *question, struct answer *answer)
@@ -259,7 +239,10 @@ int site_answer(const struct question *question, struct answer *answer)
     for (const struct route *route = routes; route < routes + COUNT(routes); route++)
         if (strcmp(route->name, question->route) == 0) {
             answer->type = route->type;
-            TRY(route->answer(question, route->variant, answer));
+            if (route->answer)
+                TRY(route->answer(question, answer));
+            else
+                TRY(look(question, route->kind, answer));
             if (answer->file < 0)
                 tag_body(answer);
             return 0;

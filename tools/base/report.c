@@ -1,9 +1,11 @@
 /* How the subcommands word errors and sizes. */
-#include "tools/cli/cli.h"
+#include "tools/base/report.h"
 
 int complain(void)
 {
     fflush(stdout);
+    if (!*error_text())
+        return EXIT_FAILURE;
     fputs("gpufs: ", stderr);
     print_escaped(stderr, error_text(), strlen(error_text()));
     fputc('\n', stderr);

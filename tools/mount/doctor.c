@@ -1,30 +1,36 @@
-/* `gpufs doctor`: what this machine lacks, and how to mend it. */
-#include "fs/fuse/fuse.h"
+/* What this machine has and lacks, with no mount: `gpufs devices` and `gpufs doctor`. */
+#include "gpu/records/lock.h"
 #include "gpu/worker/confine.h"
-#include "tools/cli/cli.h"
-#include "tools/mount/config.h"
-#include "tools/mount/mountpoint.h"
-#include "tools/mount/serve.h"
+#include "tools/mount/mount.h"
 
-#include <sys/stat.h>
+#define FUSE_USE_VERSION 35
+#include <fuse_lowlevel.h>
 #include <sys/utsname.h>
-#include <unistd.h>
 
 static struct mount_options options;
 
+int cli_devices(int count, char **words)
+{
+    (void)words;
+    if (count > 1)
+        return EXIT_USAGE;
+    TRY(config_load(&options, "devices=all"));
+    TRY(devices_open(&options.device));
+    lock_take();
+    devices_print(stdout);
+    lock_drop();
+    return 0;
+}
+
 static int need_program(const char *name, const char *purpose, const char *package)
 {
-    const char *path = getenv("PATH");
-    char *folders = copy_text(path ? path : "/usr/bin:/bin");
-    bool found = false;
-    for (char *rest = folders; rest && !found;) {
-        char *file = format("%s/%s", strsep(&rest, ":"), name);
-        found = access(file, X_OK) == 0;
-        free(file);
+    AUTO_FREE char *folders = copy_text(getenv("PATH") ?: "/usr/bin:/bin");
+    for (char *rest = folders; rest;) {
+        AUTO_FREE char *file = join_path(strsep(&rest, ":"), name);
+        if (access(file, X_OK) == 0)
+            return 0;
     }
-    free(folders);
-    return found ? 0
-                 : fail(ENOENT, "%s is missing, which %s: install the %s package", name, purpose, package);
+    return fail(ENOENT, "%s is missing, which %s: install the %s package", name, purpose, package);
 }
 
 static int check_options(void)
@@ -47,18 +53,15 @@ static int check_mountpoint(void)
     bool exists = mountpoint_resolve(&options.mountpoint) == 0;
     const char *path = options.mountpoint;
     enum mount_state state = exists ? mountpoint_state(path) : UNMOUNTED;
-    struct stat status;
-    if (state == UNMOUNTED && stat(path, &status) == 0 && !S_ISDIR(status.st_mode))
-        return fail(ENOTDIR, "%s is not a directory: name another mountpoint", path);
+    if (state == UNMOUNTED)
+        return mountpoint_check(path);
     if (state == STALE)
         return fail(ENOTCONN, "the server of %s has gone: run `gpufs mount` again", path);
-    if (state == SERVING && mount_keeper(path, false) == 0)
+    if (mountpoint_keeper(path, false) == 0)
         return fail(ESRCH,
                     "%s is unguarded, since its keeper has gone: a crash of the server would lose the data, "
                     "so save that and mount again",
                     path);
-    if (state == UNMOUNTED && geteuid() != 0 && access(path, W_OK) < 0)
-        return fail(EACCES, "you may not write to %s: mount as root, or run `gpufs mount ~/gpu`", path);
     return 0;
 }
 
@@ -72,15 +75,9 @@ static int check_helper(void)
 /* Takes a value out of /etc/os-release, or leaves `value` alone. */
 static void read_release(const char *key, char value[static 32])
 {
-    char line[256];
-    FILE *in = fopen("/etc/os-release", "re");
-    while (in && fgets(line, sizeof line, in)) {
-        const char *rest = after_prefix(line, key);
-        if (rest)
-            sscanf(rest + strspn(rest, "\"'"), "%31[^\"'\n]", value);
-    }
-    if (in)
-        fclose(in);
+    AUTO_FREE char *text = text_at("/etc/os-release");
+    struct line_value quoted = value_after(text, key, "");
+    sscanf(quoted.text + strspn(quoted.text, "\"'"), "%31[^\"']", value);
 }
 
 /* Other distributions, and releases with no number, are judged by their parts alone. */
