@@ -5,35 +5,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from suite.bench import Bench, Case, Rows, control, median_time, verify
-from suite.compute import fetch, race, store
+from suite.bench import Bench, Case, Rows, control, torch, verify
+from suite.measure import median_time
 from suite.models import LLAMA_8B, LLAMA_SMALL
 from suite.rows import Row, Target
-from suite.slices import SIDE, row_of
+from suite.tensors import fetch, matrix, mirror, race, row_of
 
 BINS = 256
 
 
-def matrix(bench: Bench, name: str) -> Any:
-    """Makes a buffer of 2^28 random values, and gives PyTorch's copy."""
-    import torch
-
-    values = torch.rand(bench.scaled(SIDE), SIDE, device=bench.torch_device)
-    control(f"alloc {name} f32 {len(values)},{SIDE}")
-    store(name, values)
-    return values
-
-
 def verify_sum(name: str, exact: Any) -> None:
-    import torch
-
     expected = exact.float().reshape(-1)
     verify(torch.allclose(fetch(name, expected), expected, rtol=1e-6), f"the sum in {name} differs")
 
 
 def sums(bench: Bench) -> Rows:
-    import torch
-
     a = matrix(bench, "a")
     for name, axis in ("all", None), ("first", 0), ("last", 1):
         line = f"reduce {name} = sum(a)" + ("" if axis is None else f" axis={axis}")
@@ -50,8 +36,6 @@ def sums(bench: Bench) -> Rows:
 
 
 def hist(bench: Bench) -> Rows:
-    import torch
-
     a = matrix(bench, "a")
     expected = torch.bincount((a.view(-1) * BINS).int(), minlength=BINS)
     for options, limits in (" range=0:1", (0, 1)), ("", ()):
@@ -65,13 +49,11 @@ def hist(bench: Bench) -> Rows:
 
 
 def fft(bench: Bench) -> Rows:
-    import torch
-
     side = 512 if bench.small else 4096
     for name, dtype in ("f32", torch.float32), ("c64", torch.complex64):
-        a = torch.randn(side, side, dtype=dtype, device=bench.torch_device)
-        control(f"alloc {name} {name} {side},{side}")
-        store(name, a)
+        a = mirror(
+            name, f"{name} {side},{side}", torch.randn(side, side, dtype=dtype, device=bench.torch_device)
+        )
         seconds = race(bench, f"fft {name} spectrum", {"PyTorch": partial(torch.fft.fftn, a)})
         expected = torch.fft.fftn(a).contiguous()
         verify(torch.allclose(fetch("spectrum", expected), expected, atol=side * 1e-4), "the spectra differ")
@@ -91,8 +73,6 @@ def llama_shapes(config: dict[str, int]) -> dict[str, tuple[int, ...]]:
 
 def directory_stats(bench: Bench) -> Rows:
     """The tensors of one shape hold the same values, each in memory of its own."""
-    import torch
-
     shapes = llama_shapes(LLAMA_SMALL if bench.small else LLAMA_8B)
     Path("model").mkdir()
     firsts: dict[tuple[int, ...], str] = {}
@@ -101,8 +81,7 @@ def directory_stats(bench: Bench) -> Rows:
         first = firsts.setdefault(shape, name)
         if first == name:
             tensors[name] = torch.randn(shape, dtype=torch.bfloat16, device=bench.torch_device)
-            control(f"alloc {name} bf16 {','.join(map(str, shape))}", directory="model")
-            store(f"model/{name}", tensors[name])
+            mirror(f"model/{name}", f"bf16 {','.join(map(str, shape))}", tensors[name])
         else:
             tensors[name] = tensors[first].clone()
             control(f"copy {first} {name}", directory="model")

@@ -1,22 +1,34 @@
 """What a case is given to work with."""
 
+import importlib
 import os
-import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from suite.rows import Gap, Row
+from suite.measure import KIB
+from suite.rows import PINNED, Gap, Row
 
-KIB = 1 << 10
-MIB = 1 << 20
-GIB = 1 << 30
-ROUNDS = 3
 SMALL = 32
 
 Rows = Iterator[Row | Gap]
+
+
+class Package:
+    """Imported at its first use, so that only the cases that need it are skipped where it is missing."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        setattr(self, attribute, getattr(importlib.import_module(self._name), attribute))
+        return getattr(self, attribute)
+
+
+torch, np = Package("torch"), Package("numpy")
 
 
 class WrongResultError(Exception):
@@ -38,26 +50,13 @@ def call(*words: object) -> str:
     return done.stdout
 
 
-def timed(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def median_time(
-    work: Callable[[], object], before: Callable[[], object] = tuple, rounds: int = ROUNDS
-) -> float:
-    """`before` runs ahead of each round, off the clock."""
-    seconds = []
-    for _ in range(rounds):
-        before()
-        seconds.append(timed(work))
-    return statistics.median(seconds)
-
-
 def read_keys(path: str | Path) -> dict[str, str]:
     lines = (line.split(None, 1) for line in Path(path).read_text().splitlines())
     return {words[0].rstrip(":"): words[1] for words in lines if len(words) == 2}
+
+
+def used() -> int:
+    return int(read_keys(".info")["used"])
 
 
 def control(*commands: str, directory: str = ".") -> None:
@@ -97,16 +96,26 @@ class Bench:
     def run(self, program: str, *words: object) -> str:
         return call(self.build / program, *words)
 
+    def pinned(self, direction: str) -> dict[str, float]:
+        """The pinned copy's column, if that was measured."""
+        return {PINNED: self.raw[direction]} if direction in self.raw else {}
+
+    def wait_for_torch(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize(self.torch_device)
+
+    def time_torch(self, work: Callable[..., Any], *arguments: object) -> tuple[float, Any]:
+        """Gives the seconds until the device has finished, and the result."""
+        start = time.perf_counter()
+        result = work(*arguments)
+        self.wait_for_torch()
+        return time.perf_counter() - start, result
+
     def host_mib(self) -> float:
         """The server's resident memory. On `cpu`, shared memory is left out: it is the buffers."""
         status = read_keys(f"/proc/{self.server}/status")
         kinds = ["RssAnon", "RssFile"] + (["RssShmem"] if self.on_gpu else [])
         return sum(int(status[kind].split()[0]) for kind in kinds) / KIB
-
-
-def size_name(size: int) -> str:
-    unit, name = next(pair for pair in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")) if size >= pair[0])
-    return f"{size / unit:.3g} {name}"
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""map, stats and matmul beside PyTorch and CuPy, and the time that one command takes."""
+"""map, stats, matmul and strided copies beside PyTorch and CuPy, and the time that one command takes."""
 
 import importlib.util
 import math
@@ -6,66 +6,15 @@ import os
 import random
 import statistics
 from array import array
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from suite.bench import (
-    ROUNDS,
-    Bench,
-    Case,
-    Rows,
-    WrongResultError,
-    control,
-    median_time,
-    read_keys,
-    timed,
-    verify,
-)
+from suite import analysis
+from suite.bench import Bench, Case, Rows, WrongResultError, control, read_keys, torch, verify
+from suite.measure import median_time, timed
 from suite.rows import Gap, Row, Target
-
-Work = Callable[[], object]
-
-
-def store(name: str, tensor: Any) -> None:
-    import torch
-
-    staging = torch.empty(tensor.nbytes, dtype=torch.uint8, pin_memory=tensor.is_cuda)
-    staging.copy_(tensor.view(-1).view(torch.uint8))
-    with open(name, "r+b") as file:
-        file.write(staging.numpy().data)
-
-
-def fetch(name: str, like: Any) -> Any:
-    import torch
-
-    staging = torch.empty(like.nbytes, dtype=torch.uint8, pin_memory=like.is_cuda)
-    with open(name, "rb") as file:
-        verify(file.readinto(staging.numpy().data) == like.nbytes, f"{name} is short")
-    return staging.to(like.device).view(like.dtype).view(like.shape)
-
-
-def wait_for_torch(bench: Bench) -> None:
-    import torch
-
-    if bench.on_gpu:
-        torch.cuda.synchronize(bench.torch_device)
-
-
-def race(bench: Bench, command: str, rivals: dict[str, Work]) -> dict[str, float]:
-    """Seconds for one operation, from batches on the wall clock. They take turns on a warm device."""
-    count = 2 if bench.small else 40
-
-    def batch(work: Work) -> None:
-        for _ in range(count):
-            work()
-        wait_for_torch(bench)
-
-    batches: dict[str, Work] = {"gpufs": partial(control, *[command] * count, "sync")}
-    batches |= {name: partial(batch, work) for name, work in rivals.items()}
-    warm_up, *rounds = ({name: timed(work) for name, work in batches.items()} for _ in range(1 + ROUNDS))
-    return {name: statistics.median(each[name] for each in rounds) / count for name in warm_up}
+from suite.tensors import SIDE, Work, fetch, matrix, mirror, race, row_of
 
 
 def cupy_rival(bench: Bench, expression: str, a: Any, b: Any, out: Any) -> Work:
@@ -77,16 +26,11 @@ def cupy_rival(bench: Bench, expression: str, a: Any, b: Any, out: Any) -> Work:
 
 def map_once(bench: Bench, kind: str, layout: str, with_cupy: bool) -> Row:
     """The rivals always get dense arrays, which is their best case."""
-    import torch
-
     width, height = (16384, bench.scaled(16384)) if layout == "linear" else (16001, bench.scaled(16776))
     if kind == "f32":
         a, b, out = (torch.rand(width * height, device=bench.torch_device) for _ in range(3))
-        expression, in_cupy, in_torch = (
-            "a*2.5 + b",
-            "a*2.5f + b",
-            partial(torch.add, b, a, alpha=2.5, out=out),
-        )
+        expression, in_cupy = "a*2.5 + b", "a*2.5f + b"
+        in_torch = partial(torch.add, b, a, alpha=2.5, out=out)
     else:
         shape = (width * height * 3,)
         a, b, out = (
@@ -94,15 +38,15 @@ def map_once(bench: Bench, kind: str, layout: str, with_cupy: bool) -> Row:
         )
         expression, in_cupy, in_torch = "max(a,b)", "a > b ? a : b", partial(torch.maximum, a, b, out=out)
     extent = f"{width * height}" if layout == "linear" else f"{width}x{height}"
-    control(*(f"alloc {name} {kind} {extent} layout={layout}" for name in "abo"))
-    store("a", a)
-    store("b", b)
+    form = f"{kind} {extent} layout={layout}"
+    mirror("a", form, a)
+    mirror("b", form, b)
+    control(f"alloc o {form}")
     rivals: dict[str, Work] = {"PyTorch": in_torch}
     if with_cupy:
         rivals["CuPy"] = cupy_rival(bench, in_cupy, a, b, out)
-    rates = {
-        name: 3 * a.nbytes / time / 1e9 for name, time in race(bench, f"map o = {expression}", rivals).items()
-    }
+    seconds = race(bench, f"map o = {expression}", rivals)
+    rates = {name: 3 * a.nbytes / time / 1e9 for name, time in seconds.items()}
     ours = fetch("o", out)
     verify(torch.allclose(ours, out) if kind == "f32" else torch.equal(ours, out), "map's result differs")
 
@@ -128,15 +72,12 @@ def maps(bench: Bench) -> Rows:
 
 
 def stats(bench: Bench) -> Rows:
-    import torch
-
     values = torch.rand(bench.scaled(1 << 28), device=bench.torch_device)
-    control(f"alloc a f32 {values.numel()}")
-    store("a", values)
+    mirror("a", f"f32 {values.numel()}", values)
 
     def in_torch() -> tuple[Any, ...]:
         results = (*torch.aminmax(values), *torch.std_mean(values, correction=0))
-        wait_for_torch(bench)
+        bench.wait_for_torch()
         return results
 
     def touch() -> None:
@@ -157,13 +98,11 @@ def stats(bench: Bench) -> Rows:
 
 
 def matmul(bench: Bench) -> Rows:
-    import torch
-
     side = bench.scaled(8192)
     a, b, out = (torch.randn(side, side, dtype=torch.bfloat16, device=bench.torch_device) for _ in range(3))
-    control(*(f"alloc {name} bf16 {side},{side}" for name in "abo"))
-    store("a", a)
-    store("b", b)
+    mirror("a", f"bf16 {side},{side}", a)
+    mirror("b", f"bf16 {side},{side}", b)
+    control(f"alloc o bf16 {side},{side}")
     seconds = race(bench, "matmul a b o", {"PyTorch": partial(torch.matmul, a, b, out=out)})
     verify(torch.allclose(fetch("o", out), out, rtol=0.02, atol=0.01 * side**0.5), "matmul's result differs")
     rates = {name: 2 * side**3 / time / 1e12 for name, time in seconds.items()}
@@ -197,4 +136,26 @@ def latency(_: Bench) -> Rows:
         )
 
 
+def broadcast(bench: Bench) -> Rows:
+    a = matrix(bench, "a")
+    out = torch.rand_like(a)
+    control(f"alloc o f32 {len(a)},{SIDE}")
+    row = mirror("row", f"f32 {SIDE}", torch.rand(SIDE, device=bench.torch_device))
+    seconds = race(bench, "map o = a - row", {"PyTorch": partial(torch.sub, a, row, out=out)})
+    verify(torch.equal(fetch("o", out), out), "map's result differs")
+    yield row_of("map o = a - row, with a broadcast row", 2 * a.nbytes, seconds)
+
+
+def strided(bench: Bench) -> Rows:
+    """The rates count the bytes that are copied, once read and once written, and not the gaps."""
+    a = matrix(bench, "a")
+    parts = {"[:,::2]": a[:, ::2], "[::2]": a[::2], "[1:-1,1:-2]": a[1:-1, 1:-2]}
+    for number, (index, part) in enumerate(parts.items()):
+        out = torch.empty(part.shape, device=bench.torch_device)
+        seconds = race(bench, f"copy a{index} o{number}", {"PyTorch": partial(out.copy_, part)})
+        verify(torch.equal(fetch(f"o{number}", out), out), "the copy differs")
+        yield row_of(f"a strided copy, of a{index}", 2 * out.nbytes, seconds)
+
+
 CASES = [Case("latency", latency), Case("map", maps, 45), Case("stats", stats), Case("matmul", matmul)]
+CASES += [Case("broadcast", broadcast), Case("strided", strided), *analysis.CASES]

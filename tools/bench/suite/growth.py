@@ -6,7 +6,8 @@ from array import array
 from collections.abc import Callable
 from pathlib import Path
 
-from suite.bench import GIB, MIB, Bench, Case, Rows, control, read_keys, size_name, timed, verify
+from suite.bench import Bench, Case, Rows, control, read_keys, used, verify
+from suite.measure import GIB, MIB, size_name, timed
 from suite.rows import Row, Target
 
 # Ten times the work, and a fifth more for the noise between two single runs.
@@ -39,15 +40,15 @@ def large_file(bench: Bench) -> Rows:
 
 
 def small_files(bench: Bench) -> Rows:
-    each, used = bench.scaled(1000), []
+    each, taken = bench.scaled(1000), []
 
     def run(directory: Path, directories: int) -> float:
         seconds = float(bench.run("bench-files", directory, directories, each))
-        used.append(int(read_keys(".info")["used"]) / MIB)
+        taken.append(used() / MIB)
         return seconds
 
     yield from compare(bench, f"{1000 * each:,} files of 1 KiB", 1000, run)
-    yield Row(f"{100 * each:,} files of 1 KiB: device memory", used[0], "MiB", {}, [Target(512)])
+    yield Row(f"{100 * each:,} files of 1 KiB: device memory", taken[0], "MiB", {}, [Target(512)])
 
 
 def wide_directory(bench: Bench) -> Rows:
@@ -70,10 +71,8 @@ def streams(bench: Bench) -> Rows:
         control("sync device")
         seconds = time.perf_counter() - start
         for index, path in enumerate(paths):
-            verify(
-                Path(path, "b").read_bytes() == array("i", range(index, index + 256)).tobytes(),
-                "map is wrong",
-            )
+            expected = array("i", range(index, index + 256))
+            verify(Path(path, "b").read_bytes() == expected.tobytes(), "map is wrong")
         return seconds
 
     run(Path(), 1)  # The worker's start and the compilation are no part of either figure.

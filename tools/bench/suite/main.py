@@ -11,40 +11,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from suite import (
-    analysis,
-    compute,
-    growth,
-    loading,
-    managed,
-    models,
-    pictures,
-    pinned,
-    resources,
-    restarts,
-    saving,
-    slices,
-    transfers,
-    viewing,
-)
-from suite.bench import GIB, SMALL, Bench, call
+from suite import pinned
+from suite.bench import SMALL, Bench, Case, call
 from suite.harness import run_case
+from suite.measure import GIB
 from suite.mounts import Server, roomy_tmpfs
 from suite.report import Report
 from suite.rows import Row
 
-GROUPS = {
-    "io": transfers.CASES,
-    "png": pictures.CASES,
-    "view": viewing.CASES,
-    "compute": compute.CASES + slices.CASES + analysis.CASES,
-    "load": loading.CASES,
-    "models": models.CASES,
-    "managed": managed.CASES,
-    "saving": saving.CASES,
-    "restarts": restarts.CASES,
-    "resources": resources.CASES,
-    "growth": growth.CASES,
+# A group is the CASES of the module that has its name.
+NAMES = "io png view compute load models managed saving restarts resources growth"
+GROUPS: dict[str, list[Case]] = {
+    name: importlib.import_module(f"suite.{name}").CASES for name in NAMES.split()
 }
 TMPFS_ROOM = 17 * GIB
 
@@ -62,18 +40,8 @@ def parse() -> argparse.Namespace:
         description="Mounts gpufs and measures it. A case that fails fails the run; a missed target does not.",
     )
     add = parser.add_argument
-    add(
-        "groups",
-        nargs="*",
-        metavar="GROUP",
-        help=f"{', '.join(GROUPS)}, or the name of a case (default: all)",
-    )
-    add(
-        "--build",
-        type=Path,
-        default=os.environ.get("BUILD", "build"),
-        help="the programs' folder (default: $BUILD)",
-    )
+    add("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)}, or a case's name (default: all)")
+    add("--build", type=Path, default=os.getenv("BUILD", "build"), help="of the programs (default: $BUILD)")
     add("--device", help="such as 0 or cpu (default: the first)")
     add("--small", action="store_true", help=f"use 1/{SMALL} of the data, as on cpu")
     add("--beside", type=column, action="append", default=[], metavar="[NAME=]DIR", help="a further column")

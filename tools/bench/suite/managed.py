@@ -1,16 +1,14 @@
 """Managed memory: moving a model out and back, and two models on a device that holds one."""
 
 import gc
-import importlib
 import statistics
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from suite.bench import ROUNDS, Bench, Case, Rows, control, median_time, read_keys, timed, verify
-from suite.compute import wait_for_torch
-from suite.loading import built_package
+from suite.bench import Bench, Case, Rows, control, read_keys, torch, verify
+from suite.load import build_package
+from suite.measure import ROUNDS, median_time, timed
 from suite.models import make_llama
 from suite.rows import PINNED, Row, Target
 
@@ -27,7 +25,7 @@ def moves(bench: Bench, name: str, size: int) -> Rows:
     evict, prefetch = partial(control, f"evict {name}", "sync"), partial(control, f"prefetch {name}", "sync")
     first = timed(evict)
     verify(spilled() >= size, "the model was not evicted")
-    down, up = ({PINNED: bench.raw[way]} if way in bench.raw else {} for way in ("read", "write"))
+    down, up = bench.pinned("read"), bench.pinned("write")
     yield Row(f"first evict of {model}", size / first / 1e9, "GB/s", down, [Target(0.3, PINNED)])
     yield Row("prefetch of it", size / median_time(prefetch, evict) / 1e9, "GB/s", up, [Target(0.7, PINNED)])
     verify(spilled() == 0, "the model did not come back")
@@ -35,25 +33,17 @@ def moves(bench: Bench, name: str, size: int) -> Rows:
 
 
 def switching(bench: Bench) -> Rows:
-    with built_package():
-        yield from switch_with(importlib.import_module("suite.newcomer").LOADERS, bench)
-
-
-def switch_with(loaders: dict[str, Any], bench: Bench) -> Rows:
-    import torch
+    build_package(bench)
+    from suite.newcomer import LOADERS
 
     folder, paths = bench.tmpfs / "llama", [Path(name).resolve() for name in "ab"]
-    bench.tmpfs.with_name("random").unlink(missing_ok=True)
     size = make_llama(bench, folder)
     prompt = torch.arange(3, 19, device=bench.torch_device)[None]
 
     def visit(way: str, path: Path) -> tuple[float, Any]:
         """Gives the seconds until the model is there, and its logits. The last one has been let go."""
         gc.collect()
-        start = time.perf_counter()
-        model = loaders[way](folder, path, bench.torch_device)
-        wait_for_torch(bench)
-        seconds = time.perf_counter() - start
+        seconds, model = bench.time_torch(LOADERS[way], folder, path, bench.torch_device)
         with torch.no_grad():
             return seconds, model(prompt).logits.cpu()
 
@@ -61,7 +51,7 @@ def switch_with(loaders: dict[str, Any], bench: Bench) -> Rows:
     gc.collect()
     yield from moves(bench, "a", size)
     visit("gpufs", paths[1])
-    visits = {way: [visit(way, paths[turn % 2]) for turn in range(ROUNDS + 2)][2:] for way in loaders}
+    visits = {way: [visit(way, paths[turn % 2]) for turn in range(ROUNDS + 2)][2:] for way in LOADERS}
     verify(spilled() >= size, "both models fit")
     expected = visits["transformers"][0][1]
     verify(all(torch.equal(logits, expected) for _, logits in visits["gpufs"]), "the logits differ")
@@ -79,9 +69,8 @@ def resident(bench: Bench) -> Rows:
         lines = [f"map {memory}_b = {memory}_a * 2.5"] * launches
         seconds.setdefault(memory, []).append(timed(partial(control, *lines, "sync")))
     rates = {memory: 8 * count * launches / statistics.median(each) / 1e9 for memory, each in seconds.items()}
-    yield Row(
-        "map on resident managed buffers", rates.pop("managed"), "GB/s", rates, [Target(0.99, "device")]
-    )
+    ours = rates.pop("managed")
+    yield Row("map on resident managed buffers", ours, "GB/s", rates, [Target(0.99, "device")])
 
 
 def one_model_fits(bench: Bench) -> str:

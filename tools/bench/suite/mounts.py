@@ -1,4 +1,4 @@
-"""The benchmark's own mounts: gpufs, and a tmpfs with room enough."""
+"""The benchmark's own mounts: gpufs, the FUSE server that stores nothing, and a tmpfs with room enough."""
 
 import os
 import shutil
@@ -7,42 +7,46 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from suite.bench import call, size_name
+from suite.bench import call
+from suite.measure import size_name
 
 PATIENCE = 20
 
 
+def await_mount(point: Path, process: subprocess.Popen[bytes]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not is_mounted(point):
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise ChildProcessError(f"{process.args!s} did not mount")
+        time.sleep(0.01)
+
+
+def is_mounted(point: Path) -> bool:
+    return f" {point} fuse" in Path("/proc/self/mounts").read_text()
+
+
+@dataclass
 class Server:
     """Nothing here touches a file in the mount, so a server that hangs cannot hang the benchmark."""
 
-    def __init__(self, program: Path, point: Path, device: str) -> None:
-        self.point = point
-        self.command = [str(program), "mount", str(point), "-f", "-o", f"config=/dev/null,devices={device}"]
-        self.process: subprocess.Popen[bytes] | None = None
+    program: Path
+    point: Path
+    device: str
+    process: subprocess.Popen[bytes] | None = None
 
-    def mounted(self) -> bool:
-        return f" {self.point} fuse.gpufs " in Path("/proc/self/mounts").read_text()
-
-    def start(self, options: str = "") -> int:
-        """Mounts, and gives the pid of the server, which is its keeper's child."""
-        return int(call("pgrep", "-o", "-P", self.mount(options)))
-
-    def mount(self, options: str = "") -> int:
-        """Does nothing if it is serving already. Gives the pid of the command."""
-        if self.process and self.process.poll() is None:
-            return self.process.pid
-        self.stop()
-        self.process = subprocess.Popen(
-            [*self.command[:-1], f"{self.command[-1]},{options}"], stdin=subprocess.DEVNULL
-        )
-        deadline = time.monotonic() + PATIENCE
-        while not self.mounted():
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                raise ChildProcessError("gpufs did not mount")
-            time.sleep(0.01)
-        return self.process.pid
+    def start(self, options: str) -> int:
+        """Mounts, unless it is serving already. Gives the pid of the server, which is its keeper's child."""
+        if not self.process or self.process.poll() is not None:
+            self.stop()
+            options = f"config=/dev/null,devices={self.device},{options}"
+            self.process = subprocess.Popen(
+                [self.program, "mount", self.point, "-f", "-o", options], stdin=subprocess.DEVNULL
+            )
+            await_mount(self.point, self.process)
+        return int(call("pgrep", "-o", "-P", self.process.pid))
 
     def stop(self) -> None:
         if self.process:
@@ -53,8 +57,22 @@ class Server:
                 self.process.kill()
                 self.process.wait()
             self.process = None
-        if self.mounted():
+        if is_mounted(self.point):
             call("fusermount3", "-uz", self.point)
+
+
+@contextmanager
+def empty_server(program: Path, threads: int, poll_microseconds: int) -> Iterator[Path]:
+    with (
+        tempfile.TemporaryDirectory(prefix="gpufs-bench-") as point,
+        subprocess.Popen([program, point, str(threads), str(poll_microseconds)]) as server,
+    ):
+        await_mount(Path(point).resolve(), server)
+        try:
+            yield Path(point)
+        finally:
+            call("fusermount3", "-uz", point)
+            server.kill()
 
 
 @contextmanager

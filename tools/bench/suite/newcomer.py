@@ -1,4 +1,4 @@
-"""Run as `newcomer.py WAY FOLDER PATH DEVICE`: gets ready, and on a line of input loads a Llama in that way."""
+"""Run with WAY FOLDER PATH DEVICE: gets ready, and on a line of input loads a Llama in that way."""
 
 import hashlib
 import importlib

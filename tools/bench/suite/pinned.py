@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
-from suite.bench import GIB, MIB, Bench, Case, Rows, median_time, verify
+from suite.bench import Bench, Case, Rows, verify
+from suite.measure import GIB, MIB, median_time
 from suite.rows import PINNED, Row
 
 Copies = tuple[int, Callable[[], object], Callable[[], object]]  # the host's address, then up, then down

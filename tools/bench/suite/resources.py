@@ -2,7 +2,8 @@
 
 import time
 
-from suite.bench import GIB, Bench, Case, Rows, control, read_keys, size_name
+from suite.bench import Bench, Case, Rows, control, read_keys
+from suite.measure import GIB, size_name
 from suite.rows import Row, Target
 
 IDLE_SECONDS = 2

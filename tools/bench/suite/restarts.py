@@ -6,8 +6,9 @@ import statistics
 import time
 from pathlib import Path
 
-from suite.bench import ROUNDS, Bench, Case, Rows, read_keys, verify
-from suite.loading import random_file, safetensors_header
+from suite.bench import Bench, Case, Rows, read_keys, used, verify
+from suite.load import random_weights
+from suite.measure import ROUNDS
 from suite.rows import Row, Target
 
 MODEL_TENSORS = 300
@@ -23,18 +24,15 @@ def crash() -> float:
 
 
 def pause(work: str, limit: float) -> Row:
-    before = read_keys(".info")["used"], os.statvfs(".").f_ffree
+    before = used(), os.statvfs(".").f_ffree
     seconds = statistics.median(crash() for _ in range(ROUNDS))
-    verify((read_keys(".info")["used"], os.statvfs(".").f_ffree) == before, "something was lost")
+    verify((used(), os.statvfs(".").f_ffree) == before, "something was lost")
     return Row(f"a crash with {work}", seconds, "s", {}, [Target(limit)])
 
 
 def with_a_model(bench: Bench) -> Rows:
     shape = [bench.scaled(16 * 10**9) // MODEL_TENSORS // 2]
-    header, size = safetensors_header({f"t{i}": shape for i in range(MODEL_TENSORS)})
-    source = random_file(bench, "model.safetensors", len(header) + size)
-    with source.open("r+b") as file:
-        file.write(header)
+    source, size = random_weights(bench, {f"t{i}": shape for i in range(MODEL_TENSORS)})
     bench.run("gpufs", "load", source, "model")
     bench.run("bench-files", ".", 10, 1000)
     sample = Path("model/t7").read_bytes()
@@ -48,7 +46,4 @@ def with_many_files(bench: Bench) -> Rows:
     yield pause(f"{1000 * each:,} files", 3)
 
 
-CASES = [
-    Case("pause", with_a_model, 60, alone=True),
-    Case("pause-many", with_many_files, 120, alone=True),
-]
+CASES = [Case("pause", with_a_model, 60, alone=True), Case("pause-many", with_many_files, 120, alone=True)]

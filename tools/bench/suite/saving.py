@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from suite.bench import GIB, Bench, Case, Rows, median_time, size_name
-from suite.loading import beside_plain_writes, remove
+from suite.bench import Bench, Case, Rows
+from suite.load import beside_plain_writes, remove, time_making
+from suite.measure import GIB, size_name
 from suite.rows import Row, Target
 
 BUFFERS = 64
@@ -36,14 +37,10 @@ def restore(bench: Bench) -> Rows:
     make_tree(bench, size)
     bench.run("gpufs", "save", "tree", file)
     remove(Path("tree"))
-
-    def rate(*words: object) -> float:
-        return size / median_time(lambda: bench.run("gpufs", *words), lambda: remove(Path("again"))) / 1e9
-
     # The first reading of a new file is slower for anyone.
     bench.run("gpufs", "put", file, "again")
-    beside = {"put": rate("put", file, "again")}
-    ours = rate("restore", file, "again")
+    beside = {"put": size / time_making("again", bench, "put", file, "again") / 1e9}
+    ours = size / time_making("again", bench, "restore", file, "again") / 1e9
     check_tree(bench, "again", size)
     yield Row(f"restore of a cached {size_name(size)} file", ours, "GB/s", beside, [Target(0.8, "put")])
 

@@ -11,23 +11,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from suite.bench import (
-    GIB,
-    KIB,
-    MIB,
-    ROUNDS,
-    Bench,
-    Case,
-    Rows,
-    call,
-    control,
-    median_time,
-    read_keys,
-    size_name,
-    timed,
-    verify,
-)
-from suite.empty import empty_server
+from suite.bench import Bench, Case, Rows, call, control, read_keys, verify
+from suite.measure import GIB, KIB, MIB, ROUNDS, median_time, size_name, timed
+from suite.mounts import empty_server
 from suite.rows import PINNED, Gap, Row, Target
 
 Seconds = dict[str, float]  # by step
@@ -55,10 +41,9 @@ class Load:
     def run(self, bench: Bench, path: str | Path, steps: list[str], *flags: str) -> Seconds:
         """Gives the median time of each kind of step."""
         seconds = defaultdict(list)
-        for line in bench.run(
-            "bench-io", *flags, path, self.clients, self.size, self.block, self.mode, *steps
-        ).splitlines():
-            seconds[line.split()[0]].append(float(line.split()[1]))
+        said = bench.run("bench-io", *flags, path, self.clients, self.size, self.block, self.mode, *steps)
+        for step, took in map(str.split, said.splitlines()):
+            seconds[step].append(float(took))
         return {step: statistics.median(times) for step, times in seconds.items()}
 
     def rate(self, seconds: float) -> float:
@@ -104,12 +89,11 @@ def sequential(work: str, full: Load, bench: Bench, creating: bool = False) -> R
         return {name: load.rate(seconds[step]) for name, seconds in columns.items() if step in seconds}
 
     for step in ("write", "read"):
-        beside = rates(step) | ({PINNED: bench.raw[step]} if step in bench.raw else {})
+        beside = rates(step) | bench.pinned(step)
         # A server that stores nothing can outrun the bus.
-        bus_is_less = (
-            load.mode == "direct" and 0.75 * beside.get(PINNED, math.inf) < LIMIT.bound * beside[EMPTY]
-        )
-        targets = [Target(0.75, PINNED) if bus_is_less else LIMIT, *against_vramfs(bench)]
+        bus_is_less = 0.75 * beside.get(PINNED, math.inf) < LIMIT.bound * beside[EMPTY]
+        limit = Target(0.75, PINNED) if load.mode == "direct" and bus_is_less else LIMIT
+        targets = [limit, *against_vramfs(bench)]
         yield Row(f"{step}, {work}", load.rate(ours[step]), "GB/s", beside, targets)
     if creating:
         beside = {"overwriting": load.rate(ours["write"])} | rates("create")
@@ -189,13 +173,10 @@ def beside_a_kernel(bench: Bench) -> Rows:
     small_busy = small_write("data.0")
     verify(read_keys(".info")["state"] == "busy", "the kernel ended before the reads did")
     control("reset")
-    beside = {"idle": load.rate(idle["read"])}
-    yield Row(
-        "read, 1 MiB, beside a busy kernel", load.rate(busy["read"]), "GB/s", beside, [Target(0.8, "idle")]
-    )
-    yield Row(
-        "4 KiB write and fsync, beside a busy kernel", small_busy * 1e6, "µs", {"idle": small_idle * 1e6}
-    )
+    ours, beside = load.rate(busy["read"]), {"idle": load.rate(idle["read"])}
+    yield Row("read, 1 MiB, beside a busy kernel", ours, "GB/s", beside, [Target(0.8, "idle")])
+    ours, beside = small_busy * 1e6, {"idle": small_idle * 1e6}
+    yield Row("4 KiB write and fsync, beside a busy kernel", ours, "µs", beside)
 
 
 EIGHT = Load(256 * MIB, 16 * MIB, "direct", clients=8)

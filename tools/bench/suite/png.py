@@ -3,24 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-from suite.bench import Bench, Case, Rows, control, median_time, verify
+from suite.bench import Bench, Case, Package, Rows, control, np, verify
+from suite.measure import median_time
 from suite.rows import Row, Target
 
+cv2 = Package("cv2")
 PHOTO = Path(__file__).resolve().parents[3] / "docs/pictures/photo.png"
 
 
 def scenes(width: int, height: int) -> dict[str, Any]:
-    import cv2
-    import numpy as np
-
     rng = np.random.default_rng(1)
     y, x = np.linspace(0, 1, height)[:, None], np.linspace(0, 1, width)
     scene = np.stack(np.broadcast_arrays(x, y, np.sin(9 * x) * np.cos(7 * y) / 2 + 0.5), axis=-1, dtype="f4")
     noisy = (28 + 200 * scene + 4 * rng.standard_normal(scene.shape, dtype=np.float32)).clip(0, 255)
     drawing = np.full(scene.shape, 250, np.uint8)
-    for left, top, radius, *colour in rng.integers(
-        0, [width, height, height // 8, 256, 256, 256], (200, 6)
-    ).tolist():
+    circles = rng.integers(0, [width, height, height // 8, 256, 256, 256], (200, 6))
+    for left, top, radius, *colour in circles.tolist():
         cv2.circle(drawing, (left, top), radius, colour, -1 if radius % 2 else 2)
     photo = cv2.imdecode(np.fromfile(PHOTO, np.uint8), cv2.IMREAD_COLOR)
     assert photo is not None
@@ -29,9 +27,6 @@ def scenes(width: int, height: int) -> dict[str, Any]:
 
 
 def encode_scene(name: str, rgb: Any) -> Rows:
-    import cv2
-    import numpy as np
-
     bgr, view = np.ascontiguousarray(rgb[..., ::-1]), Path(".as/picture.png")
 
     def write_again() -> None:
@@ -48,9 +43,8 @@ def encode_scene(name: str, rgb: Any) -> Rows:
     work = f"{name} {rgb.shape[1]}x{rgb.shape[0]} RGB, from open to the PNG's last byte"
     yield Row(work, ours * 1e3, "ms", {"OpenCV": theirs * 1e3}, [Target(30, "OpenCV")] * (name == "noisy"))
     beside = {"OpenCV": cv2.imencode(".png", bgr)[1].size / 1e6}
-    yield Row(
-        f"size of that {name} PNG", encoded.size / 1e6, "MB", beside, [Target(1.15, "OpenCV", at_most=True)]
-    )
+    targets = [Target(1.15, "OpenCV", at_most=True)]
+    yield Row(f"size of that {name} PNG", encoded.size / 1e6, "MB", beside, targets)
 
 
 def encode(bench: Bench) -> Rows:

@@ -1,7 +1,6 @@
 """`gpufs view`, asked as its page asks: how fast frames come, and what watching costs a program."""
 
 import http.client
-import importlib
 import io
 import statistics
 import subprocess
@@ -11,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from urllib.parse import urlencode, urlsplit
 
-from suite.bench import Bench, Case, Rows, control, median_time, timed, verify
-from suite.compute import wait_for_torch
-from suite.loading import built_package
+from suite.bench import Bench, Case, Rows, control, torch, verify
+from suite.load import build_package
+from suite.measure import median_time, timed
 from suite.rows import Row, Target
 
 FRAMES = 30
@@ -74,9 +73,8 @@ def frames(bench: Bench) -> Rows:
         follow()
         seconds = statistics.median(timed(follow) for _ in range(FRAMES))
         verify(len(set(shots)) == len(shots), "a frame was stale")
-        verify(
-            Image.open(io.BytesIO(shots[-1])).height == int(page.fit.split("x")[1]), "a frame's size is wrong"
-        )
+        height = Image.open(io.BytesIO(shots[-1])).height
+        verify(page.fit.endswith(f"x{height}"), "a frame's size is wrong")
         work = f"view of a changing {side}x{side} f32, at {page.fit}"
         yield Row(work, 1 / seconds, "frames/s", targets=[Target(30)])
 
@@ -94,16 +92,11 @@ def frames(bench: Bench) -> Rows:
             arrived = time.perf_counter()
             mapper.join()
             delays.append(arrived - ended[-1])
-        yield Row(
-            "from a finished map to its frame", statistics.median(delays) * 1e3, "ms", targets=[Target(50)]
-        )
+        yield Row("from a finished map to its frame", statistics.median(delays) * 1e3, "ms", {}, [Target(50)])
 
 
 def watched(bench: Bench) -> Rows:
-    import torch
-
-    with built_package():
-        gpufs = importlib.import_module("gpufs")
+    gpufs = build_package(bench)
     with viewer(bench) as (page, _):
         tensor = torch.from_dlpack(gpufs.attach("watched"))
         steps, shots, done = 200 if bench.small else 4000, set(), threading.Event()
@@ -111,7 +104,7 @@ def watched(bench: Bench) -> Rows:
         def loop() -> None:
             for _ in range(steps):
                 tensor.add_(0.37).remainder_(256)
-            wait_for_torch(bench)
+            bench.wait_for_torch()
 
         def watch() -> None:
             """With the page's other requests, each at the page's own rate."""

@@ -11,13 +11,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from suite.bench import GIB, ROUNDS, Bench, Case, Rows, call, control, median_time, size_name, timed, verify
-from suite.compute import wait_for_torch
+from suite.bench import Bench, Case, Package, Rows, call, control, np, torch, verify
+from suite.measure import GIB, ROUNDS, median_time, size_name, timed
 from suite.rows import PINNED, Gap, Row, Target
 
 PACKAGE = Path(__file__).resolve().parents[2] / "python"
@@ -37,6 +36,11 @@ def remove(path: Path) -> None:
     time.sleep(0.15)
 
 
+def time_making(name: str, bench: Bench, *words: object) -> float:
+    """The median time of a `gpufs` command that makes something by that name."""
+    return median_time(lambda: bench.run("gpufs", *words), lambda: remove(Path(name)))
+
+
 def random_file(bench: Bench, name: str, size: int) -> Path:
     """Taking memory for tmpfs is slower than anything measured here, so one file serves for case after case."""
     path, kept = bench.tmpfs / name, bench.tmpfs.with_name("random")
@@ -51,12 +55,10 @@ def random_file(bench: Bench, name: str, size: int) -> Path:
 def put(bench: Bench) -> Rows:
     size = bench.scaled(16 * GIB)
     source = random_file(bench, "big", size)
-    seconds = median_time(lambda: bench.run("gpufs", "put", source, "."), lambda: remove(Path("big")))
+    seconds = time_making("big", bench, "put", source, ".")
     bench.run("bench-data", "check", "big", size)
-    beside = {PINNED: bench.raw["write"]} if bench.raw else {}
-    beside["reading the file alone"] = (
-        size / median_time(lambda: bench.run("bench-data", "read", source, size)) / 1e9
-    )
+    reading = median_time(lambda: bench.run("bench-data", "read", source, size))
+    beside = bench.pinned("write") | {"reading the file alone": size / reading / 1e9}
     targets = [Target(0.85, PINNED)]
     yield Row(f"put of a cached {size_name(size)} file", size / seconds / 1e9, "GB/s", beside, targets)
 
@@ -92,9 +94,8 @@ def beside_plain_writes(bench: Bench, work: str, size: int, file: Path, *command
         file.unlink()
         ours.append(size / timed(lambda: bench.run("gpufs", *command)) / 1e9)
     beside = {PLAIN: max(map(statistics.median, zip(*plain, strict=True)))}
-    return Row(
-        f"{work} of {size_name(size)} to tmpfs", statistics.median(ours), "GB/s", beside, [Target(0.9, PLAIN)]
-    )
+    work = f"{work} of {size_name(size)} to tmpfs"
+    return Row(work, statistics.median(ours), "GB/s", beside, [Target(0.9, PLAIN)])
 
 
 def get(bench: Bench) -> Rows:
@@ -117,50 +118,55 @@ def safetensors_header(shapes: dict[str, list[int]]) -> tuple[bytes, int]:
     return struct.pack("<Q", len(header)) + header, size
 
 
-def write_weights(bench: Bench) -> Path:
-    """Writes a safetensors file of random bf16 matrices."""
-    rows = round(bench.scaled(8 * GIB) / TENSORS / 8192)
-    header, size = safetensors_header({f"layers.{i}.weight": [rows, 4096] for i in range(TENSORS)})
+def random_weights(bench: Bench, shapes: dict[str, list[int]]) -> tuple[Path, int]:
+    """Gives a safetensors file of random bf16 tensors, and their size."""
+    header, size = safetensors_header(shapes)
     path = random_file(bench, "model.safetensors", len(header) + size)
     with path.open("r+b") as file:
         file.write(header)
-    return path
+    return path, size
 
 
-@contextmanager
-def built_package() -> Iterator[str]:
-    """Builds this checkout's Python package, so that no installed version is measured in its place."""
-    offline = ["--no-index", "--no-deps", "--no-build-isolation"]
-    with tempfile.TemporaryDirectory() as site:
-        call(sys.executable, "-m", "pip", "install", "--quiet", *offline, "--target", site, PACKAGE)
-        sys.path.insert(0, site)
-        yield site
+def write_weights(bench: Bench) -> Path:
+    rows = round(bench.scaled(8 * GIB) / TENSORS / 8192)
+    return random_weights(bench, {f"layers.{i}.weight": [rows, 4096] for i in range(TENSORS)})[0]
+
+
+def build_package(bench: Bench) -> Any:
+    """Builds and imports this checkout's Python package, so that no installed one is measured in its place."""
+    site, offline = bench.build / "bench-package", ["--no-index", "--no-deps", "--no-build-isolation"]
+    call(sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", *offline, "--target", site, PACKAGE)
+    sys.path.insert(0, str(site))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), os.getenv("PYTHONPATH")]))
+    return importlib.import_module("gpufs")
+
+
+def attach_all(gpufs: Any, directory: str) -> tuple[float, dict[str, Any]]:
+    """Gives the seconds, and the tensors."""
+    start = time.perf_counter()
+    attached = {name: torch.from_dlpack(buffer) for name, buffer in gpufs.attach(directory).items()}
+    return time.perf_counter() - start, attached
 
 
 def weights(bench: Bench) -> Rows:
-    import torch
     from safetensors.torch import load_file
 
     source = write_weights(bench)
     size = source.stat().st_size
-    ours = median_time(lambda: bench.run("gpufs", "put", source, ".as/"), lambda: remove(Path("model")))
+    ours = time_making("model", bench, "put", source, ".as/")
 
     torch.ones(1).to(bench.torch_device)
-    start = time.perf_counter()
-    loaded = load_file(source, device=bench.torch_device)
-    wait_for_torch(bench)
-    beside = {"load_file": (time.perf_counter() - start) * 1e3}
+    theirs, loaded = bench.time_torch(load_file, source, bench.torch_device)
+    beside = {"load_file": theirs * 1e3}
     expected = {name: tensor.view(torch.int16) for name, tensor in loaded.items()}
     for name in list(expected)[:: TENSORS // 10]:
         verify(Path("model", name).read_bytes() == expected[name].cpu().numpy().tobytes(), f"{name} differs")
     yield Row(f"put of {size_name(size)} of safetensors", ours * 1e3, "ms", beside, [Target(8, "load_file")])
 
-    with built_package():
-        gpufs, seconds = importlib.import_module("gpufs"), []
+    gpufs, seconds = build_package(bench), []
     for _ in range(ROUNDS):
-        start = time.perf_counter()
-        attached = {name: torch.from_dlpack(buffer) for name, buffer in gpufs.attach("model").items()}
-        seconds.append(time.perf_counter() - start)
+        took, attached = attach_all(gpufs, "model")
+        seconds.append(took)
         for name, tensor in expected.items():
             verify(torch.equal(attached.pop(name).view(torch.int16), tensor), f"the attached {name} differs")
     milliseconds = statistics.median(seconds) * 1e3
@@ -169,28 +175,22 @@ def weights(bench: Bench) -> Rows:
 
 def by_instanttensor(source: Path, device: str) -> dict[str, Any]:
     """Each tensor is a copy of its own, as it must be to outlast the loader."""
-    with importlib.import_module("instanttensor").safe_open(str(source), "pt", device) as file:
+    with Package("instanttensor").safe_open(str(source), "pt", device) as file:
         return dict(file.tensors())
 
 
 def by_fastsafetensors(source: Path, device: str) -> dict[str, Any]:
     """GPUDirect Storage does not read from tmpfs."""
-    with importlib.import_module("fastsafetensors").fastsafe_open(
-        str(source), device=device, nogds=True
-    ) as file:
+    with Package("fastsafetensors").fastsafe_open(str(source), device=device, nogds=True) as file:
         return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 
 def time_loader(bench: Bench, source: Path, loader: Callable[[Path, str], dict[str, Any]]) -> float:
     """As gpufs does, it takes its memory from the driver each time. It is spared starting Python and CUDA."""
-    import torch
-
     seconds = []
     for _ in range(ROUNDS):
-        start = time.perf_counter()
-        tensors = loader(source, bench.torch_device)
-        wait_for_torch(bench)
-        seconds.append(time.perf_counter() - start)
+        took, tensors = bench.time_torch(loader, source, bench.torch_device)
+        seconds.append(took)
         verify(len(tensors) == TENSORS, "a loader left tensors out")
         for name in list(tensors)[:: TENSORS // 10]:
             theirs = tensors[name].view(torch.int16).cpu().numpy().tobytes()
@@ -201,13 +201,11 @@ def time_loader(bench: Bench, source: Path, loader: Callable[[Path, str], dict[s
 
 
 def loaders(bench: Bench) -> Rows:
-    import torch
-
     folder = bench.tmpfs / "model"
     folder.mkdir()
     source = write_weights(bench).rename(folder / "model.safetensors")
     size = source.stat().st_size
-    ours = median_time(lambda: bench.run("gpufs", "load", folder, "model"), lambda: remove(Path("model")))
+    ours = time_making("model", bench, "load", folder, "model")
     torch.ones(1).to(bench.torch_device)
     beside = {}
     for name, loader in (("InstantTensor", by_instanttensor), ("fastsafetensors", by_fastsafetensors)):
@@ -225,8 +223,6 @@ def loaders(bench: Bench) -> Rows:
 
 
 def pipe(bench: Bench) -> Rows:
-    import numpy as np
-
     frames = bench.scaled(160)
     source = random_file(bench, "video", frames * FRAME)
     control("alloc frame u8x3 1920x1080", "alloc result u8x3 1920x1080")
@@ -244,13 +240,8 @@ def pipe(bench: Bench) -> Rows:
         script = 'set -o pipefail; cat "$0" | "$@" | cat >/dev/null'
         return frames / median_time(lambda: call("bash", "-c", script, source, *middle))
 
-    yield Row(
-        "pipe of 1080p RGB through a map",
-        rate(*command),
-        "frames/s",
-        {"cat": rate("cat")},
-        [Target(0.8, "cat")],
-    )
+    ours, beside = rate(*command), {"cat": rate("cat")}
+    yield Row("pipe of 1080p RGB through a map", ours, "frames/s", beside, [Target(0.8, "cat")])
 
 
 CASES = [
