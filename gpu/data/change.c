@@ -101,9 +101,9 @@ int plan_reserve(struct change *change, struct buffer *buffer, const struct shap
     const struct form *old = begin(change, buffer);
     TRY(check_axes(old, room));
     struct shape larger = larger_of(old->room, room);
-    return plan_room(change, &larger,
-                     old->plain ? !storage_stretch(change->from.storage, room->size[0])
-                                : !shape_within(room, &old->room));
+    bool fits =
+        old->plain ? storage_stretch(change->from.storage, room->size[0]) : shape_within(room, &old->room);
+    return plan_room(change, &larger, !fits);
 }
 
 int plan_shrink(struct change *change, struct buffer *buffer)
@@ -117,25 +117,26 @@ int plan_shrink(struct change *change, struct buffer *buffer)
     return plan_room(change, &old->shape, spare || !shape_equal(&tight.room, &old->room));
 }
 
+static bool same_rows(const struct form *old, const struct form *next)
+{
+    struct grid a = form_grid(old), b = form_grid(next);
+    return old->layout == PITCHED && next->layout == PITCHED && a.pitch == b.pitch &&
+           a.width * type_size(old->type) == b.width * type_size(next->type) && a.slice == a.pitch * a.height;
+}
+
 int plan_reshape(struct change *change, struct buffer *buffer, const struct form *form)
 {
     const struct form *old = begin(change, buffer);
-    struct form new = *form;
-    new.pinned = old->pinned;
-    if (form_bytes(&new) != form_bytes(old))
+    struct form next = *form;
+    next.pinned = old->pinned;
+    if (form_bytes(&next) != form_bytes(old))
         return fail(EINVAL, "the buffer has %" PRIu64 " bytes, and %s of %s has %" PRIu64, form_bytes(old),
-                    shape_name(&new.shape).text, type_name(new.type).text, form_bytes(&new));
-    bool same_rows = old->layout == PITCHED && new.layout == PITCHED &&form_span(&new) <= form_span(old);
-    if (same_rows) {
-        struct grid a = form_grid(old), b = form_grid(&new);
-        same_rows = a.pitch == b.pitch && a.width * type_size(old->type) == b.width * type_size(new.type) &&
-                    a.slice == a.pitch * a.height;
-    }
-    bool both_dense = form_is_dense(old) && form_is_dense(&new) && form_span(&new) <= form_span(old);
-    if (same_rows || both_dense)
-        TRY(stay(change, &new));
+                    shape_name(&next.shape).text, type_name(next.type).text, form_bytes(&next));
+    bool both_dense = form_is_dense(old) && form_is_dense(&next);
+    if (form_span(&next) <= form_span(old) && (both_dense || same_rows(old, &next)))
+        TRY(stay(change, &next));
     else
-        TRY(move(change, &new));
+        TRY(move(change, &next));
     change->op = edit_copy_bytes(&change->to, &change->from);
     return 0;
 }
@@ -147,9 +148,9 @@ int plan_recast(struct change *change, struct buffer *buffer, const struct form 
     if (!form->plain && form_bytes(form) == size)
         return plan_reshape(change, buffer, form);
     const struct form *old = begin(change, buffer);
-    struct form new = *form;
-    new.pinned = old->pinned && !form->plain;
-    TRY(move(change, &new));
+    struct form next = *form;
+    next.pinned = old->pinned && !form->plain;
+    TRY(move(change, &next));
     change->op = edit_copy_bytes(&change->to, &change->from);
     return 0;
 }

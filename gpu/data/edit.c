@@ -69,16 +69,16 @@ static struct box box_in(const struct content *content, const struct form *form)
 }
 
 /* A GPU's lane cannot fill host memory. */
-static int borrow_lane(const struct edit *edit, struct lane **lane)
+static int fill_part(const struct edit *edit, const struct form *part)
 {
-    return lane_borrow(storage_place(edit->to.storage), lane);
+    struct lane *lane;
+    TRY(lane_borrow(storage_place(edit->to.storage), &lane));
+    return lane_finish(lane, box_fill(lane, box_in(&edit->to, part), edit->element));
 }
 
 static int fill(const struct edit *edit)
 {
-    struct lane *lane;
-    TRY(borrow_lane(edit, &lane));
-    return lane_finish(lane, box_fill(lane, box_in(&edit->to, &edit->to.form), edit->element));
+    return fill_part(edit, &edit->to.form);
 }
 
 struct op *edit_fill(const struct content *content, const void *element)
@@ -136,15 +136,16 @@ struct op *edit_copy_bytes(const struct content *to, const struct content *from)
 }
 
 /* What lies outside the kept box is one slab for each axis that grew. */
-static int fill_around(struct lane *lane, const struct edit *edit)
+static int fill_around(const struct edit *edit)
 {
     struct shape slab = edit->kept;
     for (unsigned axis = 0; axis < AXES_MAX; axis++) {
-        uint64_t origin[AXES_MAX] = {0}, whole = edit->to.form.shape.size[axis];
-        origin[axis] = edit->kept.size[axis];
-        slab.size[axis] = whole - origin[axis];
-        struct form added = form_crop(&edit->to.form, origin, &slab);
-        TRY(box_fill(lane, box_in(&edit->to, &added), edit->element));
+        uint64_t corner[AXES_MAX] = {0}, whole = edit->to.form.shape.size[axis];
+        corner[axis] = edit->kept.size[axis];
+        slab.size[axis] = whole - corner[axis];
+        struct form added = form_crop(&edit->to.form, corner, &slab);
+        if (slab.size[axis] > 0)
+            TRY(fill_part(edit, &added));
         slab.size[axis] = whole;
     }
     return 0;
@@ -160,9 +161,7 @@ static int resize(const struct edit *edit)
         if (memcmp(edit->element, zero, sizeof zero) == 0)
             return 0;
     }
-    struct lane *lane;
-    TRY(borrow_lane(edit, &lane));
-    return lane_finish(lane, fill_around(lane, edit));
+    return fill_around(edit);
 }
 
 struct op *edit_resize(const struct content *to, const struct content *from, const void *element)
@@ -188,7 +187,7 @@ static int truncate_content(const struct edit *edit)
         end = MIN(end, storage_size_after_trim(storage, edit->size));
     if (end > edit->size) {
         struct lane *lane;
-        TRY(borrow_lane(edit, &lane));
+        TRY(lane_borrow(storage_place(storage), &lane));
         TRY(lane_finish(lane, run_zero(lane, content_run(&edit->to, edit->size, end - edit->size))));
     }
     if (edit->to.form.plain) {

@@ -84,11 +84,11 @@ int content_download(const struct content *content, uint64_t offset, uint64_t si
     return leave_in_flight(content, offset, size, slot->payload, slot, false);
 }
 
-int transfer_box(const struct content *content, const uint64_t *origin, const struct shape *box, void *host,
+int transfer_box(const struct content *content, const uint64_t *corner, const struct shape *box, void *host,
                  enum access access)
 {
     struct form dense = form_make(content->form.type, box, LINEAR);
-    struct form part = form_crop(&content->form, origin, box);
+    struct form part = form_crop(&content->form, corner, box);
     struct box near = {&dense, address_of(host)}, far = {&part, storage_address(content->storage)};
     struct lane *lane;
     TRY(lane_borrow(storage_place(content->storage), &lane));

@@ -36,7 +36,7 @@ struct run content_run(const struct content *content, uint64_t offset, uint64_t 
 int transfer_run(const struct content *content, uint64_t offset, uint64_t size, void *host,
                  enum access access);
 /* The host's side is dense. */
-int transfer_box(const struct content *content, const uint64_t *origin, const struct shape *box, void *host,
+int transfer_box(const struct content *content, const uint64_t *corner, const struct shape *box, void *host,
                  enum access access);
 /* Copies a file's bytes to another's, whatever their layouts. */
 int transfer_between(const struct content *to, uint64_t to_offset, const struct content *from,

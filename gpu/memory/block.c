@@ -149,16 +149,13 @@ uint64_t block_share(const struct block *block)
 void block_free(struct block *block)
 {
     lock_assert_held();
-    if (!block->region) {
-        *block = (struct block){0};
-        return;
-    }
-    region_arrived(block->region);
+    if (block->region)
+        region_arrived(block->region);
     if (block_is_packed(block))
         block->slab->taken--;
     else if (block->slab)
         give_place_back(block);
-    if (!block->slab || block->slab->taken == 0) {
+    if (block->region && (!block->slab || block->slab->taken == 0)) {
         region_destroy(block->region);
         free(block->slab);
     }

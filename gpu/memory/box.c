@@ -201,15 +201,15 @@ static int copy_staged(struct lane *lane, struct merged near, bool stores)
 static struct form box_at(const struct form *form, uint64_t index, uint64_t most)
 {
     struct shape box = form->shape;
-    uint64_t origin[AXES_MAX];
+    uint64_t corner[AXES_MAX];
     for (unsigned axis = 0; axis < AXES_MAX; axis++) {
         uint64_t whole = form->shape.size[axis];
-        origin[axis] = index % whole;
+        corner[axis] = index % whole;
         index /= whole;
-        box.size[axis] = MAX(MIN(whole - origin[axis], most), 1);
+        box.size[axis] = MAX(MIN(whole - corner[axis], most), 1);
         most = box.size[axis] == whole ? most / whole : 0;
     }
-    return form_crop(form, origin, &box);
+    return form_crop(form, corner, &box);
 }
 
 /* A form with no slice, as rows of bytes, so that a box may start and end anywhere in it. */

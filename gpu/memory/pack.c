@@ -39,6 +39,7 @@ void pack_disturb(struct pack *pack)
 
 void pack_leave(struct storage *storage)
 {
+    lock_assert_held();
     struct pack *pack = storage->pack;
     if (!pack)
         return;

@@ -74,18 +74,16 @@ void storage_unref(struct storage *storage)
 int content_create(struct device *device, uid_t owner, const struct form *form, struct content *content)
 {
     TRY(device_check_form(device, form));
+    AUTO(content_clear)
     struct content made = {*form, storage_new(form->pinned ? host_device : device, owner)};
     struct storage *storage = made.storage;
     storage->pinned_for = form->pinned && device != host_device ? device : NULL;
     storage->managed = !form->pinned && !form->unmanaged && (form->managed || storage->managed);
-    int result = block_allocate(spill_first_holder(storage, form_span(form)), storage->pinned_for,
-                                form_span(form), false, &storage->block);
+    TRY(block_allocate(spill_first_holder(storage, form_span(form)), storage->pinned_for, form_span(form),
+                       false, &storage->block));
     storage_recount(storage);
-    if (result < 0)
-        content_clear(&made);
-    else
-        *content = made;
-    return result;
+    *content = content_ref(&made);
+    return 0;
 }
 
 struct content content_ref(const struct content *content)
@@ -200,11 +198,10 @@ bool storage_stretch(struct storage *storage, uint64_t size)
 
 int storage_clone(struct storage *storage, uid_t owner, struct storage **clone)
 {
-    struct device *device = storage_device(storage);
     struct block block;
     TRY(copy_to_new_block(storage, device_account(storage_place(storage), owner), storage->block.size, false,
                           &block));
-    *clone = storage_new(device, owner);
+    *clone = storage_new(storage_device(storage), owner);
     (*clone)->pinned_for = storage->pinned_for;
     (*clone)->managed = storage->managed;
     storage_replace_block(*clone, block);

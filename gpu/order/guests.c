@@ -69,7 +69,8 @@ static void give_a_copy(struct use *guest)
     struct use reading = {.storage = storage, .access = READ, .end = ALL_BYTES}, *use, *next;
     if (storage->where.moving || storage->stranded_by)
         return;
-    use_join_before(&reading, guest);
+    use_join(&reading);
+    use_overtake(&reading, guest);
     residence_activate(&reading, 1);
     use_start(&reading);
     if (storage_clone(storage, uid, &copy) == 0) {
@@ -97,6 +98,10 @@ static void fail_leading_guests(struct storage *storage)
 /* Waits. */
 static void look_after(struct storage *storage, uint64_t elapsed)
 {
+    if (!guests_owner_waits(storage)) {
+        storage->queue->guests_delay = 0;
+        return;
+    }
     struct use *use, *reader = NULL;
     bool guest_leads = false;
     DL_FOREACH (storage_uses(storage), use) {
@@ -104,10 +109,6 @@ static void look_after(struct storage *storage, uint64_t elapsed)
             guest_leads = true;
         if (could_read_a_copy(use))
             reader = use;
-    }
-    if (!guests_owner_waits(storage)) {
-        storage->queue->guests_delay = 0;
-        return;
     }
     if (guest_leads)
         storage->queue->guests_delay += elapsed;

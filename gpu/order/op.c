@@ -155,6 +155,7 @@ void ops_retry_parked(void)
 
 static void retire(struct op *op)
 {
+    lock_assert_held();
     unpark(op);
     struct stream *stream = op->stream;
     struct op *gated;
@@ -242,7 +243,6 @@ void op_cancel(struct use *use, const char *cause)
 void op_finish(struct op *op, const char *cause)
 {
     struct stream *stream = op->stream;
-    lock_assert_held();
     if (cause && !op->dropped && !stream->fault) {
         stream_fail(stream, op, cause);
         mark_dropped(stream);
@@ -313,13 +313,6 @@ static int find_residence(struct op *op)
     return result;
 }
 
-static void park(struct op *op)
-{
-    assert(!op->outcome);
-    op->state = OP_QUEUED;
-    DL_APPEND2(parked, op, prev_parked, next_parked);
-}
-
 static int check_wanted(const struct op *op)
 {
     if (op->dropped)
@@ -355,22 +348,26 @@ static int perform(struct op *op)
     return op->kind->run(op);
 }
 
-static void run(struct op *op)
+/* If the submitter `hears` of a failure, that is returned, and the stream goes on. */
+static int run(struct op *op, bool hears)
 {
     assert(lock_is_held() && op->state == OP_RUNNING);
     int result = gather_storages(op);
     if (result == -EBUSY_FOR_NOW && !op->dropped) {
-        park(op);
-        return;
+        assert(!hears);
+        op->state = OP_QUEUED;
+        DL_APPEND2(parked, op, prev_parked, next_parked);
+        return 0;
     }
     if (result == 0)
         result = perform(op);
-    if (op->outcome && result < 0) {
-        *op->outcome = result;
+    if (result < 0 && hears) {
         retire(op);
-    } else if (result < 0 || !op->remote) {
-        op_finish(op, result < 0 ? error_text() : NULL);
+        return result;
     }
+    if (result < 0 || !op->remote)
+        op_finish(op, result < 0 ? error_text() : NULL);
+    return 0;
 }
 
 static void *run_ready_ops(void *unused)
@@ -380,7 +377,7 @@ static void *run_ready_ops(void *unused)
         for (struct op *op; (op = ready);) {
             DL_DELETE2(ready, op, prev_ready, next_ready);
             lock_set_context(NULL);
-            run(op);
+            run(op, false);
         }
         idle_threads++;
         lock_drop();
@@ -465,9 +462,6 @@ int op_submit(struct op *op, struct stream *stream)
         op_reconsider(op);
         return 0;
     }
-    int outcome = 0;
-    op->outcome = op->vital ? &outcome : NULL;
     op->state = OP_RUNNING;
-    run(op);
-    return outcome;
+    return run(op, op->vital);
 }

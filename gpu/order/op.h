@@ -55,7 +55,6 @@ struct op {
     bool guest;            /* see guests.h */
     bool clears_a_fault;   /* once it has succeeded */
     const char *cancelled; /* why it is to fail in its turn */
-    int *outcome;
     struct op *prev, *next, *prev_ready, *next_ready, *prev_gated, *next_gated, *prev_parked, *next_parked;
 };
 

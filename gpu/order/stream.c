@@ -127,6 +127,7 @@ int stream_check(const struct stream *stream)
 int stream_admit(struct stream *stream)
 {
     const struct quota *quota = stream->account->quota;
+    lock_assert_held();
     while (streams_draining || stream->pending >= STREAM_DEPTH ||
            (stream->ops && quota_check(quota, QUOTA_MEMORY, 0) < 0))
         TRY(lock_wait());

@@ -32,20 +32,12 @@ void use_join(struct use *use)
         guests_watch(storage);
 }
 
-void use_join_before(struct use *use, struct use *other)
+void use_overtake(struct use *use, struct use *other)
 {
-    assert(use->access == READ && other->access == READ && use->storage == other->storage && !use->op);
-    claim_begin(&use->claim, use->storage, other->claim.uid);
-    use->number = other->number;
-    DL_PREPEND_ELEM(use->storage->queue->uses, other, use);
-}
-
-void use_overtake(struct use *use, struct use *writer)
-{
-    assert(use->access == READ && use->storage == writer->storage && use->number > writer->number);
+    assert(use->access == READ && use->storage == other->storage && use->number > other->number);
     DL_DELETE(use->storage->queue->uses, use);
-    use->number = writer->number - 1;
-    DL_PREPEND_ELEM(use->storage->queue->uses, writer, use);
+    use->number = other->number - 1;
+    DL_PREPEND_ELEM(use->storage->queue->uses, other, use);
 }
 
 static bool conflict(const struct use *a, const struct use *b)

@@ -46,10 +46,8 @@ static inline struct use *storage_writers(const struct storage *storage)
 
 /* Joins the queue, which claims the storage until use_end(). */
 void use_join(struct use *use);
-/* For a thread's read: joins just ahead of another read, and so sees the same bytes. */
-void use_join_before(struct use *use, struct use *other);
-/* Moves a read that waits for a writer ahead of it, while the writer has stopped. */
-void use_overtake(struct use *use, struct use *writer);
+/* Moves a read ahead of another read, whose bytes it then sees, or of a writer that has stopped. */
+void use_overtake(struct use *use, struct use *other);
 bool use_may_go(const struct use *use);
 /* Waits. Called once the use may go, and is active: waits for transfers that are in its way. */
 void use_start(struct use *use);

@@ -28,7 +28,6 @@ static struct header *header;
 static int file;
 static uint64_t mapped, last_step, free_bytes;
 static uint32_t free_places[SIZE_CLASSES], dying;
-static uint64_t free_classes; /* a bit for each that has a free place */
 
 /* Only the death of this process matters, so stores need only stay in the program's order. */
 #define IN_ORDER() atomic_signal_fence(memory_order_seq_cst)
@@ -109,7 +108,6 @@ static void free_place(uint32_t place)
     struct stored *stored = record_file_at(place);
     stored->next_free = free_places[stored->size_class];
     free_places[stored->size_class] = place;
-    free_classes |= UINT64_C(1) << stored->size_class;
     free_bytes += bytes_of_class(stored->size_class);
     if (bytes_of_class(stored->size_class) >= LARGE) {
         uint64_t page = (uint64_t)getpagesize(), start = round_up(address_of(stored->bytes), page);
@@ -138,14 +136,13 @@ int record_file_own(void)
 /* Takes a free place of the class or the next, halving a larger one if need be. 0 if there is none. */
 static uint32_t take_free_place(unsigned size_class)
 {
-    if (!(free_classes >> size_class))
-        return 0;
-    unsigned found = size_class + (unsigned)__builtin_ctzll(free_classes >> size_class);
+    unsigned found = size_class;
+    while (!free_places[found])
+        if (++found == SIZE_CLASSES)
+            return 0;
     uint32_t place = free_places[found];
     struct stored *stored = record_file_at(place);
     free_places[found] = stored->next_free;
-    if (!stored->next_free)
-        free_classes &= ~(UINT64_C(1) << found);
     free_bytes -= bytes_of_class(found);
     while (found >= size_class + 2) {
         found -= 2;

@@ -10,14 +10,14 @@ static struct form as_slice(const struct form *form)
     return sliced;
 }
 
-struct form form_crop(const struct form *form, const uint64_t *origin, const struct shape *box)
+struct form form_crop(const struct form *form, const uint64_t *corner, const struct shape *box)
 {
     if (shape_within(&form->shape, box))
         return *form;
     struct form crop = as_slice(form);
     crop.shape = *box;
-    for (unsigned axis = 0; origin && axis < AXES_MAX; axis++)
-        crop.slice.origin += origin[axis] * (uint64_t)crop.slice.stride[axis];
+    for (unsigned axis = 0; corner && axis < AXES_MAX; axis++)
+        crop.slice.origin += corner[axis] * (uint64_t)crop.slice.stride[axis];
     return crop;
 }
 

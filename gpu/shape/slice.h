@@ -12,8 +12,8 @@ size_t slice_name_length(const char *text, bool (*exists)(const void *context, c
  * everything leaves the form as it was. */
 int slice_apply(struct form *form, const char *text, size_t name_length);
 
-/* A box that lies inside the form. `origin` may be NULL for the first element. */
-struct form form_crop(const struct form *form, const uint64_t *origin, const struct shape *box);
+/* A box that lies inside the form. `corner` may be NULL for the first element. */
+struct form form_crop(const struct form *form, const uint64_t *corner, const struct shape *box);
 /* A form for new memory that holds the same values. */
 struct form form_compact(const struct form *form);
 
