@@ -106,6 +106,7 @@ static int check_inferred(const struct expression *expression, const struct oper
                     "the value may be a float or a 64-bit integer, and no type holds both: write %s:%s or "
                     "%s:f64",
                     out->name, scalars[promoted].name, out->name);
+    TRY(result_check_sign(expression, expression->value.bounds, out->name));
     TRY(result_check(type, out->name, result_of_map(expression), expression->value.bounds));
     if (!command_is_strict() || expression->input_count == 0 || type.scalar == first->form->type.scalar)
         return 0;
@@ -130,9 +131,10 @@ int command_map(struct call *call)
         TRY(infer_result(&expression, &fitted, &model));
     TRY(find_result(call, name, count ? &model : NULL, &operands[count], &typed));
     if (!operands[count])
-        return fail(ENOENT,
-                    "no buffer \"%s\", and none in the expression to take a shape from: alloc it first",
-                    name);
+        return expression_blame_name(
+            &expression,
+            fail(ENOENT, "no buffer \"%s\", and none in the expression to take a shape from: alloc it first",
+                 name));
     const struct form *out = &operands[count]->content.form;
     if (count == 0 || !type_equal(out->type, fitted.type) || !shape_equal(&out->shape, &fitted.shape))
         TRY(expression_fit(&expression, out, false));
@@ -220,7 +222,13 @@ static int find_reduced(struct call *call, struct reduction *reduction, const ch
     TRY(reduce_check_shape(&made, found, name));
     if (typed && scalars[made.type.scalar].family != COMPLEX)
         return 0;
-    return result_check(found->type, name, made.type.scalar, reduce_bounds(reduction));
+    struct bounds bounds = reduce_bounds(reduction);
+    if (found->inferred)
+        TRY(result_check_sign(reduction->expression, bounds, name));
+    /* An f32 only rounds an average or a sum of floats. */
+    enum scalar single = scalars[made.type.scalar].family == COMPLEX ? C64 : F32;
+    bool only_rounds = !bounds.whole && (found->type.scalar == single || found->type.scalar == C64);
+    return only_rounds ? 0 : result_check(found->type, name, made.type.scalar, bounds);
 }
 
 int command_reduce(struct call *call)

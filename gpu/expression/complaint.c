@@ -133,10 +133,10 @@ static bool looks_like_a_buffer(const struct token *token)
 
 int expression_blame_name(const struct expression *expression, int result)
 {
-    if (result != -EINVAL || expression->statements)
+    if ((result != -EINVAL && result != -ENOENT) || expression->statements)
         return result;
     for (const struct token *token = expression->tokens; token->kind != END; token++)
         if (looks_like_a_buffer(token))
-            return fail(EINVAL, "there is no buffer \"%.*s\"", token->length, token->text);
+            return fail(-result, "there is no buffer \"%.*s\"", token->length, token->text);
     return result;
 }

@@ -149,11 +149,8 @@ static struct value parse_primary(struct fitter *fitter)
         return value_of_coordinate(fitter, token->text[1]);
     if (token->kind == WHOLE)
         return value_of_literal(fitter, token);
-    if (token_is_real(token) || token->kind == IMAGINARY)
-        return (struct value){.sort = FLOAT, .is_complex = token->kind == IMAGINARY};
-    if (token->kind == DECIMAL)
-        return (struct value){.sort = FLOAT,
-                              .width = (token->text[token->length - 1] | ' ') == 'f' ? 32 : 64};
+    if (token_is_real(token) || token->kind == IMAGINARY || token->kind == DECIMAL)
+        return value_of_decimal(token);
     if (token_among(token, "INFINITY NAN FLT_MAX FLT_MIN FLT_EPSILON"))
         return (struct value){.sort = FLOAT, .width = 32};
     if (token_among(token, "+ - ~ ! not"))

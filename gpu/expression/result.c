@@ -142,7 +142,19 @@ enum scalar result_of_map(const struct expression *expression)
         return narrowest_for(bounds);
     if (bounds.low >= 0)
         return promoted;
-    return promoted == U64 ? I64 : scalar_promote(promoted, I8);
+    if (promoted == U64)
+        return I64;
+    /* A type that is widened for a sign is not one that the user expects to saturate at. */
+    return scalars[promoted].family == SIGNED ? promoted : scalar_promote(promoted, narrowest_for(bounds));
+}
+
+int result_check_sign(const struct expression *expression, struct bounds bounds, const char *name)
+{
+    if (bounds.whole && bounds.low < 0 && bounds.high > INT64_MAX && inputs_promote(expression) == U64)
+        return fail(EINVAL,
+                    "the value may be negative or past 2^63, and no type holds both: write %s:i64 or %s:u64",
+                    name, name);
+    return 0;
 }
 
 int result_check(struct type out, const char *name, enum scalar wanted, struct bounds bounds)
@@ -151,8 +163,7 @@ int result_check(struct type out, const char *name, enum scalar wanted, struct b
     if (is_complex && scalars[out.scalar].family != COMPLEX)
         return fail(EINVAL, "the result is complex, and \"%s\" is %s: use abs, real, imag or arg", name,
                     type_name(out).text);
-    bool only_rounds = !bounds.whole && real_part(out.scalar) == F32;
-    if (only_rounds || holds_type(out.scalar, wanted) || holds_bounds(out.scalar, bounds))
+    if (holds_type(out.scalar, wanted) || holds_bounds(out.scalar, bounds))
         return 0;
     return fail(EINVAL,
                 "\"%s\" is %s, and the result needs %s: give it a new name, or write %s:%s to round and "

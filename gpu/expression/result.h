@@ -12,5 +12,7 @@ int inputs_broadcast(const struct expression *expression, struct shape *shape, u
 /* What a missing OUT of `map` gets. The expression is fitted. */
 enum scalar result_of_map(const struct expression *expression);
 
+/* For a result whose type nobody named: fails if it takes a sign and all the digits of a u64 input. */
+int result_check_sign(const struct expression *expression, struct bounds bounds, const char *name);
 /* Fails if `out` would lose a fraction, a sign or whole digits that the type `wanted` keeps. */
 int result_check(struct type out, const char *name, enum scalar wanted, struct bounds bounds);

@@ -101,6 +101,18 @@ struct value value_of_literal(struct fitter *fitter, const struct token *token)
     return value;
 }
 
+/* One with no suffix has the expression's precision, unless an f32 would make 0 or infinity of it. */
+struct value value_of_decimal(struct token *token)
+{
+    if (token->kind == DECIMAL && !token_is_real(token))
+        return (struct value){.sort = FLOAT,
+                              .width = (token->text[token->length - 1] | ' ') == 'f' ? 32 : 64};
+    double number = strtod(token->text, NULL);
+    token->precise = isinf((float)number) || (number != 0 && (float)number == 0);
+    return (struct value){
+        .sort = FLOAT, .width = token->precise ? 64 : 0, .is_complex = token->kind == IMAGINARY};
+}
+
 /* The cast opens after the token before the value, which is an operator, a bracket or a comma. */
 static void cast(struct value *value, const char *opening, unsigned width)
 {

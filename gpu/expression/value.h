@@ -42,6 +42,7 @@ struct fitter {
 struct value value_of_element(const struct fitter *fitter, const struct form *form);
 struct value value_of_coordinate(const struct fitter *fitter, char letter);
 struct value value_of_literal(struct fitter *fitter, const struct token *token);
+struct value value_of_decimal(struct token *token);
 long double value_magnitude(const struct value *value);
 bool value_is_truth(const struct value *value);
 

@@ -30,6 +30,8 @@ for text, kind, expected in (
     ("mask * 255", "u8", mask * 255), ("mask + mask", "u8", mask * 2), ("mask - 1", "i8", mask - 1), ("!mask", "bool", ~mask),
     ("mask * rgb", "u8x3", mask[:, None] * rgb), ("abs(z)", "f32", [5] * 4), ("byte * 1j", "c64", byte * 1j), ("byte + z", "c64", byte + z),
     ("(float)byte / -2", "f32", byte / -2), ("[&]{ return byte - 0.5; }()", "f32", byte - 0.5), ("pow(frame, 4)", "f64", frame**4),
+    ("byte - 40000", "i32", byte - 40000), ("-byte * byte", "i32", -byte * byte), ("byte * byte - 1", "i32", byte * byte - 1),
+    ("byte * 1e50", "f64", byte * 1e50), ("byte * 1e-50", "f64", byte * 1e-50), ("dark * 1e-50 * 1e50", "f32", dark),
     ("2 - counts", "i64", [1, 0, -1, 1 - 2**62]), ("dark - 3 * scale", "f32", dark - [3, 6, 1.5, 3]),
 ):
     ctl(f"map o = {text}", f"map o = {text}")
@@ -37,6 +39,11 @@ for text, kind, expected in (
     equal(get("o"), expected, text)
     os.remove("o")
 refused("map o = (long)counts + 1", cause="o:u64 or o:f64")
+refused("map o = counts - 1", cause="o:i64 or o:u64")
+refused("reduce o = max(counts - 1)", cause="o:i64 or o:u64")
+refused("map fresh = absent + 1", ENOENT, cause='there is no buffer "absent"')
+ctl("map o:u64 = counts - 1")
+equal(get("o"), np.array([0, 1, 2, 2**62], "u8"))
 PY
 }
 
@@ -49,11 +56,12 @@ PY
 
 @test "a type that an earlier command chose takes only what suits it, even after a crash" {
     py <<'PY'
-ctl("map d = frame + 1", "map b = frame > 105", "map small = mask * 9", "reduce top = max(frame)")
+ctl("map d = frame + 1", "map b = frame > 105", "map small = mask * 9", "map single = dark", "alloc wide i32 4", "reduce top = max(frame)")
 ctl("sync")
 crash()
 ctl("resize d 4")
 for line, cause in (("d = frame - dark", '"d" is u16.* f32'), ("d = d - 115", '"d" is u16.* i32'), ("d[1:] = -1", "is u16"),
+                    ("single = wide * 1.0", '"single" is f32.* f64'),
                     ("small = frame", '"small" is u8.* u16'), ("top = top / 7.0", "top:u16"), ("d = frame + absent", 'no buffer "absent"')):
     refused(f"map {line}", cause=cause)
 equal(get("d"), [101, 111, 121, 131])
