@@ -33,6 +33,20 @@ int parse_axes(const char *text, const struct form *form, unsigned *axes)
     return 0;
 }
 
+/* For a command whose words are `count` buffers. The last is the result, which gets that form or has it. */
+static int lend_with_result(struct call *call, struct operand **operands, size_t count,
+                            const struct form *form, struct content *contents)
+{
+    const char *name = call->words[count - 1];
+    TRY(call_result_slice(call, name, form, &operands[count - 1]));
+    const struct form *found = &operands[count - 1]->content.form;
+    if (!type_equal(found->type, form->type) || !shape_equal(&found->shape, &form->shape))
+        return fail(EINVAL, "the result is %s of shape %s, but \"%s\" is %s of shape %s",
+                    type_name(form->type).text, shape_numpy(&form->shape).text, name,
+                    type_name(found->type).text, shape_numpy(&found->shape).text);
+    return call_lend(call, operands, count, contents);
+}
+
 static int parse_limits(const char *text, double range[2])
 {
     char *middle, *end = NULL;
@@ -61,12 +75,7 @@ int command_hist(struct call *call)
     struct operand *operands[2];
     struct content contents[2];
     TRY(call_slice(call, call->words[0], READ, &operands[0]));
-    TRY(call_result_slice(call, call->words[1], &form, &operands[1]));
-    const struct form *found = &operands[1]->content.form;
-    if (!type_equal(found->type, form.type) || !shape_equal(&found->shape, &shape))
-        return fail(EINVAL, "the counts are u64 of shape %" PRIu64 ", but \"%s\" is %s of shape %s", bins,
-                    call->words[1], type_name(found->type).text, shape_spelled(&found->shape).text);
-    TRY(call_lend(call, operands, 2, contents));
+    TRY(lend_with_result(call, operands, 2, &form, contents));
     return hist_plan(call_job(call), &contents[1], &contents[0], range_text ? range : NULL);
 }
 
@@ -83,7 +92,7 @@ int command_fft(struct call *call)
     TRY(parse_axes(call_option(call, "axis"), &operands[0]->content.form, &axes));
     TRY(fft_form(&operands[0]->content.form, axes, &made));
     bool widens = made.type.scalar == C128 && !type_has_doubles(operands[0]->content.form.type);
-    if (widens && command_is_strict() && !call_names_slice(call, call->words[1]))
+    if (widens && call->strict && !call_names_slice(call, call->words[1]))
         return fail(EINVAL, "the result is c128: alloc \"%s\" first, as c64 or c128", call->words[1]);
     TRY(call_result_slice(call, call->words[1], &made, &operands[1]));
     const struct form *out = &operands[1]->content.form;
@@ -105,8 +114,7 @@ int command_matmul(struct call *call)
     TRY(call_slice(call, call->words[0], READ, &operands[0]));
     TRY(call_slice(call, call->words[1], READ, &operands[1]));
     TRY(matmul_form(&operands[0]->content.form, &operands[1]->content.form, &form));
-    TRY(call_result_slice(call, call->words[2], &form, &operands[2]));
-    TRY(call_lend(call, operands, 3, contents));
+    TRY(lend_with_result(call, operands, 3, &form, contents));
     return matmul_plan(call_job(call), &contents[2], &contents[0], &contents[1]);
 }
 
@@ -117,8 +125,7 @@ int command_transpose(struct call *call)
     struct form form;
     TRY(call_slice(call, call->words[0], READ, &operands[0]));
     TRY(transpose_form(&operands[0]->content.form, &form));
-    TRY(call_result_slice(call, call->words[1], &form, &operands[1]));
-    TRY(call_lend(call, operands, 2, contents));
+    TRY(lend_with_result(call, operands, 2, &form, contents));
     return transpose_plan(call_job(call), &contents[1], &contents[0]);
 }
 

@@ -140,11 +140,11 @@ struct placement {
     bool whole;
 };
 
-static int check_inside(const struct operand *operand, const uint64_t *origin, const struct shape *box)
+static int check_inside(const struct operand *operand, const uint64_t *corner, const struct shape *box)
 {
     const struct shape *shape = &operand->content.form.shape;
     for (unsigned axis = 0; axis < AXES_MAX; axis++)
-        if (size_add(origin[axis], box->size[axis]) > shape->size[axis])
+        if (size_add(corner[axis], box->size[axis]) > shape->size[axis])
             return fail(EINVAL, "a box of %s at that position does not fit in %s, which is %s",
                         shape_spelled(box).text, operand->name, shape_spelled(shape).text);
     return 0;
@@ -171,10 +171,12 @@ static int parse_placement(const struct call *call, const struct operand *source
 static struct form form_for_copy(const struct form *source, const struct placement *placement)
 {
     struct shape shape = placement->box;
-    shape.axes = placement->whole ? shape.axes : MAX(shape.axes, 1);
+    if (!placement->whole)
+        shape.axes = MAX(shape.axes, 1);
     for (unsigned axis = 0; axis < AXES_MAX; axis++) {
         shape.size[axis] = size_add(shape.size[axis], placement->to[axis]);
-        shape.axes = shape.size[axis] == 1 ? shape.axes : MAX(shape.axes, axis + 1);
+        if (shape.size[axis] != 1)
+            shape.axes = MAX(shape.axes, axis + 1);
     }
     struct form form = form_make(source->type, &shape, source->layout);
     form.plain = source->plain && shape.axes == 1;
@@ -226,6 +228,8 @@ int command_copy(struct call *call)
     struct form form = form_for_copy(&source->content.form, &placement);
     form.managed = source->content.storage->managed;
     TRY(call_result_slice(call, call->words[1], &form, &target));
+    /* As with cp, a new copy is open to no one whom its source is closed to. */
+    target->mode &= (source->whole ?: source)->mode | S_IRUSR | S_IWUSR;
     struct content from = source->content, to = target->content;
     if (call->job) {
         TRY(call_lend(call, &target, 1, &to));

@@ -69,6 +69,7 @@ static struct operand *add_operand(struct call *call, const char *name, struct p
     struct operand *operand = NEW(struct operand);
     operand->name = copy_text(name);
     operand->path = *path;
+    operand->mode = path->node ? path->node->mode & DEFFILEMODE : DEFFILEMODE;
     path->directory = path->node = NULL;
     DL_APPEND(call->operands, operand);
     return operand;
@@ -196,7 +197,7 @@ int call_lend(struct call *call, struct operand *const *operands, size_t count, 
 struct op *call_label(const struct call *call, struct op *op)
 {
     op->text = copy_text(call->line);
-    op->origin = call->reply_to;
+    op->reply_to = call->reply_to;
     return op;
 }
 
@@ -265,7 +266,7 @@ int call_commit(struct call *call, struct op *op)
         if (path->node)
             continue;
         struct content content = content_ref(&operand->content);
-        path_make(path, call->user, DEFFILEMODE, &content);
+        path_make(path, call->user, operand->mode, &content);
         operand->made = true;
     }
     call_take_effect(call);
@@ -292,7 +293,7 @@ void call_take_effect(struct call *call)
             node_set_announced(node_to_announce(operand));
         }
     if (!call->job)
-        command_took_effect();
+        command_took_effect(call);
 }
 
 /* Before the reply, or else `stat` would be stale, and `cp` copy too little. */

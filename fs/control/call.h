@@ -17,6 +17,7 @@ struct operand {
     struct content content; /* as it was when it was found */
     uint64_t version;
     enum access access; /* the rights that it takes; 0 for its shape alone */
+    mode_t mode;        /* its buffer's, or what a missing result gets before the umask */
     bool made;
     struct content lent;   /* a private copy for the worker, if it may not have the original */
     struct operand *whole; /* of NAME[...]: NAME's operand, which has the path, the version and the rights */
@@ -34,8 +35,11 @@ struct call {
     struct node *directory;
     struct user *user;
     struct stream *stream;
-    uint64_t reply_to; /* the open `.ctl` that the line came by */
+    struct handle *control; /* the open `.ctl` that the line came by */
+    uint64_t reply_to;      /* its number in the log */
+    bool strict;            /* it has sent `strict` */
     const char *line;
+    size_t line_end; /* in its write */
 
     const struct command *command;
     char **words; /* those after the verb that are not options */
@@ -66,8 +70,8 @@ struct command {
     const char *usage, *summary;
 };
 
-/* Waits. Runs one trimmed line. */
-int command_run(struct node *directory, struct user *user, uint64_t reply_to, const char *line);
+/* Waits. Runs one trimmed line, of a call that has its first group of fields but the stream. */
+int command_run(const struct call *given);
 /* Waits. Adds one line of a graph to the call's job. */
 int command_plan(struct call *call, const char *line);
 

@@ -222,14 +222,14 @@ static int attempt(struct call *call)
     return result;
 }
 
-int command_run(struct node *directory, struct user *user, uint64_t reply_to, const char *line)
+int command_run(const struct call *given)
 {
     lock_assert_held();
-    struct stream *stream = stream_ref(user_state_get(directory, user->uid)->stream);
+    struct stream *stream = stream_ref(user_state_get(given->directory, given->user->uid)->stream);
     int result;
     do {
-        struct call call = {
-            .directory = directory, .user = user, .stream = stream, .reply_to = reply_to, .line = line};
+        struct call call = *given;
+        call.stream = stream;
         result = attempt(&call);
         clear_words(&call);
         call_clear_operands(&call);

@@ -30,7 +30,4 @@ int graph_record(struct call *call);
 
 /* Comes in the same hold of the lock as the effect of a command that may then wait, and that must not run
  * twice. The next server goes on from the line after it. */
-void command_took_effect(void);
-
-/* Whether the writer of the line that this thread runs has sent `strict`. */
-bool command_is_strict(void);
+void command_took_effect(const struct call *call);

@@ -96,7 +96,8 @@ static int infer_result(struct expression *expression, struct form *fitted, stru
 }
 
 /* A type that someone named is a choice to round and saturate. One that nobody named must suit the value. */
-static int check_inferred(const struct expression *expression, const struct operand *out)
+static int check_inferred(const struct call *call, const struct expression *expression,
+                          const struct operand *out)
 {
     struct type type = out->content.form.type;
     const struct input_use *first = expression->inputs;
@@ -108,7 +109,7 @@ static int check_inferred(const struct expression *expression, const struct oper
                     out->name, scalars[promoted].name, out->name);
     TRY(result_check_sign(expression, expression->value.bounds, out->name));
     TRY(result_check(type, out->name, result_of_map(expression), expression->value.bounds));
-    if (!command_is_strict() || expression->input_count == 0 || type.scalar == first->form->type.scalar)
+    if (!call->strict || expression->input_count == 0 || type.scalar == first->form->type.scalar)
         return 0;
     struct type kept = {first->form->type.scalar, type.channels};
     return fail(EINVAL, "the result is %s, and %s is %s: write %s:%s to round and saturate, or %s:%s",
@@ -139,7 +140,7 @@ int command_map(struct call *call)
     if (count == 0 || !type_equal(out->type, fitted.type) || !shape_equal(&out->shape, &fitted.shape))
         TRY(expression_fit(&expression, out, false));
     if (out->inferred && !typed)
-        TRY(expression_blame_name(&expression, check_inferred(&expression, operands[count])));
+        TRY(expression_blame_name(&expression, check_inferred(call, &expression, operands[count])));
     TRY(lend_all(call, &expression, operands, contents));
     return map_plan(call_job(call), &contents[count], &expression, contents, false);
 }

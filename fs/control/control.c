@@ -16,32 +16,17 @@ struct writer {
     bool strict;
 };
 
-/* The line that this thread runs, and where it ends in its write. */
-static _Thread_local struct {
-    struct handle *handle;
-    size_t end;
-} running;
-
-void command_took_effect(void)
+void command_took_effect(const struct call *call)
 {
-    if (!running.handle)
-        return;
-    ((struct writer *)running.handle->state)->length = 0;
-    record_touch(running.handle->id);
-    receipt_amend()->step = running.end;
+    ((struct writer *)call->control->state)->length = 0;
+    record_touch(call->control->id);
+    receipt_amend()->step = call->line_end;
 }
 
 int command_strict(struct call *call)
 {
-    (void)call;
-    if (running.handle)
-        ((struct writer *)running.handle->state)->strict = true;
+    ((struct writer *)call->control->state)->strict = true;
     return 0;
-}
-
-bool command_is_strict(void)
-{
-    return running.handle && ((const struct writer *)running.handle->state)->strict;
 }
 
 static struct blob usage(void)
@@ -75,43 +60,32 @@ static void stat_control(struct node *node, struct stat *status)
     status->st_size = (off_t)usage_size;
 }
 
-static int refuse(struct handle *handle, const char *line, int result)
-{
-    const struct writer *writer = handle->state;
-    struct stream *stream = user_state_get(handle->node->parent, handle->user->uid)->stream;
-    if (result != -EINTR)
-        log_error(&stream->log, writer->number, line, error_text());
-    return result;
-}
-
-/* Runs what is pending together with `more`. Only an interruption leaves it pending. */
-static int run_line(struct handle *handle, const char *more, size_t size, bool complete)
+/* Runs what is pending together with `more`, if the line is complete, and then it ends at `end` of its write.
+ * Only an interruption leaves it pending. */
+static int run_line(struct handle *handle, const char *more, size_t size, bool complete, size_t end)
 {
     struct writer *writer = handle->state;
     size_t length = writer->length + size, kept = MIN(length, LINE_MAX_BYTES + 1);
     writer->line = must(realloc(writer->line, kept + 1));
     memcpy(writer->line + writer->length, more, kept - writer->length);
     writer->line[kept] = '\0';
+    AUTO_FREE char *copy = complete ? copy_text(writer->line) : NULL;
+    struct call call = {handle->node->parent,     handle->user,
+                        .control = handle,        .reply_to = writer->number,
+                        .strict = writer->strict, .line = complete ? trim(copy) : writer->line,
+                        .line_end = end};
     int result = 0;
     if (length > LINE_MAX_BYTES)
-        result = refuse(handle, writer->line,
-                        fail(E2BIG, "a line is limited to %" PRIu64 " bytes", LINE_MAX_BYTES));
+        result = fail(E2BIG, "a line is limited to %" PRIu64 " bytes", LINE_MAX_BYTES);
     else if (memchr(more, '\0', size))
-        result = refuse(handle, writer->line,
-                        fail(EINVAL, "the line has a NUL byte: save commands as UTF-8 text"));
-    else if (!complete)
-        writer->length = length;
-    if (result == 0 && complete) {
-        running.handle = handle;
-        AUTO_FREE char *copy = copy_text(writer->line);
-        const char *line = trim(copy);
-        if (*line && *line != '#')
-            result = command_run(handle->node->parent, handle->user, writer->number, line);
-        if (result < 0)
-            refuse(handle, line, result);
-    }
-    if (result != -EINTR && (complete || result < 0))
-        writer->length = 0;
+        result = fail(EINVAL, "the line has a NUL byte: save commands as UTF-8 text");
+    else if (complete && *call.line && *call.line != '#')
+        result = command_run(&call);
+    if (result < 0 && result != -EINTR)
+        log_error(&user_state_get(handle->node->parent, handle->user->uid)->stream->log, call.reply_to,
+                  call.line, error_text());
+    if (result != -EINTR)
+        writer->length = complete || result < 0 ? 0 : length;
     record_touch(handle->id);
     return result;
 }
@@ -132,8 +106,8 @@ static ssize_t write_control(struct handle *handle, uint64_t offset, const char 
     struct writer *writer = handle->state;
     for (size_t done = receipt()->step; done < size && !writer->refusal;) {
         size_t length = line_length(bytes + done, size - done);
-        running.end = done + length + 1;
-        int result = run_line(handle, bytes + done, length, done + length < size);
+        size_t end = done + length + 1;
+        int result = run_line(handle, bytes + done, length, done + length < size, end);
         if (result == -EINTR && done == 0)
             return -EINTR;
         if (result == -EINTR) {
@@ -142,7 +116,7 @@ static ssize_t write_control(struct handle *handle, uint64_t offset, const char 
         }
         writer->refusal = result;
         writer->author = handle->process;
-        done = receipt_amend()->step = running.end;
+        done = receipt_amend()->step = end;
     }
     if (writer->refusal)
         return writer->refusal;
@@ -154,7 +128,7 @@ static ssize_t write_control(struct handle *handle, uint64_t offset, const char 
 static int run_last_line(struct handle *handle)
 {
     struct writer *writer = handle->state;
-    int result = writer->length ? run_line(handle, "", 0, true) : 0;
+    int result = writer->length ? run_line(handle, "", 0, true, 0) : 0;
     writer->length = 0;
     return result;
 }

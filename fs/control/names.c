@@ -4,6 +4,7 @@
 #include "fs/control/commands.h"
 #include "fs/control/control.h"
 #include "gpu/base/list.h"
+#include "gpu/records/lock.h"
 
 static const struct {
     const char *word;
@@ -28,6 +29,7 @@ static struct space {
 
 static struct space *space_of(const struct device *device, uid_t uid)
 {
+    lock_assert_held();
     struct space *space;
     LL_FOREACH (spaces, space)
         if (space->device == device && space->uid == uid)

@@ -53,7 +53,7 @@ bool token_is_type(const struct token *token)
 /* The token runs from `start` to where the parser is. */
 static struct token *add_token(struct parser *parser, enum token_kind kind, const char *start)
 {
-    struct token *token = APPEND(parser->expression->tokens, parser->expression->token_count);
+    struct token *token = &parser->expression->tokens[parser->expression->token_count++];
     *token = (struct token){.kind = kind, .text = start, .length = (int)(parser->at - start)};
     return token;
 }
@@ -293,6 +293,8 @@ int expression_parse(const char *text, int (*is_buffer)(void *context, const cha
         return fail(EINVAL, "the expression is missing");
     if (strlen(text) > EXPRESSION_MAX)
         return fail(E2BIG, "an expression is limited to %" PRIu64 " bytes", EXPRESSION_MAX);
+    /* No token but the last is empty. */
+    expression->tokens = must(malloc((strlen(text) + 1) * sizeof(struct token)));
     return take_all(&(struct parser){
         .text = text, .at = text, .is_buffer = is_buffer, .context = context, .expression = expression});
 }

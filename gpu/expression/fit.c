@@ -32,11 +32,10 @@ static void check_coordinates(struct fitter *fitter, const struct input_use *inp
             fitter->expression->warning =
                 "a fourth coordinate is the channel: Z counts through all axes past the second";
     }
-    if (too_many && fitter->result == 0)
-        fitter->result =
-            fail(EINVAL, "too many coordinates for %s, which has the shape %s%s", input->name,
-                 shape_name(&form->shape).text,
-                 form->shape.axes > 3 ? ": give X, Y and a Z that counts through all the other axes" : "");
+    if (too_many)
+        refuse(fitter, "too many coordinates for %s, which has the shape %s%s", input->name,
+               shape_name(&form->shape).text,
+               form->shape.axes > 3 ? ": give X, Y and a Z that counts through all the other axes" : "");
 }
 
 /* Reads up to the bracket that closes the one just taken. Gives the first few values between its commas. */

@@ -124,18 +124,13 @@ static void cast(struct value *value, const char *opening, unsigned width)
     value->width = width;
 }
 
-static void refuse(struct fitter *fitter, const char *cause)
-{
-    if (fitter->result == 0)
-        fitter->result = fail(EINVAL, "%s", cause);
-}
-
 /* Gives the result a width that holds its range. Returns whether that is more than it had. */
 static bool make_room(struct fitter *fitter, struct value *result)
 {
     /* Past 64 bits the bounds are themselves rounded. */
     long double slack = value_magnitude(result) >= 0x1p64L ? value_magnitude(result) * 0x1p-60L : 0;
-    result->low -= result->low < 0 || result->low > slack ? slack : 0;
+    if (result->low < 0 || result->low > slack)
+        result->low -= slack;
     result->high += slack;
     if (bits_for(result) > HUGE_BITS_MAX) {
         refuse(fitter, "an integer could pass 1024 bits: to work in floats, start with 1.0 *");
@@ -316,10 +311,12 @@ struct value apply_binary(struct fitter *fitter, struct token *mark, struct valu
     if (token_among(mark, "<< >>")) {
         bool known = pair[0].sort == INTEGER && !pair[0].is_unsigned && pair[1].sort == INTEGER;
         result.sort = known ? INTEGER : FOREIGN;
-        result.width = known ? pair[0].width : result.width;
-        if (known && first == '<')
+        if (!known)
+            return result;
+        result.width = pair[0].width;
+        if (first == '<')
             shift_left(fitter, mark, &result, pair);
-        else if (known)
+        else
             shift_right(mark, &result, pair);
         return result;
     }
@@ -412,7 +409,8 @@ struct value apply_function(struct fitter *fitter, const struct token *name, str
     } else if (picks ? result.sort == FLOAT : token_among(name, GPUFS_FLOAT_FUNCTIONS(WORD))) {
         if (result.sort == FOREIGN)
             return result;
-        result.width = result.sort == FLOAT ? result.width : 0;
+        if (result.sort == INTEGER)
+            result.width = 0;
         result.sort = FLOAT;
         choose_float(fitter, &result, values, token_among(name, "ldexp") ? 1 : count, 0);
     } else if (token_among(name, "isnan isinf isfinite signbit")) {

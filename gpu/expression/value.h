@@ -46,7 +46,10 @@ struct value value_of_decimal(struct token *token);
 long double value_magnitude(const struct value *value);
 bool value_is_truth(const struct value *value);
 
-/* Each leaves a refusal in `result`, unless one is there. */
+/* The walk goes on after a refusal, and only the first is kept. */
+#define refuse(fitter, ...) ((fitter)->result = (fitter)->result ?: fail(EINVAL, __VA_ARGS__))
+
+/* Each may refuse. */
 void check_operands(struct fitter *fitter, const struct token *mark, const struct value pair[2]);
 void check_complement(struct fitter *fitter, const struct value *value);
 void check_commas(struct fitter *fitter, const struct value *values, size_t count);

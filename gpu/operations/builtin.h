@@ -18,7 +18,7 @@ int matmul_plan(struct job *job, const struct content *out, const struct content
 int fft_plan(struct job *job, const struct content *out, const struct content *in, unsigned axes,
              bool inverse);
 
-/* The forms of missing results. They check the inputs. */
+/* The forms of results, which a plan's `out` must match. They check the inputs. */
 int transpose_form(const struct form *in, struct form *out);
 int fft_form(const struct form *in, unsigned axes, struct form *out);
 int matmul_form(const struct form *a, const struct form *b, struct form *out);

@@ -12,20 +12,20 @@
 #define LARGE_BYTES (64 * MIB)
 
 /* Stops at the second. */
-static int note_copy(void *width, const struct copy *copy)
+static int note_copy(void *found, const struct copy *copy)
 {
-    bool first = *(uint64_t *)width == 0;
-    *(uint64_t *)width = copy->width;
+    bool first = ((struct copy *)found)->width == 0;
+    *(struct copy *)found = *copy;
     return first ? 0 : -E2BIG;
 }
 
-/* The length of the rows if the back end takes it as one copy, and otherwise 0. */
-static uint64_t row_of_one_copy(const struct form *to, const struct form *from)
+/* Its width is 0 unless the back end takes it all as one copy. */
+static struct copy one_copy(const struct form *to, const struct form *from)
 {
-    uint64_t width = 0;
+    struct copy copy = {0};
     bool one = box_runs_forward(to) && box_runs_forward(from) &&
-               box_split((struct box){to, 0}, (struct box){from, 0}, note_copy, &width) == 0;
-    return one ? width : 0;
+               box_split((struct box){to, 0}, (struct box){from, 0}, note_copy, &copy) == 0;
+    return one ? copy : (struct copy){0};
 }
 
 bool copy_wants_kernel(const struct stream *stream, const struct form *to, const struct form *from)
@@ -33,23 +33,9 @@ bool copy_wants_kernel(const struct stream *stream, const struct form *to, const
     uint64_t bytes = form_bytes(to);
     if (!(to->sliced || from->sliced) || bytes <= SMALL_BYTES)
         return false;
-    uint64_t row = row_of_one_copy(to, from);
+    uint64_t row = one_copy(to, from).width;
     return row < LONG_ROW || (row < bytes && bytes >= LARGE_BYTES && !stream->device->backend->host &&
                               runner_find(stream->device, stream->user->uid));
-}
-
-struct copying {
-    struct job *job;
-    const struct content *to, *from;
-};
-
-static int add_copy_step(void *context, const struct copy *copy)
-{
-    const struct copying *copying = context;
-    if (copying->job->step_count > STEPS_MAX)
-        TRY(job_check(copying->job));
-    job_box(copying->job, copy, copying->to, copying->from);
-    return 0;
 }
 
 struct content content_as_bits(const struct content *content)
@@ -72,20 +58,17 @@ int job_convert(struct job *job, const struct content *to, const struct content 
     return map_plan(job, to, &same, from, false);
 }
 
-static int copy_by_kernel(struct job *job, const struct content *to, const struct content *from)
-{
-    struct content target = content_as_bits(to), source = content_as_bits(from);
-    return job_convert(job, &target, &source);
-}
-
 static int copy_apart(struct job *job, const struct content *to, const struct content *from)
 {
-    bool awkward = (to->form.sliced || from->form.sliced) && !row_of_one_copy(&to->form, &from->form);
-    if (form_bytes(&to->form) > 0 &&
-        (awkward || copy_wants_kernel(job->requester.stream, &to->form, &from->form)))
-        return copy_by_kernel(job, to, from);
-    return box_split((struct box){&to->form, 0}, (struct box){&from->form, 0}, add_copy_step,
-                     &(struct copying){job, to, from});
+    if (form_bytes(&to->form) == 0)
+        return 0;
+    struct copy copy = one_copy(&to->form, &from->form);
+    if (copy.width == 0 || copy_wants_kernel(job->requester.stream, &to->form, &from->form)) {
+        struct content target = content_as_bits(to), source = content_as_bits(from);
+        return job_convert(job, &target, &source);
+    }
+    job_box(job, &copy, to, from);
+    return 0;
 }
 
 int job_copy_aside(struct job *job, const struct content *content, struct content *copy)

@@ -6,6 +6,9 @@
 
 #include <stdarg.h>
 
+/* A step grows by so many. */
+#define ARGS_AT_ONCE 16
+
 static void free_job(void *argument)
 {
     struct job *job = argument;
@@ -37,8 +40,11 @@ static const struct op_kind job_kind = {runner_send, destroy_job, runner_stop};
 struct job *job_new(struct requester requester)
 {
     struct job *job = NEW(struct job);
-    job->op = (struct op){
-        .kind = &job_kind, .remote = true, .quick = true, .origin = requester.reply_to, .bytes = sizeof *job};
+    job->op = (struct op){.kind = &job_kind,
+                          .remote = true,
+                          .quick = true,
+                          .reply_to = requester.reply_to,
+                          .bytes = sizeof *job};
     job->requester = requester;
     job->op.rounds = job->header.repeat = 1;
     return job;
@@ -55,7 +61,8 @@ static void take_turn(struct job *job)
 
 struct step *job_step(struct job *job, enum step_kind kind)
 {
-    struct step *step = *APPEND(job->steps, job->step_count) = NEW(struct step);
+    struct step *step = must(malloc(sizeof *step + ARGS_AT_ONCE * sizeof(struct arg)));
+    *APPEND(job->steps, job->step_count) = memset(step, 0, sizeof *step);
     /* Here, and again on its way to the worker. */
     job->op.bytes += 2 * sizeof *step;
     step->type = SAY_STEP;
@@ -68,8 +75,8 @@ struct step *job_step(struct job *job, enum step_kind kind)
 static struct arg *add_arg(struct job *job, enum arg_kind kind, size_t size)
 {
     struct step **step = &job->steps[job->step_count - 1];
-    if ((*step)->arg_count % 16 == 0)
-        *step = must(realloc(*step, step_size(*step) + 16 * sizeof(struct arg)));
+    if ((*step)->arg_count > 0 && (*step)->arg_count % ARGS_AT_ONCE == 0)
+        *step = must(realloc(*step, step_size(*step) + ARGS_AT_ONCE * sizeof(struct arg)));
     struct arg *arg = &(*step)->args[(*step)->arg_count++];
     memset(arg, 0, sizeof *arg);
     job->op.bytes += 2 * sizeof *arg;

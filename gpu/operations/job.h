@@ -35,7 +35,8 @@ struct job {
 
 struct job *job_new(struct requester requester);
 
-/* Each adds a step, and the arguments that follow are that step's. job_kernel takes over the reference. */
+/* Each adds a step, and the arguments that follow are that step's, which they may move. job_kernel takes over
+ * the reference. */
 struct step *job_step(struct job *job, enum step_kind kind);
 struct step *job_kernel(struct job *job, struct program *program, struct launch launch);
 /* Waits. For a kernel in one of gpufs's own headers. */

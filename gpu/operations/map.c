@@ -8,16 +8,11 @@
 #define THREAD_BYTES_MAX 64
 #define BATCH_MAX 4
 
-struct mapping {
-    struct evaluation evaluation;
-    struct content out;
-};
-
 /* How many adjacent values a thread should take, or with `whole_elements` how many elements. Wide loads pay
  * where memory is the limit; elsewhere the unrolled code only compiles for longer. */
-static unsigned group_wanted(const struct mapping *mapping, bool whole_elements)
+static unsigned group_wanted(const struct evaluation *evaluation, bool whole_elements)
 {
-    const struct expression *expression = mapping->evaluation.expression;
+    const struct expression *expression = evaluation->expression;
     unsigned narrowest = VECTOR, widest = 1;
     bool gathers = false;
     for (size_t i = 0; i <= expression->input_count; i++) {
@@ -25,7 +20,7 @@ static unsigned group_wanted(const struct mapping *mapping, bool whole_elements)
         gathers |= !is_out && expression->inputs[i].elsewhere;
         if (!is_out && !expression->inputs[i].here)
             continue;
-        struct type type = (is_out ? &mapping->out : &mapping->evaluation.inputs[i])->form.type;
+        struct type type = is_out ? evaluation->over.type : evaluation->inputs[i].form.type;
         unsigned size = whole_elements ? type_size(type) : scalars[type.scalar].size;
         narrowest = MIN(narrowest, size & -size);
         widest = MAX(widest, size);
@@ -35,16 +30,16 @@ static unsigned group_wanted(const struct mapping *mapping, bool whole_elements)
         group = MIN(group, 4);
     while (group * widest > THREAD_BYTES_MAX)
         group /= 2;
-    if (group == 0 || mapping->evaluation.search || expression->statements || expression->huge_bits)
+    if (group == 0 || evaluation->search || expression->statements || expression->huge_bits)
         return 1;
     return group;
 }
 
-static int add_kernel(struct job *job, const struct mapping *mapping, const char *include,
+static int add_kernel(struct job *job, const struct evaluation *evaluation, const char *include,
                       struct launch launch)
 {
     struct program *program;
-    TRY(evaluation_compile(&mapping->evaluation, job->requester, include, "gpufs::evaluate", &program));
+    TRY(evaluation_compile(evaluation, job->requester, include, "gpufs::evaluate", &program));
     job_kernel(job, program, launch);
     return 0;
 }
@@ -78,12 +73,11 @@ static void merge_channels(const struct expression *expression, struct content *
 }
 
 /* For whole buffers of one shape, whose rows all start on a word. */
-static int add_plain_launch(struct job *job, struct mapping *mapping)
+static int add_plain_launch(struct job *job, struct evaluation *evaluation, struct content target)
 {
-    struct evaluation *evaluation = &mapping->evaluation;
-    const struct form *out = &mapping->out.form;
+    const struct form *out = &target.form;
     if (!evaluation->search)
-        merge_channels(evaluation->expression, &mapping->out, evaluation->inputs);
+        merge_channels(evaluation->expression, &target, evaluation->inputs);
     evaluation->over = *out;
     struct grid grid = form_grid(out);
     /* With no padding in anything that is read in step, rows do not matter. */
@@ -96,26 +90,25 @@ static int add_plain_launch(struct job *job, struct mapping *mapping)
         if (form_grid(&evaluation->inputs[i].form).pitch % VECTOR != 0)
             aligned = false;
     }
-    unsigned group = evaluation->group = dense || aligned ? group_wanted(mapping, true) : 1;
+    unsigned group = evaluation->group = dense || aligned ? group_wanted(evaluation, true) : 1;
     evaluation->dense = dense;
-    TRY(add_kernel(job, mapping, "#include \"gpufs_map.cuh\"\n",
+    TRY(add_kernel(job, evaluation, "#include \"gpufs_map.cuh\"\n",
                    dense ? launch_for(divide_up(shape_count(&out->shape), group))
                          : launch_over_rows(grid, group)));
     for (size_t i = 0; i < evaluation->expression->input_count; i++)
         job_buffer(job, &evaluation->inputs[i], READ);
-    job_buffer(job, &mapping->out, evaluation->search ? READ : WRITE);
+    job_buffer(job, &target, evaluation->search ? READ : WRITE);
     return 0;
 }
 
 /* A thread stores a group as one word. Where rows are too short or too ragged for that, it takes a batch of
  * narrower ones, each beside the next thread's, so that as many loads are in flight. */
-static int add_nested_launch(struct job *job, struct mapping *mapping)
+static int add_nested_launch(struct job *job, struct evaluation *evaluation, struct content target)
 {
-    struct evaluation *evaluation = &mapping->evaluation;
     struct nest *nest = &evaluation->nest;
-    const struct form *out = &mapping->out.form;
+    const struct form *out = &target.form;
     evaluation_nest(evaluation, evaluation->search);
-    unsigned track = nest_add(nest, out), wanted = group_wanted(mapping, false), group = wanted;
+    unsigned track = nest_add(nest, out), wanted = group_wanted(evaluation, false), group = wanted;
     nest_merge(nest);
     uint64_t width = nest->size[0], rows = 1;
     while (group > 1 && (nest_reading(nest, track, out, group) != ADJACENT ||
@@ -127,9 +120,9 @@ static int add_nested_launch(struct job *job, struct mapping *mapping)
     unsigned batch = evaluation->batch = MIN(wanted / group, BATCH_MAX);
     uint64_t threads =
         evaluation->search ? shape_count(&out->shape) : divide_up(divide_up(width, group) * rows, batch);
-    TRY(add_kernel(job, mapping, "#include \"gpufs_map_nest.cuh\"\n", launch_for(threads)));
+    TRY(add_kernel(job, evaluation, "#include \"gpufs_map_nest.cuh\"\n", launch_for(threads)));
     evaluation_pass(evaluation, job);
-    job_address(job, ARG_POINTER, &mapping->out, evaluation->search ? READ : WRITE);
+    job_address(job, ARG_POINTER, &target, evaluation->search ? READ : WRITE);
     job_steps(job, nest->stride[track]);
     return 0;
 }
@@ -137,15 +130,14 @@ static int add_nested_launch(struct job *job, struct mapping *mapping)
 int map_plan(struct job *job, const struct content *out, const struct expression *expression,
              const struct content *inputs, bool search)
 {
-    struct mapping mapping;
-    mapping.out = *out;
-    TRY(evaluation_begin(&mapping.evaluation, job, expression, inputs, &out->form, search ? NULL : out));
-    mapping.evaluation.search = search;
+    struct evaluation evaluation;
+    TRY(evaluation_begin(&evaluation, job, expression, inputs, &out->form, search ? NULL : out));
+    evaluation.search = search;
     bool plain = !out->form.sliced;
     for (size_t i = 0; i < expression->input_count; i++) {
-        const struct form *form = &mapping.evaluation.inputs[i].form;
+        const struct form *form = &evaluation.inputs[i].form;
         if (expression->inputs[i].here && (form->sliced || !shape_equal(&form->shape, &out->form.shape)))
             plain = false;
     }
-    return plain ? add_plain_launch(job, &mapping) : add_nested_launch(job, &mapping);
+    return plain ? add_plain_launch(job, &evaluation, *out) : add_nested_launch(job, &evaluation, *out);
 }

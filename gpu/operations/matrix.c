@@ -16,15 +16,6 @@ int transpose_form(const struct form *in, struct form *out)
     return 0;
 }
 
-static int check_result(const struct form *out, const struct form *expected)
-{
-    if (!type_equal(out->type, expected->type) || !shape_equal(&out->shape, &expected->shape))
-        return fail(EINVAL, "the result is %s of shape %s, but its buffer is %s of shape %s",
-                    type_name(expected->type).text, shape_numpy(&expected->shape).text,
-                    type_name(out->type).text, shape_numpy(&out->shape).text);
-    return 0;
-}
-
 /* Gives the input, or a copy of it where it is a slice or the result would overwrite it. */
 static int kept_apart(struct job *job, const struct content *in, const struct content *out,
                       struct content *source)
@@ -49,9 +40,6 @@ static int add_transpose(struct job *job, const struct content *out, const struc
 
 int transpose_plan(struct job *job, const struct content *out, const struct content *in)
 {
-    struct form expected;
-    TRY(transpose_form(&in->form, &expected));
-    TRY(check_result(&out->form, &expected));
     struct content source, target;
     TRY(job_begin_result(job, out, out->form.sliced, &target));
     TRY(kept_apart(job, in, &target, &source));
@@ -137,9 +125,6 @@ static int add_product(struct job *job, const struct content *const matrices[3])
 
 int matmul_plan(struct job *job, const struct content *out, const struct content *a, const struct content *b)
 {
-    struct form expected;
-    TRY(matmul_form(&a->form, &b->form, &expected));
-    TRY(check_result(&out->form, &expected));
     if (a->form.shape.size[0] == 0 || shape_count(&out->form.shape) == 0)
         return fill_plan(job, out, (char[ELEMENT_MAX]){0});
     struct content left, right, target;

@@ -47,6 +47,7 @@ static bool add_held(struct runner *runner, uint64_t id, uint64_t bytes)
 
 bool runners_forget(uint64_t id)
 {
+    lock_assert_held();
     bool found = false;
     struct worker *worker;
     DL_FOREACH (workers, worker) {
@@ -133,7 +134,9 @@ static void note_generations(struct job *job, bool after)
 
 static void send_step(struct runner *runner, const struct job *job, const struct step *planned)
 {
-    struct step *step = memcpy(must(malloc(step_size(planned))), planned, step_size(planned));
+    uint64_t room[MESSAGE_MAX / sizeof(uint64_t)];
+    assert(step_size(planned) <= sizeof room);
+    struct step *step = memcpy(room, planned, step_size(planned));
     step->job = job->header;
     for (struct arg *arg = step->args; arg < step->args + step->arg_count; arg++)
         if (arg->kind != ARG_VALUE && arg->kind != ARG_RESULT && arg->kind != ARG_WORKSPACE) {
@@ -145,7 +148,6 @@ static void send_step(struct runner *runner, const struct job *job, const struct
     if (launches && !job->op.stream->encodes)
         runner->worker.device->launches += job->header.repeat;
     worker_send(&runner->worker, step, step_size(step), -1);
-    free(step);
 }
 
 static void send_batch(struct runner *runner, struct job *job)
@@ -198,6 +200,7 @@ static int dispatch_if_wanted(struct runner *runner, struct job *job)
 /* Waits. Returns 1 likewise. */
 static int try_send(struct job *job)
 {
+    lock_assert_held();
     struct stream *stream = job->op.stream;
     while (stream->sent > 0 && CONTAINER(stream->ops, struct job, op)->worker->ending)
         lock_wait_firmly();
@@ -218,7 +221,6 @@ static int try_send(struct job *job)
 int runner_send(struct op *op)
 {
     struct job *job = CONTAINER(op, struct job, op);
-    lock_assert_held();
     region_retired = runners_forget;
     if (job->step_count == 0)
         job_step(job, STEP_NOTHING);
@@ -245,7 +247,7 @@ static void finish(struct runner *runner, struct job *job, const char *cause)
 {
     take_back(runner, job);
     if (job->printed_bytes > LOG_BYTES || job->printed_lines > LOG_LINES)
-        log_line(&job->op.stream->log, job->op.origin,
+        log_line(&job->op.stream->log, job->op.reply_to,
                  "warning: kernels printed more than a log holds, so their output was cut");
     op_finish(&job->op, cause);
 }
@@ -255,7 +257,7 @@ static void log_notes(const struct job *job)
     /* More than this would only push the first ones out of the log. */
     uint64_t rounds = job->note_count ? MIN(job->header.repeat, LOG_LINES / job->note_count) : 0;
     for (uint64_t i = 0; i < rounds * job->note_count; i++)
-        log_line(&job->op.stream->log, job->op.origin, "%s", job->notes[i % job->note_count]);
+        log_line(&job->op.stream->log, job->op.reply_to, "%s", job->notes[i % job->note_count]);
 }
 
 /* Unless a look comes between, the job keeps its storages on the device. Two replays that do not fit there
@@ -300,7 +302,7 @@ static int hear_runner(struct worker *worker, const struct report *report, size_
     struct job *job;
     HASH_FIND(hh, runner->jobs, &report->job, sizeof report->job, job);
     if (job && report->type == SAY_PRINTED) {
-        job->printed_lines += log_output(&job->op.stream->log, job->op.origin, report->bytes, bytes);
+        job->printed_lines += log_output(&job->op.stream->log, job->op.reply_to, report->bytes, bytes);
         job->printed_bytes += bytes + (report->error ? LOG_BYTES : 0);
         return 0;
     }

@@ -247,13 +247,11 @@ static int make_answer(const struct compile_request *request, struct blob *sourc
     AUTO_FREE char *names = copy_text(request->kernel);
     char *rest = names, *variables[VARIABLES_MAX];
     const char *kernel = strsep(&rest, ";");
-    struct sources wanted = {.variables = variables};
+    AUTO(sources_clear) struct sources wanted = {.variables = variables};
     while (rest && wanted.variable_count < VARIABLES_MAX)
         variables[wanted.variable_count++] = strsep(&rest, ";");
     int result = request->kind == SOURCE_MODULE ? answer_module(source, kernel, &wanted, &answer)
                                                 : answer_text(source, kernel, &wanted, &answer);
-    free(wanted.names);
-    free(wanted.texts);
     FILE *out = blob_open(whole);
     for (size_t i = 0; i < COUNT(streams); i++) {
         fclose(*streams[i]);

@@ -189,3 +189,18 @@ child.wait()
 assert os.listdir() == ["a"] and os.path.getsize("a") == 10, log()
 PY
 }
+
+@test "a new copy is open to no one whom its source is closed to" {
+    umask 022
+    printf secret | tee private shared frozen >/dev/null
+    chmod 600 private
+    chmod 400 frozen
+    ctl <<'CTL'
+copy private whole
+copy private[:3] part
+copy frozen thawed
+copy shared open
+copy private shared
+CTL
+    [[ $(stat -c %a whole part thawed open shared | xargs) == "600 600 600 644 644" ]]
+}

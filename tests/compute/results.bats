@@ -41,7 +41,7 @@ for text, kind, expected in (
 refused("map o = (long)counts + 1", cause="o:u64 or o:f64")
 refused("map o = counts - 1", cause="o:i64 or o:u64")
 refused("reduce o = max(counts - 1)", cause="o:i64 or o:u64")
-refused("map fresh = absent + 1", ENOENT, cause='there is no buffer "absent"')
+refused("map fresh = absent + 1", errno.ENOENT, cause='there is no buffer "absent"')
 ctl("map o:u64 = counts - 1")
 equal(get("o"), np.array([0, 1, 2, 2**62], "u8"))
 PY
