@@ -4,6 +4,9 @@
 #include <stdint.h>
 #include <sys/ioctl.h>
 
+/* Inode numbers go up by this much, which leaves numbers for each node's reserved files and views. */
+#define INODE_STEP 64
+
 enum gpufs_look_kind {
     GPUFS_LOOK_PNG,
     /* A line for each pixel, with its channels as in `.txt`. */

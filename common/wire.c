@@ -1,8 +1,6 @@
 /* Packets with descriptors. */
 #include "common/wire.h"
 
-#include <unistd.h>
-
 union rights {
     struct cmsghdr header;
     char room[CMSG_SPACE(sizeof(int))];

@@ -11,7 +11,6 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <syslog.h>
-#include <unistd.h>
 
 #define READY_PIPE (KEPT_PROGRAM + 1)
 /* A server that crashes sooner than this is in a run of failures, and each in a run doubles the pause. */

@@ -9,7 +9,6 @@
 #include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <syslog.h>
-#include <unistd.h>
 
 static _Atomic pid_t keeper;
 static int *inherited;

@@ -4,30 +4,18 @@
 #include "fs/control/control.h"
 #include "fs/restart/restart.h"
 #include "fs/socket/attach.h"
-#include "fs/status/options.h"
 #include "fs/tree/buffer_file.h"
 #include "fs/tree/directory.h"
 #include "fs/tree/mapping.h"
 #include "fs/tree/rewrite.h"
 #include "fs/views/shown.h"
-#include "fs/views/view.h"
 #include "gpu/data/write.h"
 #include "gpu/records/lock.h"
-
-#include <unistd.h>
+#include "keeper/line.h"
 
 static struct handle *handle_of(const struct fuse_file_info *file)
 {
     return record_object((uint32_t)file->fh);
-}
-
-static int make_handle(struct node *node, const struct caller *caller, int flags)
-{
-    struct user *user = node->kind == &buffer_kind ? NULL : user_of(caller);
-    struct handle *handle;
-    TRY(file_open(node, flags, user, caller->pid, &handle));
-    receipt_amend()->handle = handle->id = record_new(HANDLE_RECORD, handle);
-    return 0;
 }
 
 /* Before Linux 6.6, a file that is to be mapped shared must go through the page cache. */
@@ -37,15 +25,19 @@ static bool needs_cache(const struct node *node, int flags)
         return false;
     if (node->kind == &buffer_kind)
         return (flags & O_ACCMODE) == O_RDWR;
-    return (flags & O_ACCMODE) == O_RDONLY && node->kind == &view_kind && node->view.size > 0;
+    return (flags & O_ACCMODE) == O_RDONLY && node->sized && node->size > 0;
 }
 
 /* Without direct_io, the kernel splits a large O_DIRECT call into parallel requests. With it, all else goes
  * past the page cache, which is slower and holds a second copy. */
-static int open_node(struct node *node, const struct caller *caller, struct fuse_file_info *file)
+static int open_node(struct node *node, struct fuse_file_info *file)
 {
-    if (!receipt()->handle)
-        TRY(make_handle(node, caller, file->flags));
+    if (!receipt()->handle) {
+        struct user *user = node->kind == &buffer_kind ? NULL : user_of(request_caller());
+        struct handle *handle;
+        TRY(file_open(node, file->flags, user, request_caller()->pid, &handle));
+        receipt_amend()->handle = handle->id = record_new(HANDLE_RECORD, handle);
+    }
     file->fh = receipt()->handle;
     if (needs_cache(node, file->flags))
         node_set_cached(node);
@@ -65,9 +57,9 @@ static void release_file(struct handle *handle)
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
-    struct caller caller = caller_of(request);
     request_begin(request);
-    if (request_end(request, open_node(node_of(id), &caller, file)) && fuse_reply_open(request, file) < 0) {
+    if (request_end(request, open_node(node_of(id), file), NULL, NULL) &&
+        fuse_reply_open(request, file) < 0) {
         lock_take();
         release_file(handle_of(file));
         lock_drop();
@@ -78,23 +70,19 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
                       struct fuse_file_info *file)
 {
     struct node *directory = node_of(parent), *node = NULL;
-    struct caller caller = caller_of(request);
     struct fuse_entry_param entry;
     request_begin(request);
-    int result = 0;
-    if (!found_before(&node))
-        result = directory->kind->create(directory, name, S_IFREG | mode, &caller, &node);
+    int result = create_node(directory, name, S_IFREG | mode, &node);
     /* A command made the name since the kernel looked. On this error the kernel looks again. */
     if (result == -EEXIST && !(file->flags & O_EXCL))
         result = -ESTALE;
     if (result == 0)
-        result = open_node(node, &caller, file);
+        result = open_node(node, file);
     if (result == 0)
         describe_entry(node, &entry);
     else
         node_unref(node);
-    if (request_end_logged(request, result, directory, "create") &&
-        fuse_reply_create(request, &entry, file) < 0) {
+    if (request_end(request, result, directory, "create") && fuse_reply_create(request, &entry, file) < 0) {
         lock_take();
         release_file(handle_of(file));
         node_forget(node, 1);
@@ -141,7 +129,7 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
         result = file_read(handle_of(file), (uint64_t)offset, size, (struct sink){deliver, request, false});
     else
         result = read_pages(request, handle_of(file), (uint64_t)offset, size);
-    request_end_logged(request, result, node, "read");
+    request_end(request, result, node, "read");
 }
 
 /* If the bytes cannot be read the device is failing, and the upload will say so. */
@@ -173,7 +161,7 @@ static int64_t take_write(struct write *write, struct node *node, uint64_t offse
 /* The upload runs from the memory that the request came in. */
 static void reply_and_upload(fuse_req_t request, struct node *node, struct write *write, int64_t taken)
 {
-    if (!request_end_logged(request, taken, node, "write"))
+    if (!request_end(request, taken, node, "write"))
         return;
     fuse_reply_write(request, (size_t)taken);
     if (write->behind) {
@@ -231,7 +219,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *bytes, size_
         return;
     }
     ssize_t written = ONCE(file_write(handle_of(file), file->lock_owner, (uint64_t)offset, bytes, size));
-    if (request_end(request, written))
+    if (request_end(request, written, NULL, NULL))
         fuse_reply_write(request, (size_t)written);
 }
 
@@ -240,16 +228,13 @@ static void flush_file(fuse_req_t request, const struct fuse_file_info *file, bo
     struct handle *handle = handle_of(file);
     request_begin(request);
     int64_t result = ONCE(file_flush(handle, file->lock_owner, last));
-    if (request_end_logged(request, result, handle->node->kind == &buffer_kind ? handle->node : NULL,
-                           "write"))
-        fuse_reply_err(request, 0);
+    reply_done(request, result, handle->node->kind == &buffer_kind ? handle->node : NULL, "write");
 }
 
 static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
     (void)id;
-    struct handle *handle = handle_of(file);
-    flush_file(request, file, same_process(caller_of(request).pid, handle->opener));
+    flush_file(request, file, same_process(request_caller()->pid, handle_of(file)->opener));
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *file)
@@ -267,9 +252,7 @@ static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
     request_begin(NULL);
     if (!receipt()->closed)
         release_file(handle_of(file));
-    receipt_close(0);
-    lock_drop();
-    fuse_reply_err(request, 0);
+    reply_done(request, receipt_close(0), NULL, NULL);
 }
 
 static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offset, off_t length,
@@ -286,8 +269,7 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offs
         result = buffer_allocate(&node->buffer, size_add((uint64_t)offset, (uint64_t)length), mode);
     if (result == 0)
         node_written(node, lock_context()->uid);
-    if (request_end_logged(request, result, node, "fallocate"))
-        fuse_reply_err(request, 0);
+    reply_done(request, result, node, "fallocate");
 }
 
 static void on_copy_range(fuse_req_t request, fuse_ino_t from_id, off_t from_offset,
@@ -304,10 +286,10 @@ static void on_copy_range(fuse_req_t request, fuse_ino_t from_id, off_t from_off
     if (from->kind == &buffer_kind && to->kind == &buffer_kind)
         copied = handle_copy_range(handle_of(from_file), to, copy);
     if (copied > 0) {
-        node_written(to, caller_of(request).uid);
+        node_written(to, request_caller()->uid);
         drop_pages(to, copy.to_offset, (uint64_t)copied);
     }
-    if (request_end_logged(request, copied, to, "cp"))
+    if (request_end(request, copied, to, "cp"))
         fuse_reply_write(request, (size_t)copied);
 }
 
@@ -322,10 +304,19 @@ union ioctl_data {
     uint64_t size;
 };
 
-/* `handle` is NULL on a directory. Returns the size of the answer. */
-static ssize_t answer_ioctl(unsigned command, struct handle *handle, const struct caller *caller,
-                            union ioctl_data *data)
+/* A failed ioctl has no answer, so one that must say why it failed succeeds. */
+static int explain(int result, int32_t *error, char *text, size_t room)
 {
+    *error = -result;
+    error_copy(text, room, result < 0 ? error_text() : "");
+    return result == -EINTR || result == -ENOTTY ? result : 0;
+}
+
+/* `handle` is NULL on a directory. Returns the size of the answer. */
+static ssize_t answer_ioctl(unsigned command, struct handle *handle, union ioctl_data *data)
+{
+    const struct caller *caller = request_caller();
+    int result;
     switch (command) {
     case GPUFS_IOC_SERVER:
         data->server = (struct gpufs_server){getpid(), GPUFS_VERSION};
@@ -343,13 +334,17 @@ static ssize_t answer_ioctl(unsigned command, struct handle *handle, const struc
         TRY(handle_keep_snapshot(handle, &data->size));
         break;
     case GPUFS_IOC_RESIZE:
-        options_resize(caller->uid, &data->sizes);
+        result = mount_resize(caller->uid, data->sizes.size, data->sizes.user_size);
+        TRY(explain(result, &data->sizes.error, data->sizes.text, sizeof data->sizes.text));
         break;
     case GPUFS_IOC_RESTART:
-        TRY(restart_answer(caller->uid, &data->restart));
+        result = data->restart.wanted ? mount_restart(caller->uid) : 0;
+        data->restart.keeper = keeper_pid();
+        TRY(explain(result, &data->restart.error, data->restart.text, sizeof data->restart.text));
         break;
     case GPUFS_IOC_LOOK:
-        TRY(look_answer(handle, &data->look));
+        result = look_answer(handle, &data->look);
+        TRY(explain(result, &data->look.error, data->look.text, sizeof data->look.text));
         break;
     default:
         return -ENOTTY;
@@ -367,11 +362,10 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *
     memset(&data, 0, sizeof data);
     if (in_size > 0)
         memcpy(&data, in, MIN(in_size, sizeof data));
-    struct caller caller = caller_of(request);
     struct handle *handle = flags & FUSE_IOCTL_DIR ? NULL : handle_of(file);
     request_begin(request);
-    ssize_t size = answer_ioctl(command, handle, &caller, &data);
-    if (request_end_logged(request, size, node_of(id), "attach"))
+    ssize_t size = answer_ioctl(command, handle, &data);
+    if (request_end(request, size, node_of(id), "attach"))
         fuse_reply_ioctl(request, 0, &data, (size_t)size);
 }
 

@@ -14,7 +14,7 @@ extern struct fuse_session *session;
 /* Whether the kernel lets a direct_io file be mapped shared. */
 extern bool direct_io_maps;
 
-void terms_operations(struct fuse_lowlevel_ops *operations);
+void on_init(void *unused, struct fuse_conn_info *terms);
 void name_operations(struct fuse_lowlevel_ops *operations);
 void xattr_operations(struct fuse_lowlevel_ops *operations);
 void listing_operations(struct fuse_lowlevel_ops *operations);
@@ -23,12 +23,11 @@ void file_operations(struct fuse_lowlevel_ops *operations);
 /* The kernel knows nodes and open files by their records' ids, which outlive the server. */
 struct node *node_of(fuse_ino_t id);
 fuse_ino_t id_of(const struct node *node);
-struct caller caller_of(fuse_req_t request);
 
 /* Fills in an entry, and turns the caller's reference into the kernel's. */
 void describe_entry(struct node *node, struct fuse_entry_param *entry);
-/* Whether the last server got as far as that with this request. If so, this gives a reference to its node. */
-bool found_before(struct node **node);
+/* Waits. Gives a reference to a new node, or to the one that the last server made for this request. */
+int create_node(struct node *directory, const char *name, mode_t mode, struct node **node);
 
 /* Takes the lock, for a request whose waits end when its caller is interrupted. */
 void request_begin(fuse_req_t request);
@@ -36,12 +35,13 @@ void request_begin(fuse_req_t request);
 void request_blocks_writers(void);
 /* The request only fills the page cache, where an error would be a SIGBUS: only death ends its waits. */
 void request_is_paging(void);
-/* Drops the lock. A failure is replied to here, and then this returns false. */
-bool request_end(fuse_req_t request, ssize_t result);
+/* Drops the lock. A failure is replied to here, and then this returns false. One that only a message can
+ * explain also goes to the caller's log at `node`, unless that is NULL. */
+bool request_end(fuse_req_t request, ssize_t result, struct node *node, const char *what);
 /* Likewise, and replies to a success too. */
-void reply_done(fuse_req_t request, int result);
-/* As request_end(), and a failure that only a message can explain goes to the caller's log at `node`. */
-bool request_end_logged(fuse_req_t request, ssize_t result, struct node *node, const char *what);
+void reply_done(fuse_req_t request, ssize_t result, struct node *node, const char *what);
+
+const struct caller *request_caller(void);
 
 /* The slot that holds this thread's request. Once an upload from it is in flight, the thread takes the next
  * in another. */
@@ -65,5 +65,3 @@ void requests_watch_crashes(void);
 /* Called before the session serves. The first server is given an empty `init`, and keeps the kernel's first
  * request in it for the others. */
 int terms_start(struct blob *init);
-
-extern const struct record_kind mount_records, listing_records;

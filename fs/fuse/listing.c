@@ -1,15 +1,8 @@
-/* FUSE requests about open directories. A directory is listed once, into the kernel's own format, and an
- * offset is a place in those bytes. */
+/* FUSE requests about open directories, which are listed in the kernel's own format. */
 #include "fs/fuse/fuse.h"
 
+#include "fs/tree/directory.h"
 #include "gpu/records/lock.h"
-
-struct open_directory {
-    uint32_t id;
-    struct blob records;
-    bool kept;
-    struct charge charge;
-};
 
 struct recorder {
     struct listing listing;
@@ -74,7 +67,7 @@ static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t off
     size_t start = MIN((size_t)offset, records->size);
     size = MIN(size, records->size - start);
     char *part = result < 0 ? NULL : memcpy(must(malloc(size + 1)), records->bytes + start, size);
-    if (request_end_logged(request, result, node_of(id), "ls"))
+    if (request_end(request, result, node_of(id), "ls"))
         fuse_reply_buf(request, part, size);
     free(part);
 }
@@ -90,27 +83,8 @@ static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_in
         record_drop(&opened->id);
         free(opened);
     }
-    receipt_close(0);
-    lock_drop();
-    fuse_reply_err(request, 0);
+    reply_done(request, receipt_close(0), NULL, NULL);
 }
-
-/* The listing itself is kept, since the kernel's offsets are places in it. With no room for that it is given
- * all the same, since a user must list a directory to empty it. */
-static int code_listing(struct coder *coder, void *object)
-{
-    struct open_directory *opened = object;
-    CODE(coder, opened->kept);
-    if (opened->kept)
-        code_blob(coder, &opened->records);
-    code_charge(coder, &opened->charge, QUOTA_OPEN);
-    if (coder->reading)
-        opened->id = coder->id;
-    return 0;
-}
-
-const struct record_kind listing_records = {LISTING_RECORD, sizeof(struct open_directory), false,
-                                            code_listing, NULL};
 
 void listing_operations(struct fuse_lowlevel_ops *operations)
 {

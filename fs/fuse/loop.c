@@ -12,7 +12,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #define POLL_WHEN_NEEDED (1000 * MICROSECOND)
 #define POLL_WHEN_SPARE (30 * MICROSECOND)
@@ -21,8 +20,6 @@
 #define ACTIVE_MAX 16
 #define PARKED_MAX 24
 #define SIGNAL_STACK (64 * KIB)
-
-#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
 
 static atomic_int active;           /* threads that will soon ask for a request */
 static atomic_int listening;        /* those that are asking now */
@@ -37,6 +34,7 @@ static _Thread_local struct server {
     struct charge waiting;
     struct slot *slots[2]; /* the first takes the next request, while the other's upload finishes */
     fuse_req_t request;
+    struct caller caller;
     bool away, paging;
 } me;
 
@@ -91,8 +89,7 @@ static void come_back(void)
  * shell's `echo sync > .ctl` must outlast the SIGCHLD of a background job. */
 static bool caller_gave_up(void)
 {
-    struct caller caller = caller_of(me.request);
-    uint64_t signals = caller_signals(&caller);
+    uint64_t signals = caller_signals(&me.caller);
     if (fuse_req_interrupted(me.request) && !me.paging)
         return signals &
                ~(SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGWINCH) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGCONT));
@@ -123,8 +120,7 @@ void request_begin(fuse_req_t request)
 {
     me.request = request;
     me.paging = false;
-    me.context =
-        (struct wait_context){request ? caller_of(request).uid : 0, false, about_to_block, check_wait};
+    me.context = (struct wait_context){request ? me.caller.uid : 0, false, about_to_block, check_wait};
     lock_take();
 }
 
@@ -136,6 +132,11 @@ void request_blocks_writers(void)
 void request_is_paging(void)
 {
     me.paging = me.context.blocks_writers = true;
+}
+
+const struct caller *request_caller(void)
+{
+    return &me.caller;
 }
 
 struct slot *request_slot(void)
@@ -277,6 +278,7 @@ static void handle_request(void)
         share_any_backlog((const void *)(header + 1));
     request_take_up(me.slots[0]);
     receipt_begin(header->unique);
+    me.caller = (struct caller){header->uid, header->gid, (pid_t)header->pid};
     me.context = (struct wait_context){.will_block = about_to_block};
     lock_set_context(&me.context);
     fuse_session_process_buf(session, &(struct fuse_buf){.size = header->len, .mem = header});

@@ -1,9 +1,9 @@
 /* FUSE requests about names and attributes. */
 #include "fs/fuse/fuse.h"
 
+#include "fs/status/status.h"
 #include "fs/tree/directory.h"
 #include "fs/tree/user_state.h"
-#include "fs/views/views.h"
 #include "gpu/records/lock.h"
 
 #include <sys/statvfs.h>
@@ -26,27 +26,16 @@ fuse_ino_t id_of(const struct node *node)
     return node == tree_root ? FUSE_ROOT_ID : FUSE_ROOT_ID + node->id;
 }
 
-struct caller caller_of(fuse_req_t request)
-{
-    const struct fuse_ctx *context = fuse_req_ctx(request);
-    return (struct caller){context->uid, context->gid, context->pid};
-}
-
-bool request_end(fuse_req_t request, ssize_t result)
-{
-    lock_drop();
-    if (result < 0)
-        fuse_reply_err(request, (int)-result);
-    return result >= 0;
-}
-
-bool request_end_logged(fuse_req_t request, ssize_t result, struct node *node, const char *what)
+bool request_end(fuse_req_t request, ssize_t result, struct node *node, const char *what)
 {
     bool logged_before = receipt()->repeated && receipt()->closed;
     if (!logged_before && (result == -EIO || result == -ENOSPC || result == -EFBIG || result == -EBUSY ||
                            result == -ENOMEM || result == -EAGAIN))
-        user_log_error(node, caller_of(request).uid, what);
-    return request_end(request, result);
+        user_log_error(node, request_caller()->uid, what);
+    lock_drop();
+    if (result < 0)
+        fuse_reply_err(request, (int)-result);
+    return result >= 0;
 }
 
 static double attribute_timeout(const struct node *node)
@@ -70,17 +59,23 @@ void describe_entry(struct node *node, struct fuse_entry_param *entry)
     receipt_amend()->node = node->id;
 }
 
-bool found_before(struct node **node)
+/* Whether the last server got as far as an entry with this request. If so, gives a reference to its node. */
+static bool found_before(struct node **node)
 {
     *node = receipt()->node ? node_ref(record_object(receipt()->node)) : NULL;
     return *node;
+}
+
+int create_node(struct node *directory, const char *name, mode_t mode, struct node **node)
+{
+    return found_before(node) ? 0 : directory->kind->create(directory, name, mode, request_caller(), node);
 }
 
 /* A failure is logged at `directory`, if there is one. */
 static void reply_entry(fuse_req_t request, int result, struct node *node, struct node *directory)
 {
     if (!node) {
-        request_end_logged(request, result, directory, "create");
+        request_end(request, result, directory, "create");
         return;
     }
     struct fuse_entry_param entry;
@@ -93,20 +88,17 @@ static void reply_entry(fuse_req_t request, int result, struct node *node, struc
     }
 }
 
-void reply_done(fuse_req_t request, int result)
+void reply_done(fuse_req_t request, ssize_t result, struct node *node, const char *what)
 {
-    if (request_end(request, result))
+    if (request_end(request, result, node, what))
         fuse_reply_err(request, 0);
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    struct node *directory = node_of(parent), *node = NULL;
-    struct caller caller = caller_of(request);
+    struct node *node;
     request_begin(request);
-    int result = 0;
-    if (!found_before(&node))
-        result = directory->kind->lookup(directory, name, &caller, &node);
+    int result = found_before(&node) ? 0 : tree_lookup(node_of(parent), name, request_caller(), &node);
     reply_entry(request, result, node, NULL);
 }
 
@@ -125,22 +117,16 @@ static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups)
     on_forget_many(request, 1, &(struct fuse_forget_data){id, lookups});
 }
 
-static int measure(struct node *node, fuse_req_t request)
-{
-    struct caller caller = caller_of(request);
-    return node->kind->measure ? node->kind->measure(node, &caller) : 0;
-}
-
 static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
     (void)file;
     struct node *node = node_of(id);
     struct stat status;
     request_begin(request);
-    int result = measure(node, request);
+    int result = node_measure(node, request_caller());
     node_stat(node, &status);
     double timeout = attribute_timeout(node);
-    if (request_end_logged(request, result, node, "stat"))
+    if (request_end(request, result, node, "stat"))
         fuse_reply_attr(request, &status, timeout);
 }
 
@@ -183,63 +169,56 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *to, int s
     request_begin(request);
     request_blocks_writers();
     int result = node_change(node, &wanted);
-    if (result == 0)
-        result = measure(node, request);
     struct stat status;
     node_stat(node, &status);
     double timeout = attribute_timeout(node);
     if (wanted.size && node->kind == &buffer_kind && node->cached && !node->buffer.content.form.plain)
         make_kernel_drop_pages(&status, &timeout);
-    if (request_end_logged(request, result, node, wanted.size ? "truncate" : "change of owner or mode"))
+    if (request_end(request, result, node, wanted.size ? "truncate" : "change of owner or mode"))
         fuse_reply_attr(request, &status, timeout);
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t id)
 {
     lock_take();
-    char *target = copy_text(node_of(id)->target);
+    AUTO_FREE char *target = copy_text(node_of(id)->target);
     lock_drop();
     fuse_reply_readlink(request, target);
-    free(target);
-}
-
-static void make_node(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, dev_t special,
-                      const char *target)
-{
-    struct node *directory = node_of(parent), *node = NULL;
-    struct caller caller = caller_of(request);
-    request_begin(request);
-    if (found_before(&node)) {
-        reply_entry(request, 0, node, NULL);
-        return;
-    }
-    int result = 0;
-    if (target)
-        result = quota_check(quota_of(caller.uid), QUOTA_MEMORY, strlen(target));
-    if (result == 0)
-        result = directory->kind->create(directory, name, mode, &caller, &node);
-    if (result == 0 && target) {
-        node->target = copy_text(target);
-        charge_force(&node->memory_charge, caller.uid, QUOTA_MEMORY, strlen(target));
-    } else if (result == 0 && node->kind == &special_kind) {
-        node->special = special;
-    }
-    reply_entry(request, result, node, directory);
 }
 
 static void on_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, dev_t special)
 {
-    make_node(request, parent, name, mode, special, NULL);
+    struct node *node;
+    request_begin(request);
+    int result = create_node(node_of(parent), name, mode, &node);
+    if (result == 0 && node->kind == &special_kind)
+        node->special = special;
+    reply_entry(request, result, node, node_of(parent));
 }
 
 static void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode)
 {
-    make_node(request, parent, name, S_IFDIR | mode, 0, NULL);
+    on_mknod(request, parent, name, S_IFDIR | mode, 0);
+}
+
+static int make_symlink(struct node *directory, const char *name, const char *target, struct node **node)
+{
+    if (found_before(node))
+        return 0;
+    uid_t uid = request_caller()->uid;
+    TRY(quota_check(quota_of(uid), QUOTA_MEMORY, strlen(target)));
+    TRY(create_node(directory, name, S_IFLNK | 0777, node));
+    (*node)->target = copy_text(target);
+    charge_force(&(*node)->memory_charge, uid, QUOTA_MEMORY, strlen(target));
+    return 0;
 }
 
 static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
 {
-    make_node(request, parent, name, S_IFLNK | 0777, 0, target);
+    struct node *node;
+    request_begin(request);
+    int result = make_symlink(node_of(parent), name, target, &node);
+    reply_entry(request, result, node, node_of(parent));
 }
 
 static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const char *name)
@@ -251,21 +230,19 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const 
 
 static void on_remove(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    struct caller caller = caller_of(request);
     request_begin(request);
-    reply_done(request, (int)ONCE(node_of(parent)->kind->remove(node_of(parent), name, &caller)));
+    reply_done(request, ONCE(node_of(parent)->kind->remove(node_of(parent), name, request_caller())), NULL,
+               NULL);
 }
 
 static void on_rename(fuse_req_t request, fuse_ino_t from, const char *name, fuse_ino_t to,
                       const char *new_name, unsigned flags)
 {
-    struct caller caller = caller_of(request);
-    struct user *user = node_of(to)->kind->adopt ? caller_user(&caller) : NULL;
     request_begin(request);
+    struct user *user = node_of(to)->kind->adopt ? user_of(request_caller()) : NULL;
     int64_t result = ONCE(tree_rename(node_of(from), name, node_of(to), new_name, flags, user));
     user_unref(user);
-    if (request_end_logged(request, result, user ? NULL : node_of(from), "mv"))
-        fuse_reply_err(request, 0);
+    reply_done(request, result, user ? NULL : node_of(from), "mv");
 }
 
 /* The top of the mount counts every device. The counts of files are the caller's own. */
@@ -278,7 +255,7 @@ static void on_statfs(fuse_req_t request, fuse_ino_t id)
     space.f_bfree = capacity.room / STATFS_BLOCK;
     space.f_bavail = capacity.available / STATFS_BLOCK;
     space.f_files = quota_limit(QUOTA_FILES);
-    space.f_ffree = space.f_files - MIN(quota_of(caller_of(request).uid)->used[QUOTA_FILES], space.f_files);
+    space.f_ffree = space.f_files - MIN(quota_of(request_caller()->uid)->used[QUOTA_FILES], space.f_files);
     lock_drop();
     fuse_reply_statfs(request, &space);
 }

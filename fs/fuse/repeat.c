@@ -8,7 +8,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <syslog.h>
-#include <unistd.h>
 
 #define CRASHES_MAX 2
 #define ABOUT_AN_INTERRUPT UINT64_C(1) /* in a request's number */

@@ -3,8 +3,6 @@
 
 #include "fs/restart/restart.h"
 #include "fs/socket/attach.h"
-#include "fs/status/options.h"
-#include "fs/status/status.h"
 #include "fs/tree/sandbox.h"
 #include "gpu/data/tidy.h"
 #include "gpu/order/op.h"
@@ -21,7 +19,6 @@
 #include <sys/signalfd.h>
 #include <sys/sysmacros.h>
 #include <syslog.h>
-#include <unistd.h>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -37,7 +34,6 @@ struct fuse_session *session;
 
 enum { UNMOUNTING, SIGNALS, KEEPER, ENDINGS };
 static struct pollfd endings[ENDINGS];
-static struct blob init_request;
 static char libfuse_words[ERROR_MAX / 2];
 
 /* Dropping pages writes back the dirty ones, which another thread must be there to serve. */
@@ -83,19 +79,17 @@ static dev_t filesystem_at(const char *path)
 /* Given /dev/fd/N, libfuse mounts nothing and serves that. */
 static int mount_session(const struct mount_options *options, const char *where)
 {
-    struct fuse_lowlevel_ops operations = {0};
-    terms_operations(&operations);
+    struct fuse_lowlevel_ops operations = {.init = on_init};
     name_operations(&operations);
     listing_operations(&operations);
     file_operations(&operations);
     const char *more = options->kernel_options && *options->kernel_options ? options->kernel_options : "rw";
-    char *list = format("-ofsname=gpufs,subtype=gpufs,default_permissions,%s%s",
-                        options->allow_other ? "allow_other," : "", more);
+    AUTO_FREE char *list = format("-ofsname=gpufs,subtype=gpufs,default_permissions,%s%s",
+                                  options->allow_other ? "allow_other," : "", more);
     struct fuse_args args = FUSE_ARGS_INIT(2, ((char *[]){"gpufs", list, NULL}));
     fuse_set_log_func(hear_libfuse);
     session = fuse_session_new(&args, &operations, sizeof operations, NULL);
     fuse_opt_free_args(&args);
-    free(list);
     if (!session)
         return fail(EINVAL, "libfuse refused the mount options \"%s\"", more);
     if (fuse_session_mount(session, where) < 0)
@@ -141,24 +135,6 @@ static void share_the_host(const struct mount_options *options)
                  options->allow_other ? descriptors : UINT64_MAX);
 }
 
-static int code_mount(struct coder *coder, void *unused)
-{
-    (void)unused;
-    CODE(coder, restart_count);
-    code_blob(coder, &init_request);
-    CODE(coder, tree_filesystem);
-    if (coder->reading) {
-        restart_count++;
-        options_record = record_adopt(coder, &init_request);
-    }
-    TRY(code_device_list(coder, &live_options->device));
-    TRY(code_options(coder));
-    code_device_trouble(coder);
-    return 0;
-}
-
-const struct record_kind mount_records = {MOUNT_RECORD, 0, false, code_mount, NULL};
-
 static int start_serving(void)
 {
     int old_slots = request_slots_open(KEPT_SLOTS);
@@ -173,11 +149,14 @@ static int start_serving(void)
  * away the mount. So that comes last. */
 static int make_mount(const struct mount_options *options)
 {
-    TRY(records_own() ?: attach_bind());
-    TRY(socket_file_bind(options) ?: mount_session(options, options->mountpoint));
+    TRY(records_own());
+    TRY(attach_bind());
+    TRY(socket_file_bind(options));
+    TRY(mount_session(options, options->mountpoint));
     tree_filesystem = filesystem_at(tree_mountpoint);
-    TRY(terms_start(&init_request) ?: keeper_hold_as(fuse_session_fd(session), KEPT_DEVICE));
-    options_record = record_new(MOUNT_RECORD, &init_request);
+    TRY(terms_start(&init_request));
+    TRY(keeper_hold_as(fuse_session_fd(session), KEPT_DEVICE));
+    mount_record = record_new(MOUNT_RECORD, &init_request);
     TRY(start_serving());
     records_commit();
     return keeper_ready();
@@ -187,13 +166,14 @@ static int make_mount(const struct mount_options *options)
  * without changing anything comes before that. */
 static int take_over(const struct mount_options *options)
 {
-    char device[32];
-    snprintf(device, sizeof device, "/dev/fd/%d", KEPT_DEVICE);
-    TRY(mount_session(options, device) ?: terms_start(&init_request));
+    AUTO_FREE char *device = format("/dev/fd/%d", KEPT_DEVICE);
+    TRY(mount_session(options, device));
+    TRY(terms_start(&init_request));
     if (keeper_has_other_server())
         TRY(devices_check_none_lost());
-    TRY(keeper_ready() ?: records_own());
-    record_touch(options_record);
+    TRY(keeper_ready());
+    TRY(records_own());
+    record_touch(mount_record);
     return start_serving();
 }
 
@@ -212,15 +192,10 @@ int server_start(struct mount_options *options)
     if (restart_count == 0)
         TRY(devices_open(&options->device));
     tree_build(options->mountpoint, options->allow_other);
-    if (restart_count > 0) {
-        TRY(take_over(options));
-    } else {
-        int result = make_mount(options);
-        if (result < 0) {
-            socket_file_remove();
-            return result;
-        }
-    }
+    int result = restart_count > 0 ? take_over(options) : make_mount(options);
+    if (result < 0 && restart_count == 0)
+        socket_file_remove();
+    TRY(result);
     lock_drop();
     keeper_drop(KEEPER_SERVING);
     return restart_announce();
@@ -235,8 +210,8 @@ static bool signal_ends_mount(void)
     if (read(endings[SIGNALS].fd, &signal, sizeof signal) < 0)
         return false;
     pid_t keeper = keeper_pid();
-    if (!keeper || (pid_t)signal.ssi_pid == keeper || process_has_pending(keeper, SIGTERM) ||
-        process_has_pending(keeper, SIGINT) || process_has_pending(keeper, SIGHUP))
+    if (!keeper || (pid_t)signal.ssi_pid == keeper ||
+        process_pending(keeper) & (SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGHUP)))
         return true;
     syslog(LOG_WARNING, "the server ignores signal %u: to end the mount, send it to the keeper, process %d",
            signal.ssi_signo, keeper);

@@ -1,10 +1,6 @@
 /* The terms that the server agrees with the kernel, in answer to its INIT request. */
 #include "fs/fuse/fuse.h"
 
-#include "common/wire.h"
-
-#include <unistd.h>
-
 /* The kernel holds back everyone's O_DIRECT calls, read-ahead and releases once this many are unanswered, so
  * it is well above what one user may have waiting. */
 #define REQUESTS_IN_BACKGROUND 8192
@@ -37,16 +33,13 @@ static int catch_reply(int device, const struct fuse_buf *request, struct init_r
     int ends[2];
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
         return fail_errno("pipe");
-    int saved = fcntl(device, F_DUPFD_CLOEXEC, 0);
-    bool caught = saved >= 0 && dup3(ends[1], device, O_CLOEXEC) >= 0;
-    if (caught)
-        fuse_session_process_buf(session, request);
-    caught = caught && dup3(saved, device, O_CLOEXEC) >= 0 && read(ends[0], reply, sizeof *reply) > 0;
-    int result = caught ? 0 : fail_errno("cannot get libfuse's answer to the kernel");
-    close_if_open(saved);
-    close(ends[0]);
-    close(ends[1]);
-    return result;
+    AUTO_CLOSE int from = ends[0], to = ends[1], saved = fcntl(device, F_DUPFD_CLOEXEC, 0);
+    if (saved < 0 || dup3(to, device, O_CLOEXEC) < 0)
+        return fail_errno("cannot catch libfuse's answer to the kernel");
+    fuse_session_process_buf(session, request);
+    if (dup3(saved, device, O_CLOEXEC) < 0 || read(from, reply, sizeof *reply) <= 0)
+        return fail_errno("cannot get libfuse's answer to the kernel");
+    return 0;
 }
 
 /* Linux 6.6 lets a direct_io file be mapped shared, but libfuse cannot ask for that until 3.17. So whatever
@@ -75,7 +68,7 @@ int terms_start(struct blob *init)
     return 0;
 }
 
-static void on_init(void *unused, struct fuse_conn_info *terms)
+void on_init(void *unused, struct fuse_conn_info *terms)
 {
     (void)unused;
     /* With atomic O_TRUNC, a failed O_DIRECT write past the end of a shaped buffer makes the kernel empty it.
@@ -83,9 +76,4 @@ static void on_init(void *unused, struct fuse_conn_info *terms)
     terms->want &= ~(unsigned)(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_AUTO_INVAL_DATA);
     terms->max_write = SLOT_PAYLOAD;
     terms->max_background = terms->congestion_threshold = REQUESTS_IN_BACKGROUND;
-}
-
-void terms_operations(struct fuse_lowlevel_ops *operations)
-{
-    operations->init = on_init;
 }

@@ -4,63 +4,60 @@
 
 #include "fs/tree/rewrite.h"
 #include "fs/tree/user_state.h"
-#include "gpu/records/lock.h"
 
 #include <sys/xattr.h>
 
-static int check_name(const struct node *node, const char *name)
+/* Gives the attribute's value, for free(), unless `value` is NULL. */
+static int get_form(const struct node *node, const char *name, char **value)
 {
     if (node->kind != &buffer_kind || strcmp(name, FORM_ATTRIBUTE) != 0)
-        return fail(EOPNOTSUPP, "only a buffer has an extended attribute, which is " FORM_ATTRIBUTE);
-    return 0;
+        return -EOPNOTSUPP;
+    const struct form *form = form_attribute_get(node);
+    if (!form->plain && value)
+        *value = format("%s %s %s", type_name(form->type).text, shape_spelled(&form->shape).text,
+                        layout_names[form->layout]);
+    return form->plain ? -ENODATA : 0;
 }
 
 /* With no room, the caller is asking for the size. */
-static void reply_value(fuse_req_t request, const char *value, size_t size, size_t room)
+static void reply_value(fuse_req_t request, int result, const char *value, size_t size, size_t room)
 {
+    if (!request_end(request, room > 0 && room < size ? -ERANGE : result, NULL, NULL))
+        return;
     if (room == 0)
         fuse_reply_xattr(request, size);
-    else if (room < size)
-        fuse_reply_err(request, ERANGE);
     else
         fuse_reply_buf(request, value, size);
 }
 
-static int get_form(const struct node *node, const char *name, struct form_text *value)
-{
-    TRY(check_name(node, name));
-    return form_attribute_get(node, value);
-}
-
 static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t room)
 {
-    struct form_text value = {0};
+    AUTO_FREE char *value = NULL;
     request_begin(request);
-    if (request_end(request, get_form(node_of(id), name, &value)))
-        reply_value(request, value.text, strlen(value.text), room);
+    int result = get_form(node_of(id), name, &value);
+    reply_value(request, result, value, value ? strlen(value) : 0, room);
 }
 
 static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t room)
 {
-    struct form_text value;
     request_begin(request);
-    bool has_form = get_form(node_of(id), FORM_ATTRIBUTE, &value) == 0;
-    request_end(request, 0);
-    reply_value(request, FORM_ATTRIBUTE, has_form ? sizeof FORM_ATTRIBUTE : 0, room);
+    bool has_form = get_form(node_of(id), FORM_ATTRIBUTE, NULL) == 0;
+    reply_value(request, 0, FORM_ATTRIBUTE, has_form ? sizeof FORM_ATTRIBUTE : 0, room);
 }
 
+/* With no value, removes it. The last server may have done either already. */
 static int set_form(struct node *node, const char *name, const char *value, size_t size, int flags)
 {
-    struct form_text present;
-    TRY(check_name(node, name));
-    /* The last server may have set it already. */
-    if (!receipt()->repeated && flags & XATTR_CREATE && form_attribute_get(node, &present) == 0)
-        return fail(EEXIST, "the buffer has a type and shape already");
-    if (flags & XATTR_REPLACE)
-        TRY(form_attribute_get(node, &present));
-    int result = form_attribute_set(node, value, size);
+    int present = get_form(node, name, NULL);
+    if (present == -EOPNOTSUPP)
+        return present;
+    if (!receipt()->repeated && present == 0 && flags & XATTR_CREATE)
+        return -EEXIST;
+    if (!receipt()->repeated && flags & XATTR_REPLACE)
+        TRY(present);
+    int result = value ? form_attribute_set(node, value, size) : form_attribute_remove(node);
     if (result < 0 && result != -EINTR)
-        user_log_error(node, lock_context()->uid, FORM_ATTRIBUTE);
+        user_log_error(node, request_caller()->uid, FORM_ATTRIBUTE);
     return result;
 }
 
@@ -69,22 +66,12 @@ static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, con
 {
     request_begin(request);
     request_blocks_writers();
-    reply_done(request, (int)ONCE(set_form(node_of(id), name, value, size, flags)));
-}
-
-static int remove_form(struct node *node, const char *name)
-{
-    TRY(check_name(node, name));
-    int result = form_attribute_remove(node);
-    return result == -ENODATA && receipt()->repeated ? 0 : result;
+    reply_done(request, ONCE(set_form(node_of(id), name, value, size, flags)), NULL, NULL);
 }
 
 static void on_removexattr(fuse_req_t request, fuse_ino_t id, const char *name)
 {
-    request_begin(request);
-    request_blocks_writers();
-    if (request_end_logged(request, ONCE(remove_form(node_of(id), name)), node_of(id), FORM_ATTRIBUTE))
-        fuse_reply_err(request, 0);
+    on_setxattr(request, id, name, NULL, 0, XATTR_REPLACE);
 }
 
 void xattr_operations(struct fuse_lowlevel_ops *operations)

@@ -10,8 +10,6 @@
 #include "gpu/worker/link.h"
 #include "keeper/line.h"
 
-#include <unistd.h>
-
 #define PATIENCE_SECONDS 60
 
 static int check_work_is_done(void)
@@ -56,8 +54,10 @@ static int hand_over(void)
     return result;
 }
 
-static int restart(uid_t caller)
+int mount_restart(uid_t caller)
 {
+    if (receipt()->closed)
+        return 0;
     if (caller != 0 && caller != geteuid())
         return fail(EPERM, "only root and the user who mounted it may restart it");
     if (!keeper_pid())
@@ -70,19 +70,4 @@ static int restart(uid_t caller)
     attach_draining = streams_draining = false;
     lock_wake();
     return result;
-}
-
-int restart_answer(uid_t caller, struct gpufs_restart *state)
-{
-    int result = state->wanted && !receipt()->closed ? restart(caller) : 0;
-    *state = (struct gpufs_restart){.keeper = keeper_pid(), .error = -result};
-    error_copy(state->text, sizeof state->text, result < 0 ? error_text() : "");
-    return result == -EINTR ? result : 0;
-}
-
-void restart_print(FILE *out)
-{
-    fprintf(out, "server %d\n", getpid());
-    fprintf(out, keeper_pid() ? "keeper %d\n" : "keeper -\n", keeper_pid());
-    fprintf(out, "restarts %" PRIu64 "\n", restart_count);
 }

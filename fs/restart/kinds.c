@@ -2,9 +2,9 @@
 #include "fs/restart/restart.h"
 
 #include "fs/control/names.h"
-#include "fs/fuse/fuse.h"
 #include "fs/socket/attach.h"
 #include "fs/transfer/import.h"
+#include "fs/tree/directory.h"
 #include "fs/tree/receipt.h"
 #include "gpu/data/edit.h"
 #include "gpu/memory/pack.h"

@@ -1,20 +1,23 @@
 /* What passes from one server of a mount to the next, and asking for the next.
  *
  *   kinds.c  every kind of record, in the order that they are read
- *   tree.c   the records of nodes, names and open files
+ *   mount.c  the mount's own record
+ *   tree.c   the records of nodes, names, and open files and directories
  *   drain.c  `gpufs restart` */
 #pragma once
 
-#include "fs/server.h"
-#include "fs/tree/node.h"
+#include "fs/status/status.h"
 
 extern const struct record_kind *const record_kinds[];
-extern const struct record_kind node_records, entry_records, handle_records;
+extern const struct record_kind mount_records, node_records, entry_records, handle_records, listing_records;
+
+/* The id of the mount's record, and the kernel's first request, which that keeps for later servers. */
+extern uint32_t mount_record;
+extern struct blob init_request;
 
 /* Unlocked, once requests are being served. Tells the kernel of changes that the last server may not have. */
 int restart_announce(void);
 
-/* Waits. Fills in `state`, and first does what it asks. Fails only for a signal. */
-int restart_answer(uid_t caller, struct gpufs_restart *state);
-/* As lines of `.info`. */
-void restart_print(FILE *out);
+/* Both wait, and are only for root and the user who mounted. The second succeeds in the next server. */
+int mount_resize(uid_t caller, struct amount size, struct amount user_size);
+int mount_restart(uid_t caller);

@@ -1,11 +1,8 @@
-/* The records of nodes, names and open files. What is particular to a kind of node is its own to add. */
+/* The records of nodes, names, and what the kernel has open. Each kind of node adds its own fields. */
 #include "fs/restart/restart.h"
 
 #include "fs/control/control.h"
 #include "fs/formats/original.h"
-#include "fs/status/log_file.h"
-#include "fs/status/processes.h"
-#include "fs/status/status.h"
 #include "fs/tree/directory.h"
 #include "fs/tree/file.h"
 #include "fs/tree/removal.h"
@@ -178,3 +175,20 @@ static int code_handle(struct coder *coder, void *object)
 }
 
 const struct record_kind handle_records = {HANDLE_RECORD, sizeof(struct handle), false, code_handle, NULL};
+
+/* The listing itself is kept, since the kernel's offsets are places in it. With no room for that it is given
+ * all the same, since a user must list a directory to empty it. */
+static int code_listing(struct coder *coder, void *object)
+{
+    struct open_directory *opened = object;
+    CODE(coder, opened->kept);
+    if (opened->kept)
+        code_blob(coder, &opened->records);
+    code_charge(coder, &opened->charge, QUOTA_OPEN);
+    if (coder->reading)
+        opened->id = coder->id;
+    return 0;
+}
+
+const struct record_kind listing_records = {LISTING_RECORD, sizeof(struct open_directory), false,
+                                            code_listing, NULL};

@@ -1,6 +1,6 @@
 /* A directory's `.log`. An open sees the lines of that moment, up to an end of file, so `cat` always ends. A
  * read after that gets the lines that have come since, which lets `tail -f` follow. */
-#include "fs/status/log_file.h"
+#include "fs/status/status.h"
 
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
@@ -26,14 +26,11 @@ static int take_lines(struct handle *handle, uint64_t start, uint64_t seen)
 {
     const struct log *log = log_of(handle->node, handle->user->uid);
     struct follower *follower = handle->state;
-    struct blob text;
+    AUTO(blob_clear) struct blob text = {0};
     FILE *out = blob_open(&text);
     log_print(log, seen, out);
-    int result = blob_close(out);
-    if (result == 0)
-        result = handle_replace_text(handle, &text);
-    blob_clear(&text);
-    TRY(result);
+    TRY(blob_close(out));
+    TRY(handle_replace_text(handle, &text, QUOTA_OPEN));
     follower->start = start;
     follower->seen = log->last_number;
     return 0;
@@ -41,8 +38,6 @@ static int take_lines(struct handle *handle, uint64_t start, uint64_t seen)
 
 static int open_log(struct handle *handle)
 {
-    if ((handle->flags & O_ACCMODE) != O_RDONLY)
-        return fail(EACCES, "the file is for reading");
     handle->state = NEW(struct follower);
     return take_lines(handle, 0, 0);
 }

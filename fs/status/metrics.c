@@ -1,5 +1,5 @@
 /* The mount's figures in Prometheus's text format. Anyone may read them, so none tells users apart. */
-#include "fs/status/metrics.h"
+#include "fs/status/status.h"
 
 #include "fs/tree/directory.h"
 #include "gpu/order/stream.h"

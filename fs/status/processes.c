@@ -1,5 +1,5 @@
 /* The table of processes that have the mount's memory mapped or work for it, as each reader may see it. */
-#include "fs/status/processes.h"
+#include "fs/status/status.h"
 
 #include "fs/socket/attach.h"
 #include "fs/tree/file.h"
@@ -91,8 +91,6 @@ static void print_rows(FILE *out, const struct caller *reader, const struct part
 
 static int open_processes(struct handle *handle)
 {
-    if ((handle->flags & O_ACCMODE) != O_RDONLY)
-        return fail(EACCES, "the file is for reading");
     struct caller reader = {handle->user->uid, handle->user->gid, handle->opener};
     struct parts parts = gather(reader.uid);
     lock_drop_for_long();

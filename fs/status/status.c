@@ -2,11 +2,6 @@
 #include "fs/status/status.h"
 
 #include "fs/control/control.h"
-#include "fs/restart/restart.h"
-#include "fs/status/log_file.h"
-#include "fs/status/metrics.h"
-#include "fs/status/options.h"
-#include "fs/status/processes.h"
 #include "fs/tree/directory.h"
 #include "fs/tree/file.h"
 #include "fs/tree/removal.h"
@@ -14,33 +9,15 @@
 #include "fs/views/views.h"
 #include "gpu/operations/runner.h"
 #include "gpu/order/looks.h"
+#include "keeper/line.h"
 
-#include <unistd.h>
+/* Records hold these numbers. */
+enum status_file { DEVICES = 0, HELP = 1, INFO = 2, METRICS = 3, OPTIONS = 4 };
 
-static int print_devices(struct node *directory, uid_t uid, FILE *out)
+struct mount_options *live_options;
+
+static void print_help(FILE *out)
 {
-    (void)directory, (void)uid;
-    devices_print(out);
-    return 0;
-}
-
-static int print_metrics(struct node *directory, uid_t uid, FILE *out)
-{
-    (void)directory, (void)uid;
-    metrics_print(out);
-    return 0;
-}
-
-static int print_options(struct node *directory, uid_t uid, FILE *out)
-{
-    (void)directory, (void)uid;
-    options_print(out);
-    return 0;
-}
-
-static int print_help(struct node *directory, uid_t uid, FILE *out)
-{
-    (void)directory, (void)uid;
     fputs("gpufs " GPUFS_VERSION "\n\n"
           "A file is a buffer in its device's memory, and a directory is a stream. Every directory has:\n"
           "  .ctl    write commands to it, one a line\n"
@@ -51,7 +28,6 @@ static int print_help(struct node *directory, uid_t uid, FILE *out)
     views_print_help(out);
     fputs("\nThe top of the mount also has `metrics`, for Prometheus.\n\nCommands:\n", out);
     commands_print(out);
-    return 0;
 }
 
 static void print_device(struct device *device, FILE *out)
@@ -96,44 +72,52 @@ static const char *state_name(const struct user_state *mine)
     return mine && mine->stream->pending ? "busy" : "idle";
 }
 
-static int print_info(struct node *directory, uid_t uid, FILE *out)
+static void print_pid(const char *key, pid_t pid, FILE *out)
+{
+    fprintf(out, pid ? "%s %d\n" : "%s -\n", key, pid);
+}
+
+static void print_info(struct node *directory, uid_t uid, FILE *out)
 {
     const struct user_state *mine = user_state_find(directory, uid);
-    unsigned pending = mine ? mine->stream->pending : 0;
-    fprintf(out, "state %s\npending %u\n", state_name(mine), pending);
     const struct worker *runner = runner_find(directory->device, uid);
-    pid_t worker = runner ? runner->pid : 0;
-    fprintf(out, worker ? "worker %d\n" : "worker -\n", worker);
+    fprintf(out, "state %s\npending %u\n", state_name(mine), mine ? mine->stream->pending : 0);
+    print_pid("worker", runner ? runner->pid : 0, out);
     names_print(directory->device, uid, out);
     print_device(directory->device, out);
-    restart_print(out);
+    print_pid("server", getpid(), out);
+    print_pid("keeper", keeper_pid(), out);
+    fprintf(out, "restarts %" PRIu64 "\n", restart_count);
+    /* print_device() waits, and the state may have gone meanwhile. */
+    mine = user_state_find(directory, uid);
     progress_print(mine ? mine->stream->ops : NULL, out);
-    return 0;
+}
+
+/* The kernel's flags are left out, since they may change without the server's hearing of it. */
+static void print_options(FILE *out)
+{
+    struct mount_options shown = *live_options;
+    shown.kernel_options = NULL;
+    shown.print(&shown, out);
 }
 
 static int open_text(struct handle *handle)
 {
-    if ((handle->flags & O_ACCMODE) != O_RDONLY)
-        return fail(EACCES, "the file is for reading");
+    static void (*const printers[])(FILE *) = {
+        [DEVICES] = devices_print, [HELP] = print_help, [METRICS] = metrics_print, [OPTIONS] = print_options};
     FILE *out = blob_open(&handle->text);
-    int result = handle->node->print(handle->node->parent, handle->user->uid, out);
-    TRY(blob_close(out));
-    return result;
+    if (handle->node->status == INFO)
+        print_info(handle->node->parent, handle->user->uid, out);
+    else
+        printers[handle->node->status](out);
+    return blob_close(out);
 }
 
 static int code_text_file(struct coder *coder, struct node *node)
 {
-    /* Records hold these numbers. */
-    static int (*const printers[])(struct node *, uid_t, FILE *) = {
-        [0] = print_devices, [1] = print_help, [2] = print_info, [3] = print_metrics, [4] = print_options};
-    size_t place = 0;
-    while (node->print && printers[place] != node->print)
-        place++;
-    CODE(coder, place);
-    if (place >= COUNT(printers))
+    CODE(coder, node->status);
+    if (node->status > OPTIONS)
         return fail(EPROTO, "the records have a status file that this release does not");
-    if (coder->reading)
-        node->print = printers[place];
     return 0;
 }
 
@@ -143,39 +127,42 @@ const struct kind text_kind = {.per_lookup = true,
                                .open = open_text,
                                .code = code_text_file};
 
+/* None of these is listed: a script may take all that it finds at the top for a device. */
 static const struct reserved {
     const char *name;
+    bool at_top;
     const struct kind *kind;
     mode_t mode;
-    int (*print)(struct node *, uid_t, FILE *);
+    enum status_file status;
 } reserved_files[] = {
     /* Anyone may write commands, since each is checked against its writer's rights. */
-    {".ctl", &control_kind, S_IFREG | 0666, NULL},
-    {".log", &log_kind, S_IFREG | 0444, NULL},
-    {".info", &text_kind, S_IFREG | 0444, print_info},
+    {".ctl", false, &control_kind, S_IFREG | 0666, 0},
+    {".log", false, &log_kind, S_IFREG | 0444, 0},
+    {".info", false, &text_kind, S_IFREG | 0444, INFO},
+    {"metrics", true, &text_kind, S_IFREG | 0444, METRICS},
+    {".options", true, &text_kind, S_IFREG | 0444, OPTIONS},
+    {".processes", true, &processes_kind, S_IFREG | 0444, 0},
 };
 
-/* Like reserved names, these are not listed: a script may take all that it finds at the top for a device. */
-static const struct reserved top_files[] = {
-    {"metrics", &text_kind, S_IFREG | 0444, print_metrics},
-    {".options", &text_kind, S_IFREG | 0444, print_options},
-    {".processes", &processes_kind, S_IFREG | 0444, NULL},
-};
-
-static struct node *find_reserved(struct node *directory, const char *name)
+int tree_lookup(struct node *directory, const char *name, const struct caller *caller, struct node **found)
 {
-    bool top = directory == tree_root;
-    if (!top && strcmp(name, ".as") == 0)
-        return views_of(directory, COUNT(reserved_files) + 1);
-    for (unsigned i = 0; i < (top ? COUNT(top_files) : COUNT(reserved_files)); i++) {
-        const struct reserved *file = top ? &top_files[i] : &reserved_files[i];
-        if (strcmp(name, file->name) == 0) {
-            struct node *node = node_beside(file->kind, directory, directory, i + 1, file->mode);
-            node->print = file->print;
-            return node;
+    int result = directory->kind->lookup(directory, name, caller, found);
+    if (result != -ENOENT || directory->kind != &directory_kind)
+        return result;
+    struct node *current = directory_current(directory);
+    if (current != tree_root && (!name_is_reserved(name) || current->links == 0))
+        return -ENOENT;
+    TRY(reserve_check(URGENT));
+    if (strcmp(name, ".as") == 0 && current != tree_root)
+        *found = views_of(directory, COUNT(reserved_files) + 1);
+    for (unsigned i = 0; i < COUNT(reserved_files); i++) {
+        const struct reserved *file = &reserved_files[i];
+        if (file->at_top == (current == tree_root) && strcmp(name, file->name) == 0) {
+            *found = node_beside(file->kind, current, current, i + 1, file->mode);
+            (*found)->status = file->status;
         }
     }
-    return NULL;
+    return *found ? 0 : -ENOENT;
 }
 
 static struct node *add_at_top(const char *name, const struct kind *kind, mode_t mode)
@@ -188,15 +175,14 @@ static struct node *add_at_top(const char *name, const struct kind *kind, mode_t
 
 void tree_build(const char *mountpoint, bool shared)
 {
-    directory_reserved = find_reserved;
     device_collect = tree_collect;
     tree_mountpoint = mountpoint;
     if (tree_root)
         return;
     tree_root = node_new(&directory_kind, NULL, S_IFDIR | 0755, geteuid(), getegid());
     tree_root->links = 2;
-    add_at_top("devices", &text_kind, S_IFREG | 0444)->print = print_devices;
-    add_at_top("help", &text_kind, S_IFREG | 0444)->print = print_help;
+    add_at_top("devices", &text_kind, S_IFREG | 0444)->status = DEVICES;
+    add_at_top("help", &text_kind, S_IFREG | 0444)->status = HELP;
     for (size_t i = 0; i < device_count; i++)
         add_at_top(devices[i]->id, &directory_kind, S_IFDIR | (shared ? 01777 : 0755))->device = devices[i];
     add_at_top("default", &symlink_kind, S_IFLNK | 0777)->target = copy_text(devices[0]->id);

@@ -9,8 +9,6 @@
 #include "gpu/memory/spill.h"
 #include "gpu/records/lock.h"
 
-#include <unistd.h>
-
 static void take_snapshot(struct handle *handle)
 {
     handle->snapshot = content_ref(&handle->node->buffer.content);

@@ -2,25 +2,21 @@
 #include "fs/tree/caller.h"
 
 #include "fs/tree/sandbox.h"
+#include "gpu/records/lock.h"
 
 #include <dirent.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* Returns the text to free, which is empty if the process cannot be seen. */
 static char *read_about(pid_t pid, const char *file)
 {
-    char *path = format("/proc/%d/%s", pid, file), *text = NULL;
+    AUTO_FREE char *path = format("/proc/%d/%s", pid, file), *text = NULL;
     size_t room = 0;
     FILE *in = pid ? fopen(path, "re") : NULL;
-    free(path);
-    if (!in || getdelim(&text, &room, '\0', in) < 0) {
-        free(text);
-        text = copy_text("");
-    }
+    bool seen = in && getdelim(&text, &room, '\0', in) >= 0;
     if (in)
         fclose(in);
-    return text;
+    return copy_text(seen ? text : "");
 }
 
 /* `key` starts with a newline, which /proc escapes in the one field that a process can choose. */
@@ -30,9 +26,11 @@ static const char *field(const char *status, const char *key, const char *otherw
     return line ? line + strlen(key) : otherwise;
 }
 
-struct user *caller_user(const struct caller *caller)
+struct user *user_of(const struct caller *caller)
 {
-    char *status = read_about(caller->pid, "status"), *end;
+    lock_drop();
+    AUTO_FREE char *status = read_about(caller->pid, "status");
+    char *end;
     struct user *user = NEW(struct user);
     *user = (struct user){.refs = 1,
                           .uid = caller->uid,
@@ -44,47 +42,41 @@ struct user *caller_user(const struct caller *caller)
             break;
         *APPEND(user->groups, user->group_count) = (gid_t)group;
     }
-    free(status);
     sandbox_learn(user, caller->pid);
+    lock_take();
     return user;
 }
 
 bool process_is_stopped(pid_t pid)
 {
-    char *status = read_about(pid, "status");
+    AUTO_FREE char *status = read_about(pid, "status");
     char state = *field(status, "\nState:\t", "");
-    free(status);
     return state == 'T' || state == 't';
 }
 
-bool process_has_pending(pid_t pid, int signal)
+uint64_t process_pending(pid_t pid)
 {
-    char *status = read_about(pid, "status");
-    uint64_t pending = strtoull(field(status, "\nShdPnd:", "0"), NULL, 16);
-    free(status);
-    return pending >> (signal - 1) & 1;
+    AUTO_FREE char *status = read_about(pid, "status");
+    return strtoull(field(status, "\nShdPnd:", "0"), NULL, 16);
 }
 
 bool same_process(pid_t a, pid_t b)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/task/%d", a, b);
+    AUTO_FREE char *path = format("/proc/%d/task/%d", a, b);
     return a == b || access(path, F_OK) == 0;
 }
 
 /* fdinfo has the inode only from Linux 5.14. This asks no filesystem's server, since it might be this one. */
 static bool is_inode(pid_t pid, const char *descriptor, uint64_t inode)
 {
-    char path[NAME_MAX + 32];
-    snprintf(path, sizeof path, "/proc/%d/fd/%s", pid, descriptor);
+    AUTO_FREE char *path = format("/proc/%d/fd/%s", pid, descriptor);
     struct statx facts;
     return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_INO, &facts) == 0 && facts.stx_ino == inode;
 }
 
 enum holding process_holds(pid_t pid, uint64_t inode, uint64_t position)
 {
-    char path[NAME_MAX + 16];
-    snprintf(path, sizeof path, "/proc/%d/fdinfo", pid);
+    AUTO_FREE char *path = format("/proc/%d/fdinfo", pid);
     DIR *listing = opendir(path);
     if (!listing)
         return NOT_HELD;
@@ -92,14 +84,12 @@ enum holding process_holds(pid_t pid, uint64_t inode, uint64_t position)
     bool no_output = faccessat(dirfd(listing), "1", F_OK, 0) < 0;
     enum holding holds = NOT_HELD;
     for (const struct dirent *entry; holds != AS_OUTPUT && (entry = readdir(listing));) {
-        snprintf(path, sizeof path, "fdinfo/%s", entry->d_name);
-        char *facts = read_about(pid, path);
+        AUTO_FREE char *file = format("fdinfo/%s", entry->d_name), *facts = read_about(pid, file);
         long fd = strtol(entry->d_name, NULL, 10);
         bool output = fd == STDOUT_FILENO ||
                       (fd >= 10 && (no_output || strtol(field(facts, "\nflags:", "0"), NULL, 8) & O_CLOEXEC));
         if (strtoull(field(facts, "pos:", "0"), NULL, 10) == position && is_inode(pid, entry->d_name, inode))
             holds = output ? AS_OUTPUT : HELD;
-        free(facts);
     }
     closedir(listing);
     return holds;
@@ -115,18 +105,15 @@ static pid_t inner_pid(const char *status)
 
 static ino_t namespace_of(pid_t pid)
 {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%d/ns/pid", pid);
+    AUTO_FREE char *path = format("/proc/%d/ns/pid", pid);
     struct stat status;
     return stat(path, &status) == 0 ? status.st_ino : 0;
 }
 
 static pid_t pid_for(const struct caller *caller, pid_t pid, const char *status)
 {
-    char *own_status = read_about(caller->pid, "status");
-    bool beside_server = *own_status && !inner_pid(own_status);
-    free(own_status);
-    if (beside_server)
+    AUTO_FREE char *own_status = read_about(caller->pid, "status");
+    if (*own_status && !inner_pid(own_status))
         return pid;
     ino_t namespace = namespace_of(caller->pid);
     return namespace && namespace == namespace_of(pid) ? inner_pid(status) : 0;
@@ -135,24 +122,21 @@ static pid_t pid_for(const struct caller *caller, pid_t pid, const char *status)
 struct sighting caller_sees(const struct caller *caller, pid_t pid)
 {
     struct sighting seen = {0};
-    char *status = read_about(pid, "status"), *name = read_about(pid, "comm"), *rest;
+    AUTO_FREE char *status = read_about(pid, "status"), *name = read_about(pid, "comm");
+    char *rest;
     uid_t real = (uid_t)strtoul(field(status, "\nUid:", ""), &rest, 10),
           effective = (uid_t)strtoul(rest, NULL, 10);
     if (*status && *name && (caller->uid == 0 || caller->uid == real || caller->uid == effective)) {
         seen.pid = pid_for(caller, pid, status);
         snprintf(seen.name, sizeof seen.name, "%.*s", (int)strlen(name) - 1, name);
     }
-    free(status);
-    free(name);
     return seen;
 }
 
 uint64_t caller_signals(const struct caller *caller)
 {
-    char *status = read_about(caller->pid, "status");
+    AUTO_FREE char *status = read_about(caller->pid, "status");
     uint64_t pending = strtoull(field(status, "\nSigPnd:", "ffffffffffffffff"), NULL, 16) |
                        strtoull(field(status, "\nShdPnd:", "0"), NULL, 16);
-    pending &= ~strtoull(field(status, "\nSigBlk:", "0"), NULL, 16);
-    free(status);
-    return pending;
+    return pending & ~strtoull(field(status, "\nSigBlk:", "0"), NULL, 16);
 }

@@ -12,13 +12,14 @@ struct caller {
     pid_t pid; /* of the thread */
 };
 
-/* With the groups, the umask and the sandbox that it has now. */
-struct user *caller_user(const struct caller *caller);
+/* Waits, and so is called under the lock. With the groups, the umask and the sandbox that it has now. */
+struct user *user_of(const struct caller *caller);
 
 /* By a signal or a debugger. This one may be called under the lock. */
 bool process_is_stopped(pid_t pid);
-/* Whether the signal was sent to it, and has not been taken, as when it is blocked. */
-bool process_has_pending(pid_t pid, int signal);
+/* The signals that were sent to it, and have not been taken, as when they are blocked. */
+uint64_t process_pending(pid_t pid);
+#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
 bool same_process(pid_t a, pid_t b);
 /* How it holds that inode, at that position. A shell that redirects one command sets its standard output
  * aside, from descriptor 10 up and closed on exec, and that counts as AS_OUTPUT too. */
@@ -34,5 +35,5 @@ struct sighting {
 };
 struct sighting caller_sees(const struct caller *caller, pid_t pid);
 
-/* The signals that wait to be delivered to it, as bits from 1 << 0 for SIGHUP. All of them if unknown. */
+/* The signals that wait to be delivered to it. All of them if unknown. */
 uint64_t caller_signals(const struct caller *caller);

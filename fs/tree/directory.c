@@ -5,8 +5,6 @@
 #include "fs/tree/user_state.h"
 #include "gpu/records/lock.h"
 
-struct node *(*directory_reserved)(struct node *directory, const char *name);
-
 static struct entry *find_entry(const struct node *directory, const char *name)
 {
     lock_assert_held();
@@ -255,20 +253,14 @@ static int lookup(struct node *directory, const char *name, const struct caller 
 {
     (void)caller;
     struct node *current = directory_current(directory), *node = directory_find(current, name);
-    if (node && current != directory && S_ISDIR(node->mode)) {
+    *found = NULL;
+    if (!node)
+        return strlen(name) > NAME_MAX ? -ENAMETOOLONG : -ENOENT;
+    bool stands_in = current != directory && S_ISDIR(node->mode);
+    if (stands_in)
         TRY(reserve_check(URGENT));
-        *found = stand_in(directory, name, node);
-    } else if (node) {
-        *found = node_ref(node);
-    } else if (current == tree_root || (name_is_reserved(name) && current->links)) {
-        TRY(reserve_check(URGENT));
-        *found = directory_reserved(strcmp(name, ".as") == 0 ? directory : current, name);
-    } else {
-        *found = NULL;
-    }
-    if (*found)
-        return 0;
-    return strlen(name) > NAME_MAX ? -ENAMETOOLONG : -ENOENT;
+    *found = stands_in ? stand_in(directory, name, node) : node_ref(node);
+    return 0;
 }
 
 static void list(struct node *directory, struct listing *listing)

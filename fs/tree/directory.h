@@ -4,8 +4,13 @@
 #include "common/names.h"
 #include "fs/tree/node.h"
 
-/* Set before the mount serves: finds a directory's reserved names. Returns a reference, or NULL. */
-extern struct node *(*directory_reserved)(struct node *directory, const char *name);
+/* A directory that the kernel has open. It is listed once, and an offset is a place in those bytes. */
+struct open_directory {
+    uint32_t id;
+    struct blob records;
+    bool kept; /* for the next server */
+    struct charge charge;
+};
 
 /* Gives no reference. */
 struct node *directory_find(const struct node *directory, const char *name);

@@ -10,8 +10,6 @@
 #include "gpu/base/list.h"
 #include "gpu/records/lock.h"
 
-#include <unistd.h>
-
 struct held_storage {
     struct claim claim;
     struct held_storage *next;
@@ -61,10 +59,10 @@ static uint64_t cost_of(const struct handle *handle)
     return sizeof *handle + handle->text.size + handle->state_size;
 }
 
-int handle_replace_text(struct handle *handle, struct blob *text)
+int handle_replace_text(struct handle *handle, struct blob *text, enum quota_kind kind)
 {
     struct blob old = handle->text;
-    TRY(charge_set(&handle->charge, handle->uid, QUOTA_OPEN, cost_of(handle) - old.size + text->size));
+    TRY(charge_set(&handle->charge, handle->uid, kind, cost_of(handle) - old.size + text->size));
     handle->text = *text;
     *text = old;
     record_touch(handle->id);
@@ -90,7 +88,9 @@ int file_open(struct node *node, int flags, struct user *user, pid_t opener, str
     *handle = (struct handle){
         .node = node_ref(node), .user = user, .uid = lock_context()->uid, .opener = opener, .flags = flags};
     join_node(handle);
-    int result = node->kind->open ? node->kind->open(handle) : 0;
+    /* The kernel lets root open anything for writing. */
+    bool refused = handle_writes(handle) && node->kind != &buffer_kind && !node->kind->write;
+    int result = refused ? fail(EACCES, "the file is for reading") : node->kind->open(handle);
     if (result == 0)
         result = charge_set(&handle->charge, handle->uid, QUOTA_OPEN, cost_of(handle));
     if (result < 0)
@@ -127,7 +127,7 @@ void file_release(struct handle *handle)
 {
     struct node *node = handle->node;
     handle->closing = true;
-    while (handle->reads > 0)
+    while (handle->calls > 0)
         lock_wait_firmly();
     reader_clear(&handle->reader);
     if (node->kind->release)
@@ -144,10 +144,23 @@ void file_release(struct handle *handle)
     node_unref(node);
 }
 
+static ssize_t end_call(struct handle *handle, ssize_t result)
+{
+    if (--handle->calls == 0 && handle->closing)
+        lock_wake();
+    return result;
+}
+
+/* A call is counted, since a read goes on after its reply, when the kernel is free to release the file. */
 static int take_turn(struct handle *handle)
 {
-    while (handle->busy)
-        TRY(lock_wait());
+    lock_assert_held();
+    handle->calls++;
+    while (handle->busy) {
+        int result = lock_wait();
+        if (result < 0)
+            return (int)end_call(handle, result);
+    }
     handle->busy = handle->node->kind != &buffer_kind;
     return 0;
 }
@@ -157,7 +170,7 @@ static ssize_t end_turn(struct handle *handle, ssize_t result)
     if (handle->busy)
         lock_wake();
     handle->busy = false;
-    return result;
+    return end_call(handle, result);
 }
 
 void sink_deliver(struct sink sink, const struct blob *bytes, uint64_t offset, size_t size)
@@ -168,7 +181,7 @@ void sink_deliver(struct sink sink, const struct blob *bytes, uint64_t offset, s
     lock_take();
 }
 
-static int read_in_turn(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
+int file_read(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
     TRY(take_turn(handle));
     int result = 0;
@@ -179,35 +192,10 @@ static int read_in_turn(struct handle *handle, uint64_t offset, size_t size, str
     return (int)end_turn(handle, result);
 }
 
-/* A read goes on after its reply, when the kernel is already free to release the file. */
-int file_read(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
+int file_measure_text(struct handle *handle)
 {
-    handle->reads++;
-    int result = read_in_turn(handle, offset, size, sink);
-    if (--handle->reads == 0 && handle->closing)
-        lock_wake();
-    return result;
-}
-
-static void discard(void *context, const void *bytes, size_t size)
-{
-    (void)context, (void)bytes, (void)size;
-}
-
-static int measure_open(struct handle *handle)
-{
-    TRY(file_read(handle, 0, 0, (struct sink){.deliver = discard}));
-    handle->node->text_size = handle->text.size;
+    handle->node->size = handle->text.size;
     return 0;
-}
-
-static int measure_unopened(struct node *node, const struct caller *caller)
-{
-    struct handle *handle;
-    TRY(file_open(node, O_RDONLY, user_of(caller), caller->pid, &handle));
-    int result = measure_open(handle);
-    file_release(handle);
-    return result;
 }
 
 /* Only `devices` and `help` have a node that several opens share. */
@@ -220,22 +208,33 @@ static struct handle *open_by(const struct node *node, const struct caller *call
     return found;
 }
 
-int file_measure_text(struct node *node, const struct caller *caller)
+static int measure(struct node *node, const struct caller *caller)
 {
-    lock_assert_held();
     struct handle *handle = open_by(node, caller);
-    int result = handle ? measure_open(handle) : measure_unopened(node, caller);
-    if (result == -EINTR || result == -EAGAIN)
+    if (handle) {
+        TRY(take_turn(handle));
+        return (int)end_turn(handle, node->kind->measure(handle));
+    }
+    TRY(file_open(node, O_PATH, user_of(caller), caller->pid, &handle));
+    int result = node->kind->measure(handle);
+    file_release(handle);
+    return result;
+}
+
+/* A file that cannot be made says why when it is opened. One that the caller may not read is empty, since a
+ * PNG's size tells of its pixels. */
+int node_measure(struct node *node, const struct caller *caller)
+{
+    int result = node->kind->measure && !node->sized ? measure(node, caller) : 0;
+    if (result == -EINTR || result == -EAGAIN || result == -ESTALE)
         return result;
-    if (result < 0)
-        node->text_size = UNKNOWN_TEXT_SIZE;
+    if (result < 0 && !node->sized)
+        node->size = result == -EACCES ? 0 : UNKNOWN_TEXT_SIZE;
     return 0;
 }
 
 ssize_t file_write(struct handle *handle, uint64_t process, uint64_t offset, const char *bytes, size_t size)
 {
-    if (!handle->node->kind->write)
-        return fail(EBADF, "the file is for reading");
     TRY(take_turn(handle));
     handle->process = process;
     return end_turn(handle, handle->node->kind->write(handle, offset, bytes, size));
@@ -243,7 +242,7 @@ ssize_t file_write(struct handle *handle, uint64_t process, uint64_t offset, con
 
 int file_flush(struct handle *handle, uint64_t process, bool last)
 {
-    if (!handle->node->kind->flush || (handle->flags & O_ACCMODE) == O_RDONLY)
+    if (!handle->node->kind->flush || !handle_writes(handle))
         return 0;
     TRY(take_turn(handle));
     handle->process = process;

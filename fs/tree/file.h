@@ -10,9 +10,11 @@
 /* Takes over `user`, which is NULL for a buffer. */
 int file_open(struct node *node, int flags, struct user *user, pid_t opener, struct handle **opened);
 int file_read(struct handle *handle, uint64_t offset, size_t size, struct sink sink);
-/* The `measure` of a file that puts all its bytes in its handle's `text` by the first read. It gives the size
- * of the text that the caller has open, or else opens the file for a moment. */
-int file_measure_text(struct node *node, const struct caller *caller);
+/* Learns the size of a file that stores no bytes. It is that of what the caller has open, or else of a
+ * *probe*, which is a handle with O_PATH that lasts for this call. */
+int node_measure(struct node *node, const struct caller *caller);
+/* The `measure` of a file whose bytes are all in its handle's `text`. Does not wait. */
+int file_measure_text(struct handle *handle);
 /* For anything but a buffer. */
 ssize_t file_write(struct handle *handle, uint64_t process, uint64_t offset, const char *bytes, size_t size);
 int file_flush(struct handle *handle, uint64_t process, bool last);
@@ -24,8 +26,13 @@ void code_user(struct coder *coder, struct user **kept);
 /* For one that has been read from its record. Does not wait. */
 void handle_inherit(struct handle *handle, uint32_t id);
 
+static inline bool handle_writes(const struct handle *handle)
+{
+    return (handle->flags & O_ACCMODE) != O_RDONLY;
+}
+
 /* Swaps the handle's text for another, if its user has room for that. Does not wait. */
-int handle_replace_text(struct handle *handle, struct blob *text);
+int handle_replace_text(struct handle *handle, struct blob *text, enum quota_kind kind);
 
 /* Claims a storage for the handle's user until it is closed, or lets go. Neither waits. */
 void handle_hold(struct handle *handle, struct storage *storage);

@@ -8,8 +8,6 @@
 #include "gpu/order/looks.h"
 #include "gpu/shape/slice.h"
 
-#include <unistd.h>
-
 /* One who has only a part of the mount may own buffers outside it. */
 static bool owns_neighbours(const struct user *user, const struct storage *storage)
 {

@@ -4,8 +4,6 @@
 #include "fs/tree/file.h"
 #include "gpu/records/lock.h"
 
-#include <unistd.h>
-
 /* No page is smaller, and the kernel's are made of whole ones. */
 #define PAGE (4 * KIB)
 /* Lets a mapping get on between one trim and the next, however little memory its user has left. */

@@ -6,7 +6,6 @@
 #include "gpu/records/lock.h"
 
 #include <time.h>
-#include <unistd.h>
 
 struct node *tree_root;
 const char *tree_mountpoint;
@@ -99,6 +98,11 @@ void node_unref(struct node *node)
     }
 }
 
+void node_unref_at(struct node **node)
+{
+    node_unref(*node);
+}
+
 void node_stat(struct node *node, struct stat *status)
 {
     *status = (struct stat){.st_ino = node->number,
@@ -106,7 +110,7 @@ void node_stat(struct node *node, struct stat *status)
                             .st_nlink = node->links,
                             .st_uid = node->uid,
                             .st_gid = node->gid,
-                            .st_size = (off_t)node->text_size,
+                            .st_size = (off_t)node->size,
                             .st_blksize = SLOT_PAYLOAD, /* the block size of cp, cat and cmp */
                             .st_atim = node->accessed,
                             .st_mtim = node->modified,
@@ -186,14 +190,6 @@ bool node_allows(const struct node *node, const struct user *user, int rights)
     else if (is_in_group(user, node->gid))
         granted >>= 3;
     return user->uid == 0 || (granted & (mode_t)rights) == (mode_t)rights;
-}
-
-struct user *user_of(const struct caller *caller)
-{
-    lock_drop();
-    struct user *user = caller_user(caller);
-    lock_take();
-    return user;
 }
 
 static void stat_symlink(struct node *node, struct stat *status)

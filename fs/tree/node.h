@@ -1,6 +1,7 @@
 /* The tree: nodes, their kinds, and open files. All of it is under the server's lock (gpu/records/lock.h). */
 #pragma once
 
+#include "common/look.h"
 #include "common/protocol.h"
 #include "fs/tree/caller.h"
 #include "gpu/data/buffer.h"
@@ -9,9 +10,6 @@
 #include <limits.h>
 #include <sys/stat.h>
 #include <uthash.h>
-
-/* Inode numbers go up by this much, which leaves numbers for each node's reserved files and views. */
-#define INODE_STEP 64
 
 struct entry {
     struct node *directory, *node;
@@ -43,14 +41,9 @@ struct view {
     size_t index_at;       /* where the name's index starts, if it shows a slice of the subject; or 0 */
     struct node *subject;  /* NULL for an import of something new */
     struct import *import; /* while it is open for writing */
-    uint64_t size;
-    bool sized, is_new;
+    bool is_new;
     uint8_t encoder;       /* of a picture that has been opened */
     struct node *next_new; /* among the imports of new names that are open */
-
-    /* See fs/views/view_size.c. */
-    bool put_off;     /* `text_size` is not the true size, and nobody needs that */
-    uint64_t counted; /* stands for the values whose text it is the length of; or 0 */
 };
 
 /* A name, the kernel, an open file and a child each hold a reference. */
@@ -82,7 +75,8 @@ struct node {
         uint32_t format;
         uint64_t digest;
     } stamp;                                  /* of the import that made it: see origin.h */
-    uint64_t text_size;                       /* of a file that stores no bytes, as it was last measured */
+    uint64_t size;                            /* of a file that stores no bytes, as it was last measured */
+    bool sized;                               /* that needs no more measuring */
     struct rewrite *rewrite;                  /* of a buffer, or NULL: see rewrite.h */
     struct mapping *mapping;                  /* likewise: see mapping.h */
     struct node *prev_removed, *next_removed; /* see removal.h */
@@ -92,7 +86,7 @@ struct node {
         struct view view;
         char *target;
         dev_t special;
-        int (*print)(struct node *directory, uid_t uid, FILE *out);
+        uint8_t status; /* which status file it is */
     };
 };
 
@@ -108,11 +102,12 @@ struct handle {
     bool busy;        /* calls on anything but a buffer take turns */
     uint64_t process; /* whose turn it is, by the kernel's name for the owner of its descriptors */
     bool closing;
-    unsigned reads; /* under way */
+    unsigned calls; /* under way */
     struct reader reader;
     struct blob text;
     void *state;
     uint64_t shown; /* a digest of what a view was opened on */
+    bool put_off;   /* see fs/views/view.c */
     struct ticket *ticket;
     struct charge charge;
     size_t state_size;         /* what `state` holds of host memory, for the charge */
@@ -149,8 +144,8 @@ struct kind {
     bool per_lookup; /* made anew for each lookup, so that the kernel keeps nothing of it */
     bool unstored;   /* a change of size, mode or times succeeds, and does nothing */
     bool grows;      /* its size changes with no word to the kernel */
-    /* Learns the size, where that is too slow for every lookup. */
-    int (*measure)(struct node *, const struct caller *);
+    /* Sets the node's `size`, for a file that must be open to have one. */
+    int (*measure)(struct handle *);
     void (*stat)(struct node *, struct stat *); /* does not wait */
     /* Hears of a change that is not stored, and says whether it made use of it. Does not wait. */
     bool (*change)(struct node *, const struct attributes *);
@@ -200,6 +195,8 @@ void node_inherit(struct node *node, const struct kind *kind, uint32_t id);
 
 struct node *node_ref(struct node *node);
 void node_unref(struct node *node);
+#define AUTO_NODE AUTO(node_unref_at)
+void node_unref_at(struct node **node);
 
 void node_stat(struct node *node, struct stat *status);
 /* A number for a walk of the tree that does not wait. */
@@ -216,6 +213,3 @@ struct timespec time_now(void);
 
 /* `rights` is made of R_OK, W_OK and X_OK. */
 bool node_allows(const struct node *node, const struct user *user, int rights);
-
-/* Waits. The caller with its groups and its sandbox. */
-struct user *user_of(const struct caller *caller);

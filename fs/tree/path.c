@@ -5,8 +5,6 @@
 #include "fs/tree/origin.h"
 #include "fs/tree/sandbox.h"
 
-#include <unistd.h>
-
 #define SYMLINKS_MAX 40
 
 struct walk {

@@ -6,8 +6,6 @@
 #include "gpu/data/change.h"
 #include "gpu/records/lock.h"
 
-#include <unistd.h>
-
 /* Records hold these numbers. */
 enum form_source {
     NO_FORM = 0,
@@ -98,26 +96,19 @@ static bool holds_just(const struct node *node, uint64_t size)
     return !is_plain(node) && node->rewrite && node->rewrite->filled == size && size < size_of(node);
 }
 
-int form_attribute_get(const struct node *node, struct form_text *value)
+const struct form *form_attribute_get(const struct node *node)
 {
     lock_assert_held();
-    const struct form *form = &node->buffer.content.form;
-    if (node->rewrite && node->rewrite->from == FROM_ATTRIBUTE)
-        form = &node->rewrite->form;
-    if (form->plain)
-        return fail(ENODATA, "a plain buffer has no type or shape");
-    snprintf(value->text, sizeof value->text, "%s %s %s", type_name(form->type).text,
-             shape_spelled(&form->shape).text, layout_names[form->layout]);
-    return 0;
+    bool awaits_bytes = node->rewrite && node->rewrite->from == FROM_ATTRIBUTE;
+    return awaits_bytes ? &node->rewrite->form : &node->buffer.content.form;
 }
 
 static int parse_form(const char *value, size_t size, struct form *form)
 {
-    struct form_text words = {0};
-    if (size < sizeof words.text && !memchr(value, '\0', size))
-        memcpy(words.text, value, size);
-    char *rest;
-    const char *type_word = strtok_r(words.text, " \n", &rest), *shape_word = strtok_r(NULL, " \n", &rest);
+    char words[sizeof(struct type_name) + sizeof(struct shape_name) + 16] = "", *rest;
+    if (size < sizeof words && !memchr(value, '\0', size))
+        memcpy(words, value, size);
+    const char *type_word = strtok_r(words, " \n", &rest), *shape_word = strtok_r(NULL, " \n", &rest);
     const char *layout_word = strtok_r(NULL, " \n", &rest);
     if (!layout_word || strtok_r(NULL, " \n", &rest))
         return fail(EINVAL, "expected a type, a shape and a layout, such as \"f32 640x480 pitched\"");
@@ -157,8 +148,6 @@ int form_attribute_set(struct node *node, const char *value, size_t size)
 
 int form_attribute_remove(struct node *node)
 {
-    struct form_text present;
-    TRY(form_attribute_get(node, &present));
     rewrite_drop(node);
     return recast(node, form_plain(size_of(node)));
 }

@@ -13,14 +13,9 @@
 
 #define FORM_ATTRIBUTE "user.gpufs.form"
 
-/* Such as "f32 640x480 pitched". */
-struct form_text {
-    char text[sizeof(struct type_name) + sizeof(struct shape_name) + 16];
-};
-
-/* ENODATA for a plain buffer. */
-int form_attribute_get(const struct node *node, struct form_text *value);
-/* Both wait. The file must have as many bytes as the form, or else none yet. */
+/* It is plain if the buffer has no attribute. */
+const struct form *form_attribute_get(const struct node *node);
+/* Both wait. A value is such as "f32 640x480 pitched". The file must have as many bytes, or else none yet. */
 int form_attribute_set(struct node *node, const char *value, size_t size);
 int form_attribute_remove(struct node *node);
 

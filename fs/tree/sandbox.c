@@ -7,7 +7,6 @@
 
 #include <pthread.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
 /* A caller with more has none, so that it cannot make the server slow. */
 #define SUBTREES_MAX 256

@@ -1,6 +1,6 @@
 /* NAME.npy, NAME.tif, DIR.safetensors and DIR.npz, which stream from the buffers as they are read, and
  * DIR.metadata. */
-#include "fs/views/views.h"
+#include "fs/views/view.h"
 
 #include "fs/formats/saved.h"
 #include "fs/transfer/capture.h"
@@ -8,7 +8,6 @@
 #include "fs/tree/user_state.h"
 #include "gpu/records/lock.h"
 
-#include <unistd.h>
 #include <zlib.h>
 
 /* About what a part, its claim and its line of the header take. */
@@ -22,20 +21,15 @@ static struct part *add_part(struct container *container, const char *name, cons
     return part;
 }
 
-struct export
-{
-    const struct node *directory;
-    const struct user *user;
-};
-
 static int judge_node(void *context, struct node *node, unsigned depth)
 {
-    const struct export *export = context;
+    const struct handle *handle = context;
     if (depth == 0)
         return TAKE;
     if (node->kind != &buffer_kind)
         return NAME_ONLY;
-    if (!node_allows(export->directory, export->user, X_OK) || !node_allows(node, export->user, R_OK))
+    if (!node_allows(handle->node->view.subject, handle->user, X_OK) ||
+        !node_allows(node, handle->user, R_OK))
         return fail(EACCES, "no permission to read it");
     return TAKE;
 }
@@ -44,22 +38,20 @@ static int judge_node(void *context, struct node *node, unsigned depth)
 static int add_parts(const struct capture *capture, struct container *container)
 {
     const struct entries *entries = &capture->entries;
-    const struct content **contents;
+    AUTO_FREE const struct content **contents = NULL;
     TRY(host_allocate((entries->count + 1) * sizeof(void *), &contents));
     for (size_t i = 0; i < capture->count; i++)
         contents[capture->buffers[i].number] = &capture->buffers[i].content;
-    int result = 0;
-    for (uint32_t number = 2; result == 0 && number <= entries->count; number++) {
+    for (uint32_t number = 2; number <= entries->count; number++) {
         const struct listed *listed = &entries->listed[number];
         const struct content *content = contents[listed->entry.link ?: number];
         if (!content)
             continue;
         struct part *part = add_part(container, listed->file, content);
         if (listed->entry.kept.renamed)
-            result = original_of(listed, &part->original);
+            TRY(original_of(listed, &part->original));
     }
-    free(contents);
-    return result;
+    return 0;
 }
 
 static void warn_of_omissions(struct handle *handle, const struct entries *entries)
@@ -84,22 +76,17 @@ static void warn_of_omissions(struct handle *handle, const struct entries *entri
                  more);
 }
 
-static int gather(struct node *directory, const struct user *user, struct handle *handle,
-                  struct container *container)
+static int gather(struct handle *handle, struct node *directory, struct container *container)
 {
-    struct capture capture = {0};
-    int result = capture_tree(&capture, directory, judge_node, &(struct export){directory, user});
-    if (result == 0)
-        result = add_parts(&capture, container);
-    if (result == 0 && handle)
+    AUTO(capture_clear) struct capture capture = {0};
+    TRY(capture_tree(&capture, directory, judge_node, handle));
+    TRY(add_parts(&capture, container));
+    if (!(handle->flags & O_PATH))
         warn_of_omissions(handle, &capture.entries);
-    if (result == 0 && capture.entries.listed[1].entry.text_size > 0) {
-        container->metadata = strdup(capture.entries.listed[1].text);
-        if (!container->metadata)
-            result = fail(ENOMEM, "no host memory for the metadata");
-    }
-    capture_clear(&capture);
-    return result;
+    const struct listed *top = &capture.entries.listed[1];
+    if (top->entry.text_size > 0 && !(container->metadata = strdup(top->text)))
+        return fail(ENOMEM, "no host memory for the metadata");
+    return 0;
 }
 
 /* Names and metadata are held twice while the header is written. */
@@ -116,15 +103,14 @@ static int read_widened(const struct content *content, uint64_t offset, uint64_t
     enum scalar scalar = content->form.type.scalar;
     uint64_t narrow = scalars[scalar].size, first = offset / sizeof(float);
     uint64_t count = divide_up(offset + size, sizeof(float)) - first;
-    float *values;
+    AUTO_FREE float *values = NULL;
     TRY(host_allocate(count * sizeof *values, &values));
-    int result = content_read(content, first * narrow, count * narrow, values);
+    TRY(content_read(content, first * narrow, count * narrow, values));
     /* From the end, so that each wide value goes over narrow ones that have been read. */
-    while (result == 0 && count-- > 0)
+    while (count-- > 0)
         values[count] = (float)scalar_load(scalar, (char *)values + count * narrow);
     memcpy(to, (char *)values + offset % sizeof(float), size);
-    free(values);
-    return result;
+    return 0;
 }
 
 static int read_part(const struct part *part, uint64_t offset, uint64_t size, unsigned char *to)
@@ -179,43 +165,25 @@ static int write_header(struct container *container, const struct format *format
     return result;
 }
 
-/* Waits. With no handle, only the size is right. */
-static int describe(const struct format *format, const struct subject *subject, const struct user *user,
-                    struct handle *handle, struct container *container)
-{
-    struct charge charge = {0};
-    int result = 0;
-    if (subject->node->kind == &buffer_kind)
-        add_part(container, "", &subject->content);
-    else
-        result = charge_set(&charge, user->uid, QUOTA_OPEN, cost_of_describing(subject->node))
-                     ?: gather(subject->node, user, handle, container);
-    for (size_t i = 0; handle && i < container->part_count; i++)
-        handle_hold(handle, container->parts[i].content.storage);
-    if (result == 0 && handle && format->summed)
-        result = sum_parts(container);
-    if (result == 0)
-        result = write_header(container, format, charge.amount > MIB || format->slow_to_describe);
-    charge_clear(&charge);
-    return result;
-}
-
-static int measure_container(const struct view_format *format, const struct subject *subject,
-                             struct user *user, uint64_t *size)
-{
-    struct container container = {0};
-    int result = describe(&file_formats[format->import], subject, user, NULL, &container);
-    *size = result < 0 ? 0 : container.size;
-    container_clear(&container);
-    return result;
-}
-
 static int open_container(struct handle *handle, const struct subject *subject)
 {
+    const struct format *format = &file_formats[handle->node->view.format->import];
     struct container *container = handle->state = NEW(struct container);
-    TRY(describe(&file_formats[handle->node->view.format->import], subject, handle->user, handle, container));
+    AUTO(charge_clear) struct charge charge = {0};
+    if (subject->node->kind == &buffer_kind) {
+        add_part(container, "", &subject->content);
+    } else {
+        TRY(charge_set(&charge, handle->user->uid, QUOTA_OPEN, cost_of_describing(subject->node)));
+        TRY(gather(handle, subject->node, container));
+    }
+    for (size_t i = 0; i < container->part_count; i++)
+        handle_hold(handle, container->parts[i].content.storage);
+    /* A probe needs only the size. */
+    if (format->summed && !(handle->flags & O_PATH))
+        TRY(sum_parts(container));
+    TRY(write_header(container, format, charge.amount > MIB || format->slow_to_describe));
     handle->state_size = container->header.size + container->part_count * BYTES_FOR_A_PART;
-    handle->node->view.size = container->size;
+    view_set_size(handle->node, container->size);
     return 0;
 }
 
@@ -257,22 +225,8 @@ static void close_container(struct handle *handle)
     free(handle->state);
 }
 
-#define CONTAINER_VIEW(extension, summary, of_directory, import)                                             \
-    {                                                                                                        \
-        extension, summary, of_directory, import, measure_container, open_container, read_container,         \
-            close_container, true                                                                            \
-    }
-
-const struct view_format npy_view =
-    CONTAINER_VIEW("npy", "a NumPy file; write one to import it", false, IMPORT_NPY);
-const struct view_format tif_view =
-    CONTAINER_VIEW("tif", "a TIFF with the exact values; write one to import it", false, IMPORT_TIFF);
-const struct view_format tiff_view = CONTAINER_VIEW("tiff", "the same as .tif", false, IMPORT_TIFF);
-const struct view_format safetensors_view =
-    CONTAINER_VIEW("safetensors", "a subdirectory's buffers; write one to replace the subdirectory", true,
-                   IMPORT_SAFETENSORS);
-const struct view_format npz_view = CONTAINER_VIEW(
-    "npz", "a subdirectory's buffers, for NumPy; write one to replace the subdirectory", true, IMPORT_NPZ);
+const struct view_maker container_maker = {
+    .open = open_container, .read = read_container, .close = close_container, .streams = true};
 
 static int open_metadata(struct handle *handle, const struct subject *subject)
 {
@@ -285,8 +239,4 @@ static int open_metadata(struct handle *handle, const struct subject *subject)
     return blob_close(out);
 }
 
-const struct view_format metadata_view = {"metadata", "a subdirectory's safetensors metadata, as JSON",
-                                          true,       NO_IMPORT,
-                                          NULL,       open_metadata,
-                                          NULL,       NULL,
-                                          false};
+const struct view_maker metadata_maker = {.open = open_metadata};

@@ -1,6 +1,6 @@
 /* NAME.png and NAME.jpg. A `stat` has to encode the picture, so the latest few are kept for the open that
  * follows. */
-#include "fs/views/views.h"
+#include "fs/views/view.h"
 
 #include "fs/formats/picture.h"
 #include "fs/tree/file.h"
@@ -125,16 +125,6 @@ static int find_or_encode(const struct view_format *format, const struct content
     return result;
 }
 
-static int measure_picture(const struct view_format *format, const struct subject *subject, struct user *user,
-                           uint64_t *size)
-{
-    struct encoded *encoded;
-    TRY(find_or_encode(format, &subject->content, user, ANY_ENCODER, &encoded));
-    *size = encoded->file.size;
-    let_go(encoded);
-    return 0;
-}
-
 /* After a restart a reader must get the rest of the same bytes, and so the same encoder. */
 static int open_picture(struct handle *handle, const struct subject *subject)
 {
@@ -142,8 +132,9 @@ static int open_picture(struct handle *handle, const struct subject *subject)
     struct encoded *encoded;
     TRY(find_or_encode(view->format, &subject->content, handle->user, view->encoder, &encoded));
     handle->state = encoded;
-    view->size = encoded->file.size;
-    view->encoder = (uint8_t)encoded->encoder;
+    view_set_size(handle->node, encoded->file.size);
+    if (!(handle->flags & O_PATH))
+        view->encoder = (uint8_t)encoded->encoder;
     return 0;
 }
 
@@ -158,12 +149,4 @@ static void close_picture(struct handle *handle)
     let_go(handle->state);
 }
 
-#define PICTURE_VIEW(extension, summary, import)                                                             \
-    {                                                                                                        \
-        extension, summary, false, import, measure_picture, open_picture, read_picture, close_picture, false \
-    }
-
-const struct view_format png_view = PICTURE_VIEW("png", "a picture; write one to import it", IMPORT_PNG);
-const struct view_format jpg_view =
-    PICTURE_VIEW("jpg", "a picture as a JPEG; write one to import it", IMPORT_JPEG);
-const struct view_format jpeg_view = PICTURE_VIEW("jpeg", "the same as .jpg", IMPORT_JPEG);
+const struct view_maker picture_maker = {.open = open_picture, .read = read_picture, .close = close_picture};

@@ -3,6 +3,7 @@
 
 #include "fs/formats/picture.h"
 #include "fs/formats/range.h"
+#include "fs/tree/file.h"
 #include "fs/tree/lend.h"
 #include "fs/views/view.h"
 #include "gpu/base/threads.h"
@@ -15,33 +16,31 @@
  * can encode in a few tens. */
 #define PIXELS_FOR_A_CORE (1 << 19)
 
-/* Replaces the plane. One who may only read gets a private copy of the plane alone. */
+/* Replaces the content with a private copy of just that, for one who may only read it. */
+static int lend(const struct node *node, const struct user *user, struct stream *own, struct content *content)
+{
+    AUTO(content_clear) struct content copy = {0};
+    TRY(node_lend(node, user, content, &copy));
+    TRY(streams_admit_homeless(own->account));
+    if (copy.storage) {
+        op_queue(edit_copy(&copy, content), own);
+        content_clear(content);
+        *content = content_ref(&copy);
+    }
+    return 0;
+}
+
+/* Replaces the plane. */
 static int shrink(const struct node *node, struct user *user, const struct shape *size, enum shrinking how,
                   struct content *plane)
 {
     struct stream *own = stream_new(node->buffer.device, user);
-    struct content copy = {0}, shrunk = {0};
-    int result = streams_admit_homeless(own->account);
-    if (result == 0)
-        result = node_lend(node, user, plane, &copy);
-    if (result == 0 && copy.storage)
-        op_queue(edit_copy(&copy, plane), own);
-    if (result == 0)
-        result = shrink_run(own, copy.storage ? &copy : plane, size, how, &shrunk);
+    struct content shrunk = {0};
+    int result = lend(node, user, own, plane) ?: shrink_run(own, plane, size, how, &shrunk);
     stream_unref(own);
-    content_clear(&copy);
     content_clear(plane);
     *plane = shrunk;
     return result;
-}
-
-static void print_text(const struct form *form, const char *values, FILE *out)
-{
-    for (uint64_t i = 0; i < shape_count(&form->shape) * form->type.channels; i++) {
-        char text[VALUE_TEXT_MAX];
-        scalar_print(form->type.scalar, values + i * scalars[form->type.scalar].size, text);
-        fprintf(out, "%s%c", text, (i + 1) % form->type.channels ? ' ' : '\n');
-    }
 }
 
 /* Unlocked. */
@@ -60,40 +59,29 @@ static int print_values(const struct content *plane, const struct picture_option
     return 0;
 }
 
+/* The quota is charged for the values, and for the answer as it grows. */
 static int print_plane(const struct content *plane, const struct picture_options *options,
-                       enum gpufs_look_kind kind, struct blob *answer)
+                       enum gpufs_look_kind kind, uid_t uid, struct blob *answer)
 {
-    const struct form *form = &plane->form;
-    uint64_t size = form_bytes(form);
+    struct type type = plane->form.type;
+    uint64_t size = form_bytes(&plane->form), count = shape_count(&plane->form.shape) * type.channels;
+    AUTO(charge_clear) struct charge charge = {0};
+    AUTO_FREE char *values = NULL;
     struct use use;
+    TRY(charge_set(&charge, uid, QUOTA_MEMORY, count * VALUE_TEXT_MAX));
+    TRY(host_allocate(size, &values));
     TRY(content_begin(&use, plane, READ, 0, ALL_BYTES));
     lock_drop_for_long();
-    char *values = NULL;
     FILE *out = blob_open(answer);
-    int result = host_allocate(size, &values);
-    if (result == 0)
-        result = transfer_run(plane, 0, size, values, READ);
+    int result = transfer_run(plane, 0, size, values, READ);
     if (result == 0 && kind == GPUFS_LOOK_TEXT)
-        print_text(form, values, out);
+        values_print(type.scalar, values, 0, count, type.channels, out);
     else if (result == 0)
         result = print_values(plane, options, values, out);
     result = blob_close(out) ?: result;
-    free(values);
     lock_take();
     storage_device(plane->storage)->bytes_out += size;
     use_end(&use);
-    return result;
-}
-
-/* The quota is charged for the values, and for the answer as it grows. */
-static int print_within_quota(const struct content *plane, const struct picture_options *options,
-                              enum gpufs_look_kind kind, uid_t uid, struct blob *answer)
-{
-    struct charge charge = {0};
-    TRY(charge_set(&charge, uid, QUOTA_MEMORY,
-                   shape_count(&plane->form.shape) * plane->form.type.channels * VALUE_TEXT_MAX));
-    int result = print_plane(plane, options, kind, answer);
-    charge_clear(&charge);
     return result;
 }
 
@@ -112,30 +100,22 @@ int shown_make(const struct node *node, struct user *user, const struct content 
     TRY(picture_check(form.type, &size, options));
     if (kind != GPUFS_LOOK_PNG && shape_count(&size) > LOOK_PIXELS_MAX)
         return fail(EFBIG, "a look at values is limited to %d pixels", LOOK_PIXELS_MAX);
-    struct content plane = content_ref(&(struct content){form, content->storage});
+    AUTO(content_clear) struct content plane = content_ref(&(struct content){form, content->storage});
     bool spares_gpu = content->storage->attached && shape_count(&size) / core_count() <= PIXELS_FOR_A_CORE;
     enum encoder encoder = spares_gpu ? THREAD_ENCODER : ANY_ENCODER;
-    int result = shape_within(&form.shape, &size) ? 0 : shrink(node, user, &size, shrinkings[kind], &plane);
-    if (result == 0 && kind == GPUFS_LOOK_PNG)
-        result = picture_draw(&plane, form.type.scalar, options, user, &encoder, answer);
-    else if (result == 0)
-        result = print_within_quota(&plane, options, kind, user->uid, answer);
-    content_clear(&plane);
-    return result;
+    if (!shape_within(&form.shape, &size))
+        TRY(shrink(node, user, &size, shrinkings[kind], &plane));
+    if (kind == GPUFS_LOOK_PNG)
+        return picture_draw(&plane, form.type.scalar, options, user, &encoder, answer);
+    return print_plane(&plane, options, kind, user->uid, answer);
 }
 
 int shown_start_summary(const struct node *node, struct user *user, struct stream *own,
                         const struct content *of)
 {
-    struct content content = content_ref(of), copy = {0};
-    int result = node_lend(node, user, &content, &copy) ?: streams_admit_homeless(own->account);
-    if (result == 0 && copy.storage)
-        op_queue(edit_resize(&copy, &content, NULL), own);
-    if (result == 0)
-        result = stats_start(own, copy.storage ? &copy : &content);
-    content_clear(&copy);
-    content_clear(&content);
-    return result;
+    AUTO(content_clear) struct content content = content_ref(of);
+    TRY(lend(node, user, own, &content));
+    return stats_start(own, &content);
 }
 
 static int print_stats(const struct subject *subject, struct user *user, struct blob *answer)
@@ -151,43 +131,32 @@ static int print_stats(const struct subject *subject, struct user *user, struct 
     return result;
 }
 
-static int answer_look(struct handle *handle, const struct gpufs_look *look)
+static int take_look(struct handle *handle, const struct gpufs_look *look, struct blob *answer)
 {
     struct picture_options options = {0};
-    struct subject subject = {0};
-    struct blob answer = {0};
+    AUTO(subject_clear) struct subject subject = {0};
     TRY(picture_options_parse(look->options, &options));
-    int result = view_take_subject(handle->node, handle->user, &subject);
+    TRY(view_take_subject(handle->node, handle->user, &subject));
     looks_begin();
-    if (result == 0 && look->kind == GPUFS_LOOK_STATS)
-        result = print_stats(&subject, handle->user, &answer);
-    else if (result == 0)
-        result = shown_make(subject.node, handle->user, &subject.content, &options, look->kind, &answer);
+    int result = look->kind == GPUFS_LOOK_STATS
+                     ? print_stats(&subject, handle->user, answer)
+                     : shown_make(subject.node, handle->user, &subject.content, &options, look->kind, answer);
     looks_end();
-    subject_clear(&subject);
-    if (result == 0 && handle->busy)
-        result = fail(EBUSY, "the file is being read");
-    if (result == 0)
-        result = charge_set(&handle->charge, handle->uid, QUOTA_MEMORY, sizeof *handle + answer.size);
-    blob_clear(result < 0 ? &answer : &handle->text);
-    if (result == 0) {
-        handle->text = answer;
-        record_touch(handle->id);
-    }
     return result;
 }
 
 int look_answer(struct handle *handle, struct gpufs_look *look)
 {
-    if (!handle || handle->node->kind != &view_kind || handle->node->view.format != &info_view ||
+    if (!handle || handle->node->kind != &view_kind || handle->node->view.format->maker != &info_maker ||
         look->kind > GPUFS_LOOK_STATS)
         return -ENOTTY;
+    AUTO(blob_clear) struct blob answer = {0};
     look->options[sizeof look->options - 1] = '\0';
     /* Some failures have no sentence of their own. */
     error_set("the buffer is gone, or is not yours to read");
-    int result = answer_look(handle, look);
-    look->size = handle->text.size;
-    look->error = -result;
-    error_copy(look->text, sizeof look->text, result < 0 ? error_text() : "");
-    return result == -EINTR ? result : 0;
+    TRY(take_look(handle, look, &answer));
+    if (handle->busy)
+        return fail(EBUSY, "the file is being read");
+    look->size = answer.size;
+    return handle_replace_text(handle, &answer, QUOTA_MEMORY);
 }

@@ -1,4 +1,4 @@
-/* What is shown of a buffer, for the `png` command for `.stats` and for looks. All wait. */
+/* What is shown of a buffer, for the `png` command, for `.stats` and for looks. All wait. */
 #pragma once
 
 #include "common/look.h"

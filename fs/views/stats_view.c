@@ -1,13 +1,9 @@
-/* NAME.stats and DIR.stats. The device starts at the open, and works while the client makes its way to a
- * read.
- */
+/* NAME.stats and DIR.stats. The device starts at the open, and works until the client comes to read. */
 #include "fs/views/views.h"
 
 #include "fs/tree/file.h"
 #include "fs/views/shown.h"
 #include "gpu/operations/stats.h"
-
-#include <unistd.h>
 
 /* About what a row, its summary and its text take, besides the name. */
 #define BYTES_FOR_A_ROW 512
@@ -107,23 +103,35 @@ static void print_table(const struct pending_stats *pending, FILE *out)
     }
 }
 
-static int read_stats(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
+/* Once the handle has its text, neither this nor the next is called. */
+static int finish_stats(struct handle *handle)
 {
     const struct pending_stats *pending = handle->state;
-    if (handle->text.size == 0)
-        TRY(stats_wait(pending->stream, pending->summaries));
-    /* Another read may have printed it meanwhile. */
-    if (handle->text.size == 0) {
-        FILE *out = blob_open(&handle->text);
-        if (pending->table)
-            print_table(pending, out);
-        else
-            stats_print(pending->stream, pending->rows->scalar, out);
-        record_touch(handle->id);
-        TRY(blob_close(out));
-    }
+    TRY(stats_wait(pending->stream, pending->summaries));
+    FILE *out = blob_open(&handle->text);
+    if (pending->table)
+        print_table(pending, out);
+    else
+        stats_print(pending->stream, pending->rows->scalar, out);
+    record_touch(handle->id);
+    TRY(blob_close(out));
+    return file_measure_text(handle);
+}
+
+static int read_stats(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
+{
+    TRY(finish_stats(handle));
     sink_deliver(sink, &handle->text, offset, size);
     return 0;
+}
+
+static uint64_t room_for_stats(const struct subject *subject)
+{
+    uint64_t size = UNKNOWN_TEXT_SIZE;
+    if (subject->node->kind == &directory_kind)
+        for (const struct entry *entry = subject->node->directory.entries; entry; entry = entry->hh.next)
+            size += BYTES_FOR_A_ROW + 4 * strlen(entry->name);
+    return size;
 }
 
 static void close_stats(struct handle *handle)
@@ -136,9 +144,8 @@ static void close_stats(struct handle *handle)
     free(pending);
 }
 
-const struct view_format stats_view = {
-    .extension = "stats",
-    .summary = "count, min, max, mean, std, sum, nan and inf; of a subdirectory, a row for each buffer",
-    .open = open_stats,
-    .read = read_stats,
-    .close = close_stats};
+const struct view_maker stats_maker = {.open = open_stats,
+                                       .read = read_stats,
+                                       .close = close_stats,
+                                       .measure = finish_stats,
+                                       .room = room_for_stats};

@@ -9,11 +9,18 @@
 #define LETTERS_FOR_A_BYTE 4
 #define QUICK_VALUES (2 * VALUES_AT_ONCE)
 
-/* The handle's `text` is the batch that starts at `offset`. */
 struct cursor {
     struct content content;
+    struct blob batch; /* the text that starts at `offset` */
     uint64_t offset, next_value;
 };
+
+static void blob_swap(struct blob *a, struct blob *b)
+{
+    struct blob was = *a;
+    *a = *b;
+    *b = was;
+}
 
 static uint64_t value_count(const struct form *form)
 {
@@ -32,47 +39,40 @@ static int open_values(struct handle *handle, const struct subject *subject)
     return 0;
 }
 
-static void print_values(const struct form *form, uint64_t first, uint64_t count, const char *values,
-                         FILE *out)
+void values_print(enum scalar scalar, const char *values, uint64_t first, uint64_t count, uint64_t row,
+                  FILE *out)
 {
-    uint64_t row = form->shape.size[0] * form->type.channels;
     for (uint64_t i = 0; i < count; i++) {
         char text[VALUE_TEXT_MAX + 1];
-        int length = scalar_print(form->type.scalar, values + i * scalars[form->type.scalar].size, text);
+        int length = scalar_print(scalar, values + i * scalars[scalar].size, text);
         text[length] = (first + i + 1) % row ? ' ' : '\n';
         fwrite_unlocked(text, 1, (size_t)length + 1, out);
     }
 }
 
-/* Waits. Prints the values from `first` on, as many as it takes at once, and returns their number. */
-static int print_batch(const struct content *content, uint64_t first, struct blob *text)
+/* Waits. */
+static int print_batch(const struct content *content, uint64_t first, uint64_t count, struct blob *text)
 {
-    uint64_t size = scalars[content->form.type.scalar].size;
-    uint64_t count = MIN(value_count(&content->form) - first, VALUES_AT_ONCE);
-    char *values;
+    const struct form *form = &content->form;
+    uint64_t size = scalars[form->type.scalar].size;
+    AUTO_FREE char *values = NULL;
     TRY(host_allocate(count * size, &values));
-    int result = content_read(content, first * size, count * size, values);
-    if (result == 0) {
-        lock_drop_for_long();
-        FILE *out = blob_open(text);
-        print_values(&content->form, first, count, values, out);
-        result = blob_close(out);
-        if (result == 0)
-            result = lock_check_context();
-        lock_take();
-    }
-    free(values);
-    TRY(result);
-    return (int)count;
+    TRY(content_read(content, first * size, count * size, values));
+    lock_drop_for_long();
+    FILE *out = blob_open(text);
+    values_print(form->type.scalar, values, first, count, form->shape.size[0] * form->type.channels, out);
+    int result = blob_close(out) ?: lock_check_context();
+    lock_take();
+    return result;
 }
 
-/* The kernel asks for the size on the way to each open, so the latest count keeps its first batch for the
- * read that follows. */
-static struct {
-    uint64_t generation;
+/* The size is asked for on the way to each open, and again once it is open. So the latest text to be counted
+ * keeps its length, and its first batch for the read that follows. */
+static struct counted {
+    uint64_t generation, length;
     struct form form;
-    struct blob text;
-} kept;
+    struct blob first_batch;
+} counted;
 
 /* A generation stands for the values only once earlier work is done, and while no process is attached. */
 static bool is_at(const struct storage *storage, uint64_t generation)
@@ -81,82 +81,62 @@ static bool is_at(const struct storage *storage, uint64_t generation)
     return storage->generation == generation && !storage_writers(storage) && !storage->attached;
 }
 
-static bool shows_same(const struct form *a, const struct form *b)
-{
-    struct slice of_a = form_slice(a), of_b = form_slice(b);
-    return type_equal(a->type, b->type) && shape_equal(&a->shape, &b->shape) &&
-           memcmp(&of_a, &of_b, sizeof of_a) == 0;
-}
-
-static int take_batch(const struct content *content, uint64_t first, struct blob *text)
+static bool is_counted(const struct content *content)
 {
     const struct form *form = &content->form;
-    if (first > 0 || !kept.text.bytes || !is_at(content->storage, kept.generation) ||
-        !shows_same(form, &kept.form))
-        return print_batch(content, first, text);
-    *text = kept.text;
-    kept.text = (struct blob){0};
-    return (int)MIN(value_count(form), VALUES_AT_ONCE);
+    struct slice slice = form_slice(form), kept = form_slice(&counted.form);
+    return counted.length > 0 && is_at(content->storage, counted.generation) &&
+           type_equal(form->type, counted.form.type) && shape_equal(&form->shape, &counted.form.shape) &&
+           memcmp(&slice, &kept, sizeof slice) == 0;
 }
 
-/* Returns 0 at the end of the buffer. */
-static int next_batch(struct handle *handle)
+/* Waits. Returns 0 at the end of the buffer, where the batch is empty. */
+static int next_batch(struct cursor *cursor)
 {
-    struct cursor *cursor = handle->state;
-    if (cursor->next_value == value_count(&cursor->content.form))
+    uint64_t count = MIN(value_count(&cursor->content.form) - cursor->next_value, VALUES_AT_ONCE);
+    AUTO(blob_clear) struct blob text = {0};
+    if (cursor->next_value == 0 && counted.first_batch.bytes && is_counted(&cursor->content))
+        blob_swap(&text, &counted.first_batch);
+    else if (count > 0)
+        TRY(print_batch(&cursor->content, cursor->next_value, count, &text));
+    cursor->offset += cursor->batch.size;
+    cursor->next_value += count;
+    blob_swap(&cursor->batch, &text);
+    return (int)count;
+}
+
+static int measure_values(struct handle *handle)
+{
+    const struct content *content = &((struct cursor *)handle->state)->content;
+    if (is_counted(content)) {
+        handle->node->size = counted.length;
         return 0;
-    struct blob text = {0};
-    int count = take_batch(&cursor->content, cursor->next_value, &text);
-    if (count < 0) {
-        blob_clear(&text);
-        return count;
     }
-    cursor->offset += handle->text.size;
-    cursor->next_value += (uint64_t)count;
-    blob_clear(&handle->text);
-    handle->text = text;
-    return count;
-}
-
-int text_view_count(const struct content *content, uint64_t *size)
-{
-    TRY(type_check_unpacked(content->form.type, ".txt"));
     uint64_t generation = content->storage->generation;
-    *size = 0;
-    for (uint64_t first = 0; first < value_count(&content->form); first += VALUES_AT_ONCE) {
-        struct blob text = {0};
-        int result = take_batch(content, first, &text);
-        *size += text.size;
-        if (first == 0 && result > 0 && is_at(content->storage, generation)) {
-            blob_clear(&kept.text);
-            kept.generation = generation;
-            kept.form = content->form;
-            kept.text = text;
-        } else {
-            blob_clear(&text);
-        }
-        TRY(result);
+    AUTO(blob_clear) struct blob first_batch = {0};
+    struct cursor cursor = {.content = *content};
+    int more = next_batch(&cursor);
+    blob_swap(&first_batch, &cursor.batch);
+    while (more > 0)
+        more = next_batch(&cursor);
+    blob_clear(&cursor.batch);
+    TRY(more);
+    handle->node->size = first_batch.size + cursor.offset;
+    if (is_at(content->storage, generation)) {
+        blob_swap(&first_batch, &counted.first_batch);
+        counted = (struct counted){generation, handle->node->size, content->form, counted.first_batch};
     }
     return 0;
 }
 
-bool text_view_is_quick(const struct content *content)
-{
-    return value_count(&content->form) <= QUICK_VALUES && !storage_writers(content->storage);
-}
-
 /* No value takes more letters for each of its bytes, with the space after it. */
-uint64_t text_view_room(const struct form *form)
+static uint64_t room_for_values(const struct subject *subject)
 {
+    const struct form *form = &subject->content.form;
     const struct scalar_facts *scalar = &scalars[form->type.scalar];
-    bool narrow_float = scalar->family == FLOATING && scalar->size <= 2;
-    return form_bytes(form) * (narrow_float ? 16 : 5);
-}
-
-const struct content *text_view_content(const struct handle *handle)
-{
-    const struct cursor *cursor = handle->state;
-    return cursor ? &cursor->content : NULL;
+    if (value_count(form) <= QUICK_VALUES && !storage_writers(subject->content.storage))
+        return 0;
+    return form_bytes(form) * (scalar->family == FLOATING && scalar->size <= 2 ? 16 : 5);
 }
 
 /* A short read would look like the end of the file to the page cache, so batches are joined. */
@@ -164,39 +144,40 @@ static int read_values(struct handle *handle, uint64_t offset, size_t size, stru
 {
     struct cursor *cursor = handle->state;
     if (offset < cursor->offset) {
-        blob_clear(&handle->text);
+        blob_clear(&cursor->batch);
         cursor->offset = cursor->next_value = 0;
     }
-    struct blob joined = {0};
+    AUTO(blob_clear) struct blob joined = {0};
     TRY(host_allocate(size, &joined.bytes));
-    int more = 1;
-    while (joined.size < size && more > 0) {
+    while (joined.size < size) {
         uint64_t start = offset + joined.size - cursor->offset;
-        size_t length = start < handle->text.size ? MIN(size - joined.size, handle->text.size - start) : 0;
-        if (length > 0)
-            memcpy(joined.bytes + joined.size, handle->text.bytes + start, length);
-        else
-            more = next_batch(handle);
-        joined.size += length;
+        if (start < cursor->batch.size) {
+            size_t length = MIN(size - joined.size, cursor->batch.size - start);
+            memcpy(joined.bytes + joined.size, cursor->batch.bytes + start, length);
+            joined.size += length;
+        } else if (cursor->next_value < value_count(&cursor->content.form)) {
+            TRY(next_batch(cursor));
+        } else {
+            break;
+        }
     }
-    if (more >= 0)
-        sink_deliver(sink, &joined, 0, size);
-    blob_clear(&joined);
-    return MIN(more, 0);
+    sink_deliver(sink, &joined, 0, size);
+    return 0;
 }
 
 static void close_values(struct handle *handle)
 {
-    content_clear(&((struct cursor *)handle->state)->content);
-    free(handle->state);
+    struct cursor *cursor = handle->state;
+    content_clear(&cursor->content);
+    blob_clear(&cursor->batch);
+    free(cursor);
 }
 
-const struct view_format text_view = {.extension = "txt",
-                                      .summary = "the values, one row a line; write such text to import it",
-                                      .import = IMPORT_TEXT,
-                                      .open = open_values,
+const struct view_maker text_maker = {.open = open_values,
                                       .read = read_values,
                                       .close = close_values,
+                                      .measure = measure_values,
+                                      .room = room_for_values,
                                       .streams = true};
 
 static const char *memory_name(const struct content *content)
@@ -227,5 +208,4 @@ static int open_info(struct handle *handle, const struct subject *subject)
     return 0;
 }
 
-const struct view_format info_view = {
-    .extension = "info", .summary = "the type, shape, layout and size", .open = open_info};
+const struct view_maker info_maker = {.open = open_info};

@@ -1,12 +1,18 @@
 /* A file in `.as`. It is a new node for each lookup, so the kernel never mixes one version's size or pages
- * with another's. */
+ * with another's.
+ *
+ * tar, rsync and sendfile copy as many bytes as `stat` says, and most views have their true size. That of
+ * `.stats` takes a kernel, and that of a large `.txt` takes printing every value, which `ls -l` and
+ * `cat | head` must not wait for. So those are *put off*: by name they have a size that is only enough, and
+ * once open a size of 0, which tells `wc` and `tail` to read them. The copiers differ from these in asking by
+ * name and then opening, and a process that does so is given the true size. */
 #include "fs/views/view.h"
 
 #include "fs/transfer/import.h"
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
+#include "gpu/records/lock.h"
 
-#include <unistd.h>
 #include <zlib.h>
 
 #define XXH_INLINE_ALL
@@ -55,22 +61,10 @@ struct node *view_new(struct node *views, const struct view_format *format, unsi
         keep_later(&node->changed, entry->node->changed);
     }
     if (!subject) {
-        node->view.is_new = true;
+        node->view.is_new = node->sized = true;
         view_offer_new(node);
     }
     return node;
-}
-
-static void follow_replacement(struct node *node, const struct user *user)
-{
-    struct view *view = &node->view;
-    struct node *now =
-        view->subject->links == 0 ? view_find_subject(node->parent, view->name, view->index_at, user) : NULL;
-    if (now) {
-        node_unref(view->subject);
-        view->subject = now;
-        record_touch(node->id);
-    }
 }
 
 /* Gives what the view is to show, which the caller clears even on failure. */
@@ -92,7 +86,14 @@ int view_take_subject(struct node *node, const struct user *user, struct subject
     if (!view->subject)
         return -ENOENT;
     write_back(view->subject);
-    follow_replacement(node, user);
+    if (view->subject->links == 0) {
+        struct node *replacement = view_find_subject(node->parent, view->name, view->index_at, user);
+        if (!replacement)
+            return -ENOENT;
+        node_unref(view->subject);
+        view->subject = replacement;
+        record_touch(node->id);
+    }
     return view->subject->links == 0 ? -ENOENT : hold_subject(view, user, subject);
 }
 
@@ -102,129 +103,169 @@ void subject_clear(struct subject *subject)
     node_unref(subject->node);
 }
 
-static void stat_view(struct node *node, struct stat *status)
+void view_set_size(struct node *node, uint64_t size)
 {
-    const struct view *view = &node->view;
-    if (view->sized)
-        status->st_size = (off_t)view->size;
-    /* cmp and diff do not read two files that have one number. */
-    if (view->index_at)
-        status->st_ino ^= crc32_z(0, (const Bytef *)view->name, strlen(view->name)) << 32;
+    node->size = size;
+    node->sized = true;
+    record_touch(node->id);
 }
 
-static bool imports(const struct handle *handle)
+/* cmp and diff do not read two files that have one number. */
+static void stat_view(struct node *node, struct stat *status)
 {
-    return (handle->flags & O_ACCMODE) != O_RDONLY;
+    if (node->view.index_at)
+        status->st_ino ^= crc32_z(0, (const Bytef *)node->view.name, strlen(node->view.name)) << 32;
 }
 
 int view_log_failure(const struct handle *handle, const char *prefix, int result)
 {
-    char *request = format("%s%s", prefix, handle->node->view.name);
+    if (result >= 0 || result == -EINTR || handle->flags & O_PATH)
+        return result;
+    AUTO_FREE char *request = format("%s%s", prefix, handle->node->view.name);
     user_log_error(handle->node, handle->user->uid, request);
-    free(request);
     return result;
 }
 
-static uint64_t add_to_digest(uint64_t digest, const struct view *view, const struct node *node)
+static uint64_t add_to_digest(uint64_t digest, const struct view_maker *maker, const struct node *node)
 {
-    const struct buffer *buffer = node->kind == &buffer_kind ? &node->buffer : NULL;
-    uint64_t facts[] = {node->number, buffer ? buffer->version : 0,
-                        buffer && !view->format->streams ? buffer->content.storage->generation : 0};
+    uint64_t facts[3] = {node->number};
+    if (node->kind == &buffer_kind) {
+        facts[1] = node->buffer.version;
+        facts[2] = maker->streams ? 0 : node->buffer.content.storage->generation;
+    }
     return XXH3_64bits_withSeed(facts, sizeof facts, digest);
 }
 
-static uint64_t digest_of(const struct view *view, const struct node *subject)
+static int open_subject(struct handle *handle, const struct subject *subject)
 {
-    uint64_t digest = add_to_digest(view->size, view, subject);
-    for (const struct entry *entry = parts_of(subject); entry; entry = entry->hh.next)
-        digest = add_to_digest(digest, view, entry->node);
-    return digest;
+    const struct node *node = handle->node;
+    const struct view_maker *maker = node->view.format->maker;
+    int result = maker->open(handle, subject);
+    handle->shown = add_to_digest(node->sized ? node->size : 0, maker, subject->node);
+    for (const struct entry *entry = parts_of(subject->node); entry; entry = entry->hh.next)
+        handle->shown = add_to_digest(handle->shown, maker, entry->node);
+    record_touch(handle->id);
+    return result;
 }
 
-static int open_subject(struct handle *handle, struct subject *subject)
+/* The latest processes to ask a size by name. */
+static struct asker {
+    pid_t pid;
+    unsigned asks;
+    uint64_t last;
+} askers[256];
+
+static struct asker *asker_of(pid_t pid)
 {
-    struct view *view = &handle->node->view;
-    int result = view->format->open(handle, subject);
-    handle->shown = digest_of(view, subject->node);
-    if (result == 0 && view->format->measure)
-        view->sized = true;
-    record_touch(handle->id);
-    record_touch(handle->node->id);
-    return result;
+    lock_assert_held();
+    struct asker *oldest = askers;
+    for (struct asker *asker = askers; asker < askers + COUNT(askers); asker++) {
+        if (asker->pid == pid)
+            return asker;
+        if (asker->last < oldest->last)
+            oldest = asker;
+    }
+    *oldest = (struct asker){.pid = pid};
+    return oldest;
+}
+
+/* A probe is an ask. An open uses up the one that the kernel makes on the way there, and one of the process's
+ * own if it has made any. */
+static bool needs_true_size(const struct handle *handle)
+{
+    struct asker *asker = asker_of(handle->opener);
+    bool is_probe = handle->flags & O_PATH, has_asked = asker->asks >= 2;
+    if (is_probe)
+        asker->asks++;
+    else
+        asker->asks -= MIN(asker->asks, 2);
+    asker->last = asker->asks ? clock_now() : 0;
+    return has_asked && !is_probe;
 }
 
 static int open_view(struct handle *handle)
 {
-    if (imports(handle))
+    if (handle_writes(handle))
         return view_open_import(handle);
-    view_size_opened(handle);
-    struct subject subject = {0};
+    const struct view_maker *maker = handle->node->view.format->maker;
+    AUTO(subject_clear) struct subject subject = {0};
     int result = view_take_subject(handle->node, handle->user, &subject);
-    bool worth_logging = subject.node != NULL;
-    if (result == 0)
-        result = open_subject(handle, &subject);
-    subject_clear(&subject);
-    if (result < 0 && result != -EINTR && worth_logging)
-        view_log_failure(handle, "read .as/", result);
-    return result;
+    if (result < 0)
+        return subject.node ? view_log_failure(handle, "read .as/", result) : result;
+    handle->put_off = maker->room && !needs_true_size(handle) && maker->room(&subject) > 0;
+    if (handle->put_off && handle->flags & O_PATH) {
+        handle->node->size = maker->room(&subject);
+        return 0;
+    }
+    return view_log_failure(handle, "read .as/", open_subject(handle, &subject));
 }
 
-/* A reader that is part-way through must be given the rest of the same bytes. */
-static int open_unchanged(struct handle *handle, uint64_t offset, struct subject *subject)
+static int open_unchanged(struct handle *handle, bool part_way)
 {
     const struct view *view = &handle->node->view;
+    AUTO(subject_clear) struct subject subject = {0};
     uint64_t shown = handle->shown;
     if (view->subject->emptied)
         return fail(ESTALE, "it was removed, and then the server restarted");
-    TRY(hold_subject(view, handle->user, subject));
-    TRY(open_subject(handle, subject));
-    if (offset > 0 && handle->shown != shown)
+    TRY(hold_subject(view, handle->user, &subject));
+    TRY(open_subject(handle, &subject));
+    if (part_way && handle->shown != shown)
         return fail(ESTALE, "it changed while it was being read, and the server restarted: read it again");
     return 0;
 }
 
-static int open_again(struct handle *handle, uint64_t offset)
+/* Makes a reader's `state` again after a restart. One that is part-way through must be given the rest of the
+ * same bytes. */
+static int open_again(struct handle *handle, bool part_way)
 {
-    struct view *view = &handle->node->view;
-    uint64_t size = view->size, shown = handle->shown;
-    struct subject subject = {0};
-    int result = open_unchanged(handle, offset, &subject);
+    struct node *node = handle->node;
+    uint64_t size = node->size, shown = handle->shown;
+    int result = open_unchanged(handle, part_way);
     if (result < 0 && handle->state) {
-        view->format->close(handle);
+        node->view.format->maker->close(handle);
         handle->state = NULL;
-        view->size = size;
+        node->size = size;
         handle->shown = shown;
+        record_touch(node->id);
     }
-    subject_clear(&subject);
-    if (result < 0 && result != -EINTR)
-        view_log_failure(handle, "read .as/", result);
-    return result;
+    return view_log_failure(handle, "read .as/", result);
+}
+
+static int measure_view(struct handle *handle)
+{
+    const struct view_maker *maker = handle->node->view.format->maker;
+    if (handle->node->sized || (handle->put_off && handle->flags & O_PATH))
+        return 0;
+    if (handle->put_off || handle->text.size > 0 || !maker->measure)
+        return file_measure_text(handle);
+    if (!handle->state)
+        TRY(open_again(handle, true));
+    return maker->measure(handle);
 }
 
 static int read_view(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
-    const struct view *view = &handle->node->view;
-    const struct view_format *format = view->format;
-    bool all_given = !imports(handle) && !handle->state &&
-                     (handle->text.size > 0 || (format->measure && offset >= view->size));
-    if (format->read && !imports(handle) && !all_given) {
-        if (!handle->state)
-            TRY(open_again(handle, offset));
-        return format->read(handle, offset, size, sink);
-    }
-    if (imports(handle) && import_is_decoded(handle->state))
+    const struct node *node = handle->node;
+    const struct view_maker *maker = node->view.format->maker;
+    if (handle_writes(handle))
         return view_read_import(handle, offset, size, sink);
-    sink_deliver(sink, &handle->text, offset, size);
-    return 0;
+    /* A reader that had come to the end before a restart needs nothing more of the subject. */
+    bool had_all = !handle->state && !maker->measure && offset >= node->size;
+    if (!maker->read || handle->text.size > 0 || had_all) {
+        sink_deliver(sink, &handle->text, offset, size);
+        return 0;
+    }
+    if (!handle->state)
+        TRY(open_again(handle, offset > 0));
+    return maker->read(handle, offset, size, sink);
 }
 
 static void release_view(struct handle *handle)
 {
-    const struct view_format *format = handle->node->view.format;
-    if (handle->state && imports(handle))
+    if (handle->state && handle_writes(handle))
         view_close_import(handle);
     else if (handle->state)
-        format->close(handle);
+        handle->node->view.format->maker->close(handle);
     view_withdraw_new(handle->node);
 }
 
@@ -242,31 +283,33 @@ static int code_view(struct coder *coder, struct node *node)
     code_text(coder, &view->name);
     CODE(coder, view->index_at);
     CODE_REFERENCE(coder, view->subject);
-    CODE(coder, view->size);
-    CODE(coder, view->sized);
+    uint64_t size = code_value(coder, node->sized ? node->size : 0);
+    CODE(coder, node->sized);
     CODE(coder, view->is_new);
     CODE(coder, view->encoder);
-    if (coder->reading && view->is_new)
+    if (!coder->reading)
+        return 0;
+    node->size = size;
+    view->format = view_format_of(view->name, stem);
+    if (view->is_new)
         view_offer_new(node);
-    if (coder->reading)
-        view->format = view_format_of(view->name, stem);
     return 0;
 }
 
 /* A reader's `state` is not kept, but made again by its next read. */
 static void code_open_view(struct coder *coder, struct handle *handle)
 {
-    struct import *import = imports(handle) ? handle->state : NULL;
+    struct import *import = handle_writes(handle) ? handle->state : NULL;
     CODE_ID(coder, import);
     if (coder->reading && import)
         handle->state = handle->node->view.import = import;
     CODE(coder, handle->shown);
-    code_blob(coder, handle->node->view.format->streams ? &(struct blob){0} : &handle->text);
+    code_blob(coder, &handle->text);
 }
 
 const struct kind view_kind = {.per_lookup = true,
                                .unstored = true,
-                               .measure = view_measure,
+                               .measure = measure_view,
                                .stat = stat_view,
                                .change = view_change_import,
                                .open = open_view,

@@ -17,21 +17,16 @@ struct node *view_find_subject(struct node *views, const char *name, size_t inde
 int view_take_subject(struct node *node, const struct user *user, struct subject *subject);
 void subject_clear(struct subject *subject);
 
-/* Logs the last error as that of `prefix` and the view's name, and returns `result`. */
+/* Returns `result`. A failure is logged as that of `prefix` and the view's name, unless it is a probe's. */
 int view_log_failure(const struct handle *handle, const char *prefix, int result);
 
-/* In view_size.c. Waits. The `measure` of struct kind. */
-int view_measure(struct node *node, const struct caller *caller);
-/* Does not wait. For each open for reading: settles whether `fstat` is to give the true size. */
-void view_size_opened(const struct handle *handle);
+/* For a view that knows its size without being measured. */
+void view_set_size(struct node *node, uint64_t size);
 
-/* In text_views.c. Waits. The length of a `.txt`. */
-int text_view_count(const struct content *content, uint64_t *size);
-/* Whether that takes only a moment; and a length that is enough, which takes none. */
-bool text_view_is_quick(const struct content *content);
-uint64_t text_view_room(const struct form *form);
-/* What an open `.txt` shows. NULL from a restart until its next read. */
-const struct content *text_view_content(const struct handle *handle);
+/* In text_views.c. Unlocked. Prints `count` values, of which the first is number `first`, in rows of `row`.
+ */
+void values_print(enum scalar scalar, const char *values, uint64_t first, uint64_t count, uint64_t row,
+                  FILE *out);
 
 /* In view_import.c. An import under a new name can be found while it is open. */
 void view_offer_new(struct node *node);

@@ -37,9 +37,7 @@ int view_open_import(struct handle *handle)
     if (log)
         log_line(log, 0, "warning: import %s: this makes a file of that name: only commands write slices",
                  view->name);
-    view->size = 0;
-    view->sized = true;
-    record_touch(handle->node->id);
+    view_set_size(handle->node, 0);
     struct import *import;
     TRY(import_begin(handle->node->parent->parent, view->name, view->format->import, handle->user,
                      SIZE_UNKNOWN, &import));
@@ -52,12 +50,11 @@ int view_open_import(struct handle *handle)
 /* Writers of TIFF go back to read their own directories. */
 int view_read_import(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
-    struct blob written = {0};
-    int result = spool_read(handle->state, offset, size, &written);
-    if (result == 0)
-        sink_deliver(sink, &written, 0, size);
-    blob_clear(&written);
-    return result;
+    AUTO(blob_clear) struct blob written = {0};
+    if (import_is_decoded(handle->state))
+        TRY(spool_read(handle->state, offset, size, &written));
+    sink_deliver(sink, &written, 0, size);
+    return 0;
 }
 
 ssize_t view_write_import(struct handle *handle, uint64_t offset, const char *bytes, size_t size)
@@ -67,8 +64,7 @@ ssize_t view_write_import(struct handle *handle, uint64_t offset, const char *by
     int result = import_write(import, offset, bytes, size);
     import_checkpoint(import);
     TRY(result);
-    handle->node->view.size = import->state.received;
-    record_touch(handle->node->id);
+    view_set_size(handle->node, import->state.received);
     return (ssize_t)size;
 }
 
@@ -84,16 +80,16 @@ void view_withdraw_new(struct node *node)
 bool view_change_import(struct node *node, const struct attributes *wanted)
 {
     struct import *import = node->view.import;
-    bool takes_mode = import && wanted->mode && (!node->view.subject || node->view.index_at);
+    if (!import)
+        return false;
+    bool takes_mode = wanted->mode && (!node->view.subject || node->view.index_at);
     if (takes_mode)
         import->state.mode = *wanted->mode & DEFFILEMODE;
-    if (import && wanted->size) {
+    if (wanted->size) {
         import_truncate(import, *wanted->size);
-        node->view.size = import->state.received;
-        record_touch(node->id);
+        view_set_size(node, import->state.received);
     }
-    if (import)
-        import_checkpoint(import);
+    import_checkpoint(import);
     return takes_mode;
 }
 

@@ -6,16 +6,28 @@
 #include "fs/tree/user_state.h"
 #include "fs/views/view.h"
 
-#include <unistd.h>
-
 #define FIRST_SUB_NUMBER 8
 #define HIDDEN_FOR (2 * SECOND)
 
 /* `ls` lists only the first few, so that a copy of `.as` holds no data more often than it must. */
 #define LISTED_FORMATS 6
-static const struct view_format *const formats[] = {&png_view,  &npy_view,   &safetensors_view, &text_view,
-                                                    &info_view, &stats_view, &metadata_view,    &tif_view,
-                                                    &tiff_view, &jpg_view,   &jpeg_view,        &npz_view};
+static const struct view_format formats[] = {
+    {"png", OF_BUFFER, &picture_maker, IMPORT_PNG, "a picture; write one to import it"},
+    {"npy", OF_BUFFER, &container_maker, IMPORT_NPY, "a NumPy file; write one to import it"},
+    {"safetensors", OF_DIRECTORY, &container_maker, IMPORT_SAFETENSORS,
+     "a subdirectory's buffers; write one to replace the subdirectory"},
+    {"txt", OF_BUFFER, &text_maker, IMPORT_TEXT, "the values, one row a line; write such text to import it"},
+    {"info", OF_BUFFER, &info_maker, NO_IMPORT, "the type, shape, layout and size"},
+    {"stats", OF_BUFFER | OF_DIRECTORY, &stats_maker, NO_IMPORT,
+     "count, min, max, mean, std, sum, nan and inf; of a subdirectory, a row for each buffer"},
+    {"metadata", OF_DIRECTORY, &metadata_maker, NO_IMPORT, "a subdirectory's safetensors metadata, as JSON"},
+    {"tif", OF_BUFFER, &container_maker, IMPORT_TIFF, "a TIFF with the exact values; write one to import it"},
+    {"tiff", OF_BUFFER, &container_maker, IMPORT_TIFF, "the same as .tif"},
+    {"jpg", OF_BUFFER, &picture_maker, IMPORT_JPEG, "a picture as a JPEG; write one to import it"},
+    {"jpeg", OF_BUFFER, &picture_maker, IMPORT_JPEG, "the same as .jpg"},
+    {"npz", OF_DIRECTORY, &container_maker, IMPORT_NPZ,
+     "a subdirectory's buffers, for NumPy; write one to replace the subdirectory"},
+};
 static_assert(FIRST_SUB_NUMBER + COUNT(formats) <= INODE_STEP, "each view needs an inode number");
 
 /* tar replaces a file by removing it and then creating it exclusively. Removing a view does nothing, since
@@ -54,34 +66,31 @@ static bool was_hidden(const char *name, const struct caller *caller)
 
 void views_print_help(FILE *out)
 {
-    for (size_t i = 0; i < COUNT(formats); i++)
-        fprintf(out, "    %s.%-*s %s\n", formats[i]->of_directory ? "DIR" : "NAME",
-                formats[i]->of_directory ? 12 : 11, formats[i]->extension, formats[i]->summary);
+    for (const struct view_format *format = formats; format < formats + COUNT(formats); format++)
+        fprintf(out, format->of & OF_BUFFER ? "    NAME.%-11s %s\n" : "    DIR.%-12s %s\n", format->extension,
+                format->summary);
 }
 
 const struct view_format *view_format_of(const char *name, char stem[NAME_MAX + 1])
 {
     for (size_t i = 0; i < COUNT(formats) && strlen(name) <= NAME_MAX; i++)
-        if (has_extension(name, formats[i]->extension)) {
+        if (has_extension(name, formats[i].extension)) {
             snprintf(stem, NAME_MAX + 1, "%.*s", (int)(strrchr(name, '.') - name), name);
-            return name_is_reserved(stem) || strchr(stem, '/') ? NULL : formats[i];
+            return name_is_reserved(stem) || strchr(stem, '/') ? NULL : &formats[i];
         }
     return NULL;
 }
 
 static unsigned sub_number_of(const struct view_format *format)
 {
-    unsigned index = 0;
-    while (formats[index] != format)
-        index++;
-    return FIRST_SUB_NUMBER + index;
+    return FIRST_SUB_NUMBER + (unsigned)(format - formats);
 }
 
 static bool has_view(const struct node *subject, const struct view_format *format)
 {
-    if (subject && subject->kind == &directory_kind && format == &stats_view)
-        return true;
-    return subject && subject->kind == (format->of_directory ? &directory_kind : &buffer_kind);
+    if (subject->kind == &directory_kind)
+        return format->of & OF_DIRECTORY;
+    return subject->kind == &buffer_kind && format->of & OF_BUFFER;
 }
 
 struct node *view_find_subject(struct node *views, const char *name, size_t index_at, const struct user *user)
@@ -91,13 +100,12 @@ struct node *view_find_subject(struct node *views, const char *name, size_t inde
     if (index_at)
         stem[index_at] = '\0';
     struct node *directory = directory_current(views->parent), *subject = directory_find(directory, stem);
-    struct path path = {0};
+    AUTO(path_clear) struct path path = {0};
     if (subject && subject->kind == &symlink_kind && user && path_resolve(user, directory, stem, &path) == 0)
         subject = path.node;
-    subject =
-        has_view(subject, format) && (!index_at || subject->kind == &buffer_kind) ? node_ref(subject) : NULL;
-    path_clear(&path);
-    return subject;
+    if (!subject || !has_view(subject, format) || (index_at && subject->kind != &buffer_kind))
+        return NULL;
+    return node_ref(subject);
 }
 
 static bool is_entry(const void *directory, const char *name)
@@ -133,20 +141,18 @@ static int lookup(struct node *views, const char *name, const struct caller *cal
     /* Learning the caller's groups takes longer than all the rest, and only a symlink's way needs them. */
     const struct node *named = directory_find(directory, stem);
     struct user *user = named && named->kind == &symlink_kind ? user_of(caller) : NULL;
-    struct node *subject = view_find_subject(views, name, index_at, user);
+    AUTO_NODE struct node *subject = view_find_subject(views, name, index_at, user);
     *found = subject ? view_new(views, format, sub_number_of(format), name, index_at, subject)
                      : view_find_new(views, name);
-    node_unref(subject);
     user_unref(user);
     return *found ? 0 : -ENOENT;
 }
 
 static int refuse_name(struct node *views, const char *name, uid_t uid)
 {
+    AUTO_FREE char *request = format("import %s", name);
     error_set(NOT_IMPORTED);
-    char *request = format("import %s", name);
     user_log_error(views, uid, request);
-    free(request);
     return -EINVAL;
 }
 
@@ -190,8 +196,10 @@ static int adopt(struct node *views, const char *name, struct node *file, struct
 /* A picture's size is known only by encoding it, which `ls -l` should not do for every file. */
 static bool is_listed(const struct node *subject, const struct view_format *format)
 {
-    return has_view(subject, format) && (format != &stats_view || subject->kind == &buffer_kind) &&
-           (format != &png_view || subject->buffer.content.form.layout != LINEAR);
+    if (subject->kind == &directory_kind)
+        return format->of == OF_DIRECTORY;
+    return has_view(subject, format) &&
+           (format->maker != &picture_maker || subject->buffer.content.form.layout != LINEAR);
 }
 
 static void list(struct node *views, struct listing *listing)
@@ -201,8 +209,8 @@ static void list(struct node *views, struct listing *listing)
          entry = entry->hh.next)
         for (size_t i = 0; i < LISTED_FORMATS; i++) {
             char name[NAME_MAX + 1];
-            if (is_listed(entry->node, formats[i]) &&
-                snprintf(name, sizeof name, "%s.%s", entry->name, formats[i]->extension) < (int)sizeof name)
+            if (is_listed(entry->node, &formats[i]) &&
+                snprintf(name, sizeof name, "%s.%s", entry->name, formats[i].extension) < (int)sizeof name)
                 listing->add(listing, name, entry->node->number + FIRST_SUB_NUMBER + i, S_IFREG);
         }
 }

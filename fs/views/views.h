@@ -9,21 +9,29 @@ struct subject {
     struct content content; /* of a buffer, or of a slice of it. A directory has none */
 };
 
-struct view_format {
-    const char *extension, *summary;
-    bool of_directory;
-    enum import_kind import;
-    /* Waits. Gives the true size, for a format that has one. The user may read the subject, as at `open`. */
-    int (*measure)(const struct view_format *, const struct subject *, struct user *user, uint64_t *size);
-    /* Waits. Prepares a handle for reading, and sets its node's size. With no `read`, it fills `text`. */
+/* How a family of views is made. All but `close` and `room` may wait, and all but `open` may be NULL. */
+struct view_maker {
+    /* The user may read the subject. With no `read`, it fills the handle's `text`. */
     int (*open)(struct handle *, const struct subject *);
     int (*read)(struct handle *, uint64_t offset, size_t size, struct sink);
     void (*close)(struct handle *);
+    /* Sets the node's size, unless that is the length of `text`, or `open` called view_set_size(). */
+    int (*measure)(struct handle *);
+    /* Where that would be slow, gives a size that is enough; otherwise 0. */
+    uint64_t (*room)(const struct subject *);
     bool streams; /* it reads the buffers as it goes, and so shows writes that come after the open */
 };
 
-extern const struct view_format png_view, npy_view, safetensors_view, text_view, info_view, stats_view,
-    metadata_view, tif_view, tiff_view, jpg_view, jpeg_view, npz_view;
+extern const struct view_maker picture_maker, container_maker, metadata_maker, text_maker, info_maker,
+    stats_maker;
+
+struct view_format {
+    const char *extension;
+    enum { OF_BUFFER = 1, OF_DIRECTORY = 2 } of;
+    const struct view_maker *maker;
+    enum import_kind import;
+    const char *summary;
+};
 
 #define NOT_IMPORTED "only a .png, .tif, .jpg, .npy, .npz, .safetensors or .txt file can be imported"
 

@@ -18,9 +18,9 @@ static void read_stats(void)
 {
     struct node *views, *view;
     struct handle *handle;
-    assert(directory->kind->lookup(directory, ".as", &caller, &views) == 0);
+    assert(tree_lookup(directory, ".as", &caller, &views) == 0);
     assert(views->kind->lookup(views, "b.stats", &caller, &view) == 0);
-    if (ACCEPTED(file_open(view, O_RDONLY, caller_user(&caller), caller.pid, &handle))) {
+    if (ACCEPTED(file_open(view, O_RDONLY, user_of(&caller), caller.pid, &handle))) {
         (void)ACCEPTED(file_read(handle, 0, KIB, (struct sink){.deliver = discard}));
         file_release(handle);
     }

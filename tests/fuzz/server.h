@@ -55,8 +55,8 @@ static inline struct handle *open_in(struct node *parent, const char *name, int 
     struct node *node;
     struct handle *handle;
     receipt_begin(++requests);
-    assert(parent->kind->lookup(parent, name, &caller, &node) == 0);
-    assert(file_open(node, flags, node->kind == &buffer_kind ? NULL : caller_user(&caller), caller.pid,
+    assert(tree_lookup(parent, name, &caller, &node) == 0);
+    assert(file_open(node, flags, node->kind == &buffer_kind ? NULL : user_of(&caller), caller.pid,
                      &handle) == 0);
     node_unref(node);
     return handle;

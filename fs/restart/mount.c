@@ -1,0 +1,47 @@
+/* The mount's own record. The keeper gives every server the options that the mount began with, and this the
+ * changes that a remount has made. */
+#include "fs/restart/restart.h"
+
+#include "fs/tree/sandbox.h"
+
+uint32_t mount_record;
+struct blob init_request;
+
+int mount_resize(uid_t caller, struct amount size, struct amount user_size)
+{
+    if (caller != 0 && caller != geteuid())
+        return fail(EPERM, "only root and the user who mounted it may remount it");
+    TRY(devices_resize(size, user_size));
+    live_options->device.size = size;
+    live_options->device.user_size = user_size;
+    record_touch(mount_record);
+    return 0;
+}
+
+static void code_amount(struct coder *coder, struct amount *amount)
+{
+    CODE(coder, amount->bytes);
+    code_bytes(coder, &amount->percent, sizeof amount->percent);
+}
+
+static int code_mount(struct coder *coder, void *unused)
+{
+    (void)unused;
+    struct device_options *options = &live_options->device;
+    CODE(coder, restart_count);
+    code_blob(coder, &init_request);
+    CODE(coder, tree_filesystem);
+    if (coder->reading) {
+        restart_count++;
+        mount_record = record_adopt(coder, &init_request);
+    }
+    TRY(code_device_list(coder, options));
+    code_amount(coder, &options->size);
+    code_amount(coder, &options->user_size);
+    if (coder->reading)
+        TRY(devices_resize(options->size, options->user_size));
+    code_device_trouble(coder);
+    return 0;
+}
+
+const struct record_kind mount_records = {MOUNT_RECORD, 0, false, code_mount, NULL};
