@@ -51,8 +51,9 @@ int view_open_import(struct handle *handle)
 int view_read_import(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
     AUTO(blob_clear) struct blob written = {0};
-    if (import_is_decoded(handle->state))
-        TRY(spool_read(handle->state, offset, size, &written));
+    struct import *import = handle->state;
+    if (import->format->decoded)
+        TRY(spool_read(import, offset, size, &written));
     sink_deliver(sink, &written, 0, size);
     return 0;
 }
