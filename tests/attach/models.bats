@@ -39,6 +39,7 @@ assert os.path.samefile("LlamaForCausalLM/lm_head.weight", "LlamaForCausalLM/mod
 PY
 }
 
+# bats test_tags=slow
 @test "a model computes on its attached weights straight through ten kills of the server" {
     py <<'PY'
 from attaching import *
@@ -70,6 +71,7 @@ eventually(lambda: used() == 0)
 PY
 }
 
+# bats test_tags=slow
 @test "distilgpt2 and t5-small from the hub" {
     need_hub
     py <<'PY'
@@ -80,6 +82,7 @@ check("google-t5/t5-small", "T5ForConditionalGeneration", "t5")
 PY
 }
 
+# bats test_tags=slow
 @test "MiniLM and ResNet-50 from the hub, and a tokenizer from the files that gpufs load keeps" {
     need_hub
     py <<'PY'
@@ -95,6 +98,7 @@ assert transformers.AutoTokenizer.from_pretrained("loaded/files")("Weights stay 
 PY
 }
 
+# bats test_tags=slow
 @test "SmolLM2 from the hub, and the README's example" {
     need_hub
     py <<'PY'
@@ -107,6 +111,7 @@ assert len(os.listdir(f"{os.environ['DEV']}/models-{os.geteuid()}")) == 1 and sc
 PY
 }
 
+# bats test_tags=slow
 @test "a changed source, class or kwargs, or a write to the directory, never gives stale weights" {
     py <<'PY'
 from attaching import *
@@ -140,6 +145,7 @@ fresh("BertModel", transformers.BertModel, add_pooling_layer=False)
 PY
 }
 
+# bats test_tags=slow
 @test "later calls read no weights, and each source and kwargs has a directory of its own under models-UID" {
     py <<'PY'
 from attaching import *
@@ -164,6 +170,7 @@ if os.geteuid() == 0:
 PY
 }
 
+# bats test_tags=slow
 @test "copy=True trains privately, and training the mount's own parameters is refused in words" {
     py <<'PY'
 from attaching import *
@@ -181,6 +188,7 @@ with raises(RuntimeError, "copy=True"):
 PY
 }
 
+# bats test_tags=slow
 @test "eight processes that start at once load once" {
     py <<'PY'
 from attaching import *
@@ -200,6 +208,7 @@ assert [float(child.communicate()[0]) for child in children] == [expected] * 8 a
 PY
 }
 
+# bats test_tags=slow
 @test "a damaged folder, an unsupported argument or Ctrl-C names its cause, and leaves the old directory whole" {
     py <<'PY'
 from attaching import *

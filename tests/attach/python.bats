@@ -21,6 +21,7 @@ setup() {
     ls "$SITE"/gpufs/{py.typed,_native.pyi}
 }
 
+# bats test_tags=slow
 @test "the package installs from a git URL" {
     once
     need git
@@ -243,6 +244,7 @@ assert pinned.tolist() == [5] * 4 and (not ON_GPU or pinned.is_pinned())
 PY
 }
 
+# bats test_tags=slow
 @test "a second PyTorch process gets the results of one that was killed, from the same copy of the weights" {
     need_module torch
     export PYTHONPATH=$TESTS/attach:$TESTS/support:$PYTHONPATH

@@ -46,6 +46,7 @@ with viewing() as viewer, browsing(viewer.address + "#zoom=4&path=photo") as pag
 PY
 }
 
+# bats test_tags=slow
 @test "the page follows commands, an attached program's stores, a long replay and the tree" {
     need_plain_library
     py <<'PY'
@@ -76,6 +77,7 @@ with viewing() as viewer, browsing(viewer.address) as page:
 PY
 }
 
+# bats test_tags=slow
 @test "a hot pixel leaves the contrast alone, the histogram sets it, NaN is marked, and one axis is plotted" {
     py <<'PY'
 from viewing import browsing, viewing
@@ -109,6 +111,7 @@ with viewing() as viewer, browsing(viewer.address + "#path=a&zoom=1") as page:
 PY
 }
 
+# bats test_tags=slow
 @test "the page says why it shows no empty, complex or evicted buffer, and leaves them and the log alone" {
     py <<'PY'
 from viewing import browsing, viewing

@@ -3,6 +3,7 @@
 load ../lib
 load ../support/mounted
 
+# bats test_tags=slow
 @test "fft agrees with NumPy over random shapes, types, layouts, slices and axes" {
     py <<'PY'
 from fourier import *

@@ -3,6 +3,7 @@
 load ../lib
 load ../support/mounted
 
+# bats test_tags=slow
 @test "hist counts as NumPy does, in random types, shapes, layouts, bins and ranges" {
     py <<'PY'
 for number, name in enumerate("u8 i16 i64 f16 f32 f64".split()):

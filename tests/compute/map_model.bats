@@ -3,6 +3,7 @@
 load ../lib
 load ../support/mounted
 
+# bats test_tags=slow
 @test "random integer expressions are exact, and store to every type" {
     py <<'PY'
 import map_model
@@ -24,6 +25,7 @@ map_model.stores_round_once()
 PY
 }
 
+# bats test_tags=slow
 @test "operators and functions on floats agree with NumPy, in any mix of types" {
     py <<'PY'
 import map_model

@@ -3,6 +3,7 @@
 load ../lib
 load ../support/mounted
 
+# bats test_tags=slow
 @test "random slices broadcast into random slices, of the same buffer too" {
     py <<'PY'
 from slice_model import *

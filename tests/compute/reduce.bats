@@ -63,6 +63,7 @@ for shape in (0, 0), (0, 3, 0), (2, 0, 0, 3):
 PY
 }
 
+# bats test_tags=slow
 @test "a sum of 2^31 values keeps its digits" {
     py <<'PY'
 ctl("alloc down u8 65537,1", "fill down 1", "alloc across u8 32768", "fill across 1", "reduce s:f64 = sum(down * across * 0.1)")

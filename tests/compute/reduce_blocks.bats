@@ -4,6 +4,7 @@ load ../lib
 [[ $DEVICE != cpu ]] || GPUFS=$BUILD/gpufs-faulty DEVICE=0
 load ../support/mounted
 
+# bats test_tags=slow
 @test "every reduction is NumPy's, over other random cases" {
     SEED=$((${SEED:-1} + 1000)) py <<'PY'
 import reduce_model
@@ -11,6 +12,7 @@ reduce_model.reductions_agree_with_numpy()
 PY
 }
 
+# bats test_tags=slow
 @test "large reductions, which are split among blocks, are accurate and the same each time" {
     py <<'PY'
 data = put("a", (noise("f64", (1500, 200)) + 1e6).astype("f4"))

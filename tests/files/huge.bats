@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Offsets and indices past 32 bits.
+# bats file_tags=slow
 load ../lib
 load ../support/mounted
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Large transfers at once.
+# bats file_tags=slow
 load ../lib
 load ../support/mounted
 

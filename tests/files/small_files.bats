@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Small files and directories are cheap.
-# bats file_tags=last
+# bats file_tags=last,slow
 load ../lib
 load ../support/mounted
 

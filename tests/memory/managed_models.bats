@@ -15,5 +15,7 @@ under() {
 
 @test "plain files match their model" { under 4M file_model.py "$BATS_TEST_TMPDIR"; }
 @test "shaped buffers match their model" { under 8M shape_model.py; }
+# bats test_tags=slow
 @test "several processes over several streams match a serial order" { under 12M serial_model.py; }
+# bats test_tags=slow
 @test "the soak passes" { under 16M soak.py "${SOAK_SECONDS:-6}"; }

@@ -93,6 +93,7 @@ equal(get("a/w"), weights["w"])
 PY
 }
 
+# bats test_tags=slow
 @test "from_pretrained brings an evicted model back, and reads no weights for it" {
     has_module torch && has_module transformers || skip "needs torch and transformers: run make torch"
     py <<'PY'

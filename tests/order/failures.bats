@@ -174,6 +174,7 @@ sweep(prepare, remove_and_ask_for_room, {"m/a": None}, reaches=["chunk_create", 
 PY
 }
 
+# bats test_tags=slow
 @test "a failed eviction or restore loses no byte" {
     py <<'PY'
 from sweep import *

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Faults leak nothing.
-# bats file_tags=last
+# bats file_tags=last,slow
 load ../lib
 load ../support/busy
 # A busy GPU may take several seconds to report a trap, which must not count as a timeout.

@@ -17,6 +17,7 @@ again() {
     [[ $status == 0 && ${lines[-1]} =~ ^[1-9][0-9]*\ passed,\ 0\ failed ]]
 }
 
+# bats test_tags=slow
 @test "whichever commit the server dies at, each request takes effect once, and nothing leaks" {
     [[ -n ${DEATH_STRIDE:-} ]] || once
     mount_gpufs
@@ -45,7 +46,9 @@ PY
 }
 
 # So often that a kill nearly always lands in the reply to a read.
+# bats test_tags=slow
 @test "plain files agree with their model through kills" { EVERY_ON_CPU=0.03 again kill files random; }
 @test "shaped buffers agree with their model through kills" { again kill reshaping random; }
+# bats test_tags=slow
 @test "the soak passes through kills" { again kill soak; }
 @test "streams agree with a serial order through restarts" { again restart serial; }

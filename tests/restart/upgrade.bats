@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # Stored data is a promise: today's program takes over a live mount of an earlier release, and restores its saved file.
 # That release is built from git's history, or in the folder RELEASE if it has not been built there.
+# bats file_tags=slow
 load ../lib
 
 COMMIT=7d40f6b

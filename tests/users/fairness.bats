@@ -5,6 +5,7 @@ load ../lib
 load ../support/neighbours
 
 @test "an owner's write does not wait for another user's queued reads, which still get the old bytes" {
+    load_kernels hold late_copy
     py <<'PY'
 for mode in 0o644, 0o666:
     with user(ANN):
@@ -26,6 +27,7 @@ PY
 }
 
 @test "a queued read with no room for a copy fails, and the owner goes on" {
+    load_kernels hold
     py <<'PY'
 with user(ANN):
     write("ann/b", bytes(40 * MIB))
@@ -44,6 +46,7 @@ PY
 }
 
 @test "another user's queued write or resize gives way to the owner" {
+    load_kernels hold
     py <<'PY'
 with user(ANN):
     for name in "filled", "resized":
@@ -59,6 +62,7 @@ PY
 }
 
 @test "another user's long kernel on a buffer is stopped for its owner, who can clear the failure" {
+    load_kernels hold
     py <<'PY'
 with user(ANN):
     write("ann/b", b"old!")
@@ -76,6 +80,7 @@ PY
 }
 
 @test "a cp that waits for its destination does not hold up its source" {
+    load_kernels hold
     py <<'PY'
 with user(ANN):
     write("ann/b", b"old!")
@@ -96,6 +101,7 @@ PY
 }
 
 @test "nor does one that waits for its source hold up another user's destination" {
+    load_kernels hold
     py <<'PY'
 with user(ANN):
     write("ann/b", b"old!old!")
@@ -117,6 +123,7 @@ PY
 }
 
 @test "what only another user keeps alive counts against them, and not its owner" {
+    load_kernels hold
     py <<'PY'
 def queued():
     ctl(hold("busy"), "copy ../ann/b part size=4", where="bob")
@@ -150,6 +157,7 @@ PY
 }
 
 @test "root can stop anyone's work with kill, and no one else can" {
+    load_kernels hold bump
     py <<'PY'
 for uid, name in (ANN, "ann"), (BOB, "bob"):
     with user(uid):

@@ -200,6 +200,7 @@ assert patient.wait(30) == 0
 PY
 }
 
+# bats test_tags=slow
 @test "a command that waits at the release of .ctl counts against its writer" {
     once
     start user_memory=2G

@@ -4,6 +4,7 @@ load ../lib
 load ../support/neighbours
 
 @test "after a chown that raced a resize, the buffer is in the new owner's memory" {
+    load_kernels hold
     py <<'PY'
 with user(ANN):
     ctl("alloc b u8 20000000", hold("ptr:b", 1500), where="ann")
@@ -18,7 +19,9 @@ with user(BOB):
 PY
 }
 
+# bats test_tags=slow
 @test "chown during resizes, writes and kernels loses no byte, and always moves the charge" {
+    load_kernels late_copy
     py <<'PY'
 data = rng.bytes(3 * MIB)
 write("b", data)
@@ -41,6 +44,7 @@ PY
 
 # A kernel would follow the one before it to the worker at once, so a fill keeps this one in the server.
 @test "a job that was queued before a chmod gives no way to later bytes" {
+    load_kernels hold
     py <<'PY'
 from spying import note, spying
 with spying():
@@ -50,6 +54,7 @@ PY
 }
 
 @test "nor does one that ran before it" {
+    load_kernels hold
     py <<'PY'
 from spying import note, spying
 with spying():
@@ -60,6 +65,7 @@ PY
 }
 
 @test "nor one that was queued while a chown waited" {
+    load_kernels late_copy
     py <<'PY'
 from spying import note, spying
 with spying():
@@ -74,6 +80,7 @@ PY
 }
 
 @test "a command that waits for the compiler has its rights checked again" {
+    load_kernels hold
     py <<'PY'
 import signal
 with user(ANN):
@@ -93,6 +100,7 @@ PY
 }
 
 @test "so has points, which may wait for one operand while another is closed to it" {
+    load_kernels hold
     py <<'PY'
 with user(ANN):
     write("ann/b", b"open")
@@ -111,7 +119,9 @@ with user(BOB):
 PY
 }
 
+# bats test_tags=slow
 @test "a buffer that shrinks as it is lent to another user stays out of its owner's slabs" {
+    load_kernels bump
     py <<'PY'
 def shrink():
     with user(ANN):
@@ -133,6 +143,7 @@ PY
 }
 
 @test "a chmod that has no room to move an exposed buffer changes nothing" {
+    load_kernels bump
     py <<'PY'
 with user(ANN):
     ctl("alloc b u32 10000000", where="ann")

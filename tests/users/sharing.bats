@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Several users at once on each other's buffers. SOAK_SECONDS sets the length.
-# bats file_tags=last
+# bats file_tags=last,slow
 load ../lib
 
 teardown() { unmount_gpufs; }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Everything at once, while clients and workers are killed. SOAK_SECONDS sets the length.
-# bats file_tags=last
+# bats file_tags=last,slow
 load ../lib
 load ../support/mounted
 

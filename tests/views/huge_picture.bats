@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # The largest picture that users are known to bring.
+# bats file_tags=slow
 load ../lib
 load ../support/mounted
 

@@ -120,6 +120,7 @@ equal(np.load(".as/a.npy", mmap_mode="r"), np.full(data.shape, 2))
 PY
 }
 
+# bats test_tags=slow
 @test "a 1 GiB array streams in and out through little of the server's own memory" {
     py <<'PY'
 idle, block, peak = proc_bytes(server(), "RssAnon"), noise("u32", 4 * MIB), 0

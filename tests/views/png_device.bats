@@ -7,6 +7,7 @@ load ../support/mounted
 
 start_worker() { ctl <<<$'alloc warm u8 1\nmap warm = 1\nsync'; }
 
+# bats test_tags=slow
 @test "the device's files hold the exact pixels, at every depth and at odd sizes" {
     start_worker
     py <<'PY'
@@ -41,6 +42,7 @@ for steps in (np.repeat(rng.integers(1, 256, len(lengths)), lengths), rng.permut
 PY
 }
 
+# bats test_tags=slow
 @test "the device colours as the threads do, and finds an automatic range itself" {
     start_worker
     py <<'PY'

@@ -287,6 +287,7 @@ PY
     fails_with denied sh -c 'echo {} >.as/m.metadata'
 }
 
+# bats test_tags=slow
 @test "a header at the format's limit goes in and out, through a few times its size in memory" {
     py <<'PY'
 import json
