@@ -39,11 +39,11 @@ static int check_limit(const char *what, size_t axis, uint64_t size, int limit)
                 limit);
 }
 
-static int parse_launch(struct call *call, struct launch *launch)
+static int parse_launch(struct call *call, uint64_t work[3], struct launch *launch)
 {
     static const uint64_t usual_blocks[3][3] = {{256, 1, 1}, {16, 16, 1}, {8, 8, 4}};
     const struct device_facts *limits = &call->stream->device->facts;
-    uint64_t work[3], block[3], shared = 0;
+    uint64_t block[3], shared = 0;
     TRY(parse_work(call, work));
     bool counts_blocks = call_option(call, "grid") != NULL;
     size_t last_axis = work[2] > 1 ? 2 : work[1] > 1;
@@ -67,18 +67,31 @@ static int parse_launch(struct call *call, struct launch *launch)
     return 0;
 }
 
-static void warn_of_unread_axis(struct call *call, const struct program *program, const struct launch *launch)
+/* A kernel that cannot tell a block's threads apart cannot skip the spare ones, so it gets none. */
+static void trim_block(const struct program *program, const uint64_t work[3], struct launch *launch)
+{
+    for (unsigned axis = 0; axis < 3; axis++)
+        if (program->traits & IGNORES_THREAD_INDEX << axis && launch->grid[axis] == 1)
+            launch->block[axis] = (uint32_t)work[axis];
+}
+
+/* Repeated work may be harmless or meant, so one who gives the grid is only warned. */
+static int check_axes(struct call *call, const struct program *program, const struct launch *launch)
 {
     const char *index;
-    char axis = traits_unread_axis(program->traits, launch->grid, launch->block, &index);
     const uint32_t *grid = launch->grid, *block = launch->block;
-    if (axis && grid[0] && grid[1] && grid[2])
-        call_log(call,
-                 "warning: %.200s: the kernel never reads %s.%c, so threads along %c repeat each other's "
-                 "work and may race. The launch is grid=%ux%ux%u block=%ux%ux%u: %s",
-                 call->line, index, axis, axis, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                 axis == 'x' ? "give a grid= and a block= that fit the kernel"
-                             : "for a kernel of one axis, use threads=N");
+    char axis = traits_unread_axis(program->traits, grid, block, &index);
+    if (!axis || !grid[0] || !grid[1] || !grid[2])
+        return 0;
+    error_set("the kernel never reads %s.%c, so threads along %c repeat each other's work and may race. The "
+              "launch is grid=%ux%ux%u block=%ux%ux%u: %s",
+              index, axis, axis, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+              axis == 'x' ? "give a grid= and a block= that fit the kernel"
+                          : "for a kernel of one axis, use threads=N");
+    if (!call_option(call, "grid"))
+        return -EINVAL;
+    call_log(call, "warning: %.200s: %s", call->line, error_text());
+    return 0;
 }
 
 static int check_kernel_name(const char *kernel)
@@ -186,13 +199,16 @@ int command_run_kernel(struct call *call)
         return fail(EINVAL, "bad kernel \"%s\": expected FILE:KERNEL, as in blur.cu:gauss", file);
     file[colon - file] = '\0';
     const char *wanted = colon + 1;
+    uint64_t work[3];
     struct launch launch;
     struct constants constants = {0};
     struct program *program;
-    TRY(parse_launch(call, &launch));
+    TRY(parse_launch(call, work, &launch));
     TRY(sort_words(call, &constants, &wanted));
     TRY(check_kernel_name(colon + 1));
     TRY(source_program(call, file, wanted, &program));
+    if (!call_option(call, "grid") && !call_option(call, "block"))
+        trim_block(program, work, &launch);
     int filled = add_constants(call, program, &constants);
     struct step *step = job_kernel(call_job(call), program, launch);
     TRY(filled);
@@ -200,8 +216,7 @@ int command_run_kernel(struct call *call)
     if (step->cooperative && !call->stream->device->backend->engine->launch_cooperative)
         return fail(EINVAL, "the cpu device lacks cooperative launches, since its blocks take turns");
     TRY(arguments_add(call, program, call->words, call->word_count));
-    warn_of_unread_axis(call, program, &launch);
-    return 0;
+    return check_axes(call, program, &launch);
 }
 
 int command_compile(struct call *call)

@@ -149,7 +149,7 @@ ctl(*[f"note {number} {'x' * 100}" for number in range(5000)], "sync")
 numbers = [int(line.split()[0]) for line in log()]
 assert len(read(".log")) <= 256 * 1024 and len(numbers) > 1000 and numbers == list(range(numbers[0], 5000))
 kernels("basic.cu")
-ctl("run basic.cu:greet threads=200000 1 2", "note last", "sync")
+ctl("run basic.cu:greet grid=782 block=256 1 2", "note last", "sync")
 assert len(read(".log")) <= 256 * 1024 and log()[-1] == "last"
 PY
 }
