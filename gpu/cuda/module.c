@@ -1,6 +1,8 @@
 /* Loading a CUDA module, and listing the kernels of one that came with no source. */
 #include "gpu/cuda/driver.h"
 
+#include "gpu/base/reserve.h"
+
 #include <elf.h>
 
 /* These came with CUDA 12.4, and nothing else needs them. */
@@ -65,7 +67,8 @@ static int list_kernels(CUmodule module, FILE *out)
 {
     unsigned count;
     TRY(cuda_check(newer.cuModuleGetFunctionCount(&count, module), "cuModuleGetFunctionCount"));
-    AUTO_FREE CUfunction *functions = must(calloc(count + 1, sizeof(CUfunction)));
+    AUTO_FREE CUfunction *functions = NULL;
+    TRY(host_allocate(count * sizeof(CUfunction), &functions));
     if (count > 0)
         TRY(cuda_check(newer.cuModuleEnumerateFunctions(functions, count, module),
                        "cuModuleEnumerateFunctions"));

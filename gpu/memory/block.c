@@ -1,4 +1,4 @@
-/* Blocks, and the slabs that small ones are packed in. */
+/* Blocks, and the slabs that small ones share. */
 #include "gpu/memory/block.h"
 
 #include "gpu/base/list.h"

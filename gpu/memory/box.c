@@ -266,10 +266,12 @@ int run_copy_through(struct lane *lane, struct run to, struct run from, uint64_t
 int run_copy_through_host(struct lane *lane, struct run to, struct run from)
 {
     uint64_t room = round_up(PIECE_BYTES, type_size(to.form->type));
-    AUTO_FREE char *bounce = malloc(room);
+    char *bounce = malloc(room);
     if (!bounce)
         return fail(ENOMEM, "no host memory to copy through");
-    return lane_settle(lane, run_copy_through(lane, to, from, address_of(bounce), room));
+    int result = lane_settle(lane, run_copy_through(lane, to, from, address_of(bounce), room));
+    free(bounce);
+    return result;
 }
 
 /* Padding holds nothing, so it is cleared along with the rows around it. */
