@@ -66,7 +66,7 @@ static int move_fd(int fd, int to)
     return fd == to ? 0 : close(fd);
 }
 
-static void tell(int line, int what, const char *text)
+void keeper_tell(int line, int what, const char *text)
 {
     struct keeper_message message = {.what = what};
     error_copy(message.text, sizeof message.text, text);
@@ -88,7 +88,7 @@ static int start(struct server *server, bool upgrade)
         else
             fexecve(KEPT_PROGRAM, arguments, environ);
         error_set_errno("cannot run %s", installed);
-        tell(KEEPER_LINE, TO_KEEPER_FAILED, error_text());
+        keeper_tell(KEEPER_LINE, TO_KEEPER_FAILED, error_text());
         _exit(1);
     }
     int result = server->pid < 0 ? fail_errno("cannot start a server") : 0;
@@ -209,7 +209,7 @@ static void replace(struct server *server)
     struct server heir;
     if (prepare(&heir, true) < 0) {
         syslog(LOG_ERR, "%s cannot take over, so the server goes on: %s", installed, error_text());
-        tell(server->line, TO_SERVER_STAY, error_text());
+        keeper_tell(server->line, TO_SERVER_STAY, error_text());
         if (over)
             kill(server->pid, SIGTERM);
         return;
@@ -217,7 +217,7 @@ static void replace(struct server *server)
     reap(server);
     *server = heir;
     served = false;
-    tell(server->line, TO_SERVER_GO, "");
+    keeper_tell(server->line, TO_SERVER_GO, "");
 }
 
 /* Returns the server's status once it has gone. At the mount's end, the memory is let go before that. */
@@ -225,7 +225,7 @@ static int supervise(struct server *server)
 {
     struct keeper_message message;
     refuse_from = NEVER;
-    tell(server->line, TO_SERVER_GO, "");
+    keeper_tell(server->line, TO_SERVER_GO, "");
     int said;
     while ((said = attend(server, &message, NEVER)) == TO_KEEPER_REPLACE)
         replace(server);

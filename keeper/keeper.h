@@ -39,6 +39,8 @@ struct keeper_message {
  */
 #define KEEPER_REFUSAL EHOSTDOWN
 
+void keeper_tell(int line, int what, const char *text);
+
 /* Blocks the signals that end a mount, and gives their set. */
 sigset_t keeper_block_endings(void);
 

@@ -118,18 +118,15 @@ int keeper_ready(void)
 {
     struct keeper_message answer;
     TRY(ask(TO_KEEPER_READY, &answer));
-    int program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
     if (program >= 0)
         keeper_hold_as(program, KEPT_PROGRAM);
-    close_if_open(program);
     return 0;
 }
 
 void keeper_give_up(void)
 {
-    struct keeper_message message = {.what = TO_KEEPER_FAILED};
-    error_copy(message.text, sizeof message.text, error_text());
-    wire_send(KEEPER_LINE, &message, sizeof message, -1, 0);
+    keeper_tell(KEEPER_LINE, TO_KEEPER_FAILED, error_text());
 }
 
 int keeper_replace(void)

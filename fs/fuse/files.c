@@ -108,15 +108,13 @@ static void drop_pages(const struct node *node, uint64_t offset, uint64_t size)
 /* The kernel may forget the node as soon as it has the reply. */
 static int read_pages(fuse_req_t request, struct handle *handle, uint64_t offset, size_t size)
 {
-    struct node *node = node_ref(handle->node);
+    AUTO_NODE struct node *node = node_ref(handle->node);
     node_set_cached(node);
     request_is_paging();
     mapping_await_trim(node);
-    int result = file_read(handle, offset, size, (struct sink){deliver, request, true});
-    if (result == 0)
-        mapping_trim(node, drop_pages);
-    node_unref(node);
-    return result;
+    TRY(file_read(handle, offset, size, (struct sink){deliver, request, true}));
+    mapping_trim(node, drop_pages);
+    return 0;
 }
 
 /* Only a read on behalf of the page cache has no owner. */
@@ -132,15 +130,6 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
     request_end(request, result, node, "read");
 }
 
-/* If the bytes cannot be read the device is failing, and the upload will say so. */
-static void merge_pages(const struct write *write, struct node *node)
-{
-    unsigned char *present = must(malloc(write->size));
-    if (write_read_present(write, present) == 0)
-        mapping_merge(node, write->offset, request_slot()->payload, present, write->size);
-    free(present);
-}
-
 /* Returns how many bytes it takes. An append that is repeated goes where it went the first time. */
 static int64_t take_write(struct write *write, struct node *node, uint64_t offset, size_t size, bool of_pages)
 {
@@ -151,76 +140,71 @@ static int64_t take_write(struct write *write, struct node *node, uint64_t offse
     receipt_amend()->step = write->offset + 1;
     node_written(node, lock_context()->uid);
     rewrite_note_write(node, write->offset + write->size);
-    if (of_pages && node->mapping)
-        merge_pages(write, node);
+    if (of_pages && node->mapping) {
+        /* If the bytes cannot be read the device is failing, and the upload will say so. */
+        unsigned char *present = must(malloc(write->size));
+        if (write_read_present(write, present) == 0)
+            mapping_merge(node, write->offset, request_slot()->payload, present, write->size);
+        free(present);
+    }
     if (!write->behind)
         TRY(write_finish(write, request_slot()));
     return (int64_t)write->size;
 }
 
-/* The upload runs from the memory that the request came in. */
-static void reply_and_upload(fuse_req_t request, struct node *node, struct write *write, int64_t taken)
-{
-    if (!request_end(request, taken, node, "write"))
-        return;
-    fuse_reply_write(request, (size_t)taken);
-    if (write->behind) {
-        request_begin(NULL);
-        write_finish(write, request_slot());
-        lock_drop();
-    }
-}
-
 /* The kernel's pages may reach past the end of a buffer that has been replaced or cut short. */
-static void write_pages(fuse_req_t request, struct node *node, uint64_t offset, size_t size)
+static int64_t write_pages(struct write *write, struct node *node, uint64_t offset, size_t size)
 {
-    struct write write;
-    write.behind = false;
     request_is_paging();
     uint64_t total = form_bytes(&node->buffer.content.form);
-    int64_t taken = 0;
     if (offset < total)
-        taken = ONCE(take_write(&write, node, offset, MIN(size, total - offset), true));
-    reply_and_upload(request, node, &write, taken < 0 ? taken : (int64_t)size);
+        TRY((int)ONCE(take_write(write, node, offset, MIN(size, total - offset), true)));
+    return (int64_t)size;
 }
 
 /* The kernel drops its pages before it sends a write, but a mapping may read them again before the bytes have
  * arrived. */
-static void write_buffer(fuse_req_t request, struct node *node, uint64_t offset, size_t size, int flags)
+static int64_t write_buffer(struct write *write, struct node *node, uint64_t offset, size_t size, int flags)
 {
-    struct write write;
-    write.behind = false;
     request_blocks_writers();
     /* Parallel requests need their own offsets. */
     bool appends = (flags & (O_APPEND | O_DIRECT)) == O_APPEND && direct_io_maps;
-    int64_t taken = ONCE(take_write(&write, node, appends ? AT_END : offset, size, false));
+    int64_t taken = ONCE(take_write(write, node, appends ? AT_END : offset, size, false));
     if (taken > 0 && needs_cache(node, flags) && !(flags & O_DIRECT)) {
         mapping_note_write(node, offset, request_slot()->payload, (size_t)taken);
     } else if (taken > 0 && node->cached) {
-        if (write.behind)
-            write_finish(&write, request_slot());
-        write.behind = false;
+        if (write->behind)
+            write_finish(write, request_slot());
+        write->behind = false;
         drop_pages(node, receipt()->step - 1, (uint64_t)taken);
     }
-    reply_and_upload(request, node, &write, taken);
+    return taken;
 }
 
+/* A buffer's upload may come after the reply, from the memory that the request came in. */
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *bytes, size_t size, off_t offset,
                      struct fuse_file_info *file)
 {
     struct node *node = node_of(id);
+    struct write write;
+    write.behind = false;
+    assert(bytes == (const char *)request_slot()->payload);
     request_begin(request);
-    if (node->kind == &buffer_kind) {
-        assert(bytes == (const char *)request_slot()->payload);
-        if (file->writepage)
-            write_pages(request, node, (uint64_t)offset, size);
-        else
-            write_buffer(request, node, (uint64_t)offset, size, file->flags);
+    int64_t taken;
+    if (node->kind != &buffer_kind)
+        taken = ONCE(file_write(handle_of(file), file->lock_owner, (uint64_t)offset, bytes, size));
+    else if (file->writepage)
+        taken = write_pages(&write, node, (uint64_t)offset, size);
+    else
+        taken = write_buffer(&write, node, (uint64_t)offset, size, file->flags);
+    if (!request_end(request, taken, node->kind == &buffer_kind ? node : NULL, "write"))
         return;
+    fuse_reply_write(request, (size_t)taken);
+    if (write.behind) {
+        request_begin(NULL);
+        write_finish(&write, request_slot());
+        lock_drop();
     }
-    ssize_t written = ONCE(file_write(handle_of(file), file->lock_owner, (uint64_t)offset, bytes, size));
-    if (request_end(request, written, NULL, NULL))
-        fuse_reply_write(request, (size_t)written);
 }
 
 static void flush_file(fuse_req_t request, const struct fuse_file_info *file, bool last)

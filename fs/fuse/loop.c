@@ -54,9 +54,10 @@ static bool call_another(void)
             sem_post(&called);
             return true;
         }
-    bool started = thread_start(serve, NULL) == 0;
-    active -= !started;
-    return started;
+    if (thread_start(serve, NULL) == 0)
+        return true;
+    active--;
+    return false;
 }
 
 static void about_to_block(void)

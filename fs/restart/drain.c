@@ -56,6 +56,7 @@ static int hand_over(void)
 
 int mount_restart(uid_t caller)
 {
+    lock_assert_held();
     if (receipt()->closed)
         return 0;
     if (caller != 0 && caller != geteuid())

@@ -74,12 +74,10 @@ static int code_node(struct coder *coder, void *object)
  * links, and each subdirectory gives it one. */
 static bool is_unnamed_directory(const struct node *node)
 {
-    if (node->kind != &directory_kind)
-        return false;
     uint64_t subdirectories = 0;
-    for (const struct entry *entry = node->directory.entries; entry; entry = entry->hh.next)
+    for (const struct entry *entry = node_entries(node); entry; entry = entry->hh.next)
         subdirectories += S_ISDIR(entry->node->mode);
-    return node->links == subdirectories;
+    return node->kind == &directory_kind && node->links == subdirectories;
 }
 
 static void resume_node(void *object)

@@ -5,32 +5,6 @@
 #include "gpu/order/stream.h"
 #include "gpu/worker/link.h"
 
-/* That file is made with the mount, outlives each server, and keeps its times whatever is asked. */
-static uint64_t start_time(void)
-{
-    return (uint64_t)directory_find(tree_root, "help")->modified.tv_sec;
-}
-
-static uint64_t files(void)
-{
-    return quota_total(QUOTA_FILES);
-}
-
-static uint64_t host_bytes(void)
-{
-    return quota_total(QUOTA_MEMORY);
-}
-
-static uint64_t connections(void)
-{
-    return quota_total(QUOTA_CLIENTS);
-}
-
-static uint64_t size_limit(struct device *device)
-{
-    return device->limit;
-}
-
 static uint64_t worker_count(struct device *device)
 {
     uint64_t count = 0;
@@ -51,20 +25,20 @@ static uint64_t pending_commands(struct device *device)
 /* A uint64_t of struct device. */
 #define FIELD(member) .offset = offsetof(struct device, member)
 
-/* A name that ends in _total is a counter, and any other a gauge. */
+/* A name that ends in _total is a counter, and any other a gauge. One that starts with device_ has a line for
+ * each device, from a function or a field. The others are what all users have of a quota. */
 static const struct metric {
     const char *name, *help;
-    uint64_t (*of_mount)(void);
+    enum quota_kind quota;
     uint64_t (*of_device)(struct device *);
     size_t offset;
 } metrics[] = {
-    {"start_time_seconds", "When the mount was made, in seconds since 1970.", .of_mount = start_time},
-    {"files", "Files, directories and further hard links.", .of_mount = files},
+    {"files", "Files, directories and further hard links.", .quota = QUOTA_FILES},
     {"host_bytes", "The server's own memory that pictures, imports and commands hold.",
-     .of_mount = host_bytes},
-    {"connections", "Programs that are connected to attach or put.", .of_mount = connections},
+     .quota = QUOTA_MEMORY},
+    {"connections", "Programs that are connected to attach or put.", .quota = QUOTA_CLIENTS},
     {"device_memory_bytes", "All of the device's memory.", FIELD(facts.memory)},
-    {"device_size_bytes", "The most that buffers may hold.", .of_device = size_limit},
+    {"device_size_bytes", "The most that buffers may hold.", FIELD(limit)},
     /* This waits for removed buffers to be freed, and so comes before what is used. */
     {"device_free_bytes", "What buffers may still take.", .of_device = device_free_bytes},
     {"device_used_bytes", "What buffers hold.", FIELD(used)},
@@ -91,8 +65,8 @@ static void print_heading(FILE *out, const char *name, const char *help)
 static void print_metric(FILE *out, const struct metric *metric)
 {
     print_heading(out, metric->name, metric->help);
-    if (metric->of_mount) {
-        fprintf(out, "gpufs_%s %" PRIu64 "\n", metric->name, metric->of_mount());
+    if (!after_prefix(metric->name, "device_")) {
+        fprintf(out, "gpufs_%s %" PRIu64 "\n", metric->name, quota_total(metric->quota));
         return;
     }
     for (size_t i = 0; i < device_count; i++)
@@ -120,6 +94,10 @@ void metrics_print(FILE *out)
         print_label(out, "pci", devices[i]->facts.pci);
         fputs("} 1\n", out);
     }
+    /* That file is made with the mount, outlives each server, and keeps its times whatever is asked. */
+    print_heading(out, "start_time_seconds", "When the mount was made, in seconds since 1970.");
+    fprintf(out, "gpufs_start_time_seconds %jd\n",
+            (intmax_t)directory_find(tree_root, "help")->modified.tv_sec);
     for (size_t i = 0; i < COUNT(metrics); i++)
         print_metric(out, &metrics[i]);
 }

@@ -38,7 +38,7 @@ void node_replace_content(struct node *node, struct content *content)
 
 int handle_keep_snapshot(struct handle *handle, uint64_t *size)
 {
-    if (handle->node->kind != &buffer_kind || (handle->flags & O_ACCMODE) != O_RDONLY)
+    if (handle->node->kind != &buffer_kind || handle_writes(handle))
         return fail(EINVAL, "only a buffer that is open for reading has a snapshot");
     if (!handle->snapshot.storage)
         take_snapshot(handle);
@@ -69,7 +69,7 @@ static const struct content *begin_read(struct handle *handle, uint64_t offset, 
                                         bool may_resume)
 {
     lock_assert_held();
-    if ((handle->flags & O_ACCMODE) != O_RDONLY)
+    if (handle_writes(handle))
         may_resume = false;
     record_touch(handle->id);
     /* The last server may have noted the end of this very read. */
@@ -153,7 +153,7 @@ static void release_buffer(struct handle *handle)
 {
     struct node *node = handle->node;
     content_clear(&handle->snapshot);
-    if ((handle->flags & O_ACCMODE) != O_RDONLY)
+    if (handle_writes(handle))
         rewrite_finish(node, handle->uid);
     if (!node_find_open(node, R_OK | W_OK))
         mapping_drop(node);

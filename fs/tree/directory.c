@@ -82,8 +82,7 @@ static void drop_tree(struct node *parent, const char *name, bool replaced)
     struct node *node = directory_find(parent, name);
     if (replaced)
         note_replacement(node, name);
-    for (struct entry *entry = S_ISDIR(node->mode) ? node->directory.entries : NULL, *next; entry;
-         entry = next) {
+    for (struct entry *entry = node_entries(node), *next; entry; entry = next) {
         next = entry->hh.next;
         if (S_ISDIR(entry->node->mode))
             drop_tree(node, entry->name, replaced);
@@ -102,9 +101,9 @@ static void dissolve(struct node *directory)
         record_touch(inside->views->id);
         record_touch(directory->id);
         dissolve(inside->views);
+        node_unref(inside->views);
+        inside->views = NULL;
     }
-    node_unref(inside->views);
-    inside->views = NULL;
     user_states_clear(directory);
 }
 
@@ -177,9 +176,9 @@ struct node *directory_current(struct node *directory)
     if (!name || clock_now() - directory->removed_at > REMOVAL_GRACE)
         return directory;
     struct node *next = directory_find(directory_current(directory->parent), name);
-    return next && next->mode == directory->mode && next->uid == directory->uid && next->gid == directory->gid
-               ? next
-               : directory;
+    if (next && next->mode == directory->mode && next->uid == directory->uid && next->gid == directory->gid)
+        return next;
+    return directory;
 }
 
 int directory_create(struct node *directory, const char *name, mode_t mode, const struct caller *caller,
@@ -232,7 +231,7 @@ int directory_remove(struct node *directory, const char *name, const struct call
     const struct node *node = directory_find(directory, name);
     if (!node)
         return fail(ENOENT, "no \"%s\"", name);
-    if (S_ISDIR(node->mode) && node->directory.entries)
+    if (node_entries(node))
         return fail(ENOTEMPTY, "\"%s\" is not empty", name);
     directory_drop(directory, name);
     return 0;

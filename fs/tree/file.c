@@ -125,6 +125,7 @@ static void release_for_opener(struct handle *handle)
 
 void file_release(struct handle *handle)
 {
+    lock_assert_held();
     struct node *node = handle->node;
     handle->closing = true;
     while (handle->calls > 0)
@@ -144,33 +145,25 @@ void file_release(struct handle *handle)
     node_unref(node);
 }
 
-static ssize_t end_call(struct handle *handle, ssize_t result)
-{
-    if (--handle->calls == 0 && handle->closing)
-        lock_wake();
-    return result;
-}
-
-/* A call is counted, since a read goes on after its reply, when the kernel is free to release the file. */
+/* A call is counted, since a read goes on after its reply, when the kernel is free to release the file. One
+ * that is still waiting for its turn has had no reply. */
 static int take_turn(struct handle *handle)
 {
     lock_assert_held();
-    handle->calls++;
-    while (handle->busy) {
-        int result = lock_wait();
-        if (result < 0)
-            return (int)end_call(handle, result);
-    }
+    while (handle->busy)
+        TRY(lock_wait());
     handle->busy = handle->node->kind != &buffer_kind;
+    handle->calls++;
     return 0;
 }
 
 static ssize_t end_turn(struct handle *handle, ssize_t result)
 {
-    if (handle->busy)
+    if (handle->busy || handle->closing)
         lock_wake();
     handle->busy = false;
-    return end_call(handle, result);
+    handle->calls--;
+    return result;
 }
 
 void sink_deliver(struct sink sink, const struct blob *bytes, uint64_t offset, size_t size)
@@ -210,7 +203,10 @@ static struct handle *open_by(const struct node *node, const struct caller *call
 
 static int measure(struct node *node, const struct caller *caller)
 {
-    struct handle *handle = open_by(node, caller);
+    /* The handle may be another caller's, and so be released during a wait for its turn. */
+    struct handle *handle;
+    while ((handle = open_by(node, caller)) && handle->busy)
+        TRY(lock_wait());
     if (handle) {
         TRY(take_turn(handle));
         return (int)end_turn(handle, node->kind->measure(handle));
@@ -225,6 +221,7 @@ static int measure(struct node *node, const struct caller *caller)
  * PNG's size tells of its pixels. */
 int node_measure(struct node *node, const struct caller *caller)
 {
+    lock_assert_held();
     int result = node->kind->measure && !node->sized ? measure(node, caller) : 0;
     if (result == -EINTR || result == -EAGAIN || result == -ESTALE)
         return result;

@@ -6,6 +6,7 @@
 #include "fs/tree/sandbox.h"
 #include "gpu/memory/pack.h"
 #include "gpu/order/looks.h"
+#include "gpu/records/lock.h"
 #include "gpu/shape/slice.h"
 
 /* One who has only a part of the mount may own buffers outside it. */
@@ -17,6 +18,7 @@ static bool owns_neighbours(const struct user *user, const struct storage *stora
 int node_lend(const struct node *node, const struct user *user, const struct content *content,
               struct content *copy)
 {
+    lock_assert_held();
     if (owns_neighbours(user, content->storage) || copy->storage)
         return 0;
     /* A look would wait for the end of a replay to move the storage out. */
@@ -29,9 +31,9 @@ int node_lend(const struct node *node, const struct user *user, const struct con
     }
     struct form form = content->form.sliced ? form_compact(&content->form) : content->form;
     int result = content_create(node->buffer.device, user->uid, &form, copy);
-    return result < 0
-               ? fail(-result, "a kernel needs its own copy of what you may only read: %s", error_text())
-               : 0;
+    if (result < 0)
+        return fail(-result, "a kernel needs its own copy of what you may only read: %s", error_text());
+    return 0;
 }
 
 struct survey {
@@ -65,7 +67,8 @@ static const struct node *loaded_above(const struct node *node, const struct use
             break;
         if (top && !node_allows(above, user, X_OK))
             return NULL;
-        top = !top && above->kind == &directory_kind && above->directory.loaded ? above : top;
+        if (!top && above->kind == &directory_kind && above->directory.loaded)
+            top = above;
     }
     return top;
 }
@@ -74,6 +77,7 @@ static const struct node *loaded_above(const struct node *node, const struct use
  */
 enum pack_reach node_pack_reach(const struct node *node, const struct user *user)
 {
+    lock_assert_held();
     const struct storage *storage = node->buffer.content.storage;
     if (!block_is_packed(&storage->block))
         return PART_OF_PACK;
@@ -86,7 +90,7 @@ enum pack_reach node_pack_reach(const struct node *node, const struct user *user
     uint64_t live = 0;
     for (const struct storage *member = storage->pack->members; member; member = pack_next(member))
         live += member->block.region == survey.region ? member->block.size : 0;
-    return survey.bytes == block_pack_extent(&storage->block) ? ALL_OF_PACK
-           : survey.bytes == live                             ? ALL_BUT_HOLES
-                                                              : PART_OF_PACK;
+    if (survey.bytes == block_pack_extent(&storage->block))
+        return ALL_OF_PACK;
+    return survey.bytes == live ? ALL_BUT_HOLES : PART_OF_PACK;
 }

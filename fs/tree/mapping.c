@@ -133,6 +133,7 @@ void mapping_supersede(struct node *node, uint64_t offset)
 /* The baselines may have half of what their user has left. */
 void mapping_trim(struct node *node, void (*drop_pages)(const struct node *, uint64_t offset, uint64_t size))
 {
+    lock_assert_held();
     struct mapping *mapping = node->mapping;
     if (!mapping || mapping->trimming || mapping->charge.amount < NEVER_TRIMMED ||
         quota_check(mapping->charge.quota, QUOTA_MEMORY, mapping->charge.amount) == 0)

@@ -198,6 +198,12 @@ void node_unref(struct node *node);
 #define AUTO_NODE AUTO(node_unref_at)
 void node_unref_at(struct node **node);
 
+/* The first of its names; NULL if it has none, or is no directory. */
+static inline struct entry *node_entries(const struct node *node)
+{
+    return S_ISDIR(node->mode) ? node->directory.entries : NULL;
+}
+
 void node_stat(struct node *node, struct stat *status);
 /* A number for a walk of the tree that does not wait. */
 uint64_t node_new_walk(void);

@@ -51,11 +51,13 @@ static int walk_path(struct walk *walk, struct node *base, const char *text, str
             return fail(ENAMETOOLONG, "a name is limited to %d bytes", NAME_MAX);
         path->directory = directory;
         *(char *)mempcpy(path->name, text, length) = '\0';
-        if (strcmp(path->name, "..") == 0 && !directory->parent)
+        bool goes_up = strcmp(path->name, "..") == 0;
+        if (goes_up && !directory->parent)
             return leaves_the_mount(walk);
-        path->node = strcmp(path->name, ".") == 0    ? directory
-                     : strcmp(path->name, "..") == 0 ? directory->parent
-                                                     : directory_find(directory, path->name);
+        if (goes_up)
+            path->node = directory->parent;
+        else if (strcmp(path->name, ".") != 0)
+            path->node = directory_find(directory, path->name);
         if (path->node && path->node->kind == &directory_kind &&
             !sandbox_reaches(walk->user, walk->base, path->node))
             return leaves_the_mount(walk);

@@ -25,6 +25,7 @@ static void empty(struct node *node)
 
 void node_reap(struct node *node)
 {
+    lock_assert_held();
     if (node->kind != &buffer_kind || node->links > 0 || node->emptied)
         return;
     unlist(node);
@@ -52,6 +53,7 @@ void node_removed(struct node *node)
 /* The kernel usually forgets within microseconds, by a request that another thread serves meanwhile. */
 void tree_collect(void)
 {
+    lock_assert_held();
     for (uint64_t start = clock_now(); removed && removed->removed_at <= start;) {
         struct node *node = removed;
         if (clock_now() - node->removed_at < REMOVAL_GRACE) {

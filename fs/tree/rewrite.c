@@ -154,6 +154,7 @@ int form_attribute_remove(struct node *node)
 
 int rewrite_interrupt(struct node *node)
 {
+    lock_assert_held();
     if (!node->rewrite || !node->rewrite->early)
         return 0;
     if (!is_plain(node))

@@ -4,6 +4,7 @@
 #include "fs/tree/user_state.h"
 #include "gpu/data/change.h"
 #include "gpu/order/guests.h"
+#include "gpu/records/lock.h"
 
 struct rights {
     uid_t uid;
@@ -45,21 +46,17 @@ static struct rights apply(struct node *node, struct rights rights)
  * then finds another version, and starts again. */
 static int withdraw(struct node *node, const struct attributes *wanted)
 {
-    struct change change;
-    int result = plan_withdrawal(&change, &node->buffer, rights_after(node, wanted).uid);
-    if (result == 0)
-        result = change_check(&change);
-    if (result == 0) {
-        struct rights before = apply(node, rights_after(node, wanted));
-        result = change_apply(&change, NULL);
-        /* If the move failed, the content is usually the old one again. */
-        if (node->buffer.content.storage == change.from.storage)
-            apply(node, before);
-        else
-            node->must_withdraw = false;
-        record_touch(node->id);
-    }
-    change_clear(&change);
+    AUTO(change_clear) struct change change = {0};
+    TRY(plan_withdrawal(&change, &node->buffer, rights_after(node, wanted).uid));
+    TRY(change_check(&change));
+    struct rights before = apply(node, rights_after(node, wanted));
+    int result = change_apply(&change, NULL);
+    /* If the move failed, the content is usually the old one again. */
+    if (node->buffer.content.storage == change.from.storage)
+        apply(node, before);
+    else
+        node->must_withdraw = false;
+    record_touch(node->id);
     return result;
 }
 
@@ -67,10 +64,8 @@ static int withdraw(struct node *node, const struct attributes *wanted)
  */
 static int await_queued_work(struct storage *storage)
 {
-    struct use use;
-    TRY(use_begin(&use, storage, UPDATE, 0, ALL_BYTES));
-    use_end(&use);
-    return 0;
+    AUTO(use_end) struct use use = {0};
+    return use_begin(&use, storage, UPDATE, 0, ALL_BYTES);
 }
 
 static int try_set_rights(struct node *node, const struct attributes *wanted)
@@ -85,11 +80,14 @@ static int try_set_rights(struct node *node, const struct attributes *wanted)
     apply(node, rights);
     if (loses)
         node->must_withdraw = storage->exposed;
-    return loses && storage->attached && guests_are_watched(storage) ? await_queued_work(storage) : 0;
+    if (loses && storage->attached && guests_are_watched(storage))
+        return await_queued_work(storage);
+    return 0;
 }
 
 int node_set_rights(struct node *node, const struct attributes *wanted)
 {
+    lock_assert_held();
     int result;
     while ((result = try_set_rights(node, wanted)) == -ERESTART)
         continue;

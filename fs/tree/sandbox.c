@@ -73,12 +73,14 @@ static bool is_beside_server(pid_t pid)
 static char *unescaped(const char *word)
 {
     char *path = copy_text(word), *to = path;
-    for (const char *at = word; *at; at++) {
-        bool escape = *at == '\\' && strspn(at + 1, "01234567") >= 3;
-        *to++ = (char)(escape ? (at[1] - '0') * 64 + (at[2] - '0') * 8 + (at[3] - '0') : *at);
-        at += escape ? 3 : 0;
+    for (const char *at = strcmp(word, "/") == 0 ? "" : word; *at; at++) {
+        *to++ = *at;
+        if (*at == '\\' && strspn(at + 1, "01234567") >= 3) {
+            to[-1] = (char)((at[1] - '0') * 64 + (at[2] - '0') * 8 + (at[3] - '0'));
+            at += 3;
+        }
     }
-    *(strcmp(word, "/") == 0 ? path : to) = '\0';
+    *to = '\0';
     return path;
 }
 
@@ -102,15 +104,13 @@ static void add_mount(struct mounts *mounts, char *line)
 static struct mounts read_mounts(pid_t pid)
 {
     struct mounts mounts = {0};
-    char *path = format("/proc/%d/mountinfo", pid), *line = NULL;
+    AUTO_FREE char *path = format("/proc/%d/mountinfo", pid), *line = NULL;
     FILE *in = fopen(path, "re");
     size_t room = 0;
     while (in && mounts.count <= MOUNTS_MAX && getline(&line, &room, in) > 0)
         add_mount(&mounts, line);
     if (in)
         fclose(in);
-    free(path);
-    free(line);
     return mounts;
 }
 
@@ -180,12 +180,10 @@ static void find_subtrees(struct user *user, pid_t pid)
 /* The kernel ends the path of what has been removed with "//deleted", and no name is empty. */
 static struct node *node_at(const char *inside)
 {
-    char *copy = copy_text(inside), *rest = copy;
+    AUTO_FREE char *copy = copy_text(inside);
     struct node *node = tree_root;
-    strsep(&rest, "/");
-    while (node && rest)
+    for (char *rest = *copy ? copy + 1 : NULL; node && rest;)
         node = node->kind == &directory_kind ? directory_find(node, strsep(&rest, "/")) : NULL;
-    free(copy);
     return node;
 }
 
@@ -262,8 +260,9 @@ struct node *sandbox_start(const struct user *user, const char **text)
         const char *rest = below(*text, subtree->outside);
         if (!rest && on_host)
             rest = below(on_host, subtree->inside);
-        struct node *node =
-            rest && (!best || rest > best) && subtree->kind != HIDDEN ? node_at(subtree->inside) : NULL;
+        if (!rest || (best && rest <= best) || subtree->kind == HIDDEN)
+            continue;
+        struct node *node = node_at(subtree->inside);
         if (node && node->number == subtree->number) {
             start = node;
             best = rest;

@@ -2,9 +2,11 @@
 #include "fs/tree/user_state.h"
 
 #include "gpu/base/list.h"
+#include "gpu/records/lock.h"
 
 struct user_state *user_state_find(const struct node *directory, uid_t uid)
 {
+    lock_assert_held();
     struct user_state *state;
     LL_SEARCH_SCALAR(directory->directory.user_states, state, uid, uid);
     return state;

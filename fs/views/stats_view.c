@@ -12,7 +12,7 @@ struct row {
     char *name;
     struct node *node; /* with a reference, until its summary is queued */
     enum scalar scalar;
-    bool summarised;
+    size_t summary; /* its number in the stream, from 1; or 0 */
 };
 
 struct pending_stats {
@@ -22,11 +22,12 @@ struct pending_stats {
     bool table;
 };
 
-static int summarise(struct handle *handle, struct stream *stream, struct row *row, const struct content *of)
+static int summarise(struct handle *handle, struct row *row, const struct content *of)
 {
+    struct pending_stats *pending = handle->state;
     row->scalar = of->form.type.scalar;
-    TRY(shown_start_summary(row->node, handle->user, stream, of));
-    row->summarised = true;
+    TRY(shown_start_summary(row->node, handle->user, pending->stream, of));
+    row->summary = ++pending->summaries;
     return 0;
 }
 
@@ -64,9 +65,9 @@ static int summarise_rows(struct handle *handle, struct pending_stats *pending)
         const struct content *content = &row->node->buffer.content;
         if (!stats_takes(content->form.type))
             continue;
-        int result = summarise(handle, stream, row, content);
+        int result = summarise(handle, row, content);
         if (result == -ENOSPC && stream->ops)
-            result = job_wait(stream) ?: summarise(handle, stream, row, content);
+            result = job_wait(stream) ?: summarise(handle, row, content);
         TRY(result);
     }
     return 0;
@@ -84,23 +85,18 @@ static int open_stats(struct handle *handle, const struct subject *subject)
         result = list_rows(handle, node, pending) ?: summarise_rows(handle, pending);
     } else {
         APPEND(pending->rows, pending->row_count)->node = node_ref(node);
-        result = summarise(handle, pending->stream, pending->rows, &subject->content);
+        result = summarise(handle, pending->rows, &subject->content);
     }
-    for (size_t i = 0; i < pending->row_count; i++) {
-        pending->summaries += pending->rows[i].summarised;
+    for (size_t i = 0; i < pending->row_count; i++)
         node_unref(pending->rows[i].node);
-    }
     return result;
 }
 
 static void print_table(const struct pending_stats *pending, FILE *out)
 {
-    size_t number = 0;
     stats_print_heading(out);
-    for (const struct row *row = pending->rows; row && row < pending->rows + pending->row_count; row++) {
-        stats_print_row(row->summarised ? pending->stream : NULL, number, row->scalar, row->name, out);
-        number += row->summarised;
-    }
+    for (const struct row *row = pending->rows; row && row < pending->rows + pending->row_count; row++)
+        stats_print_row(row->summary ? pending->stream : NULL, row->summary - 1, row->scalar, row->name, out);
 }
 
 /* Once the handle has its text, neither this nor the next is called. */
@@ -128,9 +124,8 @@ static int read_stats(struct handle *handle, uint64_t offset, size_t size, struc
 static uint64_t room_for_stats(const struct subject *subject)
 {
     uint64_t size = UNKNOWN_TEXT_SIZE;
-    if (subject->node->kind == &directory_kind)
-        for (const struct entry *entry = subject->node->directory.entries; entry; entry = entry->hh.next)
-            size += BYTES_FOR_A_ROW + 4 * strlen(entry->name);
+    for (const struct entry *entry = node_entries(subject->node); entry; entry = entry->hh.next)
+        size += BYTES_FOR_A_ROW + 4 * strlen(entry->name);
     return size;
 }
 

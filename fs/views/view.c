@@ -18,11 +18,6 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-static const struct entry *parts_of(const struct node *subject)
-{
-    return subject && subject->kind == &directory_kind ? subject->directory.entries : NULL;
-}
-
 static void keep_later(struct timespec *time, struct timespec other)
 {
     if (other.tv_sec > time->tv_sec || (other.tv_sec == time->tv_sec && other.tv_nsec > time->tv_nsec))
@@ -37,7 +32,7 @@ static void write_back(struct node *subject)
     size_t count = 0;
     if (subject->cached)
         *APPEND(mapped, count) = node_ref(subject);
-    for (const struct entry *entry = parts_of(subject); entry; entry = entry->hh.next)
+    for (const struct entry *entry = node_entries(subject); entry; entry = entry->hh.next)
         if (entry->node->cached)
             *APPEND(mapped, count) = node_ref(entry->node);
     for (size_t i = 0; i < count; i++) {
@@ -56,7 +51,7 @@ struct node *view_new(struct node *views, const struct view_format *format, unsi
                                .name = copy_text(name),
                                .index_at = index_at,
                                .subject = subject ? node_ref(subject) : NULL};
-    for (const struct entry *entry = parts_of(subject); entry; entry = entry->hh.next) {
+    for (const struct entry *entry = node_entries(model); subject && entry; entry = entry->hh.next) {
         keep_later(&node->modified, entry->node->modified);
         keep_later(&node->changed, entry->node->changed);
     }
@@ -82,6 +77,7 @@ static int hold_subject(const struct view *view, const struct user *user, struct
 
 int view_take_subject(struct node *node, const struct user *user, struct subject *subject)
 {
+    lock_assert_held();
     struct view *view = &node->view;
     if (!view->subject)
         return -ENOENT;
@@ -142,7 +138,7 @@ static int open_subject(struct handle *handle, const struct subject *subject)
     const struct view_maker *maker = node->view.format->maker;
     int result = maker->open(handle, subject);
     handle->shown = add_to_digest(node->sized ? node->size : 0, maker, subject->node);
-    for (const struct entry *entry = parts_of(subject->node); entry; entry = entry->hh.next)
+    for (const struct entry *entry = node_entries(subject->node); entry; entry = entry->hh.next)
         handle->shown = add_to_digest(handle->shown, maker, entry->node);
     record_touch(handle->id);
     return result;
