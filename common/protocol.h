@@ -89,15 +89,15 @@ enum gpufs_verb {
        mode. */
     GPUFS_BUFFER_BEGIN = 14,
 
-    /* A save has the connection to itself. This is answered twice: with a saved tree's entries, and with a
-     * memfd of frames. */
+    /* A save lists its directory at the start, and lasts until the connection ends. The reply carries a memfd
+     * of frames. */
     GPUFS_SAVE_BEGIN = 11,
     /* Fills the frame `at` with the next bytes of the entry `hold`, which must be read to its end before
      * another. The reply's `done` is how many, and its `hold` how many are left. An error whose `hold` is
      * the entry's is for that buffer alone, and the save goes on with another. */
     GPUFS_SAVE_READ = 12,
-    GPUFS_SAVE_END =
-        13, /* the reply carries the entries again, with each buffer as it was when it was read */
+    /* The reply carries the entries. A buffer that has been read is as it was then. */
+    GPUFS_SAVE_LIST = 13,
 };
 
 #define GPUFS_SAVE_FRAMES 4
@@ -117,7 +117,10 @@ enum gpufs_memory { GPUFS_HOST, GPUFS_DEVICE, GPUFS_PINNED };
 struct gpufs_form {
     char scalar[8]; /* such as "bf16" */
     uint32_t channels, axes;
-    uint64_t size[8], stride[8]; /* width first; strides in bytes; channels are adjacent */
+    uint64_t size[8], room[8], stride[8]; /* width first; strides in bytes; channels are adjacent */
+    uint8_t layout, inferred;
+    uint8_t plain, pinned, managed;   /* each true or false. All of a load is managed if any of it is */
+    uint8_t big_endian, column_major; /* of a decoder's elements */
 };
 
 struct gpufs_reply {
@@ -151,33 +154,27 @@ struct gpufs_time {
     uint64_t nanoseconds;
 };
 
-enum gpufs_kept_memory { GPUFS_KEPT_DEVICE, GPUFS_KEPT_PINNED, GPUFS_KEPT_MANAGED };
-
-/* What the server tells of each node besides. A load ignores it, unless the tree is a saved one. */
+/* What the server tells of each node besides. A load takes only the mode, before the umask, unless the tree
+ * is a saved one. */
 struct gpufs_kept {
-    uint32_t uid, gid, special;
-    uint8_t layout, memory;
-    uint8_t imported, renamed, loaded; /* each true or false */
-    uint8_t failed;                    /* in a saved tree: its bytes, or what was in it, could not be saved */
+    uint32_t mode, uid, gid, special;
+    uint8_t imported, loaded; /* each true or false */
+    uint8_t failed;           /* in a saved tree: its bytes, or what was in it, could not be saved */
     struct gpufs_time accessed, modified;
     struct gpufs_origin origin;
-    uint64_t checksum, room[8];
+    uint64_t checksum;
 };
 
-/* Entries make a tree, and are counted from 1, which is its top: a directory or a lone buffer, with no name.
- * Each is followed by three texts. `name` is the tensor's, and may hold any bytes. `file` is the file's: a
- * load gives none, since the server spells one, and elsewhere `name` counts only if it is `renamed`. `text`
- * is a directory's metadata as JSON, a symlink's target, or in a restore the name of a buffer's tensor. */
+/* Entries make a tree, and are counted from 0, which is its top: a directory or a lone buffer, with no name.
+ * Each is followed by three texts. `original` is the tensor's name, where that may not be the file's, and may
+ * hold any bytes. `name` is the file's, which for a load the server spells. `text` is a directory's metadata
+ * as JSON, a symlink's target, or in a restore the name of a buffer's tensor. */
 struct gpufs_entry {
     uint32_t kind;
-    uint32_t parent;  /* an earlier entry. The top has 0 */
-    uint32_t link;    /* an earlier entry */
-    uint32_t mode;    /* to load: before the umask. Otherwise all of st_mode */
-    uint16_t plain;   /* to load: a file that may grow */
-    uint16_t managed; /* to load. All of a load is managed if any of it is */
-    uint32_t name_size, file_size, text_size;
+    uint32_t parent, link; /* earlier entries */
+    uint32_t has_original, original_size, name_size, text_size;
     uint32_t stated_axes;
-    uint64_t stated[8]; /* to load: the shape in the tensor's source, if it had to be flattened */
+    uint64_t stated[8]; /* the shape in the tensor's source, if it had to be flattened */
     uint64_t offset;    /* of an attached buffer, in the chunks; of a saved one, among the tensors */
     struct gpufs_form form;
     struct gpufs_kept kept;

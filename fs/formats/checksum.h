@@ -1,5 +1,5 @@
-/* The checksum of saved files, which docs/saving.md defines. It is a sum over blocks, so that threads can
- * take the blocks in any order. */
+/* The checksum of saved files, which docs/saved-format.md defines. It is a sum over blocks, so that threads
+ * can take the blocks in any order. */
 #pragma once
 
 #include "common/base.h"

@@ -5,21 +5,15 @@
 
 int decoding_add(struct decoding *decoding, const struct part *part, unsigned char **elements)
 {
-    const struct form *form = &part->content.form;
+    uint64_t size = form_bytes(&part->content.form);
     *elements = NULL;
-    if (decoding->step == UNPACK_PARTS) {
-        if (form_bytes(form) > decoding->room)
-            return fail(EIO, "the file changed while it was being decoded");
-        *elements = decoding->next;
-        decoding->next += form_bytes(form);
-        decoding->room -= form_bytes(form);
-        return 0;
-    }
-    const char *name = part->name ?: "";
-    struct listed_part listed = {form->shape,      form->type,         form->layout == PITCHED,
-                                 part->big_endian, part->column_major, (uint16_t)strnlen(name, UINT16_MAX)};
-    fwrite(&listed, sizeof listed, 1, decoding->list);
-    fwrite(name, 1, listed.name_size, decoding->list);
+    if (decoding->step != UNPACK_PARTS)
+        return part_send(part, decoding->list);
+    if (size > decoding->room)
+        return fail(EIO, "the file changed while it was being decoded");
+    *elements = decoding->next;
+    decoding->next += size;
+    decoding->room -= size;
     return 0;
 }
 
@@ -36,44 +30,30 @@ int decoding_check_pixels(uint64_t width, uint64_t height)
     return 0;
 }
 
-static int bad_list(void)
+/* An entry can say much that no decoder has reason to. */
+static bool is_decodable(const struct part *part)
 {
-    return fail(EPROTO, "the decoder sent a bad answer");
+    const struct form *form = &part->content.form;
+    if (form->plain || form->pinned || form->type.scalar > C128 || part->kept.failed)
+        return false;
+    if (form->layout == PITCHED)
+        return form->shape.axes >= 2 && form->shape.axes <= 3 && !part->column_major;
+    return form->layout == LINEAR;
 }
 
-static int take_part(const char **cursor, const char *end, bool named, struct container *container)
+int decoded_list_check(struct manifest *manifest, bool named)
 {
-    struct listed_part listed;
-    if ((size_t)(end - *cursor) < sizeof listed)
-        return bad_list();
-    memcpy(&listed, *cursor, sizeof listed);
-    const char *name = *cursor + sizeof listed;
-    uint32_t axes = listed.shape.axes;
-    if (listed.name_size > end - name || axes > AXES_MAX || listed.type.scalar > C128 ||
-        listed.type.channels < 1 || listed.type.channels > 4 || (listed.column_major && axes < 2) ||
-        (listed.pitched && (axes < 2 || axes > 3 || listed.column_major)))
-        return bad_list();
-    *cursor = name + listed.name_size;
-    struct shape shape = shape_of(axes, listed.shape.size);
-    struct part *part = APPEND(container->parts, container->part_count);
-    *part = (struct part){.content.form = form_make(listed.type, &shape, listed.pitched ? PITCHED : LINEAR),
-                          .offset = container->size,
-                          .big_endian = listed.big_endian,
-                          .column_major = listed.column_major};
-    part->size = form_bytes(&part->content.form);
-    container->size = size_add(container->size, part->size);
-    if (named && !(part->original = original_new(name, listed.name_size)))
-        return fail(ENOMEM, "no host memory for an array's name");
-    return 0;
-}
-
-int decoded_list_parse(const struct blob *list, bool named, struct container *container)
-{
-    for (const char *cursor = list->bytes, *end = cursor + list->size; cursor < end;)
-        TRY(take_part(&cursor, end, named, container));
-    if (named)
-        return container_name_files(container);
-    return container->part_count == 1 ? 0 : bad_list();
+    for (size_t i = 0; i < manifest->count; i++) {
+        struct part *part = &manifest->parts[i];
+        bool is_top = named && i == 0;
+        if (is_top ? part->kind != GPUFS_DIRECTORY : part->kind != GPUFS_BUFFER || !is_decodable(part))
+            return fail(EPROTO, "the decoder sent a bad answer");
+        part->kept = (struct gpufs_kept){0};
+        free(part->text);
+        part->text = NULL;
+    }
+    manifest_place(manifest);
+    return manifest_name_files(manifest);
 }
 
 struct canvas canvas_of(unsigned char *elements, uint32_t width, uint32_t height, size_t pixel_size,

@@ -1,30 +1,23 @@
 /* Files that a worker decodes: PNG, TIFF, JPEG, .npz and text. Each holds one or more parts.
  *
  * The worker gets a file in steps, so that the server can refuse what is too large before it is unpacked.
- * Only decoded_list_parse() runs in the server. */
+ * Only decoded_list_check() runs in the server. */
 #pragma once
 
-#include "fs/formats/container.h"
+#include "fs/formats/manifest.h"
 
 enum decode_step {
     CHECK_START,  /* the bytes are the first of the file. Fails only if nothing that follows could mend it */
-    LIST_PARTS,   /* answers with a `struct listed_part` and a name for each */
+    LIST_PARTS,   /* answers with a file of entries */
     UNPACK_PARTS, /* answers with their dense elements, end to end */
-};
-
-struct listed_part {
-    struct shape shape;
-    struct type type;
-    uint8_t pitched, big_endian, column_major;
-    uint16_t name_size;
 };
 
 struct decoding {
     enum decode_step step;
     const unsigned char *bytes;
     size_t size;
-    FILE *list;          /* for LIST_PARTS */
-    unsigned char *next; /* for UNPACK_PARTS: zeros, of which `room` are left */
+    struct entries *list; /* for LIST_PARTS */
+    unsigned char *next;  /* for UNPACK_PARTS: zeros, of which `room` are left */
     uint64_t room;
 };
 
@@ -39,9 +32,9 @@ int decoding_add(struct decoding *decoding, const struct part *part, unsigned ch
 bool decoding_starts_with(const struct decoding *decoding, const char *magic, size_t size);
 int decoding_check_pixels(uint64_t width, uint64_t height);
 
-/* Checks a worker's list. The parts get their places among the unpacked elements, and files' names if
- * `named`. Otherwise there must be just one. */
-int decoded_list_parse(const struct blob *list, bool named, struct container *container);
+/* Checks what a worker listed: a directory of buffers if `named`, and otherwise one buffer. The parts get
+ * their places among the unpacked elements, and their files' names. */
+int decoded_list_check(struct manifest *manifest, bool named);
 
 /* Where each stored pixel goes, under the orientations 1 to 8 of TIFF and Exif. */
 struct canvas {

@@ -1,5 +1,5 @@
 /* NumPy's file format. Its header is the text of a Python dictionary with three keys. */
-#include "fs/formats/container.h"
+#include "fs/formats/manifest.h"
 
 #define MAGIC "\x93NUMPY"
 #define MAGIC_SIZE 6
@@ -151,7 +151,7 @@ static int parse_dictionary(const char *cursor, struct part *part)
     return 0;
 }
 
-int64_t npy_parse(const char *bytes, size_t size, struct container *container)
+int64_t npy_parse(const char *bytes, size_t size, struct manifest *manifest)
 {
     if (memcmp(bytes, MAGIC, MIN(size, MAGIC_SIZE)) != 0)
         return fail(EINVAL, "this is not a .npy file%s",
@@ -171,32 +171,30 @@ int64_t npy_parse(const char *bytes, size_t size, struct container *container)
                     NPY_HEADER_MAX, length);
     if (size < start + length)
         return (int64_t)(start + length);
-    char *text = must(strndup(bytes + start, length));
-    struct part *part = APPEND(container->parts, container->part_count);
-    int result = parse_dictionary(text, part);
-    free(text);
+    AUTO_FREE char *text = format("%.*s", (int)length, bytes + start);
+    struct part *part = APPEND(manifest->parts, manifest->count);
+    TRY(parse_dictionary(text, part));
     part->offset = start + length;
-    container->size = size_add(part->offset, part->size);
-    return result;
+    manifest->size = size_add(part->offset, part->size);
+    return 0;
 }
 
-int npy_describe(struct container *container)
+int npy_describe(struct manifest *manifest)
 {
-    struct part *part = container->parts;
+    struct part *part = manifest->parts;
     const struct form *form = &part->content.form;
     TRY(type_check_unpacked(form->type, ".npy"));
     const struct scalar_facts *scalar = part_widen(part);
     unsigned axes = form->shape.axes + (form->type.channels > 1);
-    char *text = format("{'descr': '%c%c%u', 'fortran_order': False, 'shape': (%s%s), }",
-                        scalar->size == 1 ? '|' : '<', scalar->family, scalar->size, part_shape(part).text,
-                        axes == 1 ? "," : "");
+    AUTO_FREE char *text = format("{'descr': '%c%c%u', 'fortran_order': False, 'shape': (%s%s), }",
+                                  scalar->size == 1 ? '|' : '<', scalar->family, scalar->size,
+                                  part_shape(part).text, axes == 1 ? "," : "");
     size_t start = MAGIC_SIZE + 4, length = round_up(start + strlen(text) + 1, HEADER_ALIGNMENT) - start;
-    FILE *out = blob_open(&container->header);
+    FILE *out = blob_open(&manifest->header);
     fprintf(out, MAGIC "%c%c%c%c%-*s\n", 1, 0, (int)(length & 255), (int)(length >> 8), (int)length - 1,
             text);
     fclose(out);
-    free(text);
-    part->offset = container->header.size;
-    container->size = part->offset + part->size;
+    part->offset = manifest->header.size;
+    manifest->size = part->offset + part->size;
     return 0;
 }

@@ -26,17 +26,17 @@ static int read_exactly(zip_file_t *member, void *to, uint64_t size)
     return 0;
 }
 
-static int read_array(struct decoding *decoding, zip_file_t *member, uint64_t size, char *name,
-                      struct container *array)
+static int read_array(struct decoding *decoding, zip_file_t *member, uint64_t size, char *name)
 {
+    AUTO(manifest_clear) struct manifest array = {0};
     static char header[NPY_START_MAX];
     int64_t needed;
-    for (size_t have = 0; (needed = npy_parse(header, have, array)) > 0; have = (size_t)needed)
+    for (size_t have = 0; (needed = npy_parse(header, have, &array)) > 0; have = (size_t)needed)
         TRY(read_exactly(member, header + have, (size_t)needed - have));
     TRY((int)needed);
-    if (array->size != size)
-        return fail(EINVAL, "it has %" PRIu64 " bytes, and its header describes %" PRIu64, size, array->size);
-    struct part part = *array->parts;
+    if (array.size != size)
+        return fail(EINVAL, "it has %" PRIu64 " bytes, and its header describes %" PRIu64, size, array.size);
+    struct part part = *array.parts;
     unsigned char *elements;
     part.name = name;
     TRY(decoding_add(decoding, &part, &elements));
@@ -61,15 +61,11 @@ static int read_member(struct decoding *decoding, zip_t *zip, zip_uint64_t index
         return 0;
     if (length >= strlen(SUFFIX) && strcmp(status.name + length - strlen(SUFFIX), SUFFIX) == 0)
         length -= strlen(SUFFIX);
-    char *name = must(strndup(status.name, length));
-    struct container array = {0};
+    AUTO_FREE char *name = format("%.*s", (int)length, status.name);
     zip_file_t *member = zip_fopen_index(zip, index, 0);
-    int result =
-        member ? read_array(decoding, member, status.size, name, &array) : zip_failure(zip_get_error(zip));
+    int result = member ? read_array(decoding, member, status.size, name) : zip_failure(zip_get_error(zip));
     if (member)
         zip_fclose(member);
-    container_clear(&array);
-    free(name);
     return result < 0 ? fail(-result, "bad member \"%.300s\": %s", status.name, error_text()) : 0;
 }
 
@@ -80,21 +76,21 @@ int decode_npz(struct decoding *decoding)
                     decoding_starts_with(decoding, "\x93NUMPY", 6) ? ", but a .npy file" : "");
     if (decoding->step == CHECK_START)
         return 0;
-    zip_error_t error;
+    if (decoding->step == LIST_PARTS)
+        TRY(part_send(&(struct part){.kind = GPUFS_DIRECTORY}, decoding->list));
+    AUTO(zip_error_fini) zip_error_t error;
     zip_error_init(&error);
     zip_source_t *source = must(zip_source_buffer_create(decoding->bytes, decoding->size, 0, NULL));
     zip_t *zip = zip_open_from_source(source, ZIP_RDONLY, &error);
-    int result = 0;
-    if (zip) {
-        for (zip_int64_t i = 0; result == 0 && i < zip_get_num_entries(zip, 0); i++)
-            result = read_member(decoding, zip, (zip_uint64_t)i);
-        zip_discard(zip);
-    } else {
-        /* A zip's directory is at its end. */
-        result = fail(zip_error_code_zip(&error) == ZIP_ER_NOZIP ? ENODATA : EINVAL, "bad .npz: %s",
-                      zip_error_strerror(&error));
+    if (!zip) {
         zip_source_free(source);
+        /* A zip's directory is at its end. */
+        return fail(zip_error_code_zip(&error) == ZIP_ER_NOZIP ? ENODATA : EINVAL, "bad .npz: %s",
+                    zip_error_strerror(&error));
     }
-    zip_error_fini(&error);
+    int result = 0;
+    for (zip_int64_t i = 0; result == 0 && i < zip_get_num_entries(zip, 0); i++)
+        result = read_member(decoding, zip, (zip_uint64_t)i);
+    zip_discard(zip);
     return result;
 }

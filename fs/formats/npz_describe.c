@@ -1,6 +1,6 @@
 /* Writing NumPy's .npz, a zip of .npy files. With no compression, the file has a size before it is made, and
  * streams from the buffers. libzip could only write the whole file at once. */
-#include "fs/formats/container.h"
+#include "fs/formats/manifest.h"
 
 #include <zlib.h>
 
@@ -46,7 +46,7 @@ struct __attribute__((packed)) ending {
 };
 
 /* Writes what comes before a part, and its entry in the directory. */
-static int describe_member(struct container *container, struct part *part, FILE *out, FILE *directory)
+static int describe_member(struct manifest *manifest, struct part *part, FILE *out, FILE *directory)
 {
     const struct original *original = part->original;
     const char *name =
@@ -54,17 +54,17 @@ static int describe_member(struct container *container, struct part *part, FILE 
     size_t name_size = strlen(name) + strlen(SUFFIX);
     if (name_size > UINT16_MAX || mbstowcs(NULL, name, 0) == (size_t)-1)
         return fail(EINVAL, "\"%s\" cannot be an array's name, which is UTF-8 of under 64 KiB", part->name);
-    struct container array = {.parts = part, .part_count = 1};
+    struct manifest array = {.parts = part, .count = 1};
     int result = npy_describe(&array);
     if (result < 0)
         return fail(-result, "\"%s\": %s", part->name, error_text());
     uLong checksum = crc32_z(0, (const Bytef *)array.header.bytes, array.header.size);
-    struct extra extra = {1, sizeof extra.sizes, {array.size, array.size}, container->size};
+    struct extra extra = {1, sizeof extra.sizes, {array.size, array.size}, manifest->size};
     struct member member = {.version = ZIP64_VERSION,
                             .flags = UTF8_NAMES,
                             .date = FIRST_DATE,
                             .checksum =
-                                (uint32_t)crc32_combine(checksum, part->checksum, (z_off_t)part->size),
+                                (uint32_t)crc32_combine(checksum, part->kept.checksum, (z_off_t)part->size),
                             .short_sizes = {UINT32_MAX, UINT32_MAX},
                             .name_size = (uint16_t)name_size,
                             .extra_size = offsetof(struct extra, offset)};
@@ -73,8 +73,8 @@ static int describe_member(struct container *container, struct part *part, FILE 
     fprintf(out, "%s" SUFFIX, name);
     fwrite(&extra, member.extra_size, 1, out);
     fwrite(array.header.bytes, 1, array.header.size, out);
-    part->offset += container->size + 4 + sizeof member + name_size + member.extra_size;
-    container->size = part->offset + part->size;
+    part->offset += manifest->size + 4 + sizeof member + name_size + member.extra_size;
+    manifest->size = part->offset + part->size;
     blob_clear(&array.header);
 
     extra.size += sizeof extra.offset;
@@ -109,23 +109,22 @@ static void print_ending(FILE *out, uint64_t count, uint64_t offset, uint64_t si
     fwrite(&ending, sizeof ending, 1, out);
 }
 
-int npz_describe(struct container *container)
+int npz_describe(struct manifest *manifest)
 {
     struct blob entries;
-    FILE *out = blob_open(&container->header), *directory = blob_open(&entries);
+    FILE *out = blob_open(&manifest->header), *directory = blob_open(&entries);
     int result = 0;
-    for (size_t i = 0; result == 0 && i < container->part_count; i++)
-        result = describe_member(container, &container->parts[i], out, directory);
+    for (size_t i = 1; result == 0 && i < manifest->count; i++)
+        result = describe_member(manifest, &manifest->parts[i], out, directory);
     result = blob_close(directory) ?: result;
     fwrite(entries.bytes, 1, entries.size, out);
-    print_ending(out, container->part_count, container->size, entries.size);
+    print_ending(out, manifest->count - 1, manifest->size, entries.size);
     blob_clear(&entries);
     TRY(blob_close(out) ?: result);
-    container->size = container->header.size;
-    for (struct part *part = container->parts; part && part < container->parts + container->part_count;
-         part++) {
-        part->later_header = container->size - part->offset;
-        container->size += part->size;
+    manifest->size = manifest->header.size;
+    for (struct part *part = NULL; (part = manifest_next(manifest, part));) {
+        part->later_header = manifest->size - part->offset;
+        manifest->size += part->size;
     }
     return 0;
 }

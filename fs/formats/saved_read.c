@@ -1,5 +1,5 @@
-/* From the header of a saved file to a tree's entries. The checksum tells damage, but anyone can compute one,
- * so nothing that follows it is trusted either. */
+/* From the header of a saved file to a tree's manifest. The checksum tells damage, but anyone can compute
+ * one, so nothing that follows it is trusted either. */
 #include "fs/formats/checksum.h"
 #include "fs/formats/saved.h"
 
@@ -7,24 +7,22 @@
 #include <jansson.h>
 #include <sys/stat.h>
 
-#define LENGTH_SIZE sizeof(uint64_t)
-
-static int check_edition(const char *digits, size_t most)
+static int check_version(const char *digits, size_t most)
 {
     char text[24] = {0};
     const char *cursor = memcpy(text, digits, MIN(most, sizeof text - 1));
-    uint64_t edition;
-    if (scan_count(&cursor, &edition) && *cursor == '"' && edition > SAVED_NEWEST)
+    uint64_t version;
+    if (scan_count(&cursor, &version) && *cursor == '"' && version > SAVED_NEWEST)
         return fail(EPROTO,
                     "the file is of version %" PRIu64 ", from a newer gpufs: this one reads up to version %d",
-                    edition, SAVED_NEWEST);
+                    version, SAVED_NEWEST);
     return 0;
 }
 
 static int check_seal(const char *bytes, size_t size)
 {
-    size_t start = LENGTH_SIZE + strlen(SAVED_START);
-    TRY(check_edition(bytes + start, size - start));
+    size_t start = SAFETENSORS_LENGTH_SIZE + strlen(SAVED_START);
+    TRY(check_version(bytes + start, size - start));
     char expected[128] = "";
     if (size >= SAVED_CHECKSUM_END)
         snprintf(expected, sizeof expected, "%d\"," SAVED_CHECKSUM_KEY "%016" PRIx64,
@@ -35,47 +33,26 @@ static int check_seal(const char *bytes, size_t size)
     return 0;
 }
 
-/* Either key will do, so that damage to one does not make the file look like plain safetensors. */
-bool saved_is(const struct container *container)
-{
-    const char *metadata = container->metadata;
-    return metadata && (strstr(metadata, SAVED_VERSION_KEY) || strstr(metadata, SAVED_CHECKSUM_KEY));
-}
-
-void saved_disown(struct container *container)
+void saved_disown(char *metadata)
 {
     static const char *const keys[] = {SAVED_VERSION_KEY, SAVED_CHECKSUM_KEY};
     static const char instead[] = {'s', 'a', 'v', 'e', 'd'};
     for (size_t i = 0; i < COUNT(keys); i++)
-        for (char *key = container->metadata; key && (key = strstr(key, keys[i]));)
+        for (char *key = metadata; key && (key = strstr(key, keys[i]));)
             memcpy(key + 1, instead, sizeof instead);
 }
 
-/* A newer file may have types that this release cannot parse, so its version is looked at first. */
-int64_t saved_parse(const char *bytes, size_t size, struct container *container)
+/* Either key will do, so that damage to one does not make the file look like plain safetensors. */
+static int check_plain(const char *metadata)
 {
-    uint64_t length = UINT64_MAX;
-    if (size >= LENGTH_SIZE)
-        memcpy(&length, bytes, LENGTH_SIZE);
-    bool sealed = size_add(length, LENGTH_SIZE) <= size && length >= strlen(SAVED_START) &&
-                  memcmp(bytes + LENGTH_SIZE, SAVED_START, strlen(SAVED_START)) == 0;
-    if (sealed)
-        TRY(check_seal(bytes, LENGTH_SIZE + length));
-    int64_t needed = safetensors_parse(bytes, size, container);
-    if (needed != 0 || sealed || !saved_is(container))
-        return needed;
-    const char *key = strstr(container->metadata, SAVED_VERSION_KEY);
+    const char *key = strstr(metadata, SAVED_VERSION_KEY);
     if (key)
-        TRY(check_edition(key + strlen(SAVED_VERSION_KEY), strlen(key) - strlen(SAVED_VERSION_KEY)));
+        TRY(check_version(key + strlen(SAVED_VERSION_KEY), strlen(key) - strlen(SAVED_VERSION_KEY)));
+    if (!key && !strstr(metadata, SAVED_CHECKSUM_KEY))
+        return 0;
     return fail(EBADMSG,
                 "the file is damaged, or another program has rewritten it: `gpufs load` takes its tensors");
 }
-
-struct reading {
-    const struct container *container;
-    struct entries *entries;
-    json_t *tensors; /* the index of each that no buffer has taken yet, by its name */
-};
 
 static int bad(const char *key)
 {
@@ -94,14 +71,6 @@ static int get_number(const json_t *line, const char *key, uint32_t most, uint32
     return is_within(value, most) ? 0 : bad(key);
 }
 
-/* The file counts entries from 0. */
-static int get_entry(const json_t *line, const char *key, uint32_t *number)
-{
-    TRY(get_number(line, key, INT32_MAX, number));
-    ++*number;
-    return 0;
-}
-
 static int get_time(const json_t *line, const char *key, struct gpufs_time *time)
 {
     json_int_t seconds, nanoseconds;
@@ -111,30 +80,28 @@ static int get_time(const json_t *line, const char *key, struct gpufs_time *time
     return 0;
 }
 
-static int get_sizes(const json_t *line, const char *key, uint32_t *axes, uint64_t *width_first)
+static int get_shape(const json_t *line, const char *key, struct shape *shape)
 {
     const json_t *sizes = json_object_get(line, key);
-    if (!json_is_array(sizes) || json_array_size(sizes) > AXES_MAX)
+    size_t axes = json_array_size(sizes);
+    if (!json_is_array(sizes) || axes > AXES_MAX)
         return bad(key);
-    *axes = (uint32_t)json_array_size(sizes);
-    for (uint32_t axis = 0; axis < *axes; axis++) {
-        const json_t *size = json_array_get(sizes, *axes - 1 - axis);
+    uint64_t width_first[AXES_MAX];
+    for (size_t axis = 0; axis < axes; axis++) {
+        const json_t *size = json_array_get(sizes, axes - 1 - axis);
         if (!is_within(size, INT64_MAX))
             return bad(key);
         width_first[axis] = (uint64_t)json_integer_value(size);
     }
+    *shape = shape_of((uint32_t)axes, width_first);
     return 0;
 }
 
-/* A missing key gives the first. */
-static int get_choice(const json_t *line, const char *key, const char *const *names, size_t count,
-                      uint8_t *choice)
+/* Gives `missing` for a key that is, and "" for what is no string. */
+static const char *get_word(const json_t *line, const char *key, const char *missing)
 {
     const json_t *value = json_object_get(line, key);
-    for (*choice = 0; *choice < count; ++*choice)
-        if (!value || (json_is_string(value) && strcmp(json_string_value(value), names[*choice]) == 0))
-            return 0;
-    return bad(key);
+    return value ? json_string_value(value) ?: "" : missing;
 }
 
 static bool scan_byte(const char *digits, unsigned char *byte)
@@ -154,20 +121,28 @@ static int get_bytes(const json_t *line, const char *key, unsigned char *bytes, 
     return good ? 0 : bad(key);
 }
 
-/* Undoes saved_escape(). The caller frees the text, even after a failure. */
-static int get_text(const json_t *line, const char *key, const char **text, uint32_t *size)
+/* Undoes saved_escape(), and returns the size. The caller frees the text, even after a failure. */
+static int get_escaped(const json_t *line, const char *key, char **text)
 {
     const char *from = json_string_value(json_object_get(line, key));
     if (!from)
         return bad(key);
     unsigned char *to = must(calloc(strlen(from) + 1, 1));
     *text = (char *)to;
-    for (*size = 0; *from; ++*size, from += *from == '%' ? 3 : 1)
+    for (; *from; to++, from += *from == '%' ? 3 : 1)
         if (*from != '%')
-            to[*size] = (unsigned char)*from;
-        else if (!scan_byte(from + 1, &to[*size]))
+            *to = (unsigned char)*from;
+        else if (!scan_byte(from + 1, to))
             return bad(key);
-    return 0;
+    return (int)((char *)to - *text);
+}
+
+/* Likewise, for one with no NUL. */
+static int get_text(const json_t *line, const char *key, char **text)
+{
+    int size = get_escaped(line, key, text);
+    TRY(size);
+    return (size_t)size == strlen(*text) ? 0 : bad(key);
 }
 
 static bool has(const json_t *line, const char *key)
@@ -175,165 +150,158 @@ static bool has(const json_t *line, const char *key)
     return json_object_get(line, key);
 }
 
-/* A plain buffer gets its size from its tensor, later, if it has one. */
-static int read_buffer(const json_t *line, struct gpufs_entry *entry)
+static int read_shaped(const json_t *line, struct form *form)
 {
-    struct form form = form_plain(0);
-    if (has(line, "type")) {
-        const char *type = json_string_value(json_object_get(line, "type"));
-        if (!type)
-            return bad("type");
-        TRY(type_parse(type, &form.type));
-        TRY(get_sizes(line, "shape", &form.shape.axes, form.shape.size));
-        TRY(get_choice(line, "layout", layout_names, COUNT(layout_names), &form.layout));
-        form.plain = false;
-        form.room = form.shape;
-        if (has(line, "room"))
-            TRY(get_sizes(line, "room", &form.room.axes, form.room.size));
-        if (form.room.axes != form.shape.axes)
-            return bad("room");
-    } else if (entry->kept.failed) {
-        const json_t *size = json_object_get(line, "size");
-        if (!is_within(size, INT64_MAX))
-            return bad("size");
-        form = form_plain((uint64_t)json_integer_value(size));
-    }
-    saved_set_form(entry, &form);
-    TRY(get_choice(line, "memory", saved_memories, COUNT(saved_memories), &entry->kept.memory));
-    if (entry->kept.failed)
+    *form = (struct form){.inferred = json_is_true(json_object_get(line, "inferred"))};
+    TRY(type_parse(get_word(line, "type", ""), &form->type));
+    TRY(layout_parse(get_word(line, "layout", "linear"), &form->layout));
+    TRY(get_shape(line, "shape", &form->shape));
+    TRY(get_shape(line, has(line, "room") ? "room" : "shape", &form->room));
+    return form->room.axes == form->shape.axes ? 0 : bad("room");
+}
+
+/* A plain buffer gets its size from its tensor, later, if it has one. */
+static int read_buffer(const json_t *line, struct part *part)
+{
+    struct form *form = &part->content.form;
+    const json_t *size = json_object_get(line, "size");
+    *form = form_plain((uint64_t)json_integer_value(size));
+    if (has(line, "type"))
+        TRY(read_shaped(line, form));
+    else if (part->kept.failed && !is_within(size, INT64_MAX))
+        return bad("size");
+    const char *memory = get_word(line, "memory", "device");
+    form->pinned = strcmp(memory, "pinned") == 0;
+    form->managed = strcmp(memory, "managed") == 0;
+    if (!form->pinned && !form->managed && strcmp(memory, "device") != 0)
+        return bad("memory");
+    if (part->kept.failed)
         return 0;
-    TRY(get_bytes(line, "checksum", (unsigned char *)&entry->kept.checksum, sizeof entry->kept.checksum));
-    entry->kept.checksum = be64toh(entry->kept.checksum);
+    TRY(get_bytes(line, "checksum", (unsigned char *)&part->kept.checksum, sizeof part->kept.checksum));
+    part->kept.checksum = be64toh(part->kept.checksum);
     return 0;
 }
 
-static int read_directory(const json_t *line, struct listed *listed)
+static int read_directory(const json_t *line, struct part *part)
 {
-    struct gpufs_kept *kept = &listed->entry.kept;
-    kept->loaded = has(line, "origin");
-    if (kept->loaded)
-        TRY(get_bytes(line, "origin", kept->origin.bytes, sizeof kept->origin.bytes));
-    return has(line, "metadata") ? get_text(line, "metadata", &listed->text, &listed->entry.text_size) : 0;
+    part->kept.loaded = has(line, "origin");
+    if (part->kept.loaded)
+        TRY(get_bytes(line, "origin", part->kept.origin.bytes, sizeof part->kept.origin.bytes));
+    return has(line, "metadata") ? get_text(line, "metadata", &part->text) : 0;
 }
 
-static int read_node(const json_t *line, mode_t type, struct listed *listed)
+static int read_node(const json_t *line, mode_t type, struct part *part)
 {
-    struct gpufs_entry *entry = &listed->entry;
-    TRY(get_number(line, "mode", ALLPERMS, &entry->mode));
-    entry->mode |= type;
-    TRY(get_number(line, "uid", UINT32_MAX, &entry->kept.uid));
-    TRY(get_number(line, "gid", UINT32_MAX, &entry->kept.gid));
-    TRY(get_time(line, "atime", &entry->kept.accessed));
-    TRY(get_time(line, "mtime", &entry->kept.modified));
+    struct gpufs_kept *kept = &part->kept;
+    TRY(get_number(line, "mode", ALLPERMS, &kept->mode));
+    kept->mode |= type;
+    TRY(get_number(line, "uid", UINT32_MAX, &kept->uid));
+    TRY(get_number(line, "gid", UINT32_MAX, &kept->gid));
+    TRY(get_time(line, "atime", &kept->accessed));
+    TRY(get_time(line, "mtime", &kept->modified));
     if (S_ISREG(type))
-        return read_buffer(line, entry);
+        return read_buffer(line, part);
     if (S_ISDIR(type))
-        return read_directory(line, listed);
+        return read_directory(line, part);
     if (S_ISLNK(type))
-        return get_text(line, "target", &listed->text, &entry->text_size);
-    return S_ISCHR(type) || S_ISBLK(type) ? get_number(line, "device", UINT32_MAX, &entry->kept.special) : 0;
+        return get_text(line, "target", &part->text);
+    return S_ISCHR(type) || S_ISBLK(type) ? get_number(line, "device", UINT32_MAX, &kept->special) : 0;
 }
 
-static int read_line(const json_t *line, uint32_t number, struct listed *listed)
+static int read_original(const json_t *line, struct part *part)
 {
-    struct gpufs_entry *entry = &listed->entry;
-    const char *name = json_string_value(json_object_get(line, "kind"));
-    const struct saved_kind *kind = saved_kinds;
-    while (!name || strcmp(name, kind->name) != 0)
-        if (++kind == saved_kinds + COUNT(saved_kinds))
-            return bad("kind");
-    entry->kind = kind->kind;
-    entry->kept.imported = json_is_true(json_object_get(line, "imported"));
-    entry->kept.failed = json_is_true(json_object_get(line, "failed"));
-    entry->kept.renamed = has(line, "original");
-    if (number > 1) {
-        TRY(get_entry(line, "parent", &entry->parent));
-        TRY(get_text(line, "name", &listed->file, &entry->file_size));
-    }
-    if (kind->kind == GPUFS_LINK)
-        TRY(get_entry(line, "to", &entry->link));
-    else
-        TRY(read_node(line, kind->type, listed));
-    if (entry->kept.renamed)
-        TRY(get_text(line, "original", &listed->name, &entry->name_size));
-    if (has(line, "original_shape"))
-        TRY(get_sizes(line, "original_shape", &entry->stated_axes, entry->stated));
-    return saved_check(listed, number);
+    AUTO_FREE char *name = NULL;
+    int size = get_escaped(line, "original", &name);
+    TRY(size);
+    TRY(part_set_original(part, name, (size_t)size, NULL));
+    return has(line, "original_shape") ? get_shape(line, "original_shape", &part->original->shape) : 0;
 }
 
-static int take_tensor(struct reading *reading, struct listed *buffer)
-{
-    struct gpufs_entry *entry = &buffer->entry;
-    const char *name = buffer->text = saved_tensor_name(reading->entries->listed, buffer);
-    entry->text_size = (uint32_t)strlen(name);
-    const json_t *index = json_object_get(reading->tensors, name);
-    if (!index)
-        return fail(EINVAL, "it has no tensor of its own");
-    const struct part *parts = reading->container->parts, *part = &parts[json_integer_value(index)];
-    json_object_del(reading->tensors, name);
-    entry->offset = part->offset - parts->offset;
-    if (entry->plain)
-        entry->form.size[0] = entry->kept.room[0] = part->size;
-    struct form form;
-    TRY(saved_form(entry, &form));
-    return form_bytes(&form) == part->size ? 0 : fail(EINVAL, "its tensor is not of its size");
-}
-
-static int place(struct reading *reading, struct listed *listed)
-{
-    const struct gpufs_entry *entry = &listed->entry;
-    if (entry->parent && reading->entries->listed[entry->parent].entry.kind != GPUFS_DIRECTORY)
-        return fail(EINVAL, "its parent is not a directory");
-    if (entry->kind == GPUFS_BUFFER && !entry->kept.failed)
-        TRY(take_tensor(reading, listed));
-    return entries_add(reading->entries, listed);
-}
-
-static int take_line(struct reading *reading, const char *text, size_t size)
+/* Into the tree's last part. */
+static int read_line(const char *text, size_t size, struct manifest *tree, struct part *part)
 {
     json_error_t problem;
-    json_t *line = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem);
-    uint32_t number = reading->entries->count + 1;
-    struct listed *listed = &(struct listed){0};
-    int result =
-        line ? read_line(line, number, listed) : fail(EINVAL, "it is not good JSON: %s", problem.text);
-    result = result < 0 ? result : place(reading, listed);
-    if (result < 0)
-        error_set("the file is damaged: entry %u, \"%.255s\": %s", number - 1, listed->file ?: ".",
-                  error_text());
-    free((char *)listed->name);
-    free((char *)listed->file);
-    free((char *)listed->text);
-    json_decref(line);
-    return result;
+    json_auto_t *line = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem);
+    if (!line)
+        return fail(EINVAL, "it is not good JSON: %s", problem.text);
+    const struct saved_kind *kind = saved_kinds;
+    while (strcmp(get_word(line, "kind", ""), kind->name) != 0)
+        if (++kind == saved_kinds + COUNT(saved_kinds))
+            return bad("kind");
+    part->kind = kind->kind;
+    part->kept.imported = json_is_true(json_object_get(line, "imported"));
+    part->kept.failed = json_is_true(json_object_get(line, "failed"));
+    if (part != tree->parts) {
+        TRY(get_number(line, "parent", INT32_MAX, &part->parent));
+        if (get_text(line, "name", &part->name) < 0)
+            return saved_bad_name();
+    }
+    if (kind->kind == GPUFS_LINK)
+        TRY(get_number(line, "to", INT32_MAX, &part->link));
+    else
+        TRY(read_node(line, kind->type, part));
+    if (has(line, "original"))
+        TRY(read_original(line, part));
+    TRY(manifest_admit(tree));
+    return saved_check(tree, part);
 }
 
-static int take_lines(struct reading *reading, const char *lines)
+/* `untaken` has the number of each tensor that no buffer has yet, by its name. */
+static int take_tensor(const struct manifest *file, json_t *untaken, struct manifest *tree,
+                       struct part *buffer)
 {
-    const struct container *container = reading->container;
-    for (size_t i = 0; i < container->part_count; i++) {
-        const struct part *part = &container->parts[i];
+    buffer->text = saved_tensor_name(tree, buffer);
+    const struct part *tensor = &file->parts[json_integer_value(json_object_get(untaken, buffer->text))];
+    if (json_object_del(untaken, buffer->text) < 0)
+        return fail(EINVAL, "it has no tensor of its own");
+    buffer->offset = tensor->offset - file->parts[1].offset;
+    if (buffer->content.form.plain)
+        buffer->content.form.shape.size[0] = tensor->size;
+    TRY(manifest_admit(tree));
+    return buffer->size == tensor->size ? saved_check(tree, buffer)
+                                        : fail(EINVAL, "its tensor is not of its size");
+}
+
+static int read_tree(const struct manifest *file, struct manifest *tree)
+{
+    json_auto_t *metadata = json_loads(file->parts->text, 0, NULL), *untaken = must(json_object());
+    for (size_t i = 1; i < file->count; i++) {
+        const struct part *part = &file->parts[i];
         const struct original *original = part->original;
-        json_object_setn_new_nocheck(reading->tensors, original ? original->name : part->name,
+        json_object_setn_new_nocheck(untaken, original ? original->name : part->name,
                                      original ? original->name_size : strlen(part->name),
                                      must(json_integer((json_int_t)i)));
     }
-    if (!lines || !*lines)
+    const char *lines = get_word(metadata, "gpufs.tree", "");
+    if (!*lines)
         return fail(EINVAL, "the file is damaged: it has no tree");
     for (const char *end; *lines; lines = end + (*end == '\n')) {
         end = strchrnul(lines, '\n');
-        TRY(take_line(reading, lines, (size_t)(end - lines)));
+        struct part *part = APPEND(tree->parts, tree->count);
+        int result = read_line(lines, (size_t)(end - lines), tree, part);
+        if (result == 0 && part->kind == GPUFS_BUFFER && !part->kept.failed)
+            result = take_tensor(file, untaken, tree, part);
+        if (result < 0)
+            return fail(-result, "the file is damaged: entry %zu, \"%.255s\": %s", tree->count - 1,
+                        part->name ?: ".", error_text());
     }
-    const char *left = json_object_iter_key(json_object_iter(reading->tensors));
+    const char *left = json_object_iter_key(json_object_iter(untaken));
     return left ? fail(EINVAL, "the file is damaged: the tensor \"%.300s\" is no buffer's", left) : 0;
 }
 
-int saved_entries(const struct container *container, struct entries *entries)
+/* A newer file may have types that this release cannot parse, so its version is looked at first. */
+int saved_parse(const char *bytes, size_t size, struct manifest *manifest)
 {
-    json_t *metadata = json_loads(container->metadata, 0, NULL);
-    struct reading reading = {container, entries, must(json_object())};
-    int result = take_lines(&reading, json_string_value(json_object_get(metadata, "gpufs.tree")));
-    json_decref(reading.tensors);
-    json_decref(metadata);
-    return result;
+    assert(header_end(bytes, size) == (int64_t)size);
+    if (size < SAFETENSORS_LENGTH_SIZE + strlen(SAVED_START) ||
+        memcmp(bytes + SAFETENSORS_LENGTH_SIZE, SAVED_START, strlen(SAVED_START)) != 0) {
+        TRY((int)safetensors_parse(bytes, size, manifest));
+        return check_plain(manifest->parts->text ?: "");
+    }
+    TRY(check_seal(bytes, size));
+    AUTO(manifest_clear) struct manifest file = {0};
+    TRY((int)safetensors_parse(bytes, size, &file));
+    manifest->size = file.size;
+    TRY(read_tree(&file, manifest));
+    return 1;
 }

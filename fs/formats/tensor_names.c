@@ -1,69 +1,43 @@
 /* The files' names for tensors, whose own names may be any text. A name that a file can have is kept. Any
  * other is spelled anew, and since that spelling could be another tensor's name, it is recorded and never
  * decoded. */
-#include "fs/formats/container.h"
+#include "fs/formats/manifest.h"
 
-#include "fs/tree/directory.h"
+#include "common/names.h"
 
 #include <limits.h>
+#include <uthash.h>
 
 /* A name that needs a number is cut here, which leaves room for a view's extension too. */
 #define NUMBERED_MAX 200
 
-struct original *original_new(const char *name, size_t size)
+int part_set_original(struct part *part, const char *name, size_t size, const struct shape *shape)
 {
-    struct original *original = calloc(1, sizeof *original + size + 1);
-    if (original) {
-        original->name_size = size;
-        memcpy(original->name, name, size);
-    }
-    return original;
-}
-
-int original_of(const struct listed *listed, struct original **original)
-{
-    *original = original_new(listed->name, listed->entry.name_size);
-    if (!*original)
+    part->original = calloc(1, sizeof *part->original + size + 1);
+    if (!part->original)
         return fail(ENOMEM, "no host memory for a tensor's name");
-    (*original)->shape = shape_of(listed->entry.stated_axes, listed->entry.stated);
+    if (shape)
+        part->original->shape = *shape;
+    part->original->name_size = size;
+    memcpy(part->original->name, name, size);
     return 0;
 }
 
-void original_list(const struct original *original, struct listed *listed)
-{
-    if (!original)
-        return;
-    listed->name = original->name;
-    listed->entry.name_size = (uint32_t)original->name_size;
-    listed->entry.kept.renamed = true;
-    listed->entry.stated_axes = original->shape.axes;
-    memcpy(listed->entry.stated, original->shape.size, sizeof listed->entry.stated);
-}
-
-struct listed listed_as(const char *file, const struct original *original, uint32_t parent)
-{
-    struct listed listed = {.entry = {.parent = parent, .file_size = (uint32_t)strlen(file)}, .file = file};
-    original_list(original, &listed);
-    return listed;
-}
-
-/* A set of names that others own, with room for one for each part. */
-struct name_set {
-    struct member {
-        UT_hash_handle hh;
-    } * room, *members;
+/* One for each part. */
+struct member {
+    UT_hash_handle hh;
+    struct member *inside; /* of a directory: the set of the names in it */
+    size_t last_number;    /* that one of those was given */
 };
 
 /* Returns false if the name is there already. */
-static bool add(struct name_set *set, const char *name, size_t size)
+static bool add(struct member *directory, struct member *member, const char *name, size_t size)
 {
-    struct member *member;
-    HASH_FIND(hh, set->members, name, size, member);
-    if (member)
-        return false;
-    member = &set->room[HASH_COUNT(set->members)];
-    HASH_ADD_KEYPTR(hh, set->members, name, size, member);
-    return true;
+    const struct member *other;
+    HASH_FIND(hh, directory->inside, name, size, other);
+    if (!other)
+        HASH_ADD_KEYPTR(hh, directory->inside, name, size, member);
+    return !other;
 }
 
 static bool suits_a_file(const struct original *original)
@@ -86,60 +60,55 @@ static size_t spell(const struct original *original, char text[NAME_MAX + 4])
 }
 
 /* No number is tried twice, so the work stays in proportion however the names were chosen. */
-static char *name_anew(const struct original *original, struct name_set *taken, size_t *last_number)
+static char *name_anew(const struct original *original, struct member *directory, struct member *member)
 {
     char text[NAME_MAX + 4];
     size_t length = spell(original, text), cut = MIN(length, NUMBERED_MAX);
     while (((unsigned char)text[cut] & 0xC0) == 0x80 && cut > 0)
         cut--;
+    HASH_DEL(directory->inside, member);
     char *name = length <= NAME_MAX ? copy_text(text) : NULL;
-    while (!name || !add(taken, name, strlen(name))) {
+    while (!name || !add(directory, member, name, strlen(name))) {
         free(name);
-        name = format("%.*s~%zu", (int)cut, text, ++*last_number);
+        name = format("%.*s~%zu", (int)cut, text, ++directory->last_number);
     }
     return name;
 }
 
-static int check_distinct(struct container *container, struct name_set *seen)
+static int name_files(struct manifest *manifest, struct member *members)
 {
-    for (size_t i = 0; i < container->part_count; i++) {
-        struct part *part = &container->parts[i];
+    for (size_t i = 1; i < manifest->count; i++) {
+        struct part *part = &manifest->parts[i];
         if (!part->original)
-            part->original = must(original_new(part->name, strlen(part->name)));
-        if (!add(seen, part->original->name, part->original->name_size))
+            TRY(part_set_original(part, part->name, strlen(part->name), NULL));
+        if (!add(&members[part->parent], &members[i], part->original->name, part->original->name_size))
             return fail(EINVAL, "the tensor \"%.300s\" is there twice", part->original->name);
+    }
+    for (size_t i = 1; i < manifest->count; i++) {
+        struct part *part = &manifest->parts[i];
+        free(part->name);
+        if (suits_a_file(part->original))
+            part->name = copy_text(part->original->name);
+        else
+            part->name = name_anew(part->original, &members[part->parent], &members[i]);
     }
     return 0;
 }
 
-static void name_files(struct container *container, struct name_set *taken)
+int manifest_name_files(struct manifest *manifest)
 {
-    for (size_t i = 0; i < container->part_count; i++) {
-        struct part *part = &container->parts[i];
-        free(part->name);
-        part->name = suits_a_file(part->original) ? copy_text(part->original->name) : NULL;
-        if (part->name)
-            add(taken, part->name, strlen(part->name));
-        if (part->name && part->original->shape.axes == 0) {
+    struct member *members = calloc(manifest->count, sizeof *members);
+    if (!members)
+        return fail(ENOMEM, "no host memory for the tensors' names");
+    int result = name_files(manifest, members);
+    for (size_t i = 0; i < manifest->count; i++) {
+        struct part *part = &manifest->parts[i];
+        HASH_CLEAR(hh, members[i].inside);
+        if (part->original && suits_a_file(part->original) && part->original->shape.axes == 0) {
             free(part->original);
             part->original = NULL;
         }
     }
-    size_t last_number = 0;
-    for (size_t i = 0; i < container->part_count; i++)
-        if (!container->parts[i].name)
-            container->parts[i].name = name_anew(container->parts[i].original, taken, &last_number);
-}
-
-int container_name_files(struct container *container)
-{
-    struct name_set set = {calloc(container->part_count + 1, sizeof *set.room), NULL};
-    int result =
-        set.room ? check_distinct(container, &set) : fail(ENOMEM, "no host memory for the tensors' names");
-    HASH_CLEAR(hh, set.members);
-    if (result == 0)
-        name_files(container, &set);
-    HASH_CLEAR(hh, set.members);
-    free(set.room);
+    free(members);
     return result;
 }

@@ -1,6 +1,6 @@
 /* What reading and writing TIFF files share. */
 #pragma once
 
-#include "fs/formats/container.h"
+#include "fs/formats/manifest.h"
 
 #define TIFF_PAGES_MAX 65535

@@ -99,9 +99,9 @@ static uint16_t format_of(enum family family)
     }
 }
 
-int tiff_describe(struct container *container)
+int tiff_describe(struct manifest *manifest)
 {
-    struct part *part = container->parts;
+    struct part *part = manifest->parts;
     const struct form *form = &part->content.form;
     TRY(type_check_unpacked(form->type, "a TIFF"));
     const struct scalar_facts *scalar = part_widen(part);
@@ -122,10 +122,10 @@ int tiff_describe(struct container *container)
     /* tifffile's way to tell of axes that the pages do not. */
     snprintf(writing.description, sizeof writing.description, "{\"shape\": [%s]}", part_shape(part).text);
     writing.word = part->size + (writing.pages + 1) * KIB > UINT32_MAX ? 8 : 4;
-    writing.out = blob_open(&container->header);
+    writing.out = blob_open(&manifest->header);
     print_header(&writing);
     TRY(blob_close(writing.out));
-    part->offset = container->header.size;
-    container->size = part->offset + part->size;
+    part->offset = manifest->header.size;
+    manifest->size = part->offset + part->size;
     return 0;
 }

@@ -6,8 +6,7 @@
  *   hold.c         holding that, and handing it to the client
  *   service.c      the clients and their requests
  *   socket_file.c  the socket's path
- *
- * put.c, load.c and save.c in fs/transfer answer the requests that move files and trees. */
+ *   put.c, load.c and save.c answer the requests that move files and trees */
 #pragma once
 
 #include "fs/server.h"
@@ -45,7 +44,7 @@ struct client {
     struct hold *holds;
     uint64_t last_hold;
     struct load *load;
-    bool saving;
+    struct save *save;
     struct client *prev, *next;
 };
 
@@ -57,8 +56,8 @@ void holds_visit(const struct client *client,
 
 /* The rest is for those files. */
 
-struct container;
 struct import;
+struct manifest;
 
 struct listener {
     uint32_t id;
@@ -77,39 +76,45 @@ bool tickets_are_out(void);
 /* A grant is a hold that no client has yet, with what a client needs to map it. */
 struct grant;
 
-/* What a ticket was for: a grant, or else references to a directory and a user. */
-struct redeemed {
+/* What a request must show a ticket for. */
+enum purpose { NO_TICKET, TO_ATTACH, TO_WRITE, TO_SAVE };
+
+/* A request that is being answered. It owns all that is not the client's. */
+struct exchange {
+    struct client *client;
+    struct gpufs_request request;
+    int file; /* that came with it, or -1 */
+
+    /* From its ticket: a grant, or else a directory and a user. */
     struct grant *grant;
     struct node *directory;
     struct user *user;
-    bool to_save; /* and for nothing else */
-};
 
-int ticket_redeem(const uint8_t *token, struct redeemed *redeemed);
+    struct gpufs_reply reply;
+    int carried; /* by that, or -1 */
+    bool answered;
+};
 
 /* All the rest wait. */
 
+int ticket_redeem(struct exchange *exchange, enum purpose purpose);
+
 /* For a buffer or, with GPUFS_WANT_LISTING, a directory. */
 int grant_node(struct node *node, struct user *user, const struct gpufs_pass *wanted, struct grant **grant);
-int grant_parts(const struct container *container, struct user *user, struct grant **grant);
-/* Sends the replies, and frees the grant. */
-int grant_hand_over(struct grant *grant, struct client *client);
+/* For the buffers of a load. */
+int grant_parts(const struct manifest *manifest, struct user *user, struct grant **grant);
 void grant_free(struct grant *grant);
 
-int hold_end(struct client *client, uint64_t id);
+/* Each answers a verb. Those that put and fill send replies on their progress too. */
+typedef int answerer(struct exchange *exchange);
+answerer grant_hand_over, hold_detach, put_whole, put_range, load_begin, load_lay_out, load_attach,
+    load_commit, save_begin, save_read, save_list;
+
+/* Does not wait. Gives the import of the client's load, if that is at `stage`. */
+int load_at(const struct client *client, unsigned stage, struct import **import);
+/* Between a save's requests, which may be NULL. Returns in how many milliseconds to ask again, or -1. */
+int save_yield(struct save *save);
+
 void holds_end(struct client *client);
-
-/* Both send replies on their progress, but not the last. */
-int put_serve(const struct client *client, struct node *directory, struct user *user, const char *name,
-              int fd, uint64_t *size);
-int put_range(const struct client *client, struct import *import, int fd,
-              const struct gpufs_request *request);
-
-int load_begin(struct client *client, struct node *directory, struct user *user,
-               const struct gpufs_request *request, uint64_t *needless);
-/* Returns 1 if it has sent the last reply. A failure ends the load. */
-int load_continue(struct client *client, const struct gpufs_request *request, int fd);
 void load_end(struct client *client);
-
-/* Answers all of a save's requests, except one that fails. */
-int save_serve(struct client *client, struct node *directory, struct user *user);
+void save_end(struct client *client);

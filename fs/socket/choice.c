@@ -1,13 +1,10 @@
 /* Choosing what an attach holds, and getting it where the user may map it. */
 #include "fs/socket/choice.h"
 
-#include "fs/formats/container.h"
 #include "fs/tree/lend.h"
 #include "fs/tree/origin.h"
 #include "gpu/data/tidy.h"
 #include "gpu/records/lock.h"
-
-#include <unistd.h>
 
 static enum access choice_access(const struct choice *choice)
 {
@@ -16,7 +13,7 @@ static enum access choice_access(const struct choice *choice)
 
 static void end_uses(struct choice *choice)
 {
-    uses_end(choice->uses, choice->uses ? choice->capture.count : 0);
+    uses_end(choice->uses, choice->uses ? choice->count : 0);
     free(choice->uses);
     choice->uses = NULL;
 }
@@ -24,38 +21,38 @@ static void end_uses(struct choice *choice)
 void choice_clear(struct choice *choice)
 {
     end_uses(choice);
-    capture_clear(&choice->capture);
+    capture_clear(&choice->manifest);
 }
 
 /* A plain buffer grows with no new version, so its form is read again. */
 static int look_again(struct choice *choice)
 {
-    for (size_t i = 0; i < choice->capture.count; i++) {
-        struct captured *buffer = &choice->capture.buffers[i];
-        if (!buffer->node)
+    for (struct part *part = NULL; (part = manifest_next(&choice->manifest, part));) {
+        if (!part->node)
             continue;
-        if (buffer->node->buffer.version != buffer->version)
+        if (part->node->buffer.version != part->version)
             return 1;
-        buffer->content.form = buffer->node->buffer.content.form;
+        part->content.form = part->node->buffer.content.form;
     }
-    for (size_t i = 0; i < choice->capture.count; i++)
-        TRY(storage_check_readable(choice->capture.buffers[i].content.storage));
+    for (size_t i = 0; i < choice->count; i++)
+        TRY(storage_check_readable(choice->uses[i].storage));
     return 0;
 }
 
 /* Waits for the work on what was captured. Returns 1 if a buffer changed meanwhile. */
 static int choice_begin(struct choice *choice, enum access access)
 {
-    const struct captured *buffers = choice->capture.buffers;
-    for (size_t i = 0; i < choice->capture.count; i++)
-        if (buffers[i].node && buffers[i].node->cached)
-            tree_notify(buffers[i].node, NULL);
+    lock_assert_held();
     struct use *uses;
-    TRY(host_allocate(choice->capture.count * sizeof *uses, &uses));
-    for (size_t i = 0; i < choice->capture.count; i++)
-        uses[i] = (struct use){.storage = buffers[i].content.storage, .access = access, .end = ALL_BYTES};
-    int result =
-        (choice->wants & GPUFS_WANT_COPY ? uses_begin : uses_begin_on_device)(uses, choice->capture.count);
+    TRY(host_allocate(choice->manifest.count * sizeof *uses, &uses));
+    choice->count = 0;
+    for (const struct part *part = NULL; (part = manifest_next(&choice->manifest, part));) {
+        if (part->node && part->node->cached)
+            tree_notify(part->node, NULL);
+        uses[choice->count++] =
+            (struct use){.storage = part->content.storage, .access = access, .end = ALL_BYTES};
+    }
+    int result = (choice->wants & GPUFS_WANT_COPY ? uses_begin : uses_begin_on_device)(uses, choice->count);
     if (result < 0) {
         free(uses);
         return result;
@@ -86,13 +83,13 @@ static int try_buffer(struct choice *choice, struct node *node)
 {
     enum access access = may_stay(choice, node) ? choice_access(choice) : UPDATE;
     choice->device = node->buffer.device;
-    TRY(capture_tree(&choice->capture, node, NULL, NULL));
+    TRY(capture_tree(&choice->manifest, node, NULL, NULL));
     int result = choice_begin(choice, access);
     if (result != 0 || may_stay(choice, node))
         return result;
     if (access != UPDATE)
         return 1;
-    struct storage *storage = choice->capture.buffers[0].content.storage;
+    struct storage *storage = choice->manifest.parts->content.storage;
     if (storage->attached)
         return fail(EBUSY, "another process has the buffer attached as part of a pack, and you have no right "
                            "to all of that: attach a copy");
@@ -110,14 +107,14 @@ int choose_buffer(struct choice *choice, struct node *node)
 }
 
 /* A lone buffer that is small lies in a slab, among others' bytes. */
-int choose_parts(struct choice *choice, const struct container *body)
+int choose_parts(struct choice *choice, const struct manifest *body)
 {
-    if (body->part_count == 0)
+    for (const struct part *part = NULL; (part = manifest_next(body, part));)
+        manifest_add(&choice->manifest, (struct part){.content = content_ref(&part->content)});
+    if (choice->manifest.count == 0)
         return fail(EINVAL, "there is nothing to attach");
-    struct storage *first = body->parts->content.storage;
+    struct storage *first = choice->manifest.parts->content.storage;
     choice->device = storage_device(first);
-    for (size_t i = 0; i < body->part_count; i++)
-        TRY(capture_content(&choice->capture, &body->parts[i].content));
     TRY(choice_begin(choice, UPDATE));
     return first->block.slab && !block_is_packed(&first->block) ? pack_step_out(first) : 0;
 }
@@ -154,11 +151,11 @@ static bool comes_along(struct walk *walk, const struct node *node)
 }
 
 /* Another load's directory has another pack, and so is left for a listing of its own. */
-static int judge_node(void *context, struct node *node, unsigned depth)
+static int judge_node(void *context, struct node *node, unsigned depth, uint64_t cost)
 {
     struct walk *walk = context;
     const struct choice *choice = walk->choice;
-    if (choice->capture.entries.size > ENTRIES_MAX)
+    if (cost > ENTRIES_MAX)
         return fail(EFBIG, "there are too many files to attach at once");
     if (depth == 0)
         return TAKE;
@@ -190,8 +187,8 @@ static bool is_one_region(const struct walk *walk)
 {
     const struct choice *choice = walk->choice;
     const struct region *region = walk->first && !walk->refused ? region_of(walk->first) : NULL;
-    for (size_t i = 0; i < choice->capture.count; i++) {
-        const struct block *block = &choice->capture.buffers[i].content.storage->block;
+    for (size_t i = 0; i < choice->count; i++) {
+        const struct block *block = &choice->uses[i].storage->block;
         if (block->region && (block->region != region || !block_is_packed(block)))
             return false;
     }
@@ -205,7 +202,7 @@ static int try_listing(struct choice *choice, struct node *directory, struct gpu
     struct walk walk = {.choice = choice};
     choice->device = directory->device;
     TRY(check_directory(choice, directory, origin));
-    TRY(capture_tree(&choice->capture, directory, judge_node, &walk));
+    TRY(capture_tree(&choice->manifest, directory, judge_node, &walk));
     if (walk.refused && first_try) {
         close_holes_for(choice, walk.first);
         return 1;
@@ -226,49 +223,47 @@ int choose_listing(struct choice *choice, struct node *directory, struct gpufs_o
     return result;
 }
 
-static int copy_contents(const struct content *to, const struct captured *buffers, size_t count)
+static int copy_contents(const struct content *to, const struct manifest *manifest)
 {
     struct lane *lane;
     TRY(lane_borrow(storage_device(to->storage), &lane));
     int result = 0;
-    for (size_t i = 0; result == 0 && i < count; i++) {
-        const struct content *from = &buffers[i].content;
+    for (const struct part *part = NULL; result == 0 && (part = manifest_next(manifest, part)); to++) {
+        const struct content *from = &part->content;
         uint64_t size = MIN(form_span(&from->form), from->storage->block.size);
         if (size > 0)
             result =
-                lane_copy_bytes(lane, storage_address(to[i].storage), storage_address(from->storage), size);
+                lane_copy_bytes(lane, storage_address(to->storage), storage_address(from->storage), size);
     }
     return lane_finish(lane, result);
 }
 
 int choice_copy(struct choice *choice)
 {
-    struct captured *buffers = choice->capture.buffers;
-    struct content *copies;
-    if (choice->capture.count == 0)
+    if (choice->count == 0)
         return 0;
-    TRY(host_allocate(choice->capture.count * sizeof *copies, &copies));
-    for (size_t i = 0; i < choice->capture.count; i++) {
-        const struct storage *storage = buffers[i].content.storage;
-        copies[i] = (struct content){buffers[i].content.form,
-                                     storage_new(storage_device(storage), choice->user->uid)};
-        copies[i].storage->pinned_for = storage->pinned_for;
-        copies[i].storage->managed = false;
+    AUTO_FREE struct content *copies = NULL;
+    TRY(host_allocate(choice->count * sizeof *copies, &copies));
+    struct content *copy = copies;
+    for (const struct part *part = NULL; (part = manifest_next(&choice->manifest, part)); copy++) {
+        const struct storage *storage = part->content.storage;
+        *copy = (struct content){part->content.form, storage_new(storage_device(storage), choice->user->uid)};
+        copy->storage->pinned_for = storage->pinned_for;
+        copy->storage->managed = false;
     }
-    uses_pause(choice->uses, choice->capture.count);
-    int result = pack_fill(copies, choice->capture.count) ?: uses_resume(choice->uses, choice->capture.count);
+    uses_pause(choice->uses, choice->count);
+    int result = pack_fill(copies, choice->count) ?: uses_resume(choice->uses, choice->count);
     if (result == 0) {
         lock_drop_for_long();
-        result = copy_contents(copies, buffers, choice->capture.count);
+        result = copy_contents(copies, &choice->manifest);
         lock_take();
     }
     end_uses(choice);
-    for (size_t i = 0; i < choice->capture.count; i++) {
-        node_unref(buffers[i].node);
-        buffers[i].node = NULL;
-        content_clear(&buffers[i].content);
-        buffers[i].content = copies[i];
+    copy = copies;
+    for (struct part *part = NULL; (part = manifest_next(&choice->manifest, part)); copy++) {
+        capture_let_go(part);
+        content_clear(&part->content);
+        part->content = *copy;
     }
-    free(copies);
     return result < 0 ? fail(-result, "cannot make a private copy: %s", error_text()) : 0;
 }

@@ -1,5 +1,5 @@
-/* A choice: the buffers that one attach is to hold, which all lie in one region, and the entries that
- * describe them to the client. */
+/* A choice: the buffers that one attach is to hold, which all lie in one region, in the manifest that
+ * describes them to the client. */
 #pragma once
 
 #include "fs/socket/attach.h"
@@ -9,8 +9,9 @@ struct choice {
     struct user *user;
     unsigned wants;
     struct device *device;
-    struct capture capture;
+    struct manifest manifest;
     struct use *uses; /* of its buffers, once they have begun */
+    size_t count;     /* of its buffers, from then on */
 };
 
 /* Empties it, for the end or for another try. */
@@ -20,6 +21,6 @@ void choice_clear(struct choice *choice);
 int choose_buffer(struct choice *choice, struct node *node);
 int choose_listing(struct choice *choice, struct node *directory, struct gpufs_origin origin);
 /* For the memory of a load, which no one else can reach yet. */
-int choose_parts(struct choice *choice, const struct container *body);
+int choose_parts(struct choice *choice, const struct manifest *body);
 /* Waits. Puts private copies in the place of what was chosen. */
 int choice_copy(struct choice *choice);

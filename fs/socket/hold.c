@@ -118,9 +118,9 @@ static void hold_free(struct hold *hold)
 /* One of the storages that are in the choice's region, or NULL. */
 static const struct storage *mapped_by(const struct choice *choice)
 {
-    for (size_t i = 0; i < choice->capture.count; i++)
-        if (choice->capture.buffers[i].content.storage->block.region)
-            return choice->capture.buffers[i].content.storage;
+    for (const struct part *part = NULL; (part = manifest_next(&choice->manifest, part));)
+        if (part->content.storage->block.region)
+            return part->content.storage;
     return NULL;
 }
 
@@ -139,42 +139,32 @@ static void hold_add(struct hold *hold, struct node *node, struct storage *stora
         storage_expose(storage);
 }
 
-static int hold_fill(struct hold *hold, const struct choice *choice)
+static int hold_fill(struct hold *hold, struct choice *choice, const struct storage *mapped)
 {
     uid_t uid = choice->user->uid;
-    const struct storage *mapped = mapped_by(choice);
     hold->writable = !(choice->wants & GPUFS_WANT_READONLY);
-    TRY(charge_set(&hold->charge, uid, QUOTA_MEMORY, cost_of_hold(choice->capture.count)));
-    TRY(host_allocate(choice->capture.count * sizeof *hold->buffers, &hold->buffers));
+    TRY(charge_set(&hold->charge, uid, QUOTA_MEMORY, cost_of_hold(choice->count)));
+    TRY(host_allocate(choice->count * sizeof *hold->buffers, &hold->buffers));
     if (mapped && mapped->block.slab && is_stranger(uid, mapped))
         TRY(visit_begin(mapped, uid, &hold->visit));
     if (mapped && hold->writable)
         region_set_shared(mapped->block.region, true);
-    for (size_t i = 0; i < choice->capture.count; i++) {
-        struct storage *storage = choice->capture.buffers[i].content.storage;
+    for (struct part *part = NULL; (part = manifest_next(&choice->manifest, part));) {
+        struct storage *storage = part->content.storage;
         assert(!storage->block.region || (mapped && storage->block.region == mapped->block.region));
         assert(!storage->block.slab || block_is_packed(&storage->block));
-        hold_add(hold, choice->capture.buffers[i].node, storage, uid);
+        hold_add(hold, part->node, storage, uid);
+        part->offset = storage->block.offset;
     }
     return 0;
 }
 
-static void finish_entries(struct capture *capture)
-{
-    for (size_t i = 0; i < capture->count; i++) {
-        const struct content *content = &capture->buffers[i].content;
-        struct gpufs_entry *entry = &capture->entries.listed[capture->buffers[i].number].entry;
-        describe_content(entry, content);
-        form_strides(&content->form, entry->form.stride);
-        entry->offset = content->storage->block.offset;
-    }
-}
-
 static enum gpufs_memory memory_of(const struct choice *choice, const struct region *region)
 {
-    if (choice->capture.count == 0 || choice->device->backend->host)
+    if (choice->count == 0 || choice->device->backend->host)
         return GPUFS_HOST;
-    if (choice->capture.buffers[0].content.form.pinned || (region && region->account->device->home))
+    if (manifest_next(&choice->manifest, NULL)->content.form.pinned ||
+        (region && region->account->device->home))
         return GPUFS_PINNED;
     return GPUFS_DEVICE;
 }
@@ -199,9 +189,10 @@ static int export(struct grant *grant, const struct choice *choice, const struct
     TRY(charge_set(&grant->descriptors, choice->user->uid, QUOTA_DESCRIPTORS, count + 1));
     grant->chunks = must(calloc(count + 1, sizeof *grant->chunks));
     lock_drop();
-    int result = grant->entries = entries_save(&choice->capture.entries);
+    int result = grant->entries = manifest_send(&choice->manifest);
     for (size_t i = 0; region && i < count; i++) {
-        result = result < 0 ? result : region_export(region, i);
+        if (result >= 0)
+            result = region_export(region, i);
         grant->chunks[i] = (struct exported){{region->chunks[i].size}, result};
     }
     lock_take();
@@ -214,8 +205,7 @@ static int grant_make(struct choice *choice, struct grant **made)
     const struct region *region = mapped ? mapped->block.region : NULL;
     struct grant *grant = NEW(struct grant);
     *grant = (struct grant){.hold = NEW(struct hold), .reply = describe(choice, region), .entries = -1};
-    finish_entries(&choice->capture);
-    int result = hold_fill(grant->hold, choice) ?: export(grant, choice, region);
+    int result = hold_fill(grant->hold, choice, mapped) ?: export(grant, choice, region);
     /* Ending a hold may move a buffer, which waits for the choice's uses. */
     choice_clear(choice);
     if (result < 0)
@@ -227,25 +217,21 @@ static int grant_make(struct choice *choice, struct grant **made)
 
 int grant_node(struct node *node, struct user *user, const struct gpufs_pass *wanted, struct grant **grant)
 {
-    struct choice choice = {.user = user, .wants = wanted->wants};
-    int result = choice.wants & GPUFS_WANT_LISTING ? choose_listing(&choice, node, wanted->origin)
-                                                   : choose_buffer(&choice, node);
-    if (result == 0 && choice.wants & GPUFS_WANT_COPY)
-        result = choice_copy(&choice);
-    if (result == 0)
-        result = grant_make(&choice, grant);
-    choice_clear(&choice);
-    return result;
+    AUTO(choice_clear) struct choice choice = {.user = user, .wants = wanted->wants};
+    if (choice.wants & GPUFS_WANT_LISTING)
+        TRY(choose_listing(&choice, node, wanted->origin));
+    else
+        TRY(choose_buffer(&choice, node));
+    if (choice.wants & GPUFS_WANT_COPY)
+        TRY(choice_copy(&choice));
+    return grant_make(&choice, grant);
 }
 
-int grant_parts(const struct container *container, struct user *user, struct grant **grant)
+int grant_parts(const struct manifest *manifest, struct user *user, struct grant **grant)
 {
-    struct choice choice = {.user = user};
-    int result = choose_parts(&choice, container);
-    if (result == 0)
-        result = grant_make(&choice, grant);
-    choice_clear(&choice);
-    return result;
+    AUTO(choice_clear) struct choice choice = {.user = user};
+    TRY(choose_parts(&choice, manifest));
+    return grant_make(&choice, grant);
 }
 
 void grant_free(struct grant *grant)
@@ -264,8 +250,10 @@ void grant_free(struct grant *grant)
     free(grant);
 }
 
-int grant_hand_over(struct grant *grant, struct client *client)
+int grant_hand_over(struct exchange *exchange)
 {
+    struct client *client = exchange->client;
+    struct grant *grant = exchange->grant;
     struct hold *hold = grant->hold;
     hold->client = client;
     hold->number = grant->reply.hold = ++client->last_hold;
@@ -277,29 +265,33 @@ int grant_hand_over(struct grant *grant, struct client *client)
          result == 0 && each < grant->chunks + grant->reply.chunks; each++)
         result = wire_send(client->socket, &each->chunk, sizeof each->chunk, each->fd, 0);
     lock_take();
-    if (result == 0) {
-        HASH_ADD(hh, client->holds, number, sizeof hold->number, hold);
-        grant->hold = NULL;
-    }
-    grant_free(grant);
-    return result;
+    TRY(result);
+    HASH_ADD(hh, client->holds, number, sizeof hold->number, hold);
+    grant->hold = NULL;
+    exchange->answered = true;
+    return 0;
 }
 
-int hold_end(struct client *client, uint64_t id)
+static void hold_end(struct hold *hold)
+{
+    HASH_DEL(hold->client->holds, hold);
+    hold_free(hold);
+}
+
+int hold_detach(struct exchange *exchange)
 {
     struct hold *hold;
-    HASH_FIND(hh, client->holds, &id, sizeof id, hold);
+    HASH_FIND(hh, exchange->client->holds, &exchange->request.hold, sizeof hold->number, hold);
     if (!hold)
         return fail(ENOENT, "no such attachment");
-    HASH_DEL(client->holds, hold);
-    hold_free(hold);
+    hold_end(hold);
     return 0;
 }
 
 void holds_end(struct client *client)
 {
     while (client->holds)
-        hold_end(client, client->holds->number);
+        hold_end(client->holds);
 }
 
 void holds_visit(const struct client *client,

@@ -15,66 +15,65 @@ struct listener abstract_listener, path_listener;
 struct client *clients;
 static _Thread_local const struct client *served;
 
-static int answer_ticket(struct client *client, const struct gpufs_request *request, int fd,
-                         struct gpufs_reply *reply)
+static const struct {
+    answerer *answer;
+    enum purpose ticket;
+    void (*abandon)(struct client *); /* after a failure */
+} verbs[] = {
+    [GPUFS_ATTACH] = {grant_hand_over, TO_ATTACH, NULL},
+    [GPUFS_DETACH] = {hold_detach, NO_TICKET, NULL},
+    [GPUFS_PUT] = {put_whole, TO_WRITE, NULL},
+    [GPUFS_LOAD_BEGIN] = {load_begin, TO_WRITE, load_end},
+    [GPUFS_RESTORE_BEGIN] = {load_begin, TO_WRITE, load_end},
+    [GPUFS_BUFFER_BEGIN] = {load_begin, TO_WRITE, load_end},
+    [GPUFS_LOAD_LAY_OUT] = {load_lay_out, NO_TICKET, load_end},
+    [GPUFS_RESTORE_LAY_OUT] = {load_lay_out, NO_TICKET, load_end},
+    [GPUFS_LOAD_FILL] = {put_range, NO_TICKET, load_end},
+    [GPUFS_LOAD_ATTACH] = {load_attach, NO_TICKET, load_end},
+    [GPUFS_LOAD_COMMIT] = {load_commit, NO_TICKET, load_end},
+    [GPUFS_SAVE_BEGIN] = {save_begin, TO_SAVE, save_end},
+    [GPUFS_SAVE_READ] = {save_read, NO_TICKET, NULL},
+    [GPUFS_SAVE_LIST] = {save_list, NO_TICKET, NULL},
+};
+
+static int answer(struct exchange *exchange)
 {
-    struct redeemed ticket;
-    TRY(ticket_redeem(request->token, &ticket));
-    if (ticket.grant && request->verb == GPUFS_ATTACH)
-        return grant_hand_over(ticket.grant, client) ?: 1;
-    grant_free(ticket.grant);
-    int result = fail(EINVAL, "the request does not go with its ticket");
-    bool to_write = ticket.directory && !ticket.to_save;
-    if (to_write && request->verb == GPUFS_PUT)
-        result = put_serve(client, ticket.directory, ticket.user, request->name, fd, &reply->done);
-    if (to_write && (request->verb == GPUFS_LOAD_BEGIN || request->verb == GPUFS_RESTORE_BEGIN ||
-                     request->verb == GPUFS_BUFFER_BEGIN))
-        result = load_begin(client, ticket.directory, ticket.user, request, &reply->done);
-    if (ticket.to_save && request->verb == GPUFS_SAVE_BEGIN)
-        result = save_serve(client, ticket.directory, ticket.user) ?: 1;
-    user_unref(ticket.user);
-    node_unref(ticket.directory);
+    uint32_t verb = exchange->request.verb;
+    if (verb >= COUNT(verbs) || !verbs[verb].answer)
+        return fail(EPROTO, "there is no such request");
+    int result = verbs[verb].ticket ? ticket_redeem(exchange, verbs[verb].ticket) : 0;
+    if (result == 0)
+        result = verbs[verb].answer(exchange);
+    if (result < 0 && verbs[verb].abandon)
+        verbs[verb].abandon(exchange->client);
+    grant_free(exchange->grant);
+    user_unref(exchange->user);
+    node_unref(exchange->directory);
     return result;
 }
 
-/* Returns 1 if the reply has been sent. */
-static int answer(struct client *client, const struct gpufs_request *request, int fd,
-                  struct gpufs_reply *reply)
-{
-    if (request->verb == GPUFS_DETACH)
-        return hold_end(client, request->hold);
-    if (request->verb > GPUFS_LOAD_BEGIN && request->verb <= GPUFS_RESTORE_LAY_OUT)
-        return load_continue(client, request, fd);
-    return answer_ticket(client, request, fd, reply);
-}
-
-static void set_busy(struct client *client, bool busy)
+/* Unlocked. The record says that it is busy before the request leaves the socket. */
+static void await_request(struct client *client)
 {
     lock_take();
-    client->busy = busy;
+    client->busy = false;
     record_touch(client->id);
+    while (!client->busy) {
+        int patience = save_yield(client->save);
+        lock_drop();
+        bool ready = poll(&(struct pollfd){client->socket, POLLIN, 0}, 1, patience) > 0;
+        lock_take();
+        client->busy = ready;
+        record_touch(client->id);
+    }
     lock_drop();
-}
-
-/* The record says that it is busy before the request leaves the socket. */
-static bool receive_request(struct client *client, struct gpufs_request *request, int *fd)
-{
-    set_busy(client, false);
-    while (poll(&(struct pollfd){client->socket, POLLIN, 0}, 1, -1) < 0)
-        continue;
-    set_busy(client, true);
-    *request = (struct gpufs_request){0};
-    ssize_t size = wire_receive(client->socket, request, sizeof *request, fd, 0);
-    request->name[sizeof request->name - 1] = '\0';
-    return size == sizeof *request;
 }
 
 /* A load or a save may wait long for its turn, and its client may go meanwhile. */
 static int check_client(void)
 {
     struct pollfd socket = {served->socket, POLLRDHUP, 0};
-    return (served->load || served->saving) && poll(&socket, 1, 0) > 0 ? fail(EPIPE, "the client has gone")
-                                                                       : 0;
+    return (served->load || served->save) && poll(&socket, 1, 0) > 0 ? fail(EPIPE, "the client has gone") : 0;
 }
 
 /* A client has its socket, and may pass a file. */
@@ -88,38 +87,44 @@ static void count_client(const struct client *client, int count)
     quota_add(quota_of(client->uid), QUOTA_DESCRIPTORS, count * CLIENT_DESCRIPTORS);
 }
 
-static int send_last(int socket, struct gpufs_reply *reply, int result, int flags)
+static int send_last(int socket, struct gpufs_reply *reply, int result, int fd, int flags)
 {
     reply->last = true;
     reply->error = -result;
     error_copy(reply->text, sizeof reply->text, result < 0 ? error_text() : "");
-    return wire_send(socket, reply, sizeof *reply, -1, flags);
+    return wire_send(socket, reply, sizeof *reply, fd, flags);
+}
+
+/* Unlocked. Returns false once the client has gone. */
+static bool serve_request(struct client *client)
+{
+    struct exchange exchange = {.client = client, .file = -1, .carried = -1};
+    struct gpufs_request *request = &exchange.request;
+    await_request(client);
+    bool going = wire_receive(client->socket, request, sizeof *request, &exchange.file, 0) == sizeof *request;
+    request->name[sizeof request->name - 1] = '\0';
+    lock_take();
+    int result = going ? answer(&exchange) : 0;
+    lock_drop();
+    close_if_open(exchange.file);
+    if (going && !exchange.answered && !client->cut_off)
+        going = send_last(client->socket, &exchange.reply, result, exchange.carried, 0) == 0;
+    close_if_open(exchange.carried);
+    return going;
 }
 
 static void *serve_client(void *argument)
 {
     struct client *client = argument;
-    struct gpufs_request request;
-    int fd, result = 0;
     struct wait_context context = {.uid = client->uid, .check = check_client};
     served = client;
     lock_set_context(&context);
-    while (result >= 0 && receive_request(client, &request, &fd)) {
-        struct gpufs_reply reply = {0};
-        lock_take();
-        result = answer(client, &request, fd, &reply);
-        lock_drop();
-        close_if_open(fd);
-        fd = -1;
-        if (result > 0 || client->cut_off)
-            result = 0;
-        else
-            result = send_last(client->socket, &reply, result, 0);
-    }
-    close_if_open(fd);
+    while (serve_request(client))
+        continue;
     lock_take();
     holds_end(client);
     load_end(client);
+    save_end(client);
     DL_DELETE(clients, client);
     count_client(client, -1);
     record_drop(&client->id);
@@ -167,7 +172,7 @@ static void *accept_clients(void *argument)
         int result = socket < 0 ? 0 : admit(socket);
         if (result < 0) {
             error_set("the server refused the connection: %s", error_text());
-            send_last(socket, &(struct gpufs_reply){0}, result, MSG_DONTWAIT);
+            send_last(socket, &(struct gpufs_reply){0}, result, -1, MSG_DONTWAIT);
             close(socket);
         }
         lock_drop();
@@ -221,13 +226,13 @@ int attach_check_idle(void)
 {
     const struct client *client;
     DL_FOREACH (clients, client) {
-        if (!client->busy && !client->load)
+        if (!client->busy && !client->load && !client->save)
             continue;
         if (!process_is_stopped(client->pid))
             return fail(EBUSY, "process %d of user %u is putting, loading or saving", client->pid,
                         client->uid);
         /* Or else those who write to the buffer that it is reading would never finish. */
-        if (client->saving)
+        if (client->save)
             shutdown(client->socket, SHUT_RDWR);
     }
     return tickets_are_out() ? fail(EBUSY, "a process has begun to attach, put or load, and not gone on") : 0;
@@ -255,7 +260,7 @@ static int code_client(struct coder *coder, void *object)
     CODE(coder, client->uid);
     CODE(coder, client->pid);
     CODE(coder, client->last_hold);
-    bool cut_off = code_value(coder, client->cut_off || client->busy || client->load);
+    bool cut_off = code_value(coder, client->cut_off || client->busy || client->load || client->save);
     if (!coder->reading)
         return 0;
     client->id = coder->id;

@@ -21,9 +21,9 @@ static bool is_abandoned(const char *path)
 
 static bool is_inside(const char *path, const char *mountpoint)
 {
-    char *copy = copy_text(path), folder[PATH_MAX];
+    AUTO_FREE char *copy = copy_text(path);
+    char folder[PATH_MAX];
     const char *rest = realpath(dirname(copy), folder) ? after_prefix(folder, mountpoint) : NULL;
-    free(copy);
     return rest && (!*rest || *rest == '/');
 }
 
@@ -55,18 +55,14 @@ static int bind_by_default(int listener, const struct mount_options *options)
     const char *runtime = geteuid() == 0 ? "/run" : getenv("XDG_RUNTIME_DIR");
     if (!runtime || *runtime != '/')
         return -ENOENT;
-    char *folder = format("%s/gpufs", runtime);
-    char *named = format("%s/%s.sock", folder, options->mountpoint + 1);
-    char *numbered = format("%s/%d.sock", folder, getppid());
+    AUTO_FREE char *folder = format("%s/gpufs", runtime);
+    AUTO_FREE char *named = format("%s/%s.sock", folder, options->mountpoint + 1);
+    AUTO_FREE char *numbered = format("%s/%d.sock", folder, getppid());
     for (char *slash = named + strlen(folder); (slash = strchr(slash + 1, '/'));)
         *slash = '-';
     if (mkdir(folder, 0755) == 0)
         chmod(folder, 0755);
-    int result = bind_at(listener, named, options) == 0 ? 0 : bind_at(listener, numbered, options);
-    free(folder);
-    free(named);
-    free(numbered);
-    return result;
+    return bind_at(listener, named, options) == 0 ? 0 : bind_at(listener, numbered, options);
 }
 
 int socket_file_bind(const struct mount_options *options)

@@ -15,7 +15,7 @@ struct ticket {
     struct handle *handle;
     struct grant *grant;
     pid_t pid;
-    bool to_save;
+    enum purpose purpose;
     UT_hash_handle hh;
 };
 
@@ -64,8 +64,16 @@ static int check_rights(const struct handle *handle, unsigned wants)
     return fail(EACCES, "the file is not open for reading%s", wants & GPUFS_WANT_COPY ? "" : " and writing");
 }
 
+static enum purpose purpose_of(unsigned wants)
+{
+    if (wants & ATTACHES)
+        return TO_ATTACH;
+    return wants == GPUFS_WANT_SAVE ? TO_SAVE : TO_WRITE;
+}
+
 static int issue(struct handle *handle, const struct caller *caller, struct gpufs_pass *pass)
 {
+    lock_assert_held();
     struct gpufs_ticket *issued = &pass->ticket;
     TRY(check_rights(handle, pass->wants));
     while (attach_draining || streams_draining)
@@ -85,7 +93,7 @@ static int issue(struct handle *handle, const struct caller *caller, struct gpuf
     ticket_revoke(handle);
     struct ticket *ticket = handle->ticket = NEW(struct ticket);
     *ticket = (struct ticket){
-        .handle = handle, .grant = grant, .pid = caller->pid, .to_save = pass->wants == GPUFS_WANT_SAVE};
+        .handle = handle, .grant = grant, .pid = caller->pid, .purpose = purpose_of(pass->wants)};
     memcpy(ticket->token, issued->token, sizeof ticket->token);
     HASH_ADD(hh, tickets, token, sizeof ticket->token, ticket);
     return 0;
@@ -115,19 +123,19 @@ int pass_issue(struct handle *handle, const struct caller *caller, struct gpufs_
     return result == -EINTR ? result : 0;
 }
 
-int ticket_redeem(const uint8_t *token, struct redeemed *redeemed)
+int ticket_redeem(struct exchange *exchange, enum purpose purpose)
 {
     lock_assert_held();
     struct ticket *ticket;
-    HASH_FIND(hh, tickets, token, sizeof ticket->token, ticket);
+    HASH_FIND(hh, tickets, exchange->request.token, sizeof ticket->token, ticket);
     if (!ticket)
         return fail(EACCES, "the ticket is unknown, used, or for a file that has been closed");
     struct handle *handle = ticket->handle;
-    *redeemed = (struct redeemed){.to_save = ticket->to_save};
-    redeemed->grant = tear_up(handle);
-    if (!redeemed->grant) {
-        redeemed->directory = node_ref(handle->node->parent);
-        redeemed->user = user_ref(handle->user);
+    bool suits = ticket->purpose == purpose;
+    exchange->grant = tear_up(handle);
+    if (!exchange->grant) {
+        exchange->directory = node_ref(handle->node->parent);
+        exchange->user = user_ref(handle->user);
     }
-    return 0;
+    return suits ? 0 : fail(EINVAL, "the request does not go with its ticket");
 }

@@ -17,12 +17,10 @@ static decoder *const decoders[] = {[IMPORT_PNG] = decode_png,
 
 static int list(const struct decode_request *request, struct decoding *decoding, int answer)
 {
-    struct blob parts;
-    decoding->list = blob_open(&parts);
-    int result = decoders[request->kind](decoding);
-    result = blob_close(decoding->list) ?: result ?: write_all(answer, parts.bytes, parts.size);
-    blob_clear(&parts);
-    return result;
+    AUTO(entries_clear) struct entries parts = {0};
+    decoding->list = &parts;
+    TRY(decoders[request->kind](decoding));
+    return write_all(answer, parts.bytes, parts.size);
 }
 
 static int unpack(const struct decode_request *request, struct decoding *decoding, int answer)

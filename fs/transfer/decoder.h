@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fs/formats/decoding.h"
-#include "fs/views/views.h"
+#include "fs/transfer/formats.h"
 
 /* It comes with a memfd of the file. */
 struct decode_request {

@@ -22,17 +22,23 @@ enum import_kind {
 
 struct format {
     /* In. With none of `parse`, `decoded` and `laid_out`, the file is a buffer's own bytes. */
+    const char *extensions[2];
     const char *verb; /* for the log, if not "import" */
     enum placement placement;
-    int64_t (*parse)(const char *bytes, size_t size, struct container *); /* a header, before the parts */
-    bool decoded;                                                         /* by a worker */
-    bool laid_out;                                                        /* by a client's entries */
+    int64_t (*parse)(const char *bytes, size_t size, struct manifest *); /* a header, before the parts */
+    bool decoded;                                                        /* by a worker */
+    bool laid_out;                                                       /* by a client's manifest */
     bool rows; /* of text, which programs create empty and append to */
 
-    /* Out, as a container. */
-    int (*describe)(struct container *);
+    /* Out: a header, and then the buffers. */
+    int (*describe)(struct manifest *);
     bool slow_to_describe; /* even for one buffer */
     bool summed;           /* its header has each part's CRC */
 };
 
 extern const struct format file_formats[];
+
+#define NOT_IMPORTED "only a .png, .tif, .jpg, .npy, .npz, .safetensors or .txt file can be imported"
+
+/* Of the file NAME.EXTENSION, or NO_IMPORT. */
+enum import_kind import_kind_of(const char *name);

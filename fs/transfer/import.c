@@ -6,21 +6,19 @@
 #include "fs/transfer/import.h"
 
 #include "fs/tree/user_state.h"
-#include "fs/views/views.h"
 #include "gpu/records/lock.h"
 
 static int log_failure(const struct import *import, int result)
 {
-    char *request = format("%s %s", import->format->verb ?: "import", import->name);
+    AUTO_FREE char *request = format("%s %s", import->format->verb ?: "import", import->name);
     user_log_error(import->install.directory, import->install.user->uid, request);
-    free(request);
     return result;
 }
 
 static void free_what_was_built(struct import *import)
 {
     blob_clear(&import->header);
-    container_clear(&import->container);
+    manifest_clear(&import->manifest);
     install_discard(&import->install);
     charge_clear(&import->charge);
 }
@@ -44,11 +42,10 @@ void import_set_format(struct import *import, enum import_kind kind)
     struct install *install = &import->install;
     import->format = &file_formats[kind];
     install->placement = import->format->placement;
-    if (import->format->parse || import_is_decoded(import)) {
+    snprintf(install->name, sizeof install->name, "%s", import->name);
+    if (*import->format->extensions) {
         install->format = kind;
-        view_format_of(import->name, install->name);
-    } else {
-        snprintf(install->name, sizeof install->name, "%s", import->name);
+        *strrchr(install->name, '.') = '\0';
     }
 }
 
@@ -94,7 +91,7 @@ void import_free(struct import *import)
     free(import);
 }
 
-int import_lay_out(struct import *import, const struct entries *entries)
+int import_lay_out(struct import *import, int entries)
 {
     return import_fail(import, receive_entries(import, entries));
 }
@@ -109,9 +106,9 @@ static int fill_hole(struct import *import, uint64_t end)
 {
     if (import->state.received >= end || import->state.stage == INSTALLED)
         return 0;
-    if (import_is_decoded(import))
+    if (import->format->decoded)
         return import_write(import, end - 1, "", 1);
-    char *zeros = NULL;
+    AUTO_FREE char *zeros = NULL;
     int result = host_allocate(SLOT_PAYLOAD, &zeros);
     while (result == 0 && import->state.received < end) {
         lock_drop_for_long();
@@ -120,7 +117,6 @@ static int fill_hole(struct import *import, uint64_t end)
         if (result == 0)
             result = receive_next(import, zeros, MIN(end - import->state.received, SLOT_PAYLOAD));
     }
-    free(zeros);
     return result == -EINTR ? result : import_fail(import, result);
 }
 
@@ -142,7 +138,7 @@ int import_write(struct import *import, uint64_t offset, const char *bytes, size
     if (offset > 0 && import->state.received == 0)
         return import_fail(import, fail(EINVAL, "an import is written from its start, so " NOT_IN_PLACE));
     import->state.extended_to = 0;
-    if (import_is_decoded(import)) {
+    if (import->format->decoded) {
         int result = spool_write(import, offset, bytes, size);
         return result == -EINTR ? result : import_fail(import, result);
     }
@@ -153,7 +149,7 @@ int import_write(struct import *import, uint64_t offset, const char *bytes, size
 void import_truncate(struct import *import, uint64_t size)
 {
     import->state.extended_to = import->state.received > 0 ? size : 0;
-    if (import_is_decoded(import) && size < import->state.received) {
+    if (import->format->decoded && size < import->state.received) {
         import->state.received = size;
         import->state.judged = false;
     }
@@ -162,14 +158,12 @@ void import_truncate(struct import *import, uint64_t size)
 /* Each process that closes it hears this, but the log hears it once for each length. */
 static int refuse_short(struct import *import)
 {
-    const struct container *container = &import->container;
     error_set("the file is short: it ends after %" PRIu64 " bytes", import->state.received);
-    if (import->state.stage == IN_HEADER && !import_is_decoded(import))
+    if (import->state.stage == IN_HEADER && !import->format->decoded)
         error_set("%s, within its header", error_text());
     if (import->state.stage == IN_BODY)
-        error_set("%s, and its header describes %" PRIu64, error_text(), container->size);
-    if (import->state.stage == IN_BODY && container->part_count > 0 &&
-        import->state.received == container->parts[0].offset)
+        error_set("%s, and its header describes %" PRIu64, error_text(), import->manifest.size);
+    if (import->state.stage == IN_BODY && import->state.received == import->state.header_size)
         error_set("%s. If the header was written alone so as to map the rest: " NOT_IN_PLACE, error_text());
     bool news = import->state.short_at != import->state.received;
     import->state.short_at = import->state.received;
@@ -180,7 +174,7 @@ static int commit(struct import *import)
 {
     TRY(receive_finish(import));
     import_checkpoint_installed(import);
-    return install_commit(&import->install, &import->container, import->state.mode);
+    return install_commit(&import->install, &import->manifest, import->state.mode);
 }
 
 /* No verdict is final, since more may come. After a signal there is none, and the next close tries again. */
@@ -209,7 +203,7 @@ int import_finish(struct import *import)
 {
     if (import->state.error || import->state.stage == INSTALLED)
         return import->state.error;
-    if (import_is_decoded(import))
+    if (import->format->decoded)
         return judge(import);
     if (!received_whole(import))
         return refuse_short(import);
@@ -225,7 +219,7 @@ int import_flush(struct import *import, bool closing)
         return closing ? import->state.error : 0;
     if (closing)
         TRY(fill_hole(import, import->state.extended_to));
-    if (closing && import_is_decoded(import) && spool_can_wait(import))
+    if (closing && import->format->decoded && spool_can_wait(import))
         return 0;
     if (received_whole(import) || (closing && import->state.received > 0))
         return import_finish(import);
@@ -245,18 +239,15 @@ static int feed(struct import *import, const struct content *file, struct slot *
 int import_buffer(struct node *directory, const char *name, enum import_kind kind, struct user *user,
                   const struct content *file)
 {
-    struct content held = content_ref(file);
+    AUTO(content_clear) struct content held = content_ref(file);
     struct import *import;
     struct slot *slot = NULL;
     /* This takes as long as the file is, so another thread serves meanwhile. */
     lock_drop_for_long();
     lock_take();
-    int result = import_begin(directory, name, kind, user, form_bytes(&held.form), &import);
-    if (result == 0) {
-        result = slot_take(&slot) ?: feed(import, &held, slot);
-        slot_give_back(slot);
-        import_free(import);
-    }
-    content_clear(&held);
+    TRY(import_begin(directory, name, kind, user, form_bytes(&held.form), &import));
+    int result = slot_take(&slot) ?: feed(import, &held, slot);
+    slot_give_back(slot);
+    import_free(import);
     return result;
 }

@@ -64,8 +64,8 @@ struct import {
 
     struct blob header;
     size_t header_room;
-    struct container container; /* what the header describes, with the memory that has been filled so far */
-    struct charge charge;       /* for both */
+    struct manifest manifest; /* what the header describes, with the memory that has been filled so far */
+    struct charge charge;     /* for both */
     struct spool spool;
 };
 
@@ -77,8 +77,9 @@ static inline bool import_is_decoded(const struct import *import)
 /* `name` has the format's extension, if that has one. */
 int import_begin(struct node *directory, const char *name, enum import_kind kind, struct user *user,
                  uint64_t size, struct import **import);
-/* Takes the place of a header for a format that is `laid_out`. Its body is then its buffers end to end. */
-int import_lay_out(struct import *import, const struct entries *entries);
+/* Takes the place of a header for a format that is `laid_out`: a client's file of entries. Its body is then
+ * its buffers end to end. */
+int import_lay_out(struct import *import, int entries);
 /* Takes the file, in order unless it is decoded. What it skips is zeros. */
 int import_write(struct import *import, uint64_t offset, const char *bytes, size_t size);
 /* Does not wait. Only a file that is decoded gets shorter. */
@@ -124,10 +125,15 @@ int receive_again(struct import *import);
 
 /* Prepares for plain bytes, which take the form that they go over unless that is plain. */
 int receive_plain_bytes(struct import *import, const struct form *old);
-int receive_entries(struct import *import, const struct entries *entries);
+int receive_entries(struct import *import, int fd);
+/* Gives storages to the buffers that have been parsed or listed, unless they cannot fit. */
+int receive_prepare(struct import *import);
 /* Takes the bytes that come next. */
 int receive_next(struct import *import, const char *bytes, size_t size);
 int receive_body(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot);
+/* The same, but leaves the import's state alone. */
+int receive_store(const struct import *import, uint64_t offset, const char *bytes, size_t size,
+                  struct slot *slot);
 bool received_whole(const struct import *import);
 /* Turns a whole file into parts that are ready to be buffers. */
 int receive_finish(struct import *import);
@@ -141,6 +147,6 @@ int spool_read(struct import *import, uint64_t offset, size_t size, struct blob 
 /* Whether this close need not be judged, since little has come since the last and another is sure to follow.
  */
 bool spool_can_wait(const struct import *import);
-/* Fills the import's container. ENODATA if the file is short. */
+/* Fills the import's manifest. ENODATA if the file is short. */
 int spool_decode(struct import *import);
 void spool_close(struct import *import);

@@ -3,7 +3,6 @@
 #include "fs/transfer/import.h"
 
 #include "fs/tree/file.h"
-#include "fs/views/views.h"
 #include "gpu/records/lock.h"
 #include "keeper/line.h"
 
@@ -49,16 +48,15 @@ void import_checkpoint(struct import *import)
         drop_parts(kept);
     } else if (!kept->parts_id) {
         kept->parts_id = record_new(PARTS_RECORD, import);
-        for (size_t i = 0; i < import->container.part_count; i++)
-            *APPEND(kept->storages, kept->storage_count) =
-                storage_ref(import->container.parts[i].content.storage);
+        for (const struct part *part = NULL; (part = manifest_next(&import->manifest, part));)
+            *APPEND(kept->storages, kept->storage_count) = storage_ref(part->content.storage);
     }
 }
 
 void import_checkpoint_installed(struct import *import)
 {
     struct import_state now = import->state;
-    if (!import_is_decoded(import))
+    if (!import->format->decoded)
         import->state.stage = INSTALLED;
     import->state.verdict = 0;
     import_checkpoint(import);
@@ -100,9 +98,9 @@ static int inherit_file(struct import *import)
     struct spool *spool = &import->spool;
     TRY(keeper_claim(spool->fd));
     charge_force(&spool->descriptor, import->install.user->uid, QUOTA_DESCRIPTORS, 1);
-    if (import_is_decoded(import))
+    if (import->format->decoded)
         charge_force(&spool->memory, import->install.user->uid, QUOTA_MEMORY, import->state.received);
-    return import_is_decoded(import) || import->state.stage == INSTALLED ? 0 : receive_again(import);
+    return import->format->decoded || import->state.stage == INSTALLED ? 0 : receive_again(import);
 }
 
 static int code_import(struct coder *coder, void *object)
@@ -120,7 +118,7 @@ static int code_import(struct coder *coder, void *object)
     if (!coder->reading)
         return 0;
     import->id = coder->id;
-    import_set_format(import, view_format_of(import->name, import->install.name)->import);
+    import_set_format(import, import_kind_of(import->name));
     import->size = SIZE_UNKNOWN;
     import->state = import->kept.state;
     past_repeating += import->kept.unrepeatable;
@@ -151,8 +149,9 @@ static int code_parts(struct coder *coder, void *object)
     if (!coder->reading)
         return 0;
     kept->parts_id = record_adopt(coder, import);
-    for (size_t i = 0; i < import->container.part_count && i < kept->storage_count; i++)
-        import->container.parts[i].content.storage = storage_ref(kept->storages[i]);
+    struct part *part = NULL;
+    for (size_t i = 0; i < kept->storage_count && (part = manifest_next(&import->manifest, part)); i++)
+        part->content.storage = storage_ref(kept->storages[i]);
     return 0;
 }
 

@@ -20,12 +20,10 @@ static int check_stamp(const struct install *install, const struct node *old)
 
 static int store_buffer(const struct install *install, struct content *content, mode_t mode)
 {
-    struct path path;
+    AUTO(path_clear) struct path path = {0};
     TRY(path_resolve(install->user, install->directory, install->name, &path));
-    int result =
-        check_stamp(install, path.node) ?: path_import(&path, install->user, mode, content, install->format);
-    path_clear(&path);
-    return result;
+    TRY(check_stamp(install, path.node));
+    return path_import(&path, install->user, mode, content, install->format);
 }
 
 /* In a sticky directory only an owner may remove: an old directory's files, and it from its parent. */
@@ -78,8 +76,10 @@ static int check_replacement(const struct install *install)
         return fail(EEXIST, "\"%s\" exists, and is not a directory", install->name);
     if (!may_replace(parent, old, install->user))
         return fail(EACCES, "no permission to replace \"%s\"", install->name);
-    if (install->format)
-        return check_contents(old, install->name, NULL, install->user) ?: check_stamp(install, old);
+    if (install->format) {
+        TRY(check_contents(old, install->name, NULL, install->user));
+        return check_stamp(install, old);
+    }
     return install->top ? check_contents(old, install->name, install->top, install->user) : 0;
 }
 
@@ -107,29 +107,26 @@ int install_check(const struct install *install)
     return install->placement == NEW_DIRECTORY ? check_new_directory(install) : check_replacement(install);
 }
 
-static int begin_store(struct install *install, const struct path *path, struct form *old)
+static int begin_store(struct install *install, struct form *old)
 {
-    TRY(path_check_store(path, install->user));
-    TRY(check_stamp(install, path->node));
-    install->owner = path_owner(path, install->user);
-    install->device = path_device(path);
+    AUTO(path_clear) struct path path = {0};
+    TRY(path_resolve(install->user, install->directory, install->name, &path));
+    TRY(path_check_store(&path, install->user));
+    TRY(check_stamp(install, path.node));
+    install->owner = path_owner(&path, install->user);
+    install->device = path_device(&path);
     install->managed = install->device->options->managed;
-    if (path->node) {
-        install->managed = path->node->buffer.content.storage->managed;
-        *old = path->node->buffer.content.form;
+    if (path.node) {
+        install->managed = path.node->buffer.content.storage->managed;
+        *old = path.node->buffer.content.form;
     }
     return 0;
 }
 
 int install_begin(struct install *install, struct form *old)
 {
-    if (install->placement == STORE_BUFFER) {
-        struct path path;
-        TRY(path_resolve(install->user, install->directory, install->name, &path));
-        int result = begin_store(install, &path, old);
-        path_clear(&path);
-        return result;
-    }
+    if (install->placement == STORE_BUFFER)
+        return begin_store(install, old);
     install->owner = install->user->uid;
     install->device = install->directory->device;
     TRY(install_check(install));
@@ -227,7 +224,7 @@ static int place_directory(const struct install *install, const struct node *old
 }
 
 /* Nothing waits between the checks and the change, so no one sees a part of the result. */
-int install_commit(struct install *install, struct container *file, mode_t mode)
+int install_commit(struct install *install, struct manifest *file, mode_t mode)
 {
     lock_assert_held();
     if (install->placement == STORE_BUFFER)

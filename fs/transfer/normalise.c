@@ -69,18 +69,15 @@ static int fix_tile(void *argument, uint64_t index)
         reverse(from_corner, box.axes);
     }
     uint64_t size = shape_count(&box) * type_size(form->type);
-    unsigned char *in;
+    AUTO_FREE unsigned char *in = NULL;
     TRY(host_allocate(2 * size, &in));
     unsigned char *out = turns ? in + size : in;
-    int result = transfer_box(&tiling->from, from_corner, &from_box, in, READ);
-    if (result == 0 && tiling->part->big_endian)
+    TRY(transfer_box(&tiling->from, from_corner, &from_box, in, READ));
+    if (tiling->part->big_endian)
         swap_bytes(form->type, in, size);
-    if (result == 0 && turns)
+    if (turns)
         reverse_axes(&box, type_size(form->type), in, out);
-    if (result == 0)
-        result = transfer_box(&tiling->to, corner, &box, out, WRITE);
-    free(in);
-    return result;
+    return transfer_box(&tiling->to, corner, &box, out, WRITE);
 }
 
 /* Halving the longest side keeps rows long on both sides of a turn. Returns the number of tiles. */

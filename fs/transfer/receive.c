@@ -11,7 +11,8 @@
 /* Host memory for each byte of a header as it is gathered and parsed, and for each part after that. */
 #define HEADER_COST 12
 #define PART_COST 512
-#define ENTRY_COST 1024
+/* For each byte of a file of entries: that, the manifest with room to double, and the nodes. */
+#define ENTRIES_COST 5
 
 static int charge_for(struct import *import, uint64_t bytes)
 {
@@ -25,18 +26,25 @@ int receive_plain_bytes(struct import *import, const struct form *old)
         return fail(EINVAL, "the file has %" PRIu64 " bytes, but \"%s\" is %s of %s, which has %" PRIu64,
                     import->size, import->install.name, shape_name(&form.shape).text,
                     type_name(form.type).text, form_bytes(&form));
-    struct part *part = APPEND(import->container.parts, import->container.part_count);
-    part->size = import->container.size = import->size;
+    struct part *part = APPEND(import->manifest.parts, import->manifest.count);
+    part->size = import->manifest.size = import->size;
     form.managed = import->install.managed;
     import->state.stage = IN_BODY;
     return content_create(import->install.device, import->install.owner, &form, &part->content);
 }
 
-int receive_entries(struct import *import, const struct entries *entries)
+int receive_entries(struct import *import, int fd)
 {
-    TRY(charge_for(import, 2 * entries->size + entries->count * ENTRY_COST));
-    TRY(install_lay_out(&import->install, entries, &import->container));
-    import->size = import->container.size;
+    int size = entries_measure(fd);
+    TRY(size);
+    TRY(charge_for(import, ENTRIES_COST * (uint64_t)size));
+    lock_drop();
+    int result =
+        manifest_receive(&import->manifest, fd, size) ?: install_vet(&import->install, &import->manifest);
+    lock_take();
+    TRY(result);
+    TRY(install_lay_out(&import->install, &import->manifest));
+    import->size = import->manifest.size;
     import->state.stage = IN_BODY;
     return 0;
 }
@@ -61,24 +69,26 @@ static int append_to_header(struct import *import, const char *bytes, size_t siz
     return 0;
 }
 
-/* A file that cannot fit is refused now, before its writer has sent it all. Its parts start with no memory.
- */
+int receive_prepare(struct import *import)
+{
+    const struct install *install = &import->install;
+    uint64_t span = 0;
+    for (struct part *part = NULL; (part = manifest_next(&import->manifest, part));) {
+        TRY(install_begin_buffer(install, part, install->owner));
+        span = size_add(span, form_span(&part->content.form));
+    }
+    return install->managed ? 0 : account_check(device_account(install->device, install->owner), span);
+}
+
+/* A file that cannot fit is refused now, before its writer has sent it all. */
 static int begin_body(struct import *import)
 {
-    struct container *container = &import->container;
-    if (import->size != SIZE_UNKNOWN && import->size != container->size)
+    struct manifest *manifest = &import->manifest;
+    if (import->size != SIZE_UNKNOWN && import->size != manifest->size)
         return fail(EINVAL, "the file is too %s: it has %" PRIu64 " bytes, and its header describes %" PRIu64,
-                    import->size < container->size ? "short" : "long", import->size, container->size);
-    TRY(charge_for(import, import->header.size + container->part_count * PART_COST));
-    for (size_t i = 0; i < container->part_count; i++) {
-        struct part *part = &container->parts[i];
-        TRY(device_check_form(import->install.device, &part->content.form));
-        part->content.storage = storage_new(import->install.device, import->install.owner);
-        part->content.storage->managed = part->content.form.managed = import->install.managed;
-    }
-    if (!import->install.managed)
-        TRY(account_check(device_account(import->install.device, import->install.owner),
-                          container->size - import->header.size));
+                    import->size < manifest->size ? "short" : "long", import->size, manifest->size);
+    TRY(charge_for(import, import->header.size + manifest->count * PART_COST));
+    TRY(receive_prepare(import));
     blob_clear(&import->header);
     import->state.stage = IN_BODY;
     return 0;
@@ -87,7 +97,7 @@ static int begin_body(struct import *import)
 static int64_t parse_header(struct import *import)
 {
     return import->format->parse(import->header.size ? import->header.bytes : "", import->header.size,
-                                 &import->container);
+                                 &import->manifest);
 }
 
 int receive_again(struct import *import)
@@ -101,8 +111,7 @@ int receive_again(struct import *import)
     if (parsed)
         TRY((int)parse_header(import));
     charge_force(&import->charge, import->install.user->uid, QUOTA_MEMORY,
-                 parsed ? header->size + import->container.part_count * PART_COST
-                        : header->size * HEADER_COST);
+                 parsed ? header->size + import->manifest.count * PART_COST : header->size * HEADER_COST);
     if (parsed)
         blob_clear(header);
     return 0;
@@ -127,14 +136,14 @@ static int receive_header(struct import *import, const char **bytes, size_t *siz
     }
 }
 
-/* A file of known size is all there, so its parts get their memory at once. Otherwise it follows the bytes.
- */
+/* The parts of a file that is all there get their memory at once. Otherwise it follows the bytes. */
 static int grow_part(const struct import *import, const struct part *part, uint64_t end,
                      struct content *grown)
 {
     struct storage *storage = part->content.storage;
     uint64_t span = form_span(&part->content.form);
-    uint64_t wanted = import->size == SIZE_UNKNOWN ? MIN(MAX(end, GRANULE), span) : span;
+    bool is_all_there = import->size != SIZE_UNKNOWN || import->format->decoded;
+    uint64_t wanted = is_all_there ? span : MIN(MAX(end, GRANULE), span);
     /* Until it has all of its memory, a part is just a run of bytes. */
     *grown = (struct content){wanted == span ? part->content.form : form_plain(wanted), storage};
     if (storage->block.size >= wanted)
@@ -163,19 +172,26 @@ static int store_in_part(const struct import *import, const struct part *part, u
 
 /* A slot can have one upload in flight, so of the parts that its bytes fall in, only the last is not waited
  * for. */
-int receive_body(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot)
+int receive_store(const struct import *import, uint64_t offset, const char *bytes, size_t size,
+                  struct slot *slot)
 {
-    const struct container *container = &import->container;
-    assert(lock_is_held() && import->state.stage == IN_BODY);
-    if (size > container->size - offset)
-        return fail(EINVAL, "the file is longer than the %" PRIu64 " bytes that its header describes",
-                    container->size);
+    lock_assert_held();
     for (uint64_t end = offset + size, length; offset < end; offset += length, bytes += length) {
-        const struct part *part = &container->parts[container_find(container, offset)];
+        const struct part *part = manifest_find(&import->manifest, offset);
         length = MIN(end, part->offset + part->size) - offset;
         TRY(store_in_part(import, part, offset - part->offset, bytes, length,
                           offset + length == end ? slot : NULL));
     }
+    return 0;
+}
+
+int receive_body(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot)
+{
+    assert(import->state.stage == IN_BODY);
+    if (size > import->manifest.size - offset)
+        return fail(EINVAL, "the file is longer than the %" PRIu64 " bytes that its header describes",
+                    import->manifest.size);
+    TRY(receive_store(import, offset, bytes, size, slot));
     import->state.received += size;
     return 0;
 }
@@ -190,19 +206,16 @@ int receive_next(struct import *import, const char *bytes, size_t size)
 
 uint64_t import_cut(const struct import *import, uint64_t offset)
 {
-    const struct container *container = &import->container;
-    if (offset >= container->size)
-        return offset;
-    return offset - (offset - container->parts[container_find(container, offset)].offset) % CHECKSUM_BLOCK;
+    const struct part *part = manifest_find(&import->manifest, offset);
+    return part ? offset - (offset - part->offset) % CHECKSUM_BLOCK : offset;
 }
 
 void import_sum(const struct import *import, uint64_t offset, const unsigned char *bytes, size_t size)
 {
-    const struct container *container = &import->container;
     for (uint64_t end = offset + size, length; offset < end; offset += length, bytes += length) {
-        struct part *part = &container->parts[container_find(container, offset)];
+        struct part *part = manifest_find(&import->manifest, offset);
         length = MIN(end, part->offset + part->size) - offset;
-        __atomic_fetch_sub(&part->checksum, checksum_of(bytes, length, offset - part->offset),
+        __atomic_fetch_sub(&part->kept.checksum, checksum_of(bytes, length, offset - part->offset),
                            __ATOMIC_RELAXED);
     }
 }
@@ -211,16 +224,15 @@ bool received_whole(const struct import *import)
 {
     /* What a client has laid out may be filled through a mapping. */
     return import->state.stage == IN_BODY &&
-           (import->format->laid_out || import->state.received == import->container.size);
+           (import->format->laid_out || import->state.received == import->manifest.size);
 }
 
 int receive_finish(struct import *import)
 {
-    for (size_t i = 0; i < import->container.part_count; i++) {
-        struct part *part = &import->container.parts[i];
-        if (part->checksum != 0)
-            return fail(EBADMSG, "the file is damaged: the bytes of \"%s\" do not match their checksum",
-                        part->name);
+    for (struct part *part = NULL; (part = manifest_next(&import->manifest, part));) {
+        if (part->kept.checksum != 0)
+            return fail(EBADMSG, "the file is damaged: the bytes of \"%.255s\" do not match their checksum",
+                        part->text ?: part->name);
         TRY(storage_report_lost_upload(part->content.storage, false));
         if (part->big_endian && !part->column_major)
             import_checkpoint_unrepeatable(import);

@@ -20,7 +20,7 @@
 /* Up to here, a file is cheap enough to decode at every close. */
 #define SMALL_FILE (64 * KIB)
 /* Host memory for each byte of a list of parts, as it is parsed and afterwards. */
-#define LIST_COST 8
+#define LIST_COST 3
 
 /* One for each file that a user may have decoded at once on a device. */
 static const struct role decoders[] = {CLERK_ROLE("decode"), CLERK_ROLE("decode"), CLERK_ROLE("decode"),
@@ -57,7 +57,7 @@ static int ask(struct import *import, enum decode_step step, uint64_t size, int 
 {
     /* A server that is not root cannot act as anyone else. */
     struct user own = {.uid = geteuid(), .gid = getegid(), .sandbox = import->install.user->sandbox};
-    struct decode_request request = {import->install.format, step, size, import->container.size};
+    struct decode_request request = {import->install.format, step, size, import->manifest.size};
     struct clerk *clerk;
     TRY(clerk_claim(decoders, MIN(COUNT(decoders), core_count()), import->install.device,
                     own.uid == 0 ? import->install.user : &own, &clerk));
@@ -115,7 +115,8 @@ int spool_read(struct import *import, uint64_t offset, size_t size, struct blob 
 /* Unlocked. A descriptor that is being closed has left the table already. */
 static bool opener_holds_it(const struct import *import)
 {
-    char *path = format("/proc/%d/fd", import->state.opener), *name = format("/.as/%s", import->name);
+    AUTO_FREE char *path = format("/proc/%d/fd", import->state.opener);
+    AUTO_FREE char *name = format("/.as/%s", import->name);
     DIR *table = opendir(path);
     bool found = false;
     for (const struct dirent *entry; table && !found && (entry = readdir(table));) {
@@ -127,8 +128,6 @@ static bool opener_holds_it(const struct import *import)
     }
     if (table)
         closedir(table);
-    free(path);
-    free(name);
     return found;
 }
 
@@ -147,53 +146,22 @@ bool spool_can_wait(const struct import *import)
 
 static int take_list(struct import *import, int answer)
 {
-    struct blob list = {0};
-    lock_drop();
-    uint64_t size = (uint64_t)lseek(answer, 0, SEEK_END);
-    lock_take();
-    TRY(charge_set(&import->charge, import->install.user->uid, QUOTA_MEMORY, size_mul(size, LIST_COST)));
+    struct manifest *manifest = &import->manifest;
+    uid_t uid = import->install.user->uid;
+    bool named = install_makes_directory(&import->install);
+    int size = entries_measure(answer);
+    TRY(size);
+    TRY(charge_set(&import->charge, uid, QUOTA_MEMORY, (uint64_t)size * LIST_COST));
     lock_drop_for_long();
-    int result =
-        blob_read(&list, answer, size)
-            ?: decoded_list_parse(&list, install_makes_directory(&import->install), &import->container);
-    blob_clear(&list);
+    int result = manifest_receive(manifest, answer, size) ?: decoded_list_check(manifest, named);
     lock_take();
-    return result;
-}
-
-static int check_room(struct import *import)
-{
-    const struct container *container = &import->container;
-    uint64_t span = 0;
-    for (size_t i = 0; i < container->part_count; i++) {
-        TRY(device_check_form(import->install.device, &container->parts[i].content.form));
-        span = size_add(span, form_span(&container->parts[i].content.form));
-    }
-    int result = charge_set(&import->charge, import->install.user->uid, QUOTA_MEMORY,
-                            size_add(import->charge.amount, container->size));
+    TRY(result);
+    result = charge_set(&import->charge, uid, QUOTA_MEMORY, size_add(import->charge.amount, manifest->size));
     if (result < 0)
-        return fail(-result, "the file unpacks to %" PRIu64 " bytes: %s", container->size, error_text());
-    if (install_makes_directory(&import->install))
-        TRY(directory_check_files(import->install.user->uid, container->part_count + 1));
-    return import->install.managed
-               ? 0
-               : account_check(device_account(import->install.device, import->install.owner), span);
-}
-
-static int fill_part(const struct import *import, struct part *part, int answer, struct slot *slot)
-{
-    struct form form = part->content.form;
-    form.managed = import->install.managed;
-    TRY(content_create(import->install.device, import->install.owner, &form, &part->content));
-    for (uint64_t offset = 0, size; offset < part->size; offset += size) {
-        size = MIN(SLOT_ROOM, part->size - offset);
-        lock_drop_for_long();
-        int result = read_exactly(answer, slot->payload, size, part->offset + offset);
-        lock_take();
-        TRY(result);
-        TRY(content_write(&part->content, offset, size, slot->payload));
-    }
-    return 0;
+        return fail(-result, "the file unpacks to %" PRIu64 " bytes: %s", manifest->size, error_text());
+    if (named)
+        TRY(directory_check_files(uid, manifest->count));
+    return receive_prepare(import);
 }
 
 static int take_elements(struct import *import, int answer)
@@ -201,8 +169,14 @@ static int take_elements(struct import *import, int answer)
     struct slot *slot;
     TRY(slot_take(&slot));
     int result = 0;
-    for (size_t i = 0; result == 0 && i < import->container.part_count; i++)
-        result = fill_part(import, &import->container.parts[i], answer, slot);
+    for (uint64_t offset = 0; result == 0 && offset < import->manifest.size; offset += SLOT_ROOM) {
+        uint64_t size = MIN(SLOT_ROOM, import->manifest.size - offset);
+        lock_drop_for_long();
+        result = read_exactly(answer, slot->payload, size, offset);
+        lock_take();
+        if (result == 0)
+            result = receive_store(import, offset, (char *)slot->payload, size, NULL);
+    }
     slot_give_back(slot);
     return result;
 }
@@ -210,13 +184,13 @@ static int take_elements(struct import *import, int answer)
 /* numpy.savetxt makes an empty file, and then opens it again only if it is there. */
 static int take_nothing(struct import *import)
 {
-    if (!import->format->rows || import->size != SIZE_UNKNOWN)
+    if (!import->format->rows || import->size != SIZE_UNKNOWN ||
+        directory_find(import->install.directory, import->install.name))
         return -ENODATA;
     struct shape none = shape_of(1, (uint64_t[]){0});
-    struct part *part = APPEND(import->container.parts, import->container.part_count);
-    part->content.form = form_make((struct type){F64, 1}, &none, LINEAR);
-    TRY(take_elements(import, -1));
-    return directory_find(import->install.directory, import->install.name) ? -ENODATA : 0;
+    manifest_add(&import->manifest,
+                 (struct part){.content.form = form_make((struct type){F64, 1}, &none, LINEAR)});
+    return receive_prepare(import);
 }
 
 /* Has the decoder take a step, and `take` its answer. */
@@ -237,6 +211,5 @@ int spool_decode(struct import *import)
     lock_take();
     TRY(result);
     TRY(decode(import, LIST_PARTS, take_list));
-    TRY(check_room(import));
     return decode(import, UNPACK_PARTS, take_elements);
 }

@@ -4,34 +4,44 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-static void mix(uint64_t *digest, const void *bytes, size_t size)
+struct survey {
+    uint64_t digest;
+    bool changing; /* something is writing to it, or it has what no import made */
+    bool mapped;   /* a process has had its memory with the right to write, and would have left no trace */
+};
+
+static void mix(struct survey *survey, const void *bytes, size_t size)
 {
-    *digest = XXH3_64bits_withSeed(bytes, size, *digest);
+    survey->digest = XXH3_64bits_withSeed(bytes, size, survey->digest);
 }
 
-/* A process that has mapped a pack for writing may have written to any of it, and left no trace. */
-static bool mix_buffer(uint64_t *digest, const struct buffer *buffer)
+static void survey_node(struct survey *survey, const struct node *node, unsigned depth)
 {
-    const struct storage *storage = buffer->content.storage;
-    uint64_t facts[] = {storage->generation, buffer->version, form_bytes(&buffer->content.form)};
-    mix(digest, facts, sizeof facts);
-    return !storage_writers(storage) && !(storage->block.region && storage->block.region->shared);
-}
-
-/* Returns false if no digest could vouch for the tree. */
-static bool mix_tree(uint64_t *digest, const struct node *directory, unsigned depth)
-{
-    for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next) {
-        const struct node *node = entry->node;
-        mix(digest, entry->name, strlen(entry->name));
-        mix(digest, &node->number, sizeof node->number);
-        if (!entry->imported || (node->kind == &buffer_kind && !mix_buffer(digest, &node->buffer)))
-            return false;
-        if (node->kind == &directory_kind &&
-            (depth == LOADED_DEPTH_MAX || !mix_tree(digest, node, depth + 1)))
-            return false;
+    if (node->kind == &buffer_kind) {
+        const struct buffer *buffer = &node->buffer;
+        const struct storage *storage = buffer->content.storage;
+        uint64_t facts[] = {storage->generation, buffer->version, form_bytes(&buffer->content.form)};
+        mix(survey, facts, sizeof facts);
+        survey->changing = survey->changing || storage_writers(storage);
+        survey->mapped = survey->mapped || (storage->block.region && storage->block.region->shared);
     }
-    return true;
+    if (node->kind != &directory_kind)
+        return;
+    survey->changing = survey->changing || depth > LOADED_DEPTH_MAX;
+    for (const struct entry *entry = node->directory.entries; entry && !survey->changing;
+         entry = entry->hh.next) {
+        mix(survey, entry->name, strlen(entry->name));
+        mix(survey, &entry->node->number, sizeof entry->node->number);
+        survey->changing = !entry->imported;
+        survey_node(survey, entry->node, depth + 1);
+    }
+}
+
+static struct survey survey_of(const struct node *node)
+{
+    struct survey survey = {0};
+    survey_node(&survey, node, 0);
+    return survey;
 }
 
 void origin_record(struct node *directory)
@@ -39,8 +49,9 @@ void origin_record(struct node *directory)
     struct directory *top = &directory->directory;
     record_touch(directory->id);
     top->loader = directory->uid;
-    top->digest = 0;
-    if (!mix_tree(&top->digest, directory, 0))
+    struct survey survey = survey_of(directory);
+    top->digest = survey.digest;
+    if (survey.changing || survey.mapped)
         top->origin = (struct gpufs_origin){0};
 }
 
@@ -49,27 +60,23 @@ bool origin_holds(const struct node *directory, struct gpufs_origin origin, uid_
     if (directory->kind != &directory_kind || memcmp(&origin, &(struct gpufs_origin){0}, sizeof origin) == 0)
         return false;
     const struct directory *top = &directory->directory;
-    uint64_t digest = 0;
-    return memcmp(&origin, &top->origin, sizeof origin) == 0 && (top->loader == uid || top->loader == 0) &&
-           mix_tree(&digest, directory, 0) && digest == top->digest;
-}
-
-static bool digest_node(const struct node *node, uint64_t *digest)
-{
-    *digest = 0;
-    return node->kind == &buffer_kind ? mix_buffer(digest, &node->buffer) : mix_tree(digest, node, 0);
+    if (memcmp(&origin, &top->origin, sizeof origin) != 0 || (top->loader != uid && top->loader != 0))
+        return false;
+    struct survey survey = survey_of(directory);
+    return !survey.changing && !survey.mapped && survey.digest == top->digest;
 }
 
 void stamp_record(struct node *node, uint32_t format)
 {
-    node->stamp = (struct stamp){.format = format};
-    if (format)
-        digest_node(node, &node->stamp.digest);
+    node->stamp = (struct stamp){format, format ? survey_of(node).digest : 0};
     record_touch(node->id);
 }
 
+/* A stamp guards against a loss, so what only might have been written keeps it. */
 bool stamp_holds(const struct node *node)
 {
-    uint64_t digest;
-    return node->stamp.format && digest_node(node, &digest) && digest == node->stamp.digest;
+    if (!node->stamp.format)
+        return false;
+    struct survey survey = survey_of(node);
+    return !survey.changing && survey.digest == node->stamp.digest;
 }

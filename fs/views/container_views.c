@@ -13,57 +13,29 @@
 /* About what a part, its claim and its line of the header take. */
 #define BYTES_FOR_A_PART 512
 
-static struct part *add_part(struct container *container, const char *name, const struct content *content)
+static int judge_node(void *context, struct node *node, unsigned depth, uint64_t cost)
 {
-    struct part *part = APPEND(container->parts, container->part_count);
-    part->name = copy_text(name);
-    part->content = content_ref(content);
-    return part;
-}
-
-static int judge_node(void *context, struct node *node, unsigned depth)
-{
+    (void)cost;
     const struct handle *handle = context;
     if (depth == 0)
         return TAKE;
     if (node->kind != &buffer_kind)
-        return NAME_ONLY;
+        return LEAVE_OUT;
     if (!node_allows(handle->node->view.subject, handle->user, X_OK) ||
         !node_allows(node, handle->user, R_OK))
         return fail(EACCES, "no permission to read it");
     return TAKE;
 }
 
-/* Each name of a buffer gets a part. */
-static int add_parts(const struct capture *capture, struct container *container)
+static void warn_of_omissions(struct handle *handle, const struct node *directory)
 {
-    const struct entries *entries = &capture->entries;
-    AUTO_FREE const struct content **contents = NULL;
-    TRY(host_allocate((entries->count + 1) * sizeof(void *), &contents));
-    for (size_t i = 0; i < capture->count; i++)
-        contents[capture->buffers[i].number] = &capture->buffers[i].content;
-    for (uint32_t number = 2; number <= entries->count; number++) {
-        const struct listed *listed = &entries->listed[number];
-        const struct content *content = contents[listed->entry.link ?: number];
-        if (!content)
-            continue;
-        struct part *part = add_part(container, listed->file, content);
-        if (listed->entry.kept.renamed)
-            TRY(original_of(listed, &part->original));
-    }
-    return 0;
-}
-
-static void warn_of_omissions(struct handle *handle, const struct entries *entries)
-{
-    const struct listed *named = NULL;
+    const struct entry *named = NULL;
     size_t count = 0;
-    for (uint32_t number = 2; number <= entries->count; number++) {
-        const struct listed *listed = &entries->listed[number];
-        if (listed->entry.kind != GPUFS_APART)
+    for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next) {
+        if (entry->node->kind == &buffer_kind)
             continue;
-        if (!named || (S_ISDIR(listed->entry.mode) && !S_ISDIR(named->entry.mode)))
-            named = listed;
+        if (!named || (S_ISDIR(entry->node->mode) && !S_ISDIR(named->node->mode)))
+            named = entry;
         count++;
     }
     struct log *log = named ? user_log(handle->node, handle->user->uid) : NULL;
@@ -72,21 +44,24 @@ static void warn_of_omissions(struct handle *handle, const struct entries *entri
         snprintf(more, sizeof more, " and %zu more", count - 1);
     if (log)
         log_line(log, 0, "warning: read .as/%s: only buffers are exported, which leaves out %s\"%s\"%s",
-                 handle->node->view.name, S_ISDIR(named->entry.mode) ? "the subdirectory " : "", named->file,
+                 handle->node->view.name, S_ISDIR(named->node->mode) ? "the subdirectory " : "", named->name,
                  more);
 }
 
-static int gather(struct handle *handle, struct node *directory, struct container *container)
+/* The formats have no links, so each name of a buffer gets its bytes. */
+static int gather(struct handle *handle, struct node *directory, struct manifest *manifest)
 {
-    AUTO(capture_clear) struct capture capture = {0};
-    TRY(capture_tree(&capture, directory, judge_node, handle));
-    TRY(add_parts(&capture, container));
-    if (!(handle->flags & O_PATH))
-        warn_of_omissions(handle, &capture.entries);
-    const struct listed *top = &capture.entries.listed[1];
-    if (top->entry.text_size > 0 && !(container->metadata = strdup(top->text)))
-        return fail(ENOMEM, "no host memory for the metadata");
-    return 0;
+    int result = capture_tree(manifest, directory, judge_node, handle);
+    for (struct part *part = manifest->parts; part < manifest->parts + manifest->count; part++) {
+        capture_let_go(part);
+        if (part->kind == GPUFS_LINK) {
+            part->kind = GPUFS_BUFFER;
+            part->content = content_ref(&manifest->parts[part->link].content);
+        }
+    }
+    if (result == 0 && !(handle->flags & O_PATH))
+        warn_of_omissions(handle, directory);
+    return result;
 }
 
 /* Names and metadata are held twice while the header is written. */
@@ -94,7 +69,7 @@ static uint64_t cost_of_describing(const struct node *directory)
 {
     uint64_t cost = directory->directory.metadata ? 2 * strlen(directory->directory.metadata) : 0;
     for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next)
-        cost += BYTES_FOR_A_PART + sizeof(struct listed) + 2 * original_size(entry->original);
+        cost += BYTES_FOR_A_PART + 2 * original_size(entry->original);
     return cost;
 }
 
@@ -127,7 +102,7 @@ static int sum_part(struct part *part, struct slot *slot)
         size = MIN(SLOT_PAYLOAD, part->size - offset);
         TRY(read_part(part, offset, size, slot->payload));
         lock_drop_for_long();
-        part->checksum = crc32_z(part->checksum, slot->payload, size);
+        part->kept.checksum = crc32_z(part->kept.checksum, slot->payload, size);
         int result = lock_check_context();
         lock_take();
         TRY(result);
@@ -136,30 +111,30 @@ static int sum_part(struct part *part, struct slot *slot)
 }
 
 /* A zip has each part's checksum before its bytes. */
-static int sum_parts(struct container *container)
+static int sum_parts(struct manifest *manifest)
 {
     struct slot *slot;
     TRY(slot_take(&slot));
     int result = 0;
-    for (size_t i = 0; result == 0 && i < container->part_count; i++)
-        result = sum_part(&container->parts[i], slot);
+    for (struct part *part = NULL; result == 0 && (part = manifest_next(manifest, part));)
+        result = sum_part(part, slot);
     slot_give_back(slot);
     return result;
 }
 
 /* Afterwards only the header and the parts' contents are of use, so the rest is freed. */
-static int write_header(struct container *container, const struct format *format, bool large)
+static int write_header(struct manifest *manifest, const struct format *format, bool large)
 {
     if (large)
         lock_drop_for_long();
-    saved_disown(container);
-    int result = format->describe(container);
-    for (size_t i = 0; i < container->part_count; i++) {
-        free(container->parts[i].original);
-        container->parts[i].original = NULL;
+    saved_disown(manifest->parts->text);
+    int result = format->describe(manifest);
+    for (size_t i = 0; i < manifest->count; i++) {
+        free(manifest->parts[i].original);
+        manifest->parts[i].original = NULL;
     }
-    free(container->metadata);
-    container->metadata = NULL;
+    free(manifest->parts->text);
+    manifest->parts->text = NULL;
     if (large)
         lock_take();
     return result;
@@ -168,32 +143,31 @@ static int write_header(struct container *container, const struct format *format
 static int open_container(struct handle *handle, const struct subject *subject)
 {
     const struct format *format = &file_formats[handle->node->view.format->import];
-    struct container *container = handle->state = NEW(struct container);
+    struct manifest *manifest = handle->state = NEW(struct manifest);
     AUTO(charge_clear) struct charge charge = {0};
     if (subject->node->kind == &buffer_kind) {
-        add_part(container, "", &subject->content);
+        manifest_add(manifest, (struct part){.content = content_ref(&subject->content)});
     } else {
         TRY(charge_set(&charge, handle->user->uid, QUOTA_OPEN, cost_of_describing(subject->node)));
-        TRY(gather(handle, subject->node, container));
+        TRY(gather(handle, subject->node, manifest));
     }
-    for (size_t i = 0; i < container->part_count; i++)
-        handle_hold(handle, container->parts[i].content.storage);
+    for (const struct part *part = NULL; (part = manifest_next(manifest, part));)
+        handle_hold(handle, part->content.storage);
     /* A probe needs only the size. */
     if (format->summed && !(handle->flags & O_PATH))
-        TRY(sum_parts(container));
-    TRY(write_header(container, format, charge.amount > MIB || format->slow_to_describe));
-    handle->state_size = container->header.size + container->part_count * BYTES_FOR_A_PART;
-    view_set_size(handle->node, container->size);
+        TRY(sum_parts(manifest));
+    TRY(write_header(manifest, format, charge.amount > MIB || format->slow_to_describe));
+    handle->state_size = manifest->header.size + manifest->count * BYTES_FOR_A_PART;
+    view_set_size(handle->node, manifest->size);
     return 0;
 }
 
-static int assemble(const struct container *container, uint64_t offset, uint64_t end, unsigned char *to)
+static int assemble(const struct manifest *manifest, uint64_t offset, uint64_t end, unsigned char *to)
 {
-    const struct blob *header = &container->header;
-    const struct part past_all = {.offset = container->size};
+    const struct blob *header = &manifest->header;
+    const struct part past_all = {.offset = manifest->size};
     for (uint64_t size; offset < end; offset += size, to += size) {
-        size_t index = container_find(container, offset);
-        const struct part *part = index < container->part_count ? &container->parts[index] : &past_all;
+        const struct part *part = manifest_find(manifest, offset) ?: &past_all;
         if (offset < part->offset) {
             size = MIN(end, part->offset) - offset;
             memcpy(to, header->bytes + (header->size - part->later_header - (part->offset - offset)), size);
@@ -207,12 +181,12 @@ static int assemble(const struct container *container, uint64_t offset, uint64_t
 
 static int read_container(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
-    const struct container *container = handle->state;
-    offset = MIN(offset, container->size);
-    size = MIN(MIN(size, SLOT_PAYLOAD), container->size - offset);
+    const struct manifest *manifest = handle->state;
+    offset = MIN(offset, manifest->size);
+    size = MIN(MIN(size, SLOT_PAYLOAD), manifest->size - offset);
     struct slot *slot;
     TRY(slot_take(&slot));
-    int result = assemble(container, offset, offset + size, slot->payload);
+    int result = assemble(manifest, offset, offset + size, slot->payload);
     if (result == 0)
         sink_deliver(sink, &(struct blob){(char *)slot->payload, size}, 0, size);
     slot_give_back(slot);
@@ -221,7 +195,7 @@ static int read_container(struct handle *handle, uint64_t offset, size_t size, s
 
 static void close_container(struct handle *handle)
 {
-    container_clear(handle->state);
+    manifest_clear(handle->state);
     free(handle->state);
 }
 

@@ -6,19 +6,25 @@
 
 #define UNPACKED_MAX (4 * MIB)
 
+static inline int take_list(const struct entries *list, bool named, struct manifest *manifest)
+{
+    AUTO_CLOSE int fd = entries_save(list);
+    TRY(manifest_receive(manifest, fd, entries_measure(fd)));
+    return decoded_list_check(manifest, named);
+}
+
 /* A file that is accepted had a start that is, and fills exactly the room that it listed. */
 static inline void fuzz_decoder(decoder *decode, bool named, const uint8_t *data, size_t size)
 {
     if (size == 0)
         return;
-    struct blob list;
-    struct container container = {0};
-    struct decoding decoding = {LIST_PARTS, data, size, blob_open(&list), NULL, 0};
+    struct entries list = {0};
+    struct manifest manifest = {0};
+    struct decoding decoding = {LIST_PARTS, data, size, &list, NULL, 0};
     bool listed = ACCEPTED(decode(&decoding));
-    fclose(decoding.list);
-    if (listed && ACCEPTED(decoded_list_parse(&list, named, &container)) && container.size <= UNPACKED_MAX) {
-        unsigned char *elements = decoding.next = must(calloc(1, container.size ?: 1));
-        decoding.room = container.size;
+    if (listed && ACCEPTED(take_list(&list, named, &manifest)) && manifest.size <= UNPACKED_MAX) {
+        unsigned char *elements = decoding.next = must(calloc(1, manifest.size ?: 1));
+        decoding.room = manifest.size;
         decoding.step = UNPACK_PARTS;
         if (ACCEPTED(decode(&decoding))) {
             assert(decoding.room == 0);
@@ -28,6 +34,6 @@ static inline void fuzz_decoder(decoder *decode, bool named, const uint8_t *data
         }
         free(elements);
     }
-    container_clear(&container);
-    blob_clear(&list);
+    manifest_clear(&manifest);
+    entries_clear(&list);
 }

@@ -14,42 +14,40 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     return 0;
 }
 
-static bool read_tree(const struct blob *file, struct entries *tree)
+static bool read_tree(const struct blob *file, struct manifest *tree)
 {
-    struct container container = {0};
-    int64_t needed;
-    bool good = ACCEPTED(needed = saved_parse(file->bytes, file->size, &container)) && needed == 0 &&
-                saved_is(&container) && ACCEPTED(saved_entries(&container, tree));
-    assert(needed <= 0 || (uint64_t)needed > file->size);
-    container_clear(&container);
-    return good;
+    int64_t result;
+    if (!ACCEPTED(result = header_end(file->bytes, file->size)) || (uint64_t)result > file->size)
+        return false;
+    return ACCEPTED(result = saved_parse(file->bytes, (size_t)result, tree)) && result == 1;
 }
 
 /* Whatever is read can be written, and then reads as the same tree. */
-static void write_and_read(const struct entries *tree)
+static void write_and_read(const struct manifest *tree)
 {
     struct blob first, second;
-    struct entries again = {0};
+    struct manifest again = {0};
     assert(saved_describe(tree, 0, 0, &first) == 0 && read_tree(&first, &again) &&
            again.count == tree->count);
     assert(saved_describe(&again, first.size, 0, &second) == 0 &&
            memcmp(first.bytes, second.bytes, first.size) == 0);
-    entries_clear(&again);
+    manifest_clear(&again);
     blob_clear(&first);
     blob_clear(&second);
 }
 
 /* The buffers stay zeros, and their checksums are waived. */
-static void make_tree(struct entries *tree)
+static void make_tree(struct manifest *tree)
 {
     begin_input();
     struct user *user = user_of(&caller);
     struct import *import;
     assert(import_begin(directory, "restored", IMPORT_RESTORE, user, 0, &import) == 0);
     import->install.saved = true;
-    if (ACCEPTED(import_lay_out(import, tree))) {
-        for (size_t i = 0; i < import->container.part_count; i++)
-            import->container.parts[i].checksum = 0;
+    AUTO_CLOSE int entries = manifest_send(tree);
+    if (ACCEPTED(import_lay_out(import, entries))) {
+        for (size_t i = 0; i < import->manifest.count; i++)
+            import->manifest.parts[i].kept.checksum = 0;
         assert(import_finish(import) == 0);
     }
     assert(HASH_COUNT(device_directory->directory.entries) == 1);
@@ -61,12 +59,12 @@ static void make_tree(struct entries *tree)
 
 static void restore(const struct blob *file)
 {
-    struct entries tree = {0};
+    struct manifest tree = {0};
     if (read_tree(file, &tree)) {
         write_and_read(&tree);
         make_tree(&tree);
     }
-    entries_clear(&tree);
+    manifest_clear(&tree);
 }
 
 static void seal(const char *tensors, json_t *lines, struct blob *file)

@@ -88,11 +88,8 @@ static int add_others(struct model *model, char *folder)
 
 int folder_add_to(struct model *model, const char *source)
 {
-    char *folder = copy_text(source);
+    AUTO_FREE char *folder = copy_text(source);
     strip_slashes(folder);
-    int result = add_weights(model, folder);
-    if (result == 0)
-        result = add_others(model, folder);
-    free(folder);
-    return result;
+    TRY(add_weights(model, folder));
+    return add_others(model, folder);
 }

@@ -1,35 +1,27 @@
-/* `gpufs load` and `gpufs restore`: describes what a model or a saved tree holds as entries, and then hands
- * the server each file to read. */
+/* `gpufs load` and `gpufs restore`: describes what a model or a saved tree holds in a manifest, and then
+ * hands the server each file to read. */
 #include "fs/formats/saved.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/control.h"
 #include "tools/cli/folder.h"
 #include "tools/cli/place.h"
 #include "tools/cli/progress.h"
-#include "tools/client/loader.h"
+#include "tools/client/connection.h"
 #include "tools/mount/mountpoint.h"
 
 #include <getopt.h>
-#include <jansson.h>
 #include <signal.h>
 #include <unistd.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #define FILES "files"
-#define TOP 1 /* the number of the first entry */
 
 struct load {
     bool restores, from_folder;
     struct model model;
-    struct loader loader;
+    struct connection *server;
     struct progress progress;
-    struct entries entries;
-    struct source {
-        struct container header; /* of a shard */
-        uint64_t start;          /* of the bytes that are wanted */
-    } * sources;                 /* one for each of the model's files */
+    struct manifest tree;
+    uint64_t *starts; /* for each of the model's files: of the bytes that are wanted */
 };
 
 static volatile sig_atomic_t caught;
@@ -45,30 +37,12 @@ static int watch(void *progress, uint64_t done)
     return caught ? fail(EINTR, "interrupted") : progress_watch(progress, done);
 }
 
-static XXH128_hash_t mix_file(const struct stat *status, const char *name, XXH128_hash_t before)
-{
-    uint64_t facts[] = {before.low64,
-                        before.high64,
-                        XXH3_64bits(name, strlen(name)),
-                        status->st_dev,
-                        status->st_ino,
-                        (uint64_t)status->st_size,
-                        (uint64_t)status->st_mtim.tv_sec,
-                        (uint64_t)status->st_mtim.tv_nsec,
-                        (uint64_t)status->st_ctim.tv_sec,
-                        (uint64_t)status->st_ctim.tv_nsec};
-    return XXH3_128bits(facts, sizeof facts);
-}
-
-/* Changes with any file's name, inode, size or times. Records and saved files hold it, so any change to how
- * it is made has every model loaded again. */
 static struct gpufs_origin origin_of(const struct model *model)
 {
-    XXH128_hash_t hash = mix_file(&model->index.status, "", (XXH128_hash_t){0});
+    struct gpufs_origin origin = {0};
+    origin_add(&origin, "", &model->index.status);
     for (size_t i = 0; i < model->file_count; i++)
-        hash = mix_file(&model->files[i].status, model->files[i].name, hash);
-    struct gpufs_origin origin;
-    memcpy(origin.bytes, &hash, sizeof origin.bytes);
+        origin_add(&origin, model->files[i].name, &model->files[i].status);
     /* The same files in another kind of memory are another load. */
     origin.bytes[0] ^= (uint8_t)managed;
     return origin;
@@ -76,135 +50,139 @@ static struct gpufs_origin origin_of(const struct model *model)
 
 static int check_unchanged(const struct model_file *file, int fd)
 {
-    struct stat now;
-    XXH128_hash_t none = {0};
-    if (fstat(fd, &now) < 0)
+    struct stat status;
+    if (fstat(fd, &status) < 0)
         return fail_errno("%s", file->path);
-    if (!XXH128_isEqual(mix_file(&now, "", none), mix_file(&file->status, "", none)))
-        return fail(EIO, "%s changed while it was being loaded", file->path);
-    return 0;
+    struct gpufs_origin before = {0}, now = {0};
+    origin_add(&before, "", &file->status);
+    origin_add(&now, "", &status);
+    return memcmp(&before, &now, sizeof now) == 0
+               ? 0
+               : fail(EIO, "%s changed while it was being loaded", file->path);
 }
 
-static int parse_shard(const struct load *load, const struct model_file *shard, struct source *source)
+/* Returns 1 if it is a saved file, for a restore. */
+static int parse_shard(struct load *load, size_t number, struct manifest *parsed)
 {
-    char *bytes = NULL;
-    int64_t result = model_read_header(shard, &bytes);
-    if (result > 0) {
-        source->start = (uint64_t)result;
-        result = (load->restores ? saved_parse : safetensors_parse)(bytes, source->start, &source->header);
-        if (result < 0)
-            error_set("%s: %s", shard->path, error_text());
-    }
-    free(bytes);
-    TRY((int)result);
-    return model_check_size(shard, source->header.size);
+    const struct model_file *shard = &load->model.files[number];
+    AUTO_FREE char *bytes = NULL;
+    int start = model_read_header(shard, &bytes);
+    TRY(start);
+    load->starts[number] = (uint64_t)start;
+    int result = load->restores ? saved_parse(bytes, (size_t)start, parsed)
+                                : (int)safetensors_parse(bytes, (size_t)start, parsed);
+    if (result < 0)
+        return fail(-result, "%s: %s", shard->path, error_text());
+    TRY(model_check_size(shard, parsed->size));
+    return result;
 }
 
-static struct listed directory_named(uint32_t parent, const char *name, size_t size)
+/* Takes over the name, and returns the part's number. */
+static uint32_t add_directory(struct load *load, uint32_t parent, char *name)
 {
-    return (struct listed){.entry = {.kind = GPUFS_DIRECTORY,
-                                     .parent = parent,
-                                     .mode = ACCESSPERMS,
-                                     .name_size = (uint32_t)size},
-                           .name = name};
+    manifest_add(
+        &load->tree,
+        (struct part){.kind = GPUFS_DIRECTORY, .parent = parent, .name = name, .kept.mode = ACCESSPERMS});
+    return (uint32_t)load->tree.count - 1;
 }
 
 /* Those who may not read the source may not read the buffers. Their owner can always attach them. */
-static struct listed buffer_from(const struct model_file *file, uint32_t parent, const char *name,
-                                 const struct form *form)
+static void add_buffer(struct load *load, const struct model_file *file, struct part buffer)
 {
-    return (struct listed){.entry = {.kind = GPUFS_BUFFER,
-                                     .parent = parent,
-                                     .mode = (file->status.st_mode & DEFFILEMODE) | S_IRUSR | S_IWUSR,
-                                     .plain = form->plain,
-                                     .managed = (uint16_t)managed,
-                                     .name_size = (uint32_t)strlen(name),
-                                     .form = form_to_send(form)},
-                           .name = name};
+    buffer.kept.mode = (file->status.st_mode & DEFFILEMODE) | S_IRUSR | S_IWUSR;
+    buffer.content.form.managed = managed;
+    manifest_add(&load->tree, buffer);
 }
 
-/* It gets the metadata of the first shard that has any. */
-static int add_top(struct load *load)
+/* Moves a shard's tensors to the tree, which gets the metadata of the first that has any. */
+static int add_tensors(struct load *load, const struct model_file *shard, struct manifest *parsed)
 {
-    struct listed top = directory_named(0, NULL, 0);
-    for (size_t i = 0; !top.text && i < load->model.shard_count; i++)
-        top.text = load->sources[i].header.metadata;
-    top.entry.text_size = top.text ? (uint32_t)strlen(top.text) : 0;
-    return entries_add(&load->entries, &top);
-}
-
-static int add_tensor(struct load *load, const struct model_file *shard, const struct part *part)
-{
-    struct listed listed = buffer_from(shard, TOP, part->name, &part->content.form);
-    original_list(part->original, &listed);
-    if (load->from_folder && listed.entry.name_size == strlen(FILES) && strcmp(listed.name, FILES) == 0)
-        return fail(EINVAL, "a tensor is named \"" FILES "\", as the folder's other files are: load %s alone",
-                    shard->path);
-    return entries_add(&load->entries, &listed);
-}
-
-/* `folders` has the entry of each folder that has been added, by its path. */
-static int add_other(struct load *load, const struct model_file *file, json_t *folders)
-{
-    const char *name = file->name;
-    int parent = (int)json_integer_value(json_object_get(folders, ""));
-    for (const char *slash; (slash = strchr(name, '/')); name = slash + 1) {
-        size_t length = (size_t)(slash - file->name);
-        struct listed folder = directory_named((uint32_t)parent, name, (size_t)(slash - name));
-        parent = (int)json_integer_value(json_object_getn(folders, file->name, length));
-        if (!parent)
-            TRY(parent = entries_add(&load->entries, &folder));
-        json_object_setn_new_nocheck(folders, file->name, length, json_integer(parent));
+    if (!load->tree.parts->text) {
+        load->tree.parts->text = parsed->parts->text;
+        parsed->parts->text = NULL;
     }
-    struct form form = form_plain((uint64_t)file->status.st_size);
-    struct listed listed = buffer_from(file, (uint32_t)parent, name, &form);
-    return entries_add(&load->entries, &listed);
+    for (struct part *part = parsed->parts + 1; part < parsed->parts + parsed->count; part++) {
+        const struct original *original = part->original;
+        if (load->from_folder && strcmp(part->name, FILES) == 0)
+            return fail(EINVAL,
+                        "a tensor is named \"" FILES "\", as the folder's other files are: load %s alone",
+                        shard->path);
+        if (load->model.index.path)
+            TRY(model_note_tensor(&load->model, shard, original ? original->name : part->name,
+                                  original ? original->name_size : strlen(part->name)));
+        add_buffer(load, shard, *part);
+        *part = (struct part){0};
+    }
+    return 0;
 }
 
-static int add_others(struct load *load)
+/* They come in the order of a walk, so each shares what folders it can with the one before. */
+static void add_others(struct load *load)
 {
-    struct listed files = directory_named(TOP, FILES, strlen(FILES));
-    int result = entries_add(&load->entries, &files);
-    json_t *folders = must(json_pack("{s:i}", "", result));
-    for (size_t i = load->model.shard_count; result >= 0 && i < load->model.file_count; i++)
-        result = add_other(load, &load->model.files[i], folders);
-    json_decref(folders);
-    return result;
+    uint32_t folder = add_directory(load, 0, copy_text(FILES));
+    const char *before = "";
+    for (size_t i = load->model.shard_count; i < load->model.file_count; i++) {
+        const struct model_file *file = &load->model.files[i];
+        const char *name = file->name, *slash;
+        for (; (slash = strchr(name, '/')) && strncmp(name, before, (size_t)(slash + 1 - name)) == 0;
+             name = slash + 1)
+            before += slash + 1 - name;
+        for (; (slash = strchr(before, '/')); before = slash + 1)
+            folder = load->tree.parts[folder].parent;
+        for (; (slash = strchr(name, '/')); name = slash + 1)
+            folder = add_directory(load, folder, format("%.*s", (int)(slash - name), name));
+        add_buffer(load, file,
+                   (struct part){.parent = folder,
+                                 .name = copy_text(name),
+                                 .content.form = form_plain((uint64_t)file->status.st_size)});
+        before = file->name;
+    }
+}
+
+/* Returns the verb that lays it out. */
+static int describe_tree(struct load *load)
+{
+    for (size_t i = 0; i < load->model.shard_count; i++) {
+        AUTO(manifest_clear) struct manifest parsed = {0};
+        int is_saved = parse_shard(load, i, &parsed);
+        TRY(is_saved);
+        if (is_saved) {
+            load->tree = parsed;
+            parsed = (struct manifest){0};
+            return GPUFS_RESTORE_LAY_OUT;
+        }
+        if (i == 0)
+            add_directory(load, 0, NULL);
+        TRY(add_tensors(load, &load->model.files[i], &parsed));
+    }
+    TRY(model_check_tensors(&load->model));
+    if (load->from_folder)
+        add_others(load);
+    return GPUFS_LOAD_LAY_OUT;
 }
 
 static int lay_out(struct load *load)
 {
-    struct model *model = &load->model;
-    for (size_t i = 0; i < model->shard_count; i++)
-        TRY(parse_shard(load, &model->files[i], &load->sources[i]));
-    if (load->restores && saved_is(&load->sources->header)) {
-        TRY(saved_entries(&load->sources->header, &load->entries));
-        return loader_lay_out(&load->loader, GPUFS_RESTORE_LAY_OUT, &load->entries);
-    }
-    if (model->index.path)
-        TRY(model_check(model));
-    TRY(add_top(load));
-    for (size_t i = 0; i < model->shard_count; i++)
-        for (size_t part = 0; part < load->sources[i].header.part_count; part++)
-            TRY(add_tensor(load, &model->files[i], &load->sources[i].header.parts[part]));
-    if (load->from_folder)
-        TRY(add_others(load));
-    return loader_lay_out(&load->loader, GPUFS_LOAD_LAY_OUT, &load->entries);
+    int verb = describe_tree(load);
+    TRY(verb);
+    AUTO_CLOSE int entries = manifest_send(&load->tree);
+    TRY(entries);
+    return connection_tell(load->server, (struct gpufs_request){.verb = (uint32_t)verb}, entries);
 }
 
 static int fill_from(struct load *load, const struct model_file *file, uint64_t start)
 {
-    int fd = model_open(file);
+    AUTO_CLOSE int fd = model_open(file);
     TRY(fd);
-    uint64_t size = (uint64_t)file->status.st_size - start;
-    int result = loader_fill(&load->loader, fd, start, size, load->progress.before);
-    if (result == 0)
-        result = check_unchanged(file, fd);
-    else if (result != -EINTR)
-        error_set("%s: %s", file->path, error_text());
-    load->progress.before += size;
-    close(fd);
-    return result;
+    struct gpufs_request request = {.verb = GPUFS_LOAD_FILL,
+                                    .at = load->progress.before,
+                                    .from = start,
+                                    .size = (uint64_t)file->status.st_size - start};
+    int result = connection_tell(load->server, request, fd);
+    load->progress.before += request.size;
+    if (result >= 0)
+        return check_unchanged(file, fd);
+    return result == -EINTR ? result : fail(-result, "%s: %s", file->path, error_text());
 }
 
 static int fill(struct load *load, const char *name)
@@ -212,11 +190,11 @@ static int fill(struct load *load, const char *name)
     const struct model *model = &load->model;
     uint64_t total = 0;
     for (size_t i = 0; i < model->file_count; i++)
-        total += (uint64_t)model->files[i].status.st_size - load->sources[i].start;
+        total += (uint64_t)model->files[i].status.st_size - load->starts[i];
     load->progress = progress_begin(name, total);
     int result = 0;
     for (size_t i = 0; result == 0 && i < model->file_count; i++)
-        result = fill_from(load, &model->files[i], load->sources[i].start);
+        result = fill_from(load, &model->files[i], load->starts[i]);
     progress_end(&load->progress, result == 0 ? total : load->progress.shown);
     load->progress.visible = false;
     return result;
@@ -225,17 +203,18 @@ static int fill(struct load *load, const char *name)
 /* Returns 1 if the load is needless. */
 static int begin(struct load *load, const char *directory, const char *name)
 {
-    int control = control_open(directory);
+    AUTO_CLOSE int control = control_open(directory);
     TRY(control);
-    enum gpufs_verb verb = load->restores ? GPUFS_RESTORE_BEGIN : GPUFS_LOAD_BEGIN;
-    int result = loader_begin(&load->loader, control, verb, name, origin_of(&load->model));
-    close(control);
-    return result;
+    TRY(connection_open(control, 0, (struct watcher){watch, &load->progress}, &load->server));
+    struct gpufs_request request =
+        request_named(load->restores ? GPUFS_RESTORE_BEGIN : GPUFS_LOAD_BEGIN, name);
+    request.origin = origin_of(&load->model);
+    return connection_tell(load->server, request, -1);
 }
 
 static int begin_at(struct load *load, const char *path)
 {
-    /* A directory that a container has bound has no parent in the mount. */
+    /* A directory that a manifest has bound has no parent in the mount. */
     if (load->restores && is_directory(path))
         return begin(load, path, ".");
     struct place place;
@@ -245,6 +224,19 @@ static int begin_at(struct load *load, const char *path)
     return begin(load, place.directory, place.name);
 }
 
+/* The restore has done all that can be done, so it does not fail: a unit that it starts must go on. */
+static void warn_of_failed(const struct manifest *tree, const char *target)
+{
+    for (const struct part *part = tree->parts; part < tree->parts + tree->count; part++) {
+        if (!part->kept.failed)
+            continue;
+        AUTO_FREE char *path = manifest_path(tree, part);
+        error_set("warning: %.300s/%.300s could not be saved, and %s", target, path,
+                  part->kind == GPUFS_DIRECTORY ? "is empty" : "cannot be read until it is overwritten");
+        complain();
+    }
+}
+
 static int load_into(struct load *load, const char *source, char *target)
 {
     load->from_folder = !load->restores && is_directory(source);
@@ -252,7 +244,7 @@ static int load_into(struct load *load, const char *source, char *target)
         TRY(folder_add_to(&load->model, source));
     else
         TRY(model_add_weights(&load->model, NULL, source));
-    load->sources = must(calloc(load->model.file_count, sizeof *load->sources));
+    load->starts = must(calloc(load->model.file_count, sizeof *load->starts));
     strip_slashes(target);
     char resolved[PATH_MAX];
     const char *path = realpath(target, resolved) ? resolved : target;
@@ -261,16 +253,16 @@ static int load_into(struct load *load, const char *source, char *target)
         return MIN(needless, 0);
     TRY(lay_out(load));
     TRY(fill(load, basename(path)));
-    return loader_commit(&load->loader);
+    TRY(connection_tell(load->server, (struct gpufs_request){.verb = GPUFS_LOAD_COMMIT}, -1));
+    warn_of_failed(&load->tree, target);
+    return 0;
 }
 
 static void clear(struct load *load)
 {
-    loader_end(&load->loader);
-    entries_clear(&load->entries);
-    for (size_t i = 0; load->sources && i < load->model.shard_count; i++)
-        container_clear(&load->sources[i].header);
-    free(load->sources);
+    connection_close(&load->server);
+    manifest_clear(&load->tree);
+    free(load->starts);
     model_clear(&load->model);
 }
 
@@ -286,7 +278,7 @@ static int run(int count, char **words, bool restores)
     char *target = words[optind + 1];
     if (signal(SIGINT, note_signal) == SIG_IGN)
         signal(SIGINT, SIG_IGN);
-    struct load load = {.restores = restores, .loader.watcher = {watch, &load.progress}};
+    struct load load = {.restores = restores};
     int result = load_into(&load, source, target);
     clear(&load);
     if (result == 0)

@@ -1,7 +1,5 @@
 /* `gpufs save`: takes a tree's buffers from the server one after another, and writes them on two threads.
  * A buffer may change until its turn, so the header is written last, in room that was left for it. */
-#include "common/request.h"
-#include "common/wire.h"
 #include "fs/formats/checksum.h"
 #include "fs/formats/saved.h"
 #include "gpu/base/threads.h"
@@ -9,6 +7,7 @@
 #include "tools/cli/control.h"
 #include "tools/cli/draft.h"
 #include "tools/cli/progress.h"
+#include "tools/client/connection.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -25,8 +24,8 @@
 _Static_assert(GPUFS_SAVE_FRAME % CHECKSUM_BLOCK == 0, "a frame holds whole blocks");
 
 struct tensor {
-    uint32_t number; /* of its entry */
-    unsigned alignment;
+    size_t number; /* of its part */
+    int alignment;
     uint64_t offset;
     _Atomic uint64_t checksum;
     bool failed;
@@ -34,9 +33,9 @@ struct tensor {
 
 struct save {
     const struct draft *draft;
-    int server;
+    struct connection *server;
     char *shared;
-    struct entries tree;
+    struct manifest tree;
     struct tensor *tensors; /* in the file's order */
     size_t count;
     uint64_t start; /* of the first in the file */
@@ -56,78 +55,56 @@ struct piece {
     uint64_t within, size;
 };
 
-static int ask_for_tree(struct save *save, const struct gpufs_request *request)
+static int ask_for_tree(struct save *save)
 {
-    int fd = -1;
-    entries_clear(&save->tree);
-    TRY(request_ask(save->server, request, -1, NULL, &(struct gpufs_reply){0}, &fd));
-    int result = entries_receive(&save->tree, fd);
-    close_if_open(fd);
-    return result;
+    AUTO(answer_clear) struct answer answer = NO_ANSWER;
+    manifest_clear(&save->tree);
+    TRY(connection_ask(save->server, (struct gpufs_request){.verb = GPUFS_SAVE_LIST}, -1, &answer));
+    return manifest_receive(&save->tree, answer.carried, entries_measure(answer.carried));
 }
 
-static int map_frames(struct save *save)
+static int begin(struct save *save, int control)
 {
-    struct gpufs_reply reply;
-    int fd = -1;
-    TRY(request_receive(save->server, &reply, sizeof reply, &fd));
-    if (reply.error > 0)
-        return fail(reply.error, "%.*s", (int)sizeof reply.text, reply.text);
-    void *shared = mmap(NULL, SHARED_SIZE, PROT_READ, MAP_SHARED | MAP_POPULATE, fd, 0);
-    int result = shared == MAP_FAILED ? fail_errno("cannot map the server's memory") : 0;
-    save->shared = result == 0 ? shared : NULL;
-    close_if_open(fd);
-    return result;
+    AUTO(answer_clear) struct answer answer = NO_ANSWER;
+    TRY(connection_open(control, GPUFS_WANT_SAVE, (struct watcher){0}, &save->server));
+    TRY(connection_ask(save->server, (struct gpufs_request){.verb = GPUFS_SAVE_BEGIN}, -1, &answer));
+    TRY(ask_for_tree(save));
+    void *shared = mmap(NULL, SHARED_SIZE, PROT_READ, MAP_SHARED | MAP_POPULATE, answer.carried, 0);
+    if (shared == MAP_FAILED)
+        return fail_errno("cannot map the server's memory");
+    save->shared = shared;
+    return 0;
 }
 
 /* The widest types come first, so that every tensor is aligned for the tools that map the file. */
 static int by_alignment(const void *a, const void *b)
 {
     const struct tensor *left = a, *right = b;
-    return (int)(right->alignment - left->alignment) ?: (int)(left->number - right->number);
-}
-
-static uint64_t bytes_of(const struct gpufs_entry *entry, unsigned *alignment)
-{
-    struct form form = form_plain(0);
-    saved_form(entry, &form);
-    *alignment = scalars[form.type.scalar].size & -scalars[form.type.scalar].size;
-    return form_bytes(&form);
+    return right->alignment - left->alignment ?: (int)(left->number - right->number);
 }
 
 /* Places the tensors as they are now, to learn the header's size. */
 static int plan(struct save *save, uint64_t slack)
 {
-    struct listed *listed = save->tree.listed;
-    for (uint32_t number = 1; number <= save->tree.count; number++)
-        if (listed[number].entry.kind == GPUFS_BUFFER && !listed[number].entry.kept.failed) {
-            struct tensor *tensor = APPEND(save->tensors, save->count);
-            *tensor = (struct tensor){.number = number};
-            bytes_of(&listed[number].entry, &tensor->alignment);
-        }
-    if (save->count > 0)
-        qsort(save->tensors, save->count, sizeof *save->tensors, by_alignment);
-    for (struct tensor *tensor = save->tensors; tensor && tensor < save->tensors + save->count; tensor++) {
-        listed[tensor->number].entry.offset = save->progress.total;
-        save->progress.total += bytes_of(&listed[tensor->number].entry, &tensor->alignment);
+    struct part *parts = save->tree.parts;
+    save->tensors = must(calloc(save->tree.count, sizeof *save->tensors));
+    for (const struct part *part = NULL; (part = manifest_next(&save->tree, part));)
+        save->tensors[save->count++] =
+            (struct tensor){(size_t)(part - parts), part_alignment(part), 0, 0, false};
+    qsort(save->tensors, save->count, sizeof *save->tensors, by_alignment);
+    for (const struct tensor *tensor = save->tensors; tensor < save->tensors + save->count; tensor++) {
+        parts[tensor->number].offset = save->progress.total;
+        save->progress.total += parts[tensor->number].size;
     }
-    struct blob header;
+    AUTO(blob_clear) struct blob header = {0};
     TRY(saved_describe(&save->tree, 0, slack + slack / KIB * save->count, &header));
     save->start = header.size;
-    blob_clear(&header);
     return 0;
 }
 
-static void name_in_error(const struct save *save, uint32_t number)
+static void report_failure(struct save *save, size_t number)
 {
-    char *name = saved_tensor_name(save->tree.listed, &save->tree.listed[number]);
-    error_set("%.300s: %s", name, error_text());
-    free(name);
-}
-
-static void report_failure(struct save *save, uint32_t number)
-{
-    name_in_error(save, number);
+    manifest_blame(&save->tree, &save->tree.parts[number], -EIO);
     error_set("cannot save %s", error_text());
     complain();
     save->failures++;
@@ -153,23 +130,23 @@ static int take_piece(struct save *save, uint64_t frame, struct piece *piece)
         return 0;
     struct tensor *tensor = &save->tensors[save->next];
     struct gpufs_request request = {.verb = GPUFS_SAVE_READ, .hold = tensor->number, .at = frame};
-    struct gpufs_reply reply;
-    int result = request_ask(save->server, &request, -1, NULL, &reply, NULL);
-    if (reply.error > 0 && reply.hold == tensor->number) {
+    AUTO(answer_clear) struct answer answer = NO_ANSWER;
+    const struct gpufs_reply *reply = &answer.reply;
+    int result = connection_ask(save->server, request, -1, &answer);
+    if (reply->error > 0 && reply->hold == tensor->number) {
         give_up(save, tensor);
         return 1;
     }
     if (result < 0) {
-        name_in_error(save, tensor->number);
         save->stopped = true;
-        return result;
+        return manifest_blame(&save->tree, &save->tree.parts[tensor->number], result);
     }
     if (save->within == 0)
         tensor->offset = save->end;
-    *piece = (struct piece){tensor, save->within, reply.done};
-    save->end += reply.done;
-    save->within = reply.hold ? save->within + reply.done : 0;
-    save->next += !reply.hold;
+    *piece = (struct piece){tensor, save->within, reply->done};
+    save->end += reply->done;
+    save->within = reply->hold ? save->within + reply->done : 0;
+    save->next += !reply->hold;
     pthread_rwlock_rdlock(&save->writing);
     return 0;
 }
@@ -200,88 +177,85 @@ static int write_pieces(void *argument, uint64_t frame)
 }
 
 /* A model that lacks anything is not as it was loaded. */
-static void forget_origins(struct entries *tree)
+static void forget_origins(const struct manifest *tree)
 {
-    for (uint32_t number = 1; number <= tree->count; number++) {
-        const struct gpufs_entry *entry = &tree->listed[number].entry;
-        for (uint32_t up = entry->parent; entry->kept.failed && up > 0; up = tree->listed[up].entry.parent)
-            tree->listed[up].entry.kept.origin = (struct gpufs_origin){0};
-    }
+    for (size_t i = tree->count - 1; i > 0; i--)
+        for (size_t up = i; tree->parts[i].kept.failed && up > 0; up = tree->parts[up].parent)
+            tree->parts[tree->parts[up].parent].kept.origin = (struct gpufs_origin){0};
 }
 
 static int write_header(struct save *save)
 {
-    uint32_t count = save->tree.count;
-    TRY(ask_for_tree(save, &(struct gpufs_request){.verb = GPUFS_SAVE_END}));
+    size_t count = save->tree.count;
+    TRY(ask_for_tree(save));
     if (save->tree.count != count)
         return fail(EPROTO, "the server's list of the tree has changed");
-    for (const struct tensor *tensor = save->tensors; tensor && tensor < save->tensors + save->count;
-         tensor++) {
-        struct gpufs_entry *entry = &save->tree.listed[tensor->number].entry;
-        entry->offset = tensor->offset;
-        entry->kept.checksum = tensor->checksum;
-        entry->kept.failed = tensor->failed;
+    for (const struct tensor *tensor = save->tensors; tensor < save->tensors + save->count; tensor++) {
+        struct part *part = &save->tree.parts[tensor->number];
+        part->offset = tensor->offset;
+        part->kept.checksum = tensor->checksum;
+        part->kept.failed = tensor->failed;
     }
     forget_origins(&save->tree);
     if (ftruncate(save->draft->fd, (off_t)(save->start + save->end)) < 0)
         return fail_errno("cannot write the file");
-    struct blob header;
+    AUTO(blob_clear) struct blob header = {0};
     TRY(saved_describe(&save->tree, save->start, 0, &header));
-    int result = draft_write(save->draft, header.bytes, header.size, 0);
-    blob_clear(&header);
-    return result;
+    return draft_write(save->draft, header.bytes, header.size, 0);
 }
 
 static int converse(struct save *save, int control, uint64_t slack)
 {
-    struct gpufs_pass pass = {.wants = GPUFS_WANT_SAVE};
-    TRY(pass_take(control, &pass));
-    TRY(save->server = pass_dial(&pass));
-    struct gpufs_request request = pass_request(&pass, GPUFS_SAVE_BEGIN);
-    TRY(ask_for_tree(save, &request));
-    TRY(map_frames(save));
+    if (ftruncate(save->draft->fd, 0) < 0)
+        return fail_errno("cannot write the file");
+    TRY(begin(save, control));
     TRY(plan(save, slack));
-    for (uint32_t number = 1; number <= save->tree.count; number++)
-        if (save->tree.listed[number].entry.kept.failed) {
+    for (size_t i = 0; i < save->tree.count; i++)
+        if (save->tree.parts[i].kept.failed) {
             error_set("no permission to read it");
-            report_failure(save, number);
+            report_failure(save, i);
         }
     save->progress = progress_begin(basename(save->draft->path), save->progress.total);
     int result = parallel_for(WRITERS, WRITERS, write_pieces, save);
     progress_end(&save->progress, result == 0 ? MAX(save->progress.total, save->done) : save->done);
-    return result < 0 ? result : write_header(save);
+    TRY(result);
+    /* As when the GPU has gone. The last file is then worth more than this one. */
+    if (save->failures > 0 && save->end == 0 && access(save->draft->path, F_OK) == 0)
+        return fail(EIO, "no bytes could be saved, so the file is left as it was");
+    return write_header(save);
 }
 
 /* This and the next return how many entries are marked as failed. */
 static int try_save(int control, const struct draft *draft, uint64_t slack)
 {
-    struct save save = {.draft = draft,
-                        .server = -1,
-                        .writing = PTHREAD_RWLOCK_INITIALIZER,
-                        .turn = PTHREAD_MUTEX_INITIALIZER};
-    int result =
-        ftruncate(draft->fd, 0) < 0 ? fail_errno("cannot write the file") : converse(&save, control, slack);
+    struct save save = {
+        .draft = draft, .writing = PTHREAD_RWLOCK_INITIALIZER, .turn = PTHREAD_MUTEX_INITIALIZER};
+    int result = converse(&save, control, slack);
     if (save.shared)
         munmap(save.shared, SHARED_SIZE);
-    close_if_open(save.server);
-    entries_clear(&save.tree);
+    connection_close(&save.server);
+    manifest_clear(&save.tree);
     free(save.tensors);
     return result < 0 ? result : (int)save.failures;
 }
 
-static int save_as(int control, struct draft *draft)
+static int save_as(const char *directory, const char *path)
 {
+    AUTO_CLOSE int control = control_open_as(directory, O_RDONLY);
+    TRY(control);
+    AUTO(draft_close) struct draft draft;
+    TRY(draft_open(path, &draft));
     struct stat mount, file;
-    if (fstat(control, &mount) < 0 || fstat(draft->fd, &file) < 0)
+    if (fstat(control, &mount) < 0 || fstat(draft.fd, &file) < 0)
         return fail_errno("cannot begin");
     if (mount.st_dev == file.st_dev)
         return fail(EINVAL, "the file must lie outside the mount");
     /* Only many buffers that change their forms meanwhile outgrow the slack, and each only by so much. */
     int result = -EOVERFLOW;
     for (uint64_t slack = FIRST_SLACK; result == -EOVERFLOW && slack < SAFETENSORS_HEADER_MAX; slack *= 16)
-        result = try_save(control, draft, slack);
+        result = try_save(control, &draft, slack);
     TRY(result);
-    TRY(draft_commit(draft));
+    TRY(draft_commit(&draft));
     return result;
 }
 
@@ -290,14 +264,7 @@ int cli_save(int count, char **words)
     if (getopt(count, words, "") != -1 || count - optind != 2)
         return EXIT_USAGE;
     const char *directory = words[optind], *path = words[optind + 1];
-    int control = control_open_as(directory, O_RDONLY), result = control;
-    if (control >= 0) {
-        struct draft draft;
-        result = draft_open(path, &draft);
-        result = result < 0 ? result : save_as(control, &draft);
-        draft_close(&draft);
-        close(control);
-    }
+    int result = save_as(directory, path);
     if (result > 0)
         return fail(EIO, "%s has the rest of %s, and marks %d as failed", path, directory, result);
     return result < 0 ? fail(-result, "cannot save %s in %s: %s", directory, path, error_text()) : 0;

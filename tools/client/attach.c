@@ -33,38 +33,37 @@ static void hold_put(struct hold *hold)
 {
     if (--hold->users > 0)
         return;
-    mapping_put(hold->mapping);
-    connection_detach(hold->connection, hold->id);
+    if (hold->mapping)
+        mapping_put(hold->mapping);
+    /* This fails only when the hold is another process's, or has gone with the server. */
+    if (hold->id && !connection_inherited(hold->connection))
+        connection_tell(hold->connection, (struct gpufs_request){.verb = GPUFS_DETACH, .hold = hold->id}, -1);
     connection_put(hold->connection);
     free(hold);
 }
 
-static int hold_new(struct connection *connection, const struct granted *granted, unsigned flags,
-                    struct hold **hold)
+static int batch_fill(struct batch *batch, struct gpufs_request request)
 {
-    struct mapping *mapping;
-    TRY(mapping_get(connection, granted, flags & GPUFS_READONLY, &mapping));
-    if (!(*hold = malloc(sizeof **hold))) {
-        mapping_put(mapping);
-        return fail(ENOMEM, "out of host memory");
-    }
-    **hold = (struct hold){1, connection_ref(connection), granted->reply.hold, mapping, flags};
-    return 0;
+    struct hold *hold = batch->hold;
+    AUTO(answer_clear) struct answer answer = NO_ANSWER;
+    int result = connection_ask(hold->connection, request, -1, &answer);
+    hold->id = answer.reply.hold;
+    TRY(result);
+    TRY(entries_load(&batch->entries, answer.carried, entries_measure(answer.carried)));
+    return mapping_get(hold->connection, &answer, hold->flags & GPUFS_READONLY, &hold->mapping);
 }
 
-int batch_ask(struct connection *connection, const struct gpufs_request *request, unsigned flags,
+int batch_ask(struct connection *connection, struct gpufs_request request, unsigned flags,
               struct batch *batch)
 {
-    struct granted granted;
-    TRY(connection_attach(connection, request, &granted));
-    int result = hold_new(connection, &granted, flags & FLAGS, &batch->hold);
-    if (result == 0) {
-        batch->entries = granted.entries;
-        granted.entries = (struct entries){0};
-    } else {
-        connection_detach(connection, granted.reply.hold);
-    }
-    granted_clear(&granted);
+    *batch = (struct batch){.hold = malloc(sizeof *batch->hold)};
+    if (!batch->hold)
+        return fail(ENOMEM, "out of host memory");
+    *batch->hold =
+        (struct hold){.users = 1, .connection = connection_ref(connection), .flags = flags & FLAGS};
+    int result = batch_fill(batch, request);
+    if (result < 0)
+        batch_close(batch);
     return result;
 }
 
@@ -75,9 +74,10 @@ int batch_open(int fd, const struct gpufs_pass *wanted, struct batch *batch)
         struct gpufs_pass pass = *wanted;
         struct connection *connection;
         TRY(pass_take(fd, &pass));
-        TRY(connection_get(&pass, true, &connection));
-        struct gpufs_request request = pass_request(&pass, GPUFS_ATTACH);
-        int result = batch_ask(connection, &request, wanted->wants, batch);
+        TRY(connection_get(&pass, &connection));
+        struct gpufs_request request = {.verb = GPUFS_ATTACH};
+        memcpy(request.token, pass.ticket.token, sizeof request.token);
+        int result = batch_ask(connection, request, wanted->wants, batch);
         bool cut_off = result == -EPIPE || result == -ECONNRESET;
         if (cut_off)
             connection_retire(connection);
@@ -184,9 +184,10 @@ static int attach_open_file(int fd, unsigned flags, const struct gpufs_buffer **
 {
     struct batch batch;
     TRY(batch_open(fd, &(struct gpufs_pass){.wants = flags | GPUFS_WANT_BUFFER}, &batch));
+    struct listed top;
     int result;
-    if (batch.entries.count == 1 && batch.entries.listed[1].entry.kind == GPUFS_BUFFER)
-        result = batch_buffer(&batch, &batch.entries.listed[1].entry, buffer);
+    if (entries_next(&batch.entries, &top) > 0 && top.entry.kind == GPUFS_BUFFER)
+        result = batch_buffer(&batch, &top.entry, buffer);
     else
         result = fail(EINVAL, "not a buffer in a gpufs mount");
     batch_close(&batch);
@@ -211,12 +212,10 @@ int gpufs_attach_flags(const char *path, unsigned flags, const struct gpufs_buff
         return fail(EINVAL, "the flags may be GPUFS_READONLY and GPUFS_COPY");
     bool copy = flags & GPUFS_COPY;
     /* Opening a FIFO for reading would wait for a writer. */
-    int fd = open(path, (copy ? O_RDONLY | O_NONBLOCK : O_RDWR) | O_CLOEXEC | O_NOCTTY);
+    AUTO_CLOSE int fd = open(path, (copy ? O_RDONLY | O_NONBLOCK : O_RDWR) | O_CLOEXEC | O_NOCTTY);
     if (fd < 0)
         return fail_errno("cannot open the buffer for reading%s", copy ? "" : " and writing");
-    int result = attach_open_file(fd, flags, buffer);
-    close(fd);
-    return result;
+    return attach_open_file(fd, flags, buffer);
 }
 
 int gpufs_attach(const char *path, const struct gpufs_buffer **buffer)

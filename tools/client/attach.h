@@ -10,7 +10,7 @@ struct batch {
     struct entries entries;
 };
 
-int batch_ask(struct connection *connection, const struct gpufs_request *request, unsigned flags,
+int batch_ask(struct connection *connection, struct gpufs_request request, unsigned flags,
               struct batch *batch);
 /* For a buffer or a listing. The pass has its `wants`. */
 int batch_open(int fd, const struct gpufs_pass *wanted, struct batch *batch);

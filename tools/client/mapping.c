@@ -75,12 +75,12 @@ static void unmap(const struct mapping *mapping)
         munmap(mapping->data, mapping->size);
 }
 
-static int make(struct connection *connection, const struct granted *granted, bool readonly,
+static int make(struct connection *connection, const struct answer *answer, bool readonly,
                 struct mapping *mapping)
 {
     static const enum gpufs_place places[] = {
         [GPUFS_HOST] = GPUFS_IN_HOST, [GPUFS_DEVICE] = GPUFS_IN_DEVICE, [GPUFS_PINNED] = GPUFS_IN_PINNED};
-    const struct gpufs_reply *reply = &granted->reply;
+    const struct gpufs_reply *reply = &answer->reply;
     if (reply->memory >= COUNT(places))
         return fail(EPROTO, "the server named an unknown kind of memory");
     *mapping = (struct mapping){.place = places[reply->memory],
@@ -91,7 +91,7 @@ static int make(struct connection *connection, const struct granted *granted, bo
                                 .users = 1};
     if (mapping->place != GPUFS_IN_HOST)
         TRY(driver_find(reply->uuid, &mapping->device));
-    return map(mapping, &granted->chunks);
+    return map(mapping, &answer->chunks);
 }
 
 static struct mapping *find(const struct connection *connection, uint64_t memory, bool readonly)
@@ -108,15 +108,15 @@ static struct mapping *find(const struct connection *connection, uint64_t memory
 }
 
 /* Threads that race here each map the memory, which does no harm. */
-int mapping_get(struct connection *connection, const struct granted *granted, bool readonly,
+int mapping_get(struct connection *connection, const struct answer *answer, bool readonly,
                 struct mapping **mapping)
 {
-    if ((*mapping = find(connection, granted->reply.done, readonly)))
+    if ((*mapping = find(connection, answer->reply.done, readonly)))
         return 0;
     struct mapping *made = malloc(sizeof *made);
     if (!made)
         return fail(ENOMEM, "out of host memory");
-    int result = make(connection, granted, readonly, made);
+    int result = make(connection, answer, readonly, made);
     if (result < 0) {
         free(made);
         return result;

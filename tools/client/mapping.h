@@ -17,7 +17,7 @@ struct mapping {
     struct mapping *next;
 };
 
-int mapping_get(struct connection *connection, const struct granted *granted, bool readonly,
+int mapping_get(struct connection *connection, const struct answer *answer, bool readonly,
                 struct mapping **mapping);
 /* Waits for this process's work on the mapping's GPU. */
 int mapping_wait(const struct mapping *mapping);

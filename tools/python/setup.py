@@ -1,4 +1,4 @@
-"""Builds the extension from libgpufs's own sources, so that a wheel needs no library installed."""
+"""Builds the extension from libgpufs's own sources, so that a wheel needs no libgpufs installed."""
 
 import re
 from pathlib import Path
@@ -14,12 +14,12 @@ def files(*patterns: str) -> list[str]:
 
 native = Extension(
     "gpufs._native",
-    sources=files("tools/python/native/*.c", "tools/client/*.c", "common/*.c"),
-    depends=files("tools/python/native/*.h", "tools/client/*.h", "common/*.h"),
+    sources=files("tools/python/native/*.c", "tools/client/*.c", "common/**/*.c"),
+    depends=files("tools/python/native/*.h", "tools/client/*.h", "common/**/*.h"),
     include_dirs=[str(ROOT)],
     define_macros=[("_GNU_SOURCE", "1"), ("Py_LIMITED_API", "0x030A0000")],
     extra_compile_args=["-std=c11", "-pthread", "-fvisibility=hidden"],
-    libraries=["dl", "pthread"],
+    libraries=["dl", "jansson", "pthread"],
     py_limited_api=True,
 )
 

@@ -97,11 +97,11 @@ class Attempt:
     def gather(self, top: str, into: dict[str, Any]) -> str:
         """Takes what the server gives at once, and notes the rest. Gives the metadata."""
         listing, inode = _list(top, self.wants, self.origin)
-        directories = {1: (into, os.path.join(top, ""))}
+        directories = {0: (into, os.path.join(top, ""))}
         self.trees.append(into)
         metadata: str = listing[0][4]
         apart = []
-        for number, (kind, parent, name, file, content) in enumerate(listing[1:], 2):
+        for number, (kind, parent, name, file, content) in enumerate(listing[1:], 1):
             tree, folder = directories[parent]
             if name in tree:  # A file was given the name that a tensor came with.
                 name = file
@@ -113,7 +113,7 @@ class Attempt:
                 apart.append(Apart(tree, name, folder + file))
             else:
                 tree[name] = Buffer._of(
-                    folder + file, listing[content - 1][4] if kind == protocol.LINK else content
+                    folder + file, listing[content][4] if kind == protocol.LINK else content
                 )
         listing, content = [], None
         if apart and inode:
@@ -145,7 +145,7 @@ def _list(path: str, wants: int, origin: bytes) -> tuple[list[tuple[int, int, st
                 break
             # A folder on the host may hold symlinks to buffers.
             top = (protocol.DIRECTORY, 0, "", "", "")
-            return [top, *((protocol.APART, 1, name, name, None) for name in os.listdir(path))], None
+            return [top, *((protocol.APART, 0, name, name, None) for name in os.listdir(path))], None
     raise OSError(errno.ENOENT, "not a directory on a gpufs device", path)
 
 

@@ -57,7 +57,7 @@ class Plan:
         """To the directory that was added last."""
         if len(keys) > DEPTH_MAX:
             raise ValueError(f"dicts may be nested {DEPTH_MAX} deep, and {keys[0]!r} goes deeper")
-        parent = len(self.entries)
+        parent = len(self.entries) - 1
         for key, value in tree.items():
             if not isinstance(key, str):
                 raise TypeError(f"a name is a str, and {key!r} is not")
@@ -72,7 +72,7 @@ class Plan:
 
     def _add_array(self, array: Array, parent: int, name: bytes) -> None:
         """The first array of each identity is kept alive, so no later one can be given its address."""
-        number = len(self.entries) + 1
+        number = len(self.entries)
         first = self._numbers.setdefault(array.identity(), number) if array.size() else number
         if first == number:
             self.entries.append(Entry(protocol.BUFFER, parent, name, 0, array.type, array.shape))
@@ -95,23 +95,24 @@ def _frame() -> Iterator[int]:
 
 
 class Load:
-    def __init__(self, loader: object, needed: bool) -> None:
-        self._loader = loader
+    def __init__(self, connection: object, needed: bool) -> None:
+        self._connection = connection
         self.needed = needed
         """False if the directory is already just as it was loaded from the same origin."""
 
     def fill(self, plan: Plan) -> None:
-        _native.load_lay_out(self._loader, plan.entries)
+        with open(_native.pack_entries(plan.entries), "rb", buffering=0) as entries:
+            _native.load_ask(self._connection, protocol.LAY_OUT, entries.fileno())
         stored = self._store_from_gpus(plan.arrays) if any(array.on_gpu for array in plan.arrays) else set()
         with _frame() as frame:
             self._store_from_host(plan.arrays, stored, frame)
 
     def commit(self) -> None:
-        _native.load_commit(self._loader)
+        _native.load_ask(self._connection, protocol.COMMIT)
 
     def _store_from_gpus(self, arrays: list[Array]) -> set[Array]:
         attachments = [
-            thing for kind, *_, thing in _native.load_attach(self._loader) if kind == protocol.BUFFER
+            thing for kind, *_, thing in _native.load_attach(self._connection) if kind == protocol.BUFFER
         ]
         return {
             array
@@ -125,7 +126,7 @@ class Load:
         def flush(skipped: int = 0) -> None:
             nonlocal start, held
             if held:
-                _native.load_fill(self._loader, frame, held, start)
+                _native.load_ask(self._connection, protocol.FILL, frame, start, held)
             start, held = start + held + skipped, 0
 
         for array in arrays:
@@ -147,14 +148,14 @@ def loading(
 ) -> Iterator[Load]:
     """Waits for this user's other loads of the path. Unless it is committed, a load changes nothing."""
     parent, name = os.path.split(os.path.realpath(path))
-    loader = _native.load_new()
-    try:
-        with protocol.naming(path):
-            with protocol.control_of(parent) as control:
-                needless = _native.load_begin(loader, control, os.fsencode(name), one_buffer, origin)
-            yield Load(loader, not needless)
-    finally:
-        _native.load_end(loader)
+    verb = protocol.BUFFER_BEGIN if one_buffer else protocol.LOAD_BEGIN
+    with protocol.naming(path), protocol.control_of(parent) as control:
+        connection = _native.load_open(control)
+        try:
+            needless = _native.load_ask(connection, verb, -1, 0, 0, os.fsencode(name), origin)
+            yield Load(connection, not needless)
+        finally:
+            _native.load_end(connection)
 
 
 def publish(path: str | os.PathLike[str], array: Any) -> None:

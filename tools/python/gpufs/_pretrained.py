@@ -10,10 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpufs import _native
 from gpufs import _protocol as protocol
 from gpufs._attach import attach_tree
 from gpufs._load import Plan, loading
-from gpufs._source import ACCESS, check_folder, version_of
+from gpufs._source import ACCESS, add_source, check_folder
 
 MOUNTS = Path("/proc/self/mounts")
 RECIPE = "gpufs.recipe"  # its key in the directory's metadata
@@ -63,31 +64,29 @@ def from_pretrained(
         torch.get_default_dtype(),
     ]
     path = os.fspath(path) if path is not None else _default_path(request)
+    request += [RECIPE_VERSION, transformers.__version__]
     wants = protocol.ORIGIN | (protocol.COPY if copy else protocol.READONLY)
     for _ in range(TRIES):
-        versions = _versions(source, kwargs)
-        origin = _digest([request, versions, RECIPE_VERSION, transformers.__version__])
+        origin = _origin(request, kwargs)
         try:
             buffers, metadata = attach_tree(path, wants, origin)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ESTALE):
                 raise
-            _fill(source, path, cls, kwargs, versions, origin)
+            _fill(source, path, cls, kwargs, request, origin)
         else:
             return _recipe.put_together(buffers, json.loads(json.loads(metadata)[RECIPE]), cls, copy, kwargs)
     raise OSError(errno.EBUSY, "the source or the directory keeps changing", path)
 
 
-def _versions(source: str, kwargs: dict[str, Any]) -> list[object]:
-    versions = [version_of(source, kwargs)]
+def _origin(request: list[Any], kwargs: dict[str, Any]) -> bytes:
+    origin = add_source(_native.add_to_origin(protocol.NO_ORIGIN, _spelled(request)), request[0], kwargs)
     if isinstance(kwargs.get("config"), str | os.PathLike):
-        versions.append(version_of(os.fspath(kwargs["config"]), kwargs))
-    return versions
+        return add_source(origin, os.fspath(kwargs["config"]), kwargs)
+    return origin
 
 
-def _fill(
-    source: str, path: str, cls: Any, kwargs: dict[str, Any], versions: list[object], origin: bytes
-) -> None:
+def _fill(source: str, path: str, cls: Any, kwargs: dict[str, Any], request: list[Any], origin: bytes) -> None:
     from gpufs import _recipe
 
     with loading(path, origin) as load:
@@ -97,7 +96,7 @@ def _fill(
         model = (cls or _architecture(source, kwargs)).from_pretrained(source, **kwargs)
         tensors, recipe = _recipe.take_apart(model, cls, kwargs)
         load.fill(Plan(tensors, {"format": "pt", RECIPE: json.dumps(recipe)}))
-        if _versions(source, kwargs) == versions:
+        if _origin(request, kwargs) == origin:
             load.commit()
 
 
@@ -135,10 +134,8 @@ def _spell(value: Any) -> Any:
     raise TypeError(f"gpufs.from_pretrained cannot tell one {type(value).__name__} from another")
 
 
-def _digest(value: Any) -> bytes:
-    return hashlib.blake2b(
-        json.dumps(value, sort_keys=True, default=_spell).encode(), digest_size=16
-    ).digest()
+def _spelled(request: list[Any]) -> bytes:
+    return json.dumps(request, sort_keys=True, default=_spell).encode()
 
 
 def _mount() -> Path:
@@ -171,4 +168,5 @@ def _default_path(request: list[Any]) -> str:
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o777 != 0o700:
         raise OSError(errno.EACCES, "this must be a directory of your own, with mode 700", str(models))
     name = re.sub(r"[^\w.-]", "_", os.path.basename(request[0]), flags=re.ASCII)[:100]
-    return str(models / f"{name}-{_digest(request).hex()[:12]}")
+    # Under another spelling, what an earlier release loaded would stay in the mount unused.
+    return str(models / f"{name}-{hashlib.blake2b(_spelled(request), digest_size=16).hexdigest()[:12]}")

@@ -12,20 +12,24 @@ from gpufs import _native
 ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
 
 
-def version_of(source: str, kwargs: dict[str, Any]) -> object:
-    """Something that changes when the source does: its files' inodes, sizes and times, or its commit."""
-    if os.path.isfile(source):
-        return _facts_of(Path(source))
-    if os.path.isdir(source):
-        folder = Path(source, kwargs.get("subfolder") or "")
-        files = set(folder.iterdir())
-        for index in folder.glob("*.safetensors.index*.json"):
-            with suppress(OSError):  # It may be another variant's, and check_folder() reports the one in use.
-                files.update(
-                    folder / name
-                    for name in _native.read_model(bytes(folder), os.fsencode(index.name), False)
-                )
-        return [_facts_of(file) for file in sorted(files) if not file.is_dir()]
+def add_source(origin: bytes, source: str, kwargs: dict[str, Any]) -> bytes:
+    """Adds what changes when the source does: its files' inodes, sizes and times, or its commit."""
+    if not os.path.exists(source):
+        return _native.add_to_origin(origin, _commit_of(source, kwargs).encode())
+    for file in _files_of(Path(source, kwargs.get("subfolder") or "")) if os.path.isdir(source) else [Path(source)]:
+        origin = _native.add_to_origin(origin, os.fsencode(file.name), bytes(file))
+    return origin
+
+
+def _files_of(folder: Path) -> list[Path]:
+    files = set(folder.iterdir())
+    for index in folder.glob("*.safetensors.index*.json"):
+        with suppress(OSError):  # It may be another variant's, and check_folder() reports the one in use.
+            files.update(folder / name for name in _native.read_model(bytes(folder), os.fsencode(index.name), False))
+    return [file for file in sorted(files) if not file.is_dir()]
+
+
+def _commit_of(source: str, kwargs: dict[str, Any]) -> str:
     from transformers.utils import cached_file
 
     wanted = {key: kwargs[key] for key in (*ACCESS, "revision", "subfolder") if key in kwargs}
@@ -34,14 +38,6 @@ def version_of(source: str, kwargs: dict[str, Any]) -> object:
         raise OSError(errno.ENOENT, "the model has no config.json", source)
     parts = Path(config).parts
     return parts[len(parts) - parts[::-1].index("snapshots")]
-
-
-def _facts_of(file: Path) -> tuple[object, ...]:
-    try:
-        status = file.stat()
-    except FileNotFoundError:
-        return (file.name,)
-    return file.name, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def check_folder(source: str, kwargs: dict[str, Any]) -> None:

@@ -1,10 +1,9 @@
-/* The loader and the reader of models, for Python. Ctrl-C ends any wait. */
+/* The requests of a load, and the reader of models, for Python. Ctrl-C ends any wait. */
 #include "tools/python/native/native.h"
 
-#include "tools/client/loader.h"
-#include "tools/client/model.h"
+#include "common/model/model.h"
 
-#define LOADER "gpufs.loader"
+#define CONNECTION "gpufs.connection"
 
 static int check_signals(void *context, uint64_t done)
 {
@@ -21,38 +20,42 @@ static PyObject *answer(int result)
 }
 
 /* For PyArg_ParseTuple's "O&". */
-static int loader_in(PyObject *capsule, void *loader)
+static int connection_in(PyObject *capsule, void *connection)
 {
-    return (*(struct loader **)loader = PyCapsule_GetPointer(capsule, LOADER)) != NULL;
+    return (*(struct connection **)connection = PyCapsule_GetPointer(capsule, CONNECTION)) != NULL;
 }
 
-static void destroy_loader(PyObject *capsule)
+static void destroy_connection(PyObject *capsule)
 {
-    free(PyCapsule_GetPointer(capsule, LOADER));
+    connection_put(PyCapsule_GetPointer(capsule, CONNECTION));
 }
 
-static PyObject *load_new(PyObject *module, PyObject *nothing)
-{
-    (void)module, (void)nothing;
-    struct loader *loader = calloc(1, sizeof *loader);
-    if (!loader)
-        return PyErr_NoMemory();
-    loader->watcher.watch = check_signals;
-    return PyCapsule_New(loader, LOADER, destroy_loader);
-}
-
-static PyObject *load_begin(PyObject *module, PyObject *arguments)
+static PyObject *load_open(PyObject *module, PyObject *control)
 {
     (void)module;
-    struct loader *loader;
-    int control, one_buffer;
-    const char *name;
-    struct gpufs_origin origin;
-    if (!PyArg_ParseTuple(arguments, "O&iypO&", loader_in, &loader, &control, &name, &one_buffer,
+    struct connection *connection;
+    int fd = PyObject_AsFileDescriptor(control);
+    int result = UNLOCKED(connection_open(fd, 0, (struct watcher){check_signals, NULL}, &connection));
+    return result < 0 ? answer(result) : PyCapsule_New(connection, CONNECTION, destroy_connection);
+}
+
+static PyObject *load_ask(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    struct connection *connection;
+    unsigned verb;
+    int fd = -1;
+    unsigned long long at = 0, size = 0;
+    const char *name = "";
+    struct gpufs_origin origin = {0};
+    if (!PyArg_ParseTuple(arguments, "O&I|iKKyO&", connection_in, &connection, &verb, &fd, &at, &size, &name,
                           origin_from_bytes, &origin))
         return NULL;
-    return answer(UNLOCKED(
-        loader_begin(loader, control, one_buffer ? GPUFS_BUFFER_BEGIN : GPUFS_LOAD_BEGIN, name, origin)));
+    struct gpufs_request request = request_named(verb, name);
+    request.at = at;
+    request.size = size;
+    request.origin = origin;
+    return answer(UNLOCKED(connection_tell(connection, request, fd)));
 }
 
 static int read_shape(PyObject *shape, struct gpufs_form *form)
@@ -62,82 +65,75 @@ static int read_shape(PyObject *shape, struct gpufs_form *form)
         return fail(EINVAL, "a shape has at most %zu axes", COUNT(form->size));
     form->axes = (uint32_t)axes;
     for (Py_ssize_t axis = 0; axis < axes; axis++)
-        form->size[axis] = PyLong_AsUnsignedLongLong(PyTuple_GetItem(shape, axes - 1 - axis));
+        form->size[axis] = form->room[axis] =
+            PyLong_AsUnsignedLongLong(PyTuple_GetItem(shape, axes - 1 - axis));
     return PyErr_Occurred() ? -EINVAL : 0;
 }
 
 static int add_entry(struct entries *entries, PyObject *row)
 {
-    struct listed listed = {.entry.form.channels = 1};
+    struct listed listed = {.entry = {.has_original = true, .form.channels = 1}};
     struct gpufs_entry *entry = &listed.entry;
     Py_ssize_t name_size, text_size;
     const char *scalar;
     PyObject *shape;
-    if (!PyArg_ParseTuple(row, "IIy#IsOs#", &entry->kind, &entry->parent, &listed.name, &name_size,
+    if (!PyArg_ParseTuple(row, "IIy#IsOs#", &entry->kind, &entry->parent, &listed.original, &name_size,
                           &entry->link, &scalar, &shape, &listed.text, &text_size))
         return -EINVAL;
-    entry->mode = entry->kind == GPUFS_DIRECTORY ? ACCESSPERMS : DEFFILEMODE;
-    entry->name_size = (uint32_t)MIN((uint64_t)name_size, ENTRIES_MAX);
+    entry->kept.mode = entry->kind == GPUFS_DIRECTORY ? ACCESSPERMS : DEFFILEMODE;
+    entry->original_size = (uint32_t)MIN((uint64_t)name_size, ENTRIES_MAX);
     entry->text_size = (uint32_t)MIN((uint64_t)text_size, ENTRIES_MAX);
     snprintf(entry->form.scalar, sizeof entry->form.scalar, "%s", scalar);
     TRY(read_shape(shape, &entry->form));
     return entries_add(entries, &listed);
 }
 
-static PyObject *load_lay_out(PyObject *module, PyObject *arguments)
+static PyObject *pack_entries(PyObject *module, PyObject *rows)
 {
     (void)module;
-    struct loader *loader;
-    PyObject *rows;
-    if (!PyArg_ParseTuple(arguments, "O&O!", loader_in, &loader, &PyList_Type, &rows))
-        return NULL;
-    struct entries entries = {0};
+    AUTO(entries_clear) struct entries entries = {0};
     int result = 0;
-    for (Py_ssize_t i = 0; result >= 0 && i < PyList_Size(rows); i++)
+    for (Py_ssize_t i = 0; result == 0 && i < PyList_Size(rows); i++)
         result = add_entry(&entries, PyList_GetItem(rows, i));
-    if (result >= 0)
-        result = UNLOCKED(loader_lay_out(loader, GPUFS_LOAD_LAY_OUT, &entries));
-    entries_clear(&entries);
-    return answer(result);
-}
-
-static PyObject *load_fill(PyObject *module, PyObject *arguments)
-{
-    (void)module;
-    struct loader *loader;
-    int fd;
-    unsigned long long size, at;
-    if (!PyArg_ParseTuple(arguments, "O&iKK", loader_in, &loader, &fd, &size, &at))
-        return NULL;
-    return answer(UNLOCKED(loader_fill(loader, fd, 0, size, at)));
+    return answer(result < 0 ? result : entries_save(&entries));
 }
 
 static PyObject *load_attach(PyObject *module, PyObject *capsule)
 {
     (void)module;
-    struct loader *loader;
+    struct connection *connection;
     struct batch batch;
-    if (!loader_in(capsule, &loader))
+    if (!connection_in(capsule, &connection))
         return NULL;
-    int result = UNLOCKED(loader_attach(loader, &batch));
-    return result < 0 ? raise_os_error(result, NULL) : list_batch(&batch);
-}
-
-static PyObject *load_commit(PyObject *module, PyObject *capsule)
-{
-    (void)module;
-    struct loader *loader;
-    return loader_in(capsule, &loader) ? answer(UNLOCKED(loader_commit(loader))) : NULL;
+    int result =
+        UNLOCKED(batch_ask(connection, (struct gpufs_request){.verb = GPUFS_LOAD_ATTACH}, 0, &batch));
+    return result < 0 ? answer(result) : list_batch(&batch);
 }
 
 static PyObject *load_end(PyObject *module, PyObject *capsule)
 {
     (void)module;
-    struct loader *loader;
-    if (!loader_in(capsule, &loader))
+    struct connection *connection;
+    if (!connection_in(capsule, &connection))
         return NULL;
-    loader_end(loader);
+    connection = connection_ref(connection);
+    connection_close(&connection);
     Py_RETURN_NONE;
+}
+
+/* A file that is missing counts by its name. */
+static PyObject *add_to_origin(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    struct gpufs_origin origin;
+    const char *name, *path = "";
+    if (!PyArg_ParseTuple(arguments, "O&y|y", origin_from_bytes, &origin, &name, &path))
+        return NULL;
+    struct stat status = {0};
+    if (UNLOCKED(stat(path, &status)) < 0 && errno != ENOENT)
+        return PyErr_SetFromErrnoWithFilename(PyExc_OSError, path);
+    origin_add(&origin, name, &status);
+    return PyBytes_FromStringAndSize((char *)origin.bytes, sizeof origin.bytes);
 }
 
 static PyObject *list_shards(const struct model *model)
@@ -158,23 +154,20 @@ static PyObject *read_model(PyObject *module, PyObject *arguments)
     int checks;
     if (!PyArg_ParseTuple(arguments, "yyp", &folder, &weights, &checks))
         return NULL;
-    struct model model = {0};
+    AUTO(model_clear) struct model model = {0};
     int result = UNLOCKED(model_add_weights(&model, folder, weights));
     if (result == 0 && checks)
         result = UNLOCKED(model_check(&model));
-    PyObject *shards = result < 0 ? raise_os_error(result, NULL) : list_shards(&model);
-    model_clear(&model);
-    return shards;
+    return result < 0 ? answer(result) : list_shards(&model);
 }
 
 PyMethodDef load_functions[] = {
-    {"load_new", load_new, METH_NOARGS, "Gives a loader, for load_end."},
-    {"load_begin", load_begin, METH_VARARGS, "Waits for its turn. Gives 1 if the load is needless."},
-    {"load_lay_out", load_lay_out, METH_VARARGS, "Makes the tree aside, and takes its memory."},
-    {"load_fill", load_fill, METH_VARARGS, "Stores a file's first bytes."},
+    {"load_open", load_open, METH_O, "Gives a connection for the directory of a .ctl."},
+    {"load_ask", load_ask, METH_VARARGS, "Sends a request, and gives 1 if its reply has any `done`."},
     {"load_attach", load_attach, METH_O, "Lists the buffers, mapped for writing."},
-    {"load_commit", load_commit, METH_O, "Puts the tree in its place."},
     {"load_end", load_end, METH_O, "Abandons whatever was not committed."},
+    {"pack_entries", pack_entries, METH_O, "Gives a new descriptor, of a file of entries."},
+    {"add_to_origin", add_to_origin, METH_VARARGS, "Gives the origin that a name, and any file, lead to."},
     {"read_model", read_model, METH_VARARGS, "Gives the shards of a folder's weights, and may check them."},
     {NULL, NULL, 0, NULL},
 };

@@ -70,7 +70,7 @@ static PyObject *text_of(const char *bytes, uint32_t size)
 static PyObject *describe_entry(struct batch *batch, const struct listed *listed)
 {
     const struct gpufs_entry *entry = &listed->entry;
-    PyObject *file = PyUnicode_DecodeFSDefaultAndSize(listed->file, entry->file_size), *content;
+    PyObject *file = PyUnicode_DecodeFSDefaultAndSize(listed->name, entry->name_size), *content;
     const struct gpufs_buffer *buffer;
     if (entry->kind == GPUFS_BUFFER)
         content = batch_buffer(batch, entry, &buffer) < 0 ? PyErr_NoMemory() : wrap(buffer);
@@ -78,17 +78,19 @@ static PyObject *describe_entry(struct batch *batch, const struct listed *listed
         content = PyLong_FromUnsignedLong(entry->link);
     else
         content = text_of(listed->text, entry->text_size);
-    PyObject *name = entry->kept.renamed ? text_of(listed->name, entry->name_size) : Py_XNewRef(file);
+    PyObject *name = entry->has_original ? text_of(listed->original, entry->original_size) : Py_XNewRef(file);
     return Py_BuildValue("IINNN", entry->kind, entry->parent, name, file, content);
 }
 
 PyObject *list_batch(struct batch *batch)
 {
-    PyObject *list = PyList_New(batch->entries.count);
-    for (uint32_t number = 1; list && number <= batch->entries.count; number++) {
-        PyObject *row = describe_entry(batch, &batch->entries.listed[number]);
-        if (!row || PyList_SetItem(list, number - 1, row) < 0)
+    PyObject *list = PyList_New(0);
+    struct listed listed;
+    for (int more; list && (more = entries_next(&batch->entries, &listed)) != 0;) {
+        PyObject *row = more < 0 ? raise_os_error(more, NULL) : describe_entry(batch, &listed);
+        if (!row || PyList_Append(list, row) < 0)
             Py_CLEAR(list);
+        Py_XDECREF(row);
     }
     PyThreadState *thread = PyEval_SaveThread();
     batch_close(batch);

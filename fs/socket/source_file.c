@@ -1,5 +1,5 @@
 /* Reading a client's file, through the page cache or past it. */
-#include "fs/transfer/source_file.h"
+#include "fs/socket/source_file.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>

@@ -4,9 +4,8 @@
 
 #include "common/wire.h"
 #include "fs/formats/checksum.h"
+#include "fs/socket/source_file.h"
 #include "fs/transfer/import.h"
-#include "fs/transfer/source_file.h"
-#include "fs/views/views.h"
 #include "gpu/base/threads.h"
 #include "gpu/records/lock.h"
 
@@ -168,40 +167,43 @@ static int examine(int fd, struct source_file *file)
     return result;
 }
 
-int put_serve(const struct client *client, struct node *directory, struct user *user, const char *name,
-              int fd, uint64_t *size)
+/* Whether a buffer or a directory could have the name that comes before the extension. */
+static bool has_good_stem(const char *name)
 {
-    const char *view = after_prefix(name, ".as/");
-    char stem[NAME_MAX + 1];
-    const struct view_format *format = view ? view_format_of(view, stem) : NULL;
-    if (view && (!format || !format->import))
-        return fail(EINVAL, NOT_IMPORTED);
-    if (!view && (strchr(name, '/') || strlen(name) > NAME_MAX))
+    AUTO_FREE char *stem = format("%.*s", (int)(strrchr(name, '.') - name), name);
+    return !name_is_reserved(stem);
+}
+
+int put_whole(struct exchange *exchange)
+{
+    const char *view = after_prefix(exchange->request.name, ".as/"), *name = view ?: exchange->request.name;
+    enum import_kind kind = view ? import_kind_of(name) : IMPORT_BYTES;
+    if (strchr(name, '/') || strlen(name) > NAME_MAX)
         return fail(EINVAL, "a file's name has 1 to %d bytes, and no \"/\"", NAME_MAX);
-    struct put put = {.client = client};
-    TRY(examine(fd, &put.file));
-    *size = put.end = put.file.size;
-    TRY(import_begin(directory, view ? view : name, view ? format->import : IMPORT_BYTES, user, *size,
-                     &put.import));
+    if (view && (!kind || !has_good_stem(name)))
+        return fail(EINVAL, NOT_IMPORTED);
+    struct put put = {.client = exchange->client};
+    TRY(examine(exchange->file, &put.file));
+    exchange->reply.done = put.end = put.file.size;
+    TRY(import_begin(exchange->directory, name, kind, exchange->user, put.file.size, &put.import));
     put.import->state.mode = view ? put.file.mode & DEFFILEMODE : put.file.mode;
-    int result = move_file(&put);
-    result = result < 0 ? result : import_finish(put.import);
+    int result = move_file(&put) ?: import_finish(put.import);
     import_free(put.import);
     return result;
 }
 
-int put_range(const struct client *client, struct import *import, int fd, const struct gpufs_request *request)
+int put_range(struct exchange *exchange)
 {
-    struct source_file file;
-    TRY(examine(fd, &file));
-    if (size_add(request->from, request->size) > file.size)
+    const struct gpufs_request *request = &exchange->request;
+    struct put put = {.client = exchange->client,
+                      .start = request->at,
+                      .end = size_add(request->at, request->size),
+                      .shift = request->from - request->at};
+    TRY(load_at(put.client, IN_BODY, &put.import));
+    TRY(examine(exchange->file, &put.file));
+    if (size_add(request->from, request->size) > put.file.size)
         return fail(EIO, "the file shrank while it was being read");
-    if (size_add(request->at, request->size) > import->size)
+    if (put.end > put.import->size)
         return fail(EINVAL, "the bytes go past the end of the buffers");
-    return move_file(&(struct put){.client = client,
-                                   .import = import,
-                                   .file = file,
-                                   .start = request->at,
-                                   .end = request->at + request->size,
-                                   .shift = request->from - request->at});
+    return move_file(&put);
 }

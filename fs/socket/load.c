@@ -1,0 +1,126 @@
+/* Loads: imports that a client describes with a manifest, and makes in several requests. */
+#include "fs/socket/attach.h"
+
+#include "fs/transfer/import.h"
+#include "fs/tree/origin.h"
+#include "gpu/base/list.h"
+#include "gpu/records/lock.h"
+
+struct load {
+    struct node *directory;
+    char *name;
+    uid_t uid;
+    struct import *import; /* NULL until its turn */
+    struct load *prev, *next;
+};
+
+static struct load *loads; /* oldest first */
+
+/* Only a user's own loads, since another's could last for ever. */
+static bool must_wait(const struct load *load)
+{
+    for (const struct load *other = loads; other != load; other = other->next)
+        if (other->directory == load->directory && other->uid == load->uid &&
+            strcmp(other->name, load->name) == 0)
+            return true;
+    return false;
+}
+
+void load_end(struct client *client)
+{
+    lock_assert_held();
+    struct load *load = client->load;
+    if (!load)
+        return;
+    client->load = NULL;
+    record_touch(client->id);
+    if (load->import)
+        import_free(load->import);
+    DL_DELETE(loads, load);
+    lock_wake();
+    node_unref(load->directory);
+    free(load->name);
+    free(load);
+}
+
+static enum import_kind kind_of(enum gpufs_verb verb)
+{
+    if (verb == GPUFS_BUFFER_BEGIN)
+        return IMPORT_ARRAY;
+    return verb == GPUFS_RESTORE_BEGIN ? IMPORT_RESTORE : IMPORT_TREE;
+}
+
+int load_begin(struct exchange *exchange)
+{
+    const struct gpufs_request *request = &exchange->request;
+    struct client *client = exchange->client;
+    if (client->load)
+        return fail(EPROTO, "a connection has one load at a time");
+    if (!*request->name || strchr(request->name, '/') || strlen(request->name) > NAME_MAX)
+        return fail(EINVAL, "a name has 1 to %d bytes, and no \"/\"", NAME_MAX);
+    struct load *load = client->load = NEW(struct load);
+    *load = (struct load){.directory = node_ref(exchange->directory),
+                          .name = copy_text(request->name),
+                          .uid = exchange->user->uid};
+    DL_APPEND(loads, load);
+    while (must_wait(load))
+        TRY(lock_wait());
+    const struct node *old = directory_find(load->directory, load->name);
+    enum import_kind kind = kind_of(request->verb);
+    if (kind == IMPORT_TREE && old && origin_holds(old, request->origin, load->uid)) {
+        exchange->reply.done = 1;
+        load_end(client);
+        return 0;
+    }
+    TRY(import_begin(load->directory, load->name, kind, exchange->user, 0, &load->import));
+    load->import->install.origin = request->origin;
+    return 0;
+}
+
+static int out_of_order(void)
+{
+    return fail(EPROTO, "a load's requests came out of order");
+}
+
+int load_at(const struct client *client, unsigned stage, struct import **import)
+{
+    if (!client->load)
+        return fail(EPROTO, "no load is under way");
+    *import = client->load->import;
+    return (*import)->state.stage == stage ? 0 : out_of_order();
+}
+
+int load_lay_out(struct exchange *exchange)
+{
+    struct import *import;
+    TRY(load_at(exchange->client, IN_HEADER, &import));
+    import->install.saved = exchange->request.verb == GPUFS_RESTORE_LAY_OUT;
+    if (import->install.saved && import->install.placement != NEW_DIRECTORY)
+        return out_of_order();
+    return import_lay_out(import, exchange->file);
+}
+
+int load_attach(struct exchange *exchange)
+{
+    struct import *import;
+    TRY(load_at(exchange->client, IN_BODY, &import));
+    if (import->install.saved)
+        return out_of_order();
+    TRY(grant_parts(&import->manifest, import->install.user, &exchange->grant));
+    return grant_hand_over(exchange);
+}
+
+/* The loader is trusted to have stopped writing through its own mapping. */
+int load_commit(struct exchange *exchange)
+{
+    struct import *import;
+    TRY(load_at(exchange->client, IN_BODY, &import));
+    holds_end(exchange->client);
+    for (const struct part *part = NULL;
+         !import->install.saved && (part = manifest_next(&import->manifest, part));)
+        if (part->content.storage->block.region)
+            region_set_shared(part->content.storage->block.region, false);
+    TRY(import_finish(import));
+    load_end(exchange->client);
+    return 0;
+}
