@@ -69,11 +69,6 @@ struct import {
     struct spool spool;
 };
 
-static inline bool import_is_decoded(const struct import *import)
-{
-    return import->format->decoded;
-}
-
 /* `name` has the format's extension, if that has one. */
 int import_begin(struct node *directory, const char *name, enum import_kind kind, struct user *user,
                  uint64_t size, struct import **import);

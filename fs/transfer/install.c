@@ -38,7 +38,8 @@ static bool may_replace(const struct node *parent, const struct node *old, const
 }
 
 /* An import removes only what an import made, so that no one's own work goes with it. A load may also put a
- * file over one of the same name. `new` is what it has in the old directory's place, or NULL. */
+ * file over one of the same name in what a load made. `new` is what it has in the old directory's place, or
+ * NULL. */
 static int check_contents(const struct node *old, const char *name, const struct node *new,
                           const struct user *user)
 {
@@ -80,7 +81,9 @@ static int check_replacement(const struct install *install)
         TRY(check_contents(old, install->name, NULL, install->user));
         return check_stamp(install, old);
     }
-    return install->top ? check_contents(old, install->name, install->top, install->user) : 0;
+    if (!install->top)
+        return 0;
+    return check_contents(old, install->name, old->directory.loaded ? install->top : NULL, install->user);
 }
 
 static bool fills_directory(const struct install *install)

@@ -1,8 +1,8 @@
 /* What the targets for .npy and .safetensors share. */
 #pragma once
 
-#include "fs/formats/manifest.h"
 #include "common/names.h"
+#include "fs/formats/manifest.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <limits.h>
@@ -16,7 +16,7 @@ static inline void check_parts(const struct manifest *manifest)
         uint64_t next = i + 1 < manifest->count ? part[1].offset : manifest->size;
         assert(part->size == form_bytes(&part->content.form) && size_add(part->offset, part->size) == next);
         assert(i == 0 || (*part->name && !strchr(part->name, '/') && strlen(part->name) <= NAME_MAX &&
-                               !name_is_reserved(part->name)));
+                          !name_is_reserved(part->name)));
         for (size_t j = 1; j < i; j++)
             assert(manifest->parts[j].name && strcmp(part->name, manifest->parts[j].name) != 0);
     }
@@ -34,8 +34,7 @@ static inline void fuzz_container(const uint8_t *data, size_t size, container_pa
         check_parts(&manifest);
     if (result == 0 && manifest.size < BYTES_MAX) {
         manifest.size = 0;
-        assert(describe(&manifest) == 0 &&
-               parse(manifest.header.bytes, manifest.header.size, &again) == 0);
+        assert(describe(&manifest) == 0 && parse(manifest.header.bytes, manifest.header.size, &again) == 0);
         assert(again.size == manifest.size && again.count == manifest.count);
     }
     manifest_clear(&manifest);

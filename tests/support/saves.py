@@ -100,6 +100,14 @@ def restore(directory, path=FILE, cause=None, **options):
     finish(start("restore", path, directory, **options), cause)
 
 
+def restore_with_failed(directory, *names):
+    """It succeeds, and names just those."""
+    process = start("restore", FILE, directory)
+    said = process.communicate(timeout=120)[1]
+    named = re.findall(r"^gpufs: warning: (.*) could not be saved, and ", said, re.MULTILINE)
+    assert (process.returncode, named) == (0, [f"{directory}/{name}" for name in names]), said
+
+
 def refused_restore(cause, path=FILE, **options):
     before = sorted(os.listdir())
     restore("refused", path, f"cannot restore {re.escape(str(path))}.*({cause})", **options)

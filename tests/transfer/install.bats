@@ -35,6 +35,21 @@ equal(get("scan"), get("source"))
 PY
 }
 
+@test "nor is one that kernels have only read, or run beside" {
+    py <<'PY'
+from hub import attach
+ctl("alloc other f32 3x2", "map other = 1", "sync")
+for name, shape in ("small", (2, 3)), ("large", (2000, 2000)):
+    put("source", noise("u16", shape))
+    write(f".as/{name}.tif", read(view("source", "tif")))
+    read(view(name, "stats"))
+    refused_import(f".as/{name}.txt", b"1 2\n", "another format")
+    attach("describe", name)
+    write(f".as/{name}.txt", b"1 2\n")
+    os.remove("source")
+PY
+}
+
 @test "of two imports of different formats that are open at once, the second to finish is refused" {
     py <<'PY'
 put("source", noise("u8", (2, 2)))

@@ -173,7 +173,9 @@ PY
 from hub import *
 folder, tensors = make_folder()
 os.mkdir("work")
-write("work/notes", "mine")
+write("work/big", "mine")
+refused_load(folder, "work", '"big"')
+os.rename("work/big", "work/notes")
 write("file", "mine")
 refused_load(folder, "work", '"notes"')
 refused_load(folder, "file", "not a directory")

@@ -215,3 +215,12 @@ for path, words, folder in ((model, ("load", f"{host}/model", "loaded"), "loaded
     assert b"".join(read(f"{folder}/t{i}") for i in range(3)) == big, words
 PY
 }
+
+@test "a put from the mount itself keeps the type and shape" {
+    py <<'PY'
+put("a", noise("f32", (2, 4)))
+subprocess.run([os.environ["GPUFS"], "put", "a", "b"], check=True)
+equal(get("b"), get("a"))
+assert info("b")["type"] == "f32"
+PY
+}

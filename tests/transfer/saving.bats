@@ -234,7 +234,7 @@ entries, tensors = unpack()
 assert [each["name"] for each in entries if each.get("failed")] == ["shaped", "plain"]
 assert tensors["last"]["bytes"] == b"\t\t\t" and not tensors.keys() & {"shaped", "plain", "linked"}
 assert {key for each in entries for key in each} <= set(re.findall(r"`(\w+)`", read(TESTS.parent / "docs/saved-format.md").decode()))
-restore("again")
+restore_with_failed("again", "shaped", "plain")
 ctl("reset")
 ctl("reset", where=f"{MNT}/{DEVICE}")
 assert read("again/last") == b"\t\t\t" and hub.load(folder, "again/model") == 0
@@ -242,6 +242,8 @@ assert (info("again/shaped")["type"], os.path.getsize("again/shaped"), os.path.g
 for name in "shaped", "plain", "linked":
     with raises(errno.EIO):
         read(f"again/{name}")
+said = errors("again")[-1]
+assert "marked as failed: overwrite it" in said and "reset" not in said, said
 save("again", cause="marks 2 as failed")
 ctl("fill again/shaped 1", "sync")
 write("again/plain", b"mended")
@@ -593,7 +595,7 @@ for path, mode in ("tree/sub/secret", 0o600), ("tree/sub", 0o711), ("tree/sub", 
     save("tree", cause=f"cannot save {path[5:]}: no permission", uid=ANN)
     assert saved_bytes() == {"open": b"open"}
     assert [each["name"] for each in unpack()[0] if each.get("failed")] == [os.path.basename(path)] and b"u16" not in read(FILE)
-    restore("again")
+    restore_with_failed("again", path[5:])
     assert read("again/open") == b"open" and len(os.listdir("again/sub")) == ("secret" in path)
     shutil.rmtree("again")
     os.chmod(path, 0o755)
@@ -613,9 +615,37 @@ write("tree/b", b"the rest")
 with paused_save("tree", "tree/a", "a: its owner had waited too long", uid=ANN), opened("tree/a") as file:
     os.write(file, b"mine")
 assert saved_bytes() == {"b": b"the rest"}
-restore("again")
+restore_with_failed("again", "a")
 with raises(errno.EIO):
     read("again/a")
+PY
+}
+
+@test "a save that can save no bytes leaves the last file" {
+    py <<'PY'
+from saves import *
+os.mkdir("tree")
+kernels("faults.cu")
+write("tree/a", b"precious")
+save("tree")
+ctl("run ../faults.cu:trapped grid=1 block=1 a", where="tree")
+with raises(errno.EIO):
+    read("tree/a")
+save("tree", cause="(?s)cannot save a: .*left as it was")
+assert saved_bytes() == {"a": b"precious"}
+PY
+}
+
+@test "a type that map inferred is not taken for a chosen one after a restore" {
+    py <<'PY'
+from saves import *
+os.mkdir("tree")
+ctl("alloc u u8 4", "map d = u + 1", "sync", where="tree")
+save("tree")
+restore("again")
+for directory in "tree", "again":
+    with raises(errno.EINVAL):
+        ctl("map d = u - 5.5", where=directory)
 PY
 }
 

@@ -1,5 +1,6 @@
 /* `gpufs put`: opens a file with the user's rights, and hands it to the server, which reads it in parallel.
  */
+#include "fs/tree/rewrite.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/control.h"
 #include "tools/cli/copying.h"
@@ -9,7 +10,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
+#include <sys/xattr.h>
 
 /* The server reads as many bytes as stat gives, and cannot see that a buffer is a running program. */
 static int check_ends(int file, const struct stat *status, const char *target, const struct place *place)
@@ -20,6 +21,19 @@ static int check_ends(int file, const struct stat *status, const char *target, c
         return 0;
     AUTO_CLOSE int old = open(target, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
     return old < 0 && errno == ETXTBSY ? fail(ETXTBSY, "a program is running from it") : 0;
+}
+
+/* As cp does within a mount. A buffer that has a type and shape already keeps them. */
+static int carry_form(int file, const struct stat *source, const char *target)
+{
+    struct stat made;
+    char form[KIB];
+    if (stat(target, &made) < 0 || made.st_dev != source->st_dev)
+        return 0;
+    ssize_t size = fgetxattr(file, FORM_ATTRIBUTE, form, sizeof form);
+    if (size > 0 && setxattr(target, FORM_ATTRIBUTE, form, (size_t)size, XATTR_CREATE) < 0 && errno != EEXIST)
+        return fail_errno("cannot give it the type and shape");
+    return 0;
 }
 
 static int put_open_file(int file, const char *target)
@@ -40,7 +54,8 @@ static int put_open_file(int file, const char *target)
     TRY(connection_open(control, 0, (struct watcher){progress_watch, &progress}, &server));
     int result = connection_tell(server, request_named(GPUFS_PUT, name), file);
     progress_end(&progress, result < 0 ? progress.shown : progress.total);
-    return MIN(result, 0);
+    TRY(result);
+    return place.view ? 0 : carry_form(file, &status, target);
 }
 
 int put_file(const char *source, const char *target)

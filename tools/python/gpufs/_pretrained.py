@@ -86,7 +86,9 @@ def _origin(request: list[Any], kwargs: dict[str, Any]) -> bytes:
     return origin
 
 
-def _fill(source: str, path: str, cls: Any, kwargs: dict[str, Any], request: list[Any], origin: bytes) -> None:
+def _fill(
+    source: str, path: str, cls: Any, kwargs: dict[str, Any], request: list[Any], origin: bytes
+) -> None:
     from gpufs import _recipe
 
     with loading(path, origin) as load:

@@ -16,7 +16,9 @@ def add_source(origin: bytes, source: str, kwargs: dict[str, Any]) -> bytes:
     """Adds what changes when the source does: its files' inodes, sizes and times, or its commit."""
     if not os.path.exists(source):
         return _native.add_to_origin(origin, _commit_of(source, kwargs).encode())
-    for file in _files_of(Path(source, kwargs.get("subfolder") or "")) if os.path.isdir(source) else [Path(source)]:
+    for file in (
+        _files_of(Path(source, kwargs.get("subfolder") or "")) if os.path.isdir(source) else [Path(source)]
+    ):
         origin = _native.add_to_origin(origin, os.fsencode(file.name), bytes(file))
     return origin
 
@@ -25,7 +27,9 @@ def _files_of(folder: Path) -> list[Path]:
     files = set(folder.iterdir())
     for index in folder.glob("*.safetensors.index*.json"):
         with suppress(OSError):  # It may be another variant's, and check_folder() reports the one in use.
-            files.update(folder / name for name in _native.read_model(bytes(folder), os.fsencode(index.name), False))
+            files.update(
+                folder / name for name in _native.read_model(bytes(folder), os.fsencode(index.name), False)
+            )
     return [file for file in sorted(files) if not file.is_dir()]
 
 
