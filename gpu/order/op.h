@@ -38,10 +38,8 @@ struct op {
     struct mark *mark;       /* passed when the op ends */
     struct mark *gate;       /* holds the op until it is passed */
     char *text;              /* the command, for the log */
-    union {
-        uint64_t reply_to, origin;
-    };
-    size_t bytes; /* of host memory that its kind holds for it */
+    uint64_t reply_to;       /* the open `.ctl` that its lines of the log answer */
+    size_t bytes;            /* of host memory that its kind holds for it */
     /* A remote op is sent some rounds at a time, and nothing may follow it until the last have gone. */
     uint64_t rounds, rounds_sent, rounds_done;
 

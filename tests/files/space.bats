@@ -48,6 +48,17 @@ PY
     cmp -n 40M again "$BATS_TEST_TMPDIR/large"
 }
 
+@test "bytes are copied between rows of two widths with no room on the device to pass through" {
+    py <<'PY'
+data = put("a", noise("u8", (7, 1001, 3000)), "layout=pitched").tobytes()
+ctl("alloc b u8 1001x3000x7")
+refused(f"alloc spare u8 {len(data)}", ENOSPC)
+with opened("a") as source, opened("b") as target:
+    assert os.copy_file_range(source, target, len(data) - 9, 4, 5) == len(data) - 9
+assert read("b") == bytes(5) + data[4:-5] + bytes(4)
+PY
+}
+
 @test "after a refused oversized request a small one succeeds" {
     py <<'PY'
 refused("alloc huge u8 1000000000", ENOSPC, "room|space")
