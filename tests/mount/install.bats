@@ -104,6 +104,33 @@ mock_apt() {
     same "$status $output" $'0 restarts 0\nrestarts 1\nkept'
 }
 
+@test "installing over the system's gpufs restarts root's mounts, and installing elsewhere does not" {
+    need_root
+    unshare -m true || skip "needs a mount namespace"
+    grep -qw overlay /proc/filesystems || skip "needs overlayfs"
+    # Other mounts are taken out of the script's sight, and what it installs ends with the namespace.
+    run unshare -m env scratch="$scratch" point="$point" bash -ec '
+        findmnt -rn -t fuse.gpufs -o TARGET | xargs -r umount -cl || true
+        [[ -z $(findmnt -t fuse.gpufs) ]]
+        mkdir "$scratch/layers"
+        mount -t tmpfs tmpfs "$scratch/layers"
+        for top in /etc /usr /var/cache; do
+            layer=$scratch/layers$top
+            mkdir -p "$layer"/{upper,work}
+            mount -t overlay -o "lowerdir=$top,upperdir=$layer/upper,workdir=$layer/work" overlay "$top"
+        done
+        tools/packaging/files install "$STAGE" /usr >/dev/null
+        /usr/bin/gpufs mount "$point" -o devices=cpu
+        trap "/usr/bin/gpufs umount \"$point\"" EXIT
+        echo kept >"$point/cpu/file"
+        for place in "$scratch/private" "/usr $scratch/root" /usr; do
+            tools/packaging/files install "$STAGE" $place >/dev/null
+            grep ^restarts "$point/cpu/.info"
+        done
+        cat "$point/cpu/file"'
+    same "$status $output" $'0 restarts 0\nrestarts 0\nrestarts 1\nkept'
+}
+
 @test "pkg-config finds the library, which exports just what its header declares" {
     exported=$(nm -D --defined-only "$INSTALLED/lib/libgpufs.so" | awk '{ print $3 }' | sort)
     same "$exported" "$(cc -E "$INSTALLED/include/gpufs.h" | grep -oP '\bgpufs_\w+(?=\()' | sort -u)"
