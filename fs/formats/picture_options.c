@@ -53,7 +53,7 @@ static int parse_crop(const char *text, struct picture_options *options)
 {
     const char *cursor = text;
     if (!scan_size(&cursor, options->crop_size) ||
-        (*cursor && offsets_parse(cursor, options->crop_origin, 2) < 0))
+        (*cursor && offsets_parse(cursor, options->crop_offset, 2) < 0))
         return fail(EINVAL, "bad crop \"%s\": expected WxH+X+Y", text);
     return 0;
 }
@@ -179,14 +179,14 @@ int plane_choose(const struct form *form, const struct picture_options *options,
              slice = options->sliced ? options->slice : depth / 2;
     if (slice >= depth)
         return fail(EINVAL, "there is no slice %" PRIu64 ": the depth is %" PRIu64, slice, depth);
-    uint64_t origin[AXES_MAX] = {options->crop_origin[0], options->crop_origin[1]};
+    uint64_t offset[AXES_MAX] = {options->crop_offset[0], options->crop_offset[1]};
     for (unsigned axis = 2; axis < AXES_MAX; slice /= size[axis++])
-        origin[axis] = slice % size[axis];
+        offset[axis] = slice % size[axis];
     struct shape box = shape_of(2, options->crop_size[0] ? options->crop_size : size);
-    if (size_add(origin[0], box.size[0]) > size[0] || size_add(origin[1], box.size[1]) > size[1])
+    if (size_add(offset[0], box.size[0]) > size[0] || size_add(offset[1], box.size[1]) > size[1])
         return fail(EINVAL, "the crop does not fit in the picture, which is %" PRIu64 "x%" PRIu64, size[0],
                     size[1]);
-    *plane = form_crop(&all, origin, &box);
+    *plane = form_crop(&all, offset, &box);
     return 0;
 }
 

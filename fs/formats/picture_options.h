@@ -18,7 +18,7 @@ struct picture_options {
     const struct colour_map *colours; /* NULL for gray */
     enum channel_axis channels;
     unsigned depth;
-    uint64_t crop_size[2], crop_origin[2], slice, fit[2];
+    uint64_t crop_size[2], crop_offset[2], slice, fit[2];
 };
 
 /* Takes KEY=VALUE words, or `invert`, between blanks. The last of a kind counts. */

@@ -273,10 +273,10 @@ static int read_colours(struct png *png)
 }
 
 /* Stands in for lodepng's own inflation. lodepng frees the rows. */
-static unsigned hand_over(unsigned char **rows, size_t *size, const unsigned char *packed, size_t packed_size,
-                          const LodePNGDecompressSettings *settings)
+static unsigned hand_over(unsigned char **rows, size_t *size, const unsigned char *deflated,
+                          size_t deflated_size, const LodePNGDecompressSettings *settings)
 {
-    (void)packed, (void)packed_size;
+    (void)deflated, (void)deflated_size;
     struct blob *inflated = (struct blob *)settings->custom_context;
     *rows = (unsigned char *)inflated->bytes;
     *size = inflated->size;

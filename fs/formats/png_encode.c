@@ -77,17 +77,17 @@ static void filter_row(const unsigned char *from, size_t size, size_t pixel_size
 static int deflate_strip(unsigned char *filtered, size_t size, bool first, struct strip *strip)
 {
     AUTO(deflateEnd) z_stream stream = {.next_in = filtered, .avail_in = (uInt)size};
-    AUTO_FREE unsigned char *packed = NULL;
+    AUTO_FREE unsigned char *deflated = NULL;
     if (size > UINT32_MAX / 2 || deflateInit2(&stream, 1, Z_DEFLATED, first ? 15 : -15, 8, Z_RLE) != Z_OK)
         return fail(ENOMEM, "no host memory to encode rows of %zu bytes", size);
     stream.avail_out = (uInt)deflateBound(&stream, size) + 16;
-    TRY(host_allocate(stream.avail_out, &packed));
-    stream.next_out = packed;
+    TRY(host_allocate(stream.avail_out, &deflated));
+    stream.next_out = deflated;
     if (deflate(&stream, Z_SYNC_FLUSH) != Z_OK || stream.avail_out == 0)
         return fail(EIO, "cannot compress the picture");
     *strip = (struct strip){adler32_z(1, filtered, size), size, NULL, stream.total_out + EMPTY_CHUNK};
     TRY(host_allocate(strip->size, &strip->chunk));
-    put_chunk(strip->chunk, "IDAT", packed, stream.total_out);
+    put_chunk(strip->chunk, "IDAT", deflated, stream.total_out);
     return 0;
 }
 

@@ -105,8 +105,10 @@ int copy_like_cp(int count, char **words, copy_function *copy)
     for (int letter; (letter = getopt(count, words, "rRL")) != -1;) {
         if (letter == '?')
             return EXIT_USAGE;
-        copying.follows_links |= letter == 'L';
-        copying.recursive |= letter != 'L';
+        if (letter == 'L')
+            copying.follows_links = true;
+        else
+            copying.recursive = true;
     }
     if (count - optind < 2)
         return EXIT_USAGE;

@@ -81,8 +81,10 @@ int cli_ls(int count, char **words)
     for (int letter; (letter = getopt(count, words, "lR")) != -1;) {
         if (letter == '?')
             return EXIT_USAGE;
-        lister.long_rows |= letter == 'l';
-        lister.recursive |= letter == 'R';
+        if (letter == 'l')
+            lister.long_rows = true;
+        else
+            lister.recursive = true;
     }
     if (count - optind > 1)
         return EXIT_USAGE;

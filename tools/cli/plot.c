@@ -122,6 +122,6 @@ void plot_draw(const struct gpufs_values *outline, const struct picture_options 
         trace(&plot, outline, channel);
     for (unsigned row = 0; row < plot.size.rows; row++)
         print_row(&plot, row, outline->channels > 1);
-    print_axis(&plot, options->crop_origin[0], count);
+    print_axis(&plot, options->crop_offset[0], count);
     free(plot.cells);
 }

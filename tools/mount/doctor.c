@@ -84,15 +84,15 @@ static void read_release(const char *key, char value[static 32])
 static int check_distribution(void)
 {
     static const struct {
-        const char *id, *version;
+        const char *id, *number;
     } oldest[] = {{"debian", "12"}, {"ubuntu", "22.04"}};
-    char id[32] = "", version[32] = "";
+    char id[32] = "", number[32] = "";
     read_release("ID=", id);
-    read_release("VERSION_ID=", version);
+    read_release("VERSION_ID=", number);
     for (size_t i = 0; i < COUNT(oldest); i++)
-        if (strcmp(id, oldest[i].id) == 0 && *version && strverscmp(version, oldest[i].version) < 0)
-            return fail(ENOTSUP, "%s %s is older than gpufs supports: upgrade to %s or later", id, version,
-                        oldest[i].version);
+        if (strcmp(id, oldest[i].id) == 0 && *number && strverscmp(number, oldest[i].number) < 0)
+            return fail(ENOTSUP, "%s %s is older than gpufs supports: upgrade to %s or later", id, number,
+                        oldest[i].number);
     return 0;
 }
 

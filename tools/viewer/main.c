@@ -106,10 +106,10 @@ static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status,
 }
 
 static enum MHD_Result on_request(void *unused, struct MHD_Connection *connection, const char *url,
-                                  const char *method, const char *version, const char *upload,
+                                  const char *method, const char *protocol, const char *upload,
                                   size_t *upload_size, void **begun)
 {
-    (void)unused, (void)version, (void)upload;
+    (void)unused, (void)protocol, (void)upload;
     int result = check_request(connection, url, method);
     /* An answer before the end of the request would close the connection. */
     if (result == 0 && (!*begun || *upload_size > 0)) {

@@ -3,7 +3,6 @@
 #include "tools/viewer/site.h"
 
 #include "fs/formats/colours.h"
-#include "fs/tree/node.h"
 #include "gpu/kernels/embedded.h"
 #include "tools/base/info.h"
 

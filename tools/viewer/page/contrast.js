@@ -117,10 +117,9 @@ canvas.addEventListener("pointermove", (event) => {
   const { end, from, range } = drag,
     scale = scaleOf(shown.domain, Boolean(choices.log)),
     share = clamp(shareAt(event), -1, 2);
-  const [low, high] = range.map((value, at) =>
-    end < 0 ? scale.value(scale.share(value) + share - from) : at === end ? scale.value(share) : value
-  );
-  chooseRange([low, high]);
+  const [low, high] = range.map((value) => scale.value(scale.share(value) + share - from));
+  if (end < 0) chooseRange([low, high]);
+  else chooseRange(end ? [range[0], scale.value(share)] : [scale.value(share), range[1]]);
 });
 
 canvas.addEventListener("lostpointercapture", () => {

@@ -2,22 +2,12 @@
 
 import { drawContrast, loadColourMaps, nextColourMap } from "./contrast.js";
 import { element, freshPen, label, make } from "./dom.js";
-import { choices, choose, cropOf, formName, obstacleIn, onChoice, planeOf, restoreChoices } from "./model.js";
+import { choices, choose, cropOf, formName, obstacleIn, onChoice, planeOf, readChoices } from "./model.js";
 import { brief, clamp, sizeName } from "./numbers.js";
 import { drawMarker, drawNumbers, drawPicture, NUMBERS_ZOOM } from "./picture.js";
 import { drawPlot } from "./plot.js";
 import { address, ask, Feed, pairsIn, readable, sleep, valuesIn } from "./server.js";
-import {
-  actualSize,
-  canvas,
-  elementPointedAt,
-  fit,
-  keysPoint,
-  move,
-  nudge,
-  startStage,
-  viewOf,
-} from "./stage.js";
+import * as stage from "./stage.js";
 import { markChosen, refreshTree, stepBuffer } from "./tree.js";
 
 /** @typedef {import("./model.js").Box} Box */
@@ -32,22 +22,22 @@ const SAMPLE_SIZE = 32768;
 
 /** @param {Response} response */
 const linesIn = async (response) => (await response.text()).trim().split("\n");
+/** @param {Response} response */
+const bitmapIn = async (response) =>
+  createImageBitmap(await response.blob(), { colorSpaceConversion: "none" });
 
 /** @type {Feed<Box, ImageBitmap>} */
-const frame = new Feed(
-  async (response) => createImageBitmap(await response.blob(), { colorSpaceConversion: "none" }),
-  update,
-);
+const frame = new Feed("picture", bitmapIn, update);
 /** @type {Feed<Box, Values>} */
-const outline = new Feed(valuesIn, update);
+const outline = new Feed("outline", valuesIn, update);
 /** @type {Feed<string, Values>} */
-const sample = new Feed(valuesIn, update, 250);
+const sample = new Feed("sample", valuesIn, update, 250);
 /** @type {Feed<Box, string[]>} */
-const numbers = new Feed(linesIn, update);
+const numbers = new Feed("text", linesIn, update);
 /** @type {Feed<string, string[]>} */
-const value = new Feed(linesIn, update);
+const value = new Feed("text", linesIn, update);
 /** @type {Feed<null, Record<string, string>>} */
-const stats = new Feed(pairsIn, update, 500);
+const stats = new Feed("stats", pairsIn, update, 500);
 const feeds = [frame, outline, sample, numbers, value, stats];
 
 /** @type {Record<string, string> | undefined} */
@@ -62,7 +52,7 @@ const currentPlane = () => info && !obstacleIn(info) ? planeOf(info) : undefined
 
 function currentView() {
   const plane = currentPlane();
-  return plane && viewOf(plane);
+  return plane && stage.viewOf(plane);
 }
 
 /**
@@ -76,16 +66,11 @@ function rebuild(id, key, children) {
 
 /** @type {(plane: Plane, type: string) => string} */
 function rangeChosen(plane, type) {
-  return choices.range ||
-    (plane.isPlot
-      ? "full"
-      : choices.log
-      ? "auto"
-      : /^u8/.test(type)
-      ? "0:255"
-      : /^bool/.test(type)
-      ? "0:1"
-      : "auto");
+  if (choices.range) return choices.range;
+  if (plane.isPlot) return "full";
+  if (!choices.log && /^u8/.test(type)) return "0:255";
+  if (!choices.log && /^bool/.test(type)) return "0:1";
+  return "auto";
 }
 
 /**
@@ -100,9 +85,9 @@ function rangeOf(plane, type) {
   const all = plane.isPlot ? outline.latest?.answer.range : facts && [Number(facts.min), Number(facts.max)];
   const full = all && bulk && choices.log && all[0] <= 0 ? [bulk[0], all[1]] : all;
   const flat = bulk && Number.isFinite(bulk[0]) ? bulk[0] : 0;
-  const last = bulk && (full || stats.error)
-    ? choices.log ? [flat / 2 || 1, flat * 2 || 2] : [flat - Math.abs(flat || 1), flat + Math.abs(flat || 1)]
-    : undefined;
+  const margin = Math.abs(flat || 1);
+  const around = choices.log ? [flat / 2 || 1, flat * 2 || 2] : [flat - margin, flat + margin];
+  const last = bulk && (full || stats.error) ? around : undefined;
   return /** @type {Range | undefined} */ ([typed, chosen === "full" ? full : bulk, bulk && full, bulk, last]
     .find((range) =>
       range && range[0] < range[1] && range.every(Number.isFinite) && (!choices.log || range[0] > 0)
@@ -111,51 +96,34 @@ function rangeOf(plane, type) {
 
 /** @type {(plane: Plane, range: Range) => string} */
 function colouring(plane, range) {
-  return `range=${range.join(":")}${plane.channels > 1 ? "" : ` cmap=${choices.cmap}`}${
-    choices.log && " scale=log"
-  }${choices.invert && " invert"}`;
+  const map = plane.channels > 1 ? "" : ` cmap=${choices.cmap}`;
+  return `range=${range.join(":")}${map}${choices.log && " scale=log"}${choices.invert && " invert"}`;
 }
 
 /** @type {(view: View, range?: Range) => void} */
 function request(view, range) {
-  const { plane, visible, zoom } = view, { path } = choices, scale = choices.log && " scale=log";
+  const { plane, visible, zoom } = view,
+    of = { path: choices.path, version },
+    scale = choices.log && " scale=log";
   const [width, height] = [visible.width, visible.height].map((size) =>
     Math.ceil(size * zoom * devicePixelRatio)
   );
-  const share = Math.sqrt(SAMPLE_SIZE / plane.width / plane.height), at = elementPointedAt(view);
+  const share = Math.sqrt(SAMPLE_SIZE / plane.width / plane.height), at = stage.elementPointedAt(view);
   const sampled = [plane.width, plane.height].map((size) => clamp(Math.ceil(size * share), 1, SAMPLE_SIZE))
     .join("x");
-  sample.want(
-    address("sample", path, `${plane.options} fit=${sampled} range=0.1%:99.9%${scale}`),
-    version,
-    choices.log,
-  );
+  sample.want(of, `${plane.options} fit=${sampled} range=0.1%:99.9%${scale}`, choices.log);
   if (plane.isPlot) {
     const first = Math.max(visible.x - 1, 0),
       box = { ...visible, x: first, width: Math.min(visible.width + 2, plane.width - first) };
-    outline.want(
-      address("outline", path, `${cropOf(plane, box)} fit=${width + 2}x1 range=auto${scale}`),
-      version,
-      box,
-    );
+    outline.want(of, `${cropOf(plane, box)} fit=${width + 2}x1 range=auto${scale}`, box);
   } else if (range) {
-    frame.want(
-      address("picture", path, `${cropOf(plane, visible)} fit=${width}x${height} ${colouring(plane, range)}`),
-      version,
-      visible,
-    );
+    frame.want(of, `${cropOf(plane, visible)} fit=${width}x${height} ${colouring(plane, range)}`, visible);
   }
-  if (!plane.isPlot && zoom >= NUMBERS_ZOOM) {
-    numbers.want(address("text", path, cropOf(plane, visible)), version, visible);
-  } else numbers.clear();
-  if (at) {
-    value.want(
-      address("text", path, cropOf(plane, { ...at, width: 1, height: 1 })),
-      version,
-      placeName(plane, at),
-    );
-  } else value.clear();
-  stats.want(address("stats", path), version, null);
+  if (!plane.isPlot && zoom >= NUMBERS_ZOOM) numbers.want(of, cropOf(plane, visible), visible);
+  else numbers.clear();
+  if (at) value.want(of, cropOf(plane, { ...at, width: 1, height: 1 }), placeName(plane, at));
+  else value.clear();
+  stats.want(of, "", null);
 }
 
 /**
@@ -168,41 +136,31 @@ function placeName({ isPlot, index, order }, { x, y }) {
 
 /** @type {(view?: View, range?: Range) => void} */
 function drawStage(view, range) {
-  const pen = freshPen(canvas), at = view && elementPointedAt(view);
+  const pen = freshPen(stage.canvas), at = view && stage.elementPointedAt(view);
   if (view && frame.latest) drawPicture(pen, view, frame.latest.wish, frame.latest.answer);
   if (view && numbers.latest) drawNumbers(pen, view, numbers.latest.wish, numbers.latest.answer);
   if (view && range && outline.latest) {
     drawPlot(pen, view, outline.latest.wish, outline.latest.answer, range, Boolean(choices.log), at?.x);
-  } else if (view && at && keysPoint()) drawMarker(pen, view, at);
+  } else if (view && at && stage.keysPoint()) drawMarker(pen, view, at);
   const percent = view ? view.zoom * devicePixelRatio * 100 : 100;
   label("zoom", `${percent >= 10 ? Math.round(percent) : brief(percent, 2)}%`);
   label("place", value.latest?.wish ?? "");
   element("value").textContent = value.latest?.answer[0] ?? "";
-  label(
-    "message",
-    trouble || (info && obstacleIn(info)) || frame.error || outline.error || sample.error ||
-      (choices.path ? "" : "Buffers will show here as they are made."),
-  );
+  const problem = trouble || (info && obstacleIn(info)) || frame.error || outline.error || sample.error;
+  label("message", problem || (choices.path ? "" : "Buffers will show here as they are made."));
 }
 
 /** @param {Plane} [plane] */
 function drawSliders(plane) {
   const sliders = () => [...element("axes").querySelectorAll("input")];
   const oninput = () => choose({ index: sliders().map((slider) => slider.value).join() });
-  rebuild(
-    "axes",
-    plane?.depths ?? [],
-    () =>
-      (plane?.depths ?? []).map((size, axis) =>
-        make(
-          "label",
-          { hidden: size < 2 },
-          `axis ${axis}`,
-          make("input", { type: "range", max: String(size - 1), oninput }),
-          make("output"),
-        )
-      ),
-  );
+  /** @type {(size: number, axis: number) => Node} */
+  const row = (size, axis) => {
+    const slider = make("input", { type: "range", max: String(size - 1), oninput });
+    return make("label", { hidden: size < 2 }, `axis ${axis}`, slider, make("output"));
+  };
+  const depths = plane?.depths ?? [];
+  rebuild("axes", depths, () => depths.map(row));
   sliders().forEach((slider, axis) => {
     slider.value = String(plane?.index[axis]);
     /** @type {Element} */ (slider.nextElementSibling).textContent = `${slider.value} / ${slider.max}`;
@@ -215,26 +173,15 @@ function drawStats() {
   const row = (name) => {
     const exact = facts?.[name.toLowerCase()] ?? "", counted = ["count", "NaN", "inf"].includes(name);
     const className = counted && name !== "count" && Number(exact) ? "marked" : "";
-    const text = !exact
-      ? ""
-      : counted
-      ? Number(exact).toLocaleString("en")
-      : exact.length > 10
-      ? brief(Number(exact), 7)
-      : exact;
+    let text = exact.length > 10 ? brief(Number(exact), 7) : exact;
+    if (exact && counted) text = Number(exact).toLocaleString("en");
     return [
       make("dt", { className }, name === "count" ? "finite" : name),
       make("dd", { className, id: name.toLowerCase(), title: exact }, text),
     ];
   };
-  rebuild(
-    "stats",
-    [facts, stats.error],
-    () =>
-      stats.error
-        ? [make("dt", { className: "wide" }, stats.error)]
-        : ["min", "max", "mean", "std", "count", "NaN", "inf"].flatMap(row),
-  );
+  if (stats.error) rebuild("stats", stats.error, () => [make("dt", { className: "wide" }, stats.error)]);
+  else rebuild("stats", [facts], () => ["min", "max", "mean", "std", "count", "NaN", "inf"].flatMap(row));
 }
 
 /** @type {(plane?: Plane, range?: Range) => void} */
@@ -254,19 +201,13 @@ function drawControls(plane, range) {
   element("colouring").hidden = !coloured && !ordered;
   element("invert").hidden = Boolean(plane?.isPlot);
   const taken = sample.latest?.answer;
-  label(
-    "sampled",
-    plane && taken && taken.width * taken.height < plane.width * plane.height ? "from a sample" : "",
-  );
+  const partial = plane && taken && taken.width * taken.height < plane.width * plane.height;
+  label("sampled", partial ? "from a sample" : "");
   drawContrast(taken, range, coloured);
-  for (const [route, extension] of [["npy", ".npy"], ["picture", ".png"], ["bytes", ""]]) {
-    const options = route !== "picture"
-      ? ""
-      : plane && range && !plane.isPlot
-      ? `${plane.options} ${colouring(plane, range)}`
-      : undefined;
+  const picture = plane && range && !plane.isPlot ? `${plane.options} ${colouring(plane, range)}` : "";
+  for (const [route, extension, options] of [["npy", ".npy"], ["picture", ".png", picture], ["bytes", ""]]) {
     Object.assign(element(`save-${route}`), {
-      hidden: !info || options === undefined,
+      hidden: !info || (route === "picture" && !picture),
       href: address(route, choices.path, options),
       download: readable(choices.path).split("/").pop() + extension,
     });
@@ -289,7 +230,8 @@ function draw() {
   const plane = currentPlane();
   drawHeading();
   drawSliders(plane);
-  const view = plane && viewOf(plane), now = `${choices.path} ${info?.type} ${info?.shape} ${plane?.order}`;
+  const view = plane && stage.viewOf(plane),
+    now = `${choices.path} ${info?.type} ${info?.shape} ${plane?.order}`;
   if (now !== layout) feeds.forEach((feed) => feed.clear());
   layout = now;
   const range = info && plane && rangeOf(plane, info.type);
@@ -333,10 +275,8 @@ async function follow(path, signal) {
 }
 
 async function followDevice() {
-  const facts = await ask(address("directory", choices.path.replace(/\/?[^/]*$/, ""))).then(
-    pairsIn,
-    () => undefined,
-  );
+  const directory = choices.path.replace(/\/?[^/]*$/, "");
+  const facts = await ask(address("directory", directory)).then(pairsIn, () => undefined);
   label("connection", facts ? "live" : "offline");
   element("connection").classList.toggle("lost", !facts);
   element("device").hidden = !facts?.used;
@@ -349,12 +289,10 @@ async function followDevice() {
 
 /** @param {number} by */
 function stepPlane(by) {
-  const plane = currentPlane(), axis = plane?.depths.findLastIndex((size) => size > 1);
-  if (plane) {
-    choose({
-      index: plane.index.map((at, i) => i === axis ? clamp(at + by, 0, plane.depths[i] - 1) : at).join(),
-    });
-  }
+  const plane = currentPlane();
+  if (!plane) return;
+  const { index, depths } = plane, axis = depths.findLastIndex((size) => size > 1);
+  choose({ index: index.map((at, i) => i === axis ? clamp(at + by, 0, depths[i] - 1) : at).join() });
 }
 
 /**
@@ -362,10 +300,10 @@ function stepPlane(by) {
  * @type {[string, string[], (shift: boolean) => void][]}
  */
 const ACTIONS = [
-  ["zoom-in", ["+", "="], () => move(Math.SQRT2)],
-  ["zoom-out", ["-"], () => move(Math.SQRT1_2)],
-  ["zoom", ["1"], actualSize],
-  ["fit", ["f", "0"], fit],
+  ["zoom-in", ["+", "="], () => stage.move(Math.SQRT2)],
+  ["zoom-out", ["-"], () => stage.move(Math.SQRT1_2)],
+  ["zoom", ["1"], stage.actualSize],
+  ["fit", ["f", "0"], stage.fit],
   ["auto", ["a"], () => choose({ range: "auto" })],
   ["full", ["m"], () => choose({ range: "full" })],
   ["log", ["l"], () => choose({ log: choices.log ? "" : "on" })],
@@ -379,10 +317,10 @@ const ACTIONS = [
   ["", ["."], () => stepPlane(1)],
   ["", [","], () => stepPlane(-1)],
   ["", ["/"], () => element("filter").focus()],
-  ["", ["arrowleft"], (shift) => nudge(-1, 0, shift)],
-  ["", ["arrowright"], (shift) => nudge(1, 0, shift)],
-  ["", ["arrowup"], (shift) => nudge(0, -1, shift)],
-  ["", ["arrowdown"], (shift) => nudge(0, 1, shift)],
+  ["", ["arrowleft"], (shift) => stage.nudge(-1, 0, shift)],
+  ["", ["arrowright"], (shift) => stage.nudge(1, 0, shift)],
+  ["", ["arrowup"], (shift) => stage.nudge(0, -1, shift)],
+  ["", ["arrowdown"], (shift) => stage.nudge(0, 1, shift)],
 ];
 
 for (const [id, , act] of ACTIONS) if (id) element(id).onclick = () => act(false);
@@ -407,9 +345,9 @@ onChoice(() => {
   update();
 });
 
-addEventListener("hashchange", restoreChoices);
-startStage(currentView, update);
-restoreChoices();
+addEventListener("hashchange", readChoices);
+stage.start(currentView, update);
+readChoices();
 loadColourMaps().then(update);
 
 // A large tree is listed less often.

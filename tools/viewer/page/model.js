@@ -53,7 +53,7 @@ export function chooseBuffer(path) {
   if (path !== choices.path) choose({ ...DEFAULTS, path, cmap: choices.cmap });
 }
 
-export function restoreChoices() {
+export function readChoices() {
   const pairs = location.hash.slice(1).split("&").map((pair) => pair.split("="));
   choose({
     ...DEFAULTS,

@@ -65,28 +65,31 @@ export class Feed {
   #had = { url: "", tag: "" };
   #stop = new AbortController();
   #busy = false;
+  #route;
   #decode;
   #arrived;
   #pause;
 
   /**
+   * @param {string} route
    * @param {(response: Response) => Promise<Answer>} decode
    * @param {() => void} arrived
    * @param {number} pause the least milliseconds between two requests for the same thing
    */
-  constructor(decode, arrived, pause = 0) {
+  constructor(route, decode, arrived, pause = 0) {
+    this.#route = route;
     this.#decode = decode;
     this.#arrived = arrived;
     this.#pause = pause;
   }
 
   /**
-   * @param {string} url
-   * @param {string} version of the buffer
+   * @param {{path: string, version: string}} buffer
+   * @param {string} options
    * @param {Wish} wish comes back with the answer
    */
-  want(url, version, wish) {
-    this.#wanted = { url, version, wish };
+  want({ path, version }, options, wish) {
+    this.#wanted = { url: address(this.#route, path, options), version, wish };
     if (!this.#busy) this.#run();
   }
 

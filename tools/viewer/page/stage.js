@@ -106,7 +106,7 @@ function pointOf({ clientX, clientY }) {
  * @param {() => View | undefined} view
  * @param {() => void} pointed
  */
-export function startStage(view, pointed) {
+export function start(view, pointed) {
   current = view;
   /** @type {Map<number, Point>} */
   const fingers = new Map();
@@ -141,10 +141,9 @@ export function startStage(view, pointed) {
   canvas.addEventListener("wheel", (event) => {
     event.preventDefault();
     // A pinch on a touchpad comes as a wheel with Ctrl, in far smaller steps.
-    move(
-      Math.exp(-clamp(event.deltaY * (event.deltaMode ? 30 : event.ctrlKey ? 5 : 1), -200, 200) / 400),
-      pointOf(event),
-    );
+    let step = event.ctrlKey ? 5 : 1;
+    if (event.deltaMode) step = 30;
+    move(Math.exp(-clamp(event.deltaY * step, -200, 200) / 400), pointOf(event));
   }, { passive: false });
   new ResizeObserver(pointed).observe(canvas);
 }

@@ -23,6 +23,9 @@ const filter = /** @type {HTMLInputElement} */ (element("filter"));
 const opened = new Map();
 let drawn = "", turn = 0;
 
+/** @type {(error: Error) => Listing} */
+const failedListing = (error) => ({ entries: [], note: error.message, bytes: NaN });
+
 /** @type {(path: string, depth: number) => Promise<Listing>} */
 async function list(path, depth) {
   const lines = (await (await ask(address("list", path, filter.value))).text()).split("\n");
@@ -30,36 +33,22 @@ async function list(path, depth) {
   /** @type {Entry[]} */
   const entries = [];
   for (const [name, type, shape, bytes, attached] of lines.map((line) => line.split(" "))) {
-    const form = type === "-"
-      ? "no permission"
-      : type
-      ? formName(type, shape) + (attached === "yes" ? "  ·  attached" : "")
-      : "";
+    let form = type ? formName(type, shape) : "";
+    if (attached === "yes") form += "  ·  attached";
+    if (type === "-") form = "no permission";
     /** @type {Entry} */
     const entry = { path: path ? `${path}/${name}` : name, name, form, bytes: Number(bytes) };
     const usually = choices.path.startsWith(`${entry.path}/`) || directories * (depth + 1) ** 2 <= FEW;
     if (!type && (opened.get(entry.path) ?? usually)) {
-      entry.listing = await list(entry.path, depth + 1).catch((error) => ({
-        entries: [],
-        note: error.message,
-        bytes: NaN,
-      }));
+      entry.listing = await list(entry.path, depth + 1).catch(failedListing);
       entry.bytes = entry.listing.bytes;
     }
     entries.push(entry);
   }
-  const note = more
-    ? `${more.toLocaleString("en")} more: use the filter`
-    : entries.length
-    ? ""
-    : filter.value
-    ? "no match"
-    : "empty";
-  return {
-    entries,
-    note,
-    bytes: more || filter.value ? NaN : entries.reduce((sum, entry) => sum + entry.bytes, 0),
-  };
+  if (more) return { entries, note: `${more.toLocaleString("en")} more: use the filter`, bytes: NaN };
+  if (filter.value) return { entries, note: entries.length ? "" : "no match", bytes: NaN };
+  const bytes = entries.reduce((sum, entry) => sum + entry.bytes, 0);
+  return { entries, note: entries.length ? "" : "empty", bytes };
 }
 
 /** @param {Entry} entry */
@@ -105,7 +94,7 @@ export function stepBuffer(by) {
 
 export async function refreshTree() {
   const mine = ++turn;
-  const top = await list("", 0).catch((error) => ({ entries: [], note: error.message, bytes: NaN }));
+  const top = await list("", 0).catch(failedListing);
   if (mine !== turn || JSON.stringify(top) === drawn) return;
   drawn = JSON.stringify(top);
   const focused = buttons().find((button) => button === document.activeElement);
