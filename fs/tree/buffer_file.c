@@ -12,13 +12,13 @@
 static void take_snapshot(struct handle *handle)
 {
     handle->snapshot = content_ref(&handle->node->buffer.content);
-    handle_hold(handle, handle->snapshot.storage);
+    claim_begin(&handle->snapshot_claim, handle->snapshot.storage, handle->uid);
     record_touch(handle->id);
 }
 
 static void drop_snapshot(struct handle *handle)
 {
-    handle_let_go(handle, handle->snapshot.storage);
+    claim_end(&handle->snapshot_claim);
     content_clear(&handle->snapshot);
     record_touch(handle->id);
 }
@@ -152,7 +152,8 @@ static int flush_buffer(struct handle *handle, bool last)
 static void release_buffer(struct handle *handle)
 {
     struct node *node = handle->node;
-    content_clear(&handle->snapshot);
+    if (handle->snapshot.storage)
+        drop_snapshot(handle);
     if (handle_writes(handle))
         rewrite_finish(node, handle->uid);
     if (!node_find_open(node, R_OK | W_OK))
@@ -191,7 +192,7 @@ static void code_reader(struct coder *coder, struct handle *handle)
     CODE(coder, handle->keeps_snapshot);
     CODE(coder, handle->resume_at);
     if (coder->reading && handle->snapshot.storage)
-        handle_hold(handle, handle->snapshot.storage);
+        claim_begin(&handle->snapshot_claim, handle->snapshot.storage, handle->uid);
     if (coder->reading && handle->node->links == 0)
         handle_hold(handle, handle->node->buffer.content.storage);
 }

@@ -22,16 +22,6 @@ void handle_hold(struct handle *handle, struct storage *storage)
     LL_PREPEND(handle->held, held);
 }
 
-void handle_let_go(struct handle *handle, const struct storage *storage)
-{
-    struct held_storage *held;
-    LL_SEARCH_SCALAR(handle->held, held, claim.storage, storage);
-    assert(held);
-    LL_DELETE(handle->held, held);
-    claim_end(&held->claim);
-    free(held);
-}
-
 void code_user(struct coder *coder, struct user **kept)
 {
     enum { NOBODY = 0, ON_HOST = 1, IN_SANDBOX = 2 } kind = NOBODY;
@@ -135,8 +125,10 @@ void file_release(struct handle *handle)
         release_for_opener(handle);
     record_drop(&handle->id);
     blob_clear(&handle->text);
-    while (handle->held)
-        handle_let_go(handle, handle->held->claim.storage);
+    for (struct held_storage *held; (held = handle->held); free(held)) {
+        handle->held = held->next;
+        claim_end(&held->claim);
+    }
     charge_clear(&handle->charge);
     user_unref(handle->user);
     DL_DELETE(node->handles, handle);

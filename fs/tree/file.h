@@ -34,9 +34,8 @@ static inline bool handle_writes(const struct handle *handle)
 /* Swaps the handle's text for another, if its user has room for that. Does not wait. */
 int handle_replace_text(struct handle *handle, struct blob *text, enum quota_kind kind);
 
-/* Claims a storage for the handle's user until it is closed, or lets go. Neither waits. */
+/* Claims a storage for the handle's user until it is closed. Does not wait. */
 void handle_hold(struct handle *handle, struct storage *storage);
-void handle_let_go(struct handle *handle, const struct storage *storage);
 
 /* Hands over part of some bytes that stay put while it does. */
 void sink_deliver(struct sink sink, const struct blob *bytes, uint64_t offset, size_t size);

@@ -38,9 +38,8 @@ struct directory {
 struct view {
     const struct view_format *format;
     char *name;
-    size_t index_at;       /* where the name's index starts, if it shows a slice of the subject; or 0 */
-    struct node *subject;  /* NULL for an import of something new */
-    struct import *import; /* while it is open for writing */
+    size_t index_at;      /* where the name's index starts, if it shows a slice of the subject; or 0 */
+    struct node *subject; /* NULL for an import of something new */
     bool is_new;
     uint8_t encoder;       /* of a picture that has been opened */
     struct node *next_new; /* among the imports of new names that are open */
@@ -113,6 +112,7 @@ struct handle {
     size_t state_size;         /* what `state` holds of host memory, for the charge */
     struct held_storage *held; /* see handle_hold() */
     struct content snapshot;   /* see buffer_file.h */
+    struct claim snapshot_claim;
     bool keeps_snapshot;
     uint64_t resume_at;         /* where a reader that is part-way through a buffer goes on; else 0 */
     struct handle *prev, *next; /* of its node */

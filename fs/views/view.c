@@ -298,7 +298,7 @@ static void code_open_view(struct coder *coder, struct handle *handle)
     struct import *import = handle_writes(handle) ? handle->state : NULL;
     CODE_ID(coder, import);
     if (coder->reading && import)
-        handle->state = handle->node->view.import = import;
+        handle->state = import;
     CODE(coder, handle->shown);
     code_blob(coder, &handle->text);
 }

@@ -43,7 +43,7 @@ int view_open_import(struct handle *handle)
                      SIZE_UNKNOWN, &import));
     import->state.opener = handle->opener;
     import->state.mode = view->subject && !view->index_at ? DEFFILEMODE : handle->node->mode & DEFFILEMODE;
-    handle->state = view->import = import;
+    handle->state = import;
     return import_fail(import, import_keep(import));
 }
 
@@ -80,7 +80,8 @@ void view_withdraw_new(struct node *node)
 /* cp sets the mode, and the size of a file that ends in a hole, after its last write. */
 bool view_change_import(struct node *node, const struct attributes *wanted)
 {
-    struct import *import = node->view.import;
+    const struct handle *writer = node_find_open(node, W_OK);
+    struct import *import = writer ? writer->state : NULL;
     if (!import)
         return false;
     bool takes_mode = wanted->mode && (!node->view.subject || node->view.index_at);
@@ -107,8 +108,6 @@ int view_flush_import(struct handle *handle, bool last)
 
 void view_close_import(struct handle *handle)
 {
-    if (handle->node->view.import == handle->state)
-        handle->node->view.import = NULL;
     import_finish(handle->state);
     import_free(handle->state);
 }

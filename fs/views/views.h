@@ -33,8 +33,6 @@ struct view_format {
     const char *summary;
 };
 
-#define NOT_IMPORTED "only a .png, .tif, .jpg, .npy, .npz, .safetensors or .txt file can be imported"
-
 /* Returns a reference to the directory's `.as`. `sub_number` is for node_beside(). */
 struct node *views_of(struct node *directory, unsigned sub_number);
 
