@@ -108,8 +108,8 @@ PY
 
 @test "doctor compares the distribution with the oldest that serves" {
     doctor_on_release 'VERSION_ID="11"' ID=debian | grep '^warning distribution: debian 11 is older.*12'
-    doctor_on_release ID=ubuntu ID_LIKE=debian 'VERSION_ID="20.04"' | grep '^warning distribution: ubuntu 20.04.*22.04'
-    doctor_on_release ID=ubuntu ID_LIKE=debian 'VERSION_ID="22.04"' | grep -x 'ok distribution'
+    doctor_on_release ID=ubuntu ID_LIKE=debian 'VERSION_ID="22.04"' | grep '^warning distribution: ubuntu 22.04.*24.04'
+    doctor_on_release ID=ubuntu ID_LIKE=debian 'VERSION_ID="24.04"' | grep -x 'ok distribution'
     doctor_on_release ID=debian VERSION_CODENAME=sid | grep -x 'ok distribution'
     doctor_on_release 'ID="rocky"' 'VERSION_ID="9.4"' | grep -x 'ok distribution'
 }

@@ -72,8 +72,11 @@ char *text_read(int fd)
 
 char *text_at(const char *path)
 {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    char *text = fd < 0 ? NULL : text_read(fd);
+    FILE *in = fopen(path, "re");
+    if (!in)
+        return copy_text("");
+    char *text = text_read(fileno(in));
+    fclose(in);
     return text ?: copy_text("");
 }
 

@@ -85,6 +85,11 @@ static int draw(const struct show *show, const char *facts, uint64_t count)
     return 0;
 }
 
+static bool same(const struct blob *a, const struct blob *b)
+{
+    return a->bytes && b->bytes && a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
+}
+
 /* An attached program's stores show in no version, but only in the frame. */
 static int update(struct show *show, int info, const char *facts)
 {
@@ -94,7 +99,7 @@ static int update(struct show *show, int info, const char *facts)
     uint64_t count = 0;
     show->frame = (struct blob){0};
     TRY(fetch(show, info, facts, &show->frame, &count));
-    if (show->facts && show->frame.size == last.size && memcmp(show->frame.bytes, last.bytes, last.size) == 0)
+    if (show->facts && same(&show->frame, &last))
         return 0;
     return draw(show, facts, count);
 }

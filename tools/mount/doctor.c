@@ -85,7 +85,7 @@ static int check_distribution(void)
 {
     static const struct {
         const char *id, *number;
-    } oldest[] = {{"debian", "12"}, {"ubuntu", "22.04"}};
+    } oldest[] = {{"debian", "12"}, {"ubuntu", "24.04"}};
     char id[32] = "", number[32] = "";
     read_release("ID=", id);
     read_release("VERSION_ID=", number);
