@@ -161,13 +161,13 @@ static int parse(struct call *call, const char *line)
 
 static void clear_words(struct call *call)
 {
+    memset(call->options, 0, sizeof call->options);
     while (call->kept_count > 0)
         free(call->kept[--call->kept_count]);
     free(call->kept);
     free(call->words);
     call->kept = call->words = NULL;
     call->word_count = 0;
-    memset(call->options, 0, sizeof call->options);
 }
 
 int command_plan(struct call *call, const char *line)

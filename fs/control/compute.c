@@ -219,6 +219,7 @@ static int find_reduced(struct call *call, struct reduction *reduction, const ch
     TRY(parse_axes(axes, &reduction->over, &reduction->axes));
     TRY(reduce_form(reduction, &made));
     TRY(find_result(call, name, &made, out, &typed));
+    assert(*out);
     const struct form *found = &(*out)->content.form;
     TRY(reduce_check_shape(&made, found, name));
     if (typed && scalars[made.type.scalar].family != COMPLEX)

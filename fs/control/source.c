@@ -235,6 +235,7 @@ int source_program(struct call *call, const char *name, const char *kernel, stru
     TRY(gather(call, name, kind, &source));
     /* It is held here, and in a memfd for the compiler. */
     AUTO(charge_clear) struct charge charge = {0};
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see what AUTO releases */
     TRY(charge_set(&charge, call->user->uid, QUOTA_MEMORY, 2 * source.size));
     return program_get(call_requester(call), kind, &source, kernel, program);
 }

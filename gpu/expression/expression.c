@@ -53,6 +53,7 @@ bool token_is_type(const struct token *token)
 /* The token runs from `start` to where the parser is. */
 static struct token *add_token(struct parser *parser, enum token_kind kind, const char *start)
 {
+    assert(parser->expression->tokens);
     struct token *token = &parser->expression->tokens[parser->expression->token_count++];
     *token = (struct token){.kind = kind, .text = start, .length = (int)(parser->at - start)};
     return token;

@@ -48,8 +48,8 @@ static void print_kernel(FILE *out, const struct sources *sources, const char *m
     AUTO_FREE char *probed = NULL;
     AUTO(compiled_clear) struct compiled probe = {0};
     if (!parameters && compile_quietly(sources, name, &probe) == 0)
-        parameters = probed = symbols_probed(probe.symbols);
-    fprintf(out, "%s(%s)\n", name, parameters ?: "?");
+        probed = symbols_probed(probe.symbols);
+    fprintf(out, "%s(%s)\n", name, parameters ?: probed ?: "?");
 }
 
 /* Tells a wrong name from a wrong source, which the compiler's words do not. Gives 0 unless it is the name.

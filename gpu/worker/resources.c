@@ -75,7 +75,8 @@ static void give_back(struct loan *loan)
         self.backend->engine->unload(loan->kernel);
     if (loan->backend && loan->backend != self.backend)
         self.backend->unpin(self.index, pointer_to(loan->address));
-    for (uint64_t i = 0, at = loan->address; i < loan->piece_count; at += loan->pieces[i++].size) {
+    for (uint64_t i = 0, at = loan->address; loan->backend && i < loan->piece_count;
+         at += loan->pieces[i++].size) {
         loan->backend->unmap(loan->index, at, loan->pieces[i].size);
         loan->backend->chunk_destroy(loan->index, loan->pieces[i].chunk);
     }
