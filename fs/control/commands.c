@@ -225,11 +225,11 @@ static int attempt(struct call *call)
 int command_run(const struct call *given)
 {
     lock_assert_held();
-    assert(!given->kept && !given->words);
     struct stream *stream = stream_ref(user_state_get(given->directory, given->user->uid)->stream);
     int result;
     do {
         struct call call = *given;
+        assert(!call.kept && !call.words);
         call.stream = stream;
         result = attempt(&call);
         clear_words(&call);
