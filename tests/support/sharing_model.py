@@ -222,7 +222,7 @@ class Family:
         if self.files.pop(other, None):
             os.remove(other)
         ctl(f"copy {name} {other}")
-        self.files[other] = File(file.data.copy(), uid)
+        self.files[other] = File(file.data.copy(), uid, file.mode & 0o044 | 0o600)
 
     def copy_start(self, uid, name, file, other):
         if other not in self.files or not self.files[other].allows(uid, READ | WRITE):
