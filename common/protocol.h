@@ -74,7 +74,8 @@ enum gpufs_verb {
      * user's other loads of that name. If the directory is then just as it was loaded from `origin`, the
      * reply's `done` is 1 and the load is over. */
     GPUFS_LOAD_BEGIN = 4,
-    GPUFS_LOAD_LAY_OUT = 5, /* carries a file of entries */
+    /* Carries a file of entries. The reply's `done` is 1 if their memory is the host's, and all there. */
+    GPUFS_LOAD_LAY_OUT = 5,
     /* Carries a regular file, whose `size` bytes from `from` go to `at` in the buffers taken end to end. */
     GPUFS_LOAD_FILL = 6,
     GPUFS_LOAD_ATTACH = 7, /* the other way to fill them: answered as GPUFS_ATTACH, with the buffers alone */

@@ -64,11 +64,11 @@ struct canvas canvas_of(unsigned char *elements, uint32_t width, uint32_t height
                                ? (struct canvas){elements, size * height, size}
                                : (struct canvas){elements, size, size * width};
     if (orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8) {
-        canvas.origin += (width - 1) * canvas.x_step;
+        canvas.corner += (width - 1) * canvas.x_step;
         canvas.x_step = -canvas.x_step;
     }
     if (orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7) {
-        canvas.origin += (height - 1) * canvas.y_step;
+        canvas.corner += (height - 1) * canvas.y_step;
         canvas.y_step = -canvas.y_step;
     }
     return canvas;
@@ -77,7 +77,7 @@ struct canvas canvas_of(unsigned char *elements, uint32_t width, uint32_t height
 void canvas_draw(struct canvas canvas, uint32_t x, uint32_t y, uint32_t count, const void *pixels,
                  size_t size, size_t step)
 {
-    unsigned char *to = canvas.origin + x * canvas.x_step + y * canvas.y_step;
+    unsigned char *to = canvas.corner + x * canvas.x_step + y * canvas.y_step;
     if (step == size && canvas.x_step == (int64_t)size)
         memcpy(to, pixels, count * size);
     else

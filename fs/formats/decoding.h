@@ -38,7 +38,7 @@ int decoded_list_check(struct manifest *manifest, bool named);
 
 /* Where each stored pixel goes, under the orientations 1 to 8 of TIFF and Exif. */
 struct canvas {
-    unsigned char *origin;
+    unsigned char *corner;
     int64_t x_step, y_step;
 };
 

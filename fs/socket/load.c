@@ -97,7 +97,9 @@ int load_lay_out(struct exchange *exchange)
     import->install.saved = exchange->request.verb == GPUFS_RESTORE_LAY_OUT;
     if (import->install.saved && import->install.placement != NEW_DIRECTORY)
         return out_of_order();
-    return import_lay_out(import, exchange->file);
+    TRY(import_lay_out(import, exchange->file));
+    exchange->reply.done = import->install.device->backend->host && !import->install.managed;
+    return 0;
 }
 
 int load_attach(struct exchange *exchange)

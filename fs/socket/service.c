@@ -52,19 +52,25 @@ static int answer(struct exchange *exchange)
     return result;
 }
 
+/* The record says already that one with a save is busy. */
+static void set_busy(struct client *client, bool busy)
+{
+    client->busy = busy;
+    if (!client->save)
+        record_touch(client->id);
+}
+
 /* Unlocked. The record says that it is busy before the request leaves the socket. */
 static void await_request(struct client *client)
 {
     lock_take();
-    client->busy = false;
-    record_touch(client->id);
+    set_busy(client, false);
     while (!client->busy) {
         int patience = save_yield(client->save);
         lock_drop();
         bool ready = poll(&(struct pollfd){client->socket, POLLIN, 0}, 1, patience) > 0;
         lock_take();
-        client->busy = ready;
-        record_touch(client->id);
+        set_busy(client, ready);
     }
     lock_drop();
 }

@@ -196,3 +196,13 @@ list(ThreadPoolExecutor().map(publish, (3, 4)))
 assert os.wait()[1] == os.wait()[1] == 0
 PY
 }
+
+@test "a large array arrives whole in any order of axes or bytes, and is left with no one attached" {
+    py <<'PY'
+from attaching import *
+grid = np.arange(3 * MIB, dtype="u4").reshape(1024, -1)
+for array in grid, grid.T, grid[::-2], grid.astype(">u4"):
+    gpufs.publish("x", array)
+    assert np.array_equal(np.load(".as/x.npy"), array) and "attached no" in Path(".as/x.info").read_text()
+PY
+}

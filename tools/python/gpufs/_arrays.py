@@ -1,5 +1,6 @@
 """Other libraries' arrays, as far as storing them takes."""
 
+import ctypes
 import importlib
 import sys
 from collections.abc import Hashable
@@ -31,6 +32,10 @@ class Array:
         if array.dtype.byteorder == ">":
             array = array.astype(array.dtype.newbyteorder("<"))
         return array.ravel().view("u1")
+
+    def store_on_host(self, buffer: Buffer) -> None:
+        held = self.host_bytes()
+        ctypes.memmove(buffer.address, held.ctypes.data, held.nbytes)
 
     def store(self, buffer: Buffer) -> bool:
         """For an array on a GPU: copies it without the host, if it can, and waits."""

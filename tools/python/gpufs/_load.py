@@ -13,6 +13,8 @@ from gpufs._buffer import Buffer
 
 # Host data goes to the server in pieces of this size, so that a process with no CUDA can fill a GPU.
 FRAME = 32 << 20
+# A lone array of this size is worth mapping host memory for, which saves two copies.
+MAPPED_FROM = 2 << 20
 DEPTH_MAX = 32
 # A server that is lost takes the load with it, and the next one is asked again.
 TRIES = 3
@@ -102,7 +104,12 @@ class Load:
 
     def fill(self, plan: Plan) -> None:
         with open(_native.pack_entries(plan.entries), "rb", buffering=0) as entries:
-            _native.load_ask(self._connection, protocol.LAY_OUT, entries.fileno())
+            on_host = _native.load_ask(self._connection, protocol.LAY_OUT, entries.fileno())
+        if on_host and plan.entries[0].kind == protocol.BUFFER:
+            (array,) = plan.arrays
+            if array.size() >= MAPPED_FROM and not array.on_gpu:
+                array.store_on_host(*self._attach())
+                return
         stored = self._store_from_gpus(plan.arrays) if any(array.on_gpu for array in plan.arrays) else set()
         with _frame() as frame:
             self._store_from_host(plan.arrays, stored, frame)
@@ -110,15 +117,12 @@ class Load:
     def commit(self) -> None:
         _native.load_ask(self._connection, protocol.COMMIT)
 
+    def _attach(self) -> list[Buffer]:
+        return [Buffer._of("", attachment) for *_, attachment in _native.load_attach(self._connection)]
+
     def _store_from_gpus(self, arrays: list[Array]) -> set[Array]:
-        attachments = [
-            thing for kind, *_, thing in _native.load_attach(self._connection) if kind == protocol.BUFFER
-        ]
-        return {
-            array
-            for array, attachment in zip(arrays, attachments, strict=True)
-            if array.on_gpu and array.size() and array.store(Buffer._of("", attachment))
-        }
+        pairs = zip(arrays, self._attach(), strict=True)
+        return {array for array, buffer in pairs if array.on_gpu and array.size() and array.store(buffer)}
 
     def _store_from_host(self, arrays: list[Array], stored: set[Array], frame: int) -> None:
         start = held = 0
