@@ -252,18 +252,26 @@ static int note_stated(const struct stated_tensor *tensor, void *context)
     return model_note_tensor(checking->model, checking->shard, tensor->name, tensor->name_size);
 }
 
+/* The caller frees the two texts. */
+static int check_shard(struct model *model, const struct model_file *shard, char **bytes, char **metadata)
+{
+    struct checking checking = {model, shard, 0};
+    int start = model_read_header(shard, bytes);
+    TRY(start);
+    int result = header_read(*bytes, (size_t)start, note_stated, &checking, metadata);
+    if (result < 0)
+        return fail(-result, "%s: %s", shard->path, error_text());
+    return model_check_size(shard, (uint64_t)start + (uint64_t)checking.end);
+}
+
 int model_check(struct model *model)
 {
     for (size_t i = 0; i < model->shard_count; i++) {
-        struct checking checking = {model, &model->files[i], 0};
-        AUTO_FREE char *bytes = NULL;
-        AUTO_FREE char *metadata = NULL;
-        int start = model_read_header(checking.shard, &bytes);
-        TRY(start);
-        int result = header_read(bytes, (size_t)start, note_stated, &checking, &metadata);
-        if (result < 0)
-            return fail(-result, "%s: %s", checking.shard->path, error_text());
-        TRY(model_check_size(checking.shard, (uint64_t)start + (uint64_t)checking.end));
+        char *bytes = NULL, *metadata = NULL;
+        int result = check_shard(model, &model->files[i], &bytes, &metadata);
+        free(bytes);
+        free(metadata);
+        TRY(result);
     }
     return model_check_tensors(model);
 }

@@ -58,8 +58,11 @@ char *manifest_path(const struct manifest *manifest, const struct part *part)
 
 int manifest_blame(const struct manifest *manifest, const struct part *part, int error)
 {
-    AUTO_FREE char *path = manifest_path(manifest, part);
-    return *path ? fail(-error, "%.300s: %s", path, error_text()) : error;
+    char *path = manifest_path(manifest, part);
+    if (*path)
+        error_set("%.300s: %s", path, error_text());
+    free(path);
+    return error;
 }
 
 static int by_offset(const void *a, const void *b)

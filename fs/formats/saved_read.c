@@ -210,10 +210,11 @@ static int read_node(const json_t *line, mode_t type, struct part *part)
 
 static int read_original(const json_t *line, struct part *part)
 {
-    AUTO_FREE char *name = NULL;
+    char *name = NULL;
     int size = get_escaped(line, "original", &name);
-    TRY(size);
-    TRY(part_set_original(part, name, (size_t)size, NULL));
+    int result = size < 0 ? size : part_set_original(part, name, (size_t)size, NULL);
+    free(name);
+    TRY(result);
     return has(line, "original_shape") ? get_shape(line, "original_shape", &part->original->shape) : 0;
 }
 

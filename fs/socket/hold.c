@@ -272,26 +272,26 @@ int grant_hand_over(struct exchange *exchange)
     return 0;
 }
 
-static void hold_end(struct hold *hold)
+static int hold_end(struct client *client, uint64_t number)
 {
-    HASH_DEL(hold->client->holds, hold);
+    struct hold *hold;
+    HASH_FIND(hh, client->holds, &number, sizeof number, hold);
+    if (!hold)
+        return fail(ENOENT, "no such attachment");
+    HASH_DEL(client->holds, hold);
     hold_free(hold);
+    return 0;
 }
 
 int hold_detach(struct exchange *exchange)
 {
-    struct hold *hold;
-    HASH_FIND(hh, exchange->client->holds, &exchange->request.hold, sizeof hold->number, hold);
-    if (!hold)
-        return fail(ENOENT, "no such attachment");
-    hold_end(hold);
-    return 0;
+    return hold_end(exchange->client, exchange->request.hold);
 }
 
 void holds_end(struct client *client)
 {
     while (client->holds)
-        hold_end(client->holds);
+        hold_end(client, client->holds->number);
 }
 
 void holds_visit(const struct client *client,

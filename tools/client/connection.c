@@ -256,9 +256,10 @@ int connection_ask(struct connection *connection, struct gpufs_request request, 
 
 int connection_tell(struct connection *connection, struct gpufs_request request, int fd)
 {
-    AUTO(answer_clear) struct answer answer = NO_ANSWER;
-    TRY(connection_ask(connection, request, fd, &answer));
-    return answer.reply.done > 0;
+    struct answer answer = NO_ANSWER;
+    int result = connection_ask(connection, request, fd, &answer);
+    answer_clear(&answer);
+    return result < 0 ? result : answer.reply.done > 0;
 }
 
 struct gpufs_request request_named(enum gpufs_verb verb, const char *name)
