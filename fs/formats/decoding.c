@@ -45,8 +45,8 @@ int decoded_list_check(struct manifest *manifest, bool named)
 {
     for (size_t i = 0; i < manifest->count; i++) {
         struct part *part = &manifest->parts[i];
-        bool is_top = named && i == 0;
-        if (is_top ? part->kind != GPUFS_DIRECTORY : part->kind != GPUFS_BUFFER || !is_decodable(part))
+        enum gpufs_entry_kind kind = named && i == 0 ? GPUFS_DIRECTORY : GPUFS_BUFFER;
+        if (part->kind != kind || (kind == GPUFS_BUFFER && !is_decodable(part)))
             return fail(EPROTO, "the decoder sent a bad answer");
         part->kept = (struct gpufs_kept){0};
         free(part->text);

@@ -77,9 +77,9 @@ int manifest_admit(struct manifest *manifest)
 {
     size_t number = manifest->count - 1;
     struct part *parts = manifest->parts, *part = &parts[number];
-    if (number > 0 && part->parent >= number)
+    if (part->parent >= MAX(number, 1))
         return fail(EINVAL, "it needs a directory that comes before it");
-    if (number > 0 ? parts[part->parent].kind != GPUFS_DIRECTORY : part->parent != 0)
+    if (number > 0 && parts[part->parent].kind != GPUFS_DIRECTORY)
         return fail(EINVAL, "its parent is not a directory");
     if (part->kind == GPUFS_LINK && part->link >= number)
         return fail(EINVAL, "it links to no earlier entry");

@@ -201,6 +201,7 @@ static int export(struct grant *grant, const struct choice *choice, const struct
 
 static int grant_make(struct choice *choice, struct grant **made)
 {
+    lock_assert_held();
     const struct storage *mapped = mapped_by(choice);
     const struct region *region = mapped ? mapped->block.region : NULL;
     struct grant *grant = NEW(struct grant);

@@ -205,6 +205,7 @@ int save_read(struct exchange *exchange)
 /* A client may be slow, or stopped. Like a guest, it may keep another user from their buffer only so long. */
 int save_yield(struct save *save)
 {
+    lock_assert_held();
     const struct storage *storage = save ? save->content.storage : NULL;
     if (!storage)
         return -1;

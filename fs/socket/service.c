@@ -38,6 +38,7 @@ static const struct {
 
 static int answer(struct exchange *exchange)
 {
+    lock_assert_held();
     uint32_t verb = exchange->request.verb;
     if (verb >= COUNT(verbs) || !verbs[verb].answer)
         return fail(EPROTO, "there is no such request");
@@ -144,6 +145,7 @@ static void *serve_client(void *argument)
 
 static int admit(int socket)
 {
+    lock_assert_held();
     struct ucred peer;
     socklen_t size = sizeof peer;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
@@ -230,6 +232,7 @@ int attach_start(void)
 
 int attach_check_idle(void)
 {
+    lock_assert_held();
     const struct client *client;
     DL_FOREACH (clients, client) {
         if (!client->busy && !client->load && !client->save)

@@ -147,8 +147,10 @@ static int add_name(struct node *directory, struct part *part, struct node *node
 static int build_part(struct install *install, struct part *part, struct built *all, struct built *built)
 {
     const struct built *parent = &all[part->parent];
-    if (part->kind == GPUFS_LINK)
-        return add_name(parent->node, part, built->node = all[part->link].node);
+    if (part->kind == GPUFS_LINK) {
+        built->node = all[part->link].node;
+        return add_name(parent->node, part, built->node);
+    }
     unsigned deepest = install->saved ? SAVED_DEPTH_MAX : LOADED_DEPTH_MAX;
     if (part->kind == GPUFS_DIRECTORY && parent->depth == deepest)
         return fail(EINVAL, "a %s may nest directories %u deep", install->saved ? "save" : "load", deepest);

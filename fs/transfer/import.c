@@ -63,6 +63,7 @@ static int prepare(struct import *import)
 int import_begin(struct node *directory, const char *name, enum import_kind kind, struct user *user,
                  uint64_t size, struct import **begun)
 {
+    lock_assert_held();
     struct import *import = NEW(struct import);
     *import = (struct import){.name = copy_text(name),
                               .size = size,
@@ -81,6 +82,7 @@ int import_begin(struct node *directory, const char *name, enum import_kind kind
 
 void import_free(struct import *import)
 {
+    lock_assert_held();
     quota_add(quota_of(import->install.user->uid), QUOTA_IMPORTS, -1);
     free_what_was_built(import);
     spool_close(import);
@@ -89,16 +91,6 @@ void import_free(struct import *import)
     node_unref(import->install.directory);
     free(import->name);
     free(import);
-}
-
-int import_lay_out(struct import *import, int entries)
-{
-    return import_fail(import, receive_entries(import, entries));
-}
-
-int import_place(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot)
-{
-    return import_fail(import, receive_body(import, offset, bytes, size, slot));
 }
 
 /* After EINTR, this can go on. */
@@ -134,6 +126,7 @@ static int take(struct import *import, uint64_t offset, const char *bytes, size_
 
 int import_write(struct import *import, uint64_t offset, const char *bytes, size_t size)
 {
+    lock_assert_held();
     TRY(import->state.error);
     if (offset > 0 && import->state.received == 0)
         return import_fail(import, fail(EINVAL, "an import is written from its start, so " NOT_IN_PLACE));
@@ -201,6 +194,7 @@ static int judge(struct import *import)
 
 int import_finish(struct import *import)
 {
+    lock_assert_held();
     if (import->state.error || import->state.stage == INSTALLED)
         return import->state.error;
     if (import->format->decoded)

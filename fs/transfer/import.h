@@ -120,13 +120,11 @@ int receive_again(struct import *import);
 
 /* Prepares for plain bytes, which take the form that they go over unless that is plain. */
 int receive_plain_bytes(struct import *import, const struct form *old);
-int receive_entries(struct import *import, int fd);
 /* Gives storages to the buffers that have been parsed or listed, unless they cannot fit. */
 int receive_prepare(struct import *import);
 /* Takes the bytes that come next. */
 int receive_next(struct import *import, const char *bytes, size_t size);
-int receive_body(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot);
-/* The same, but leaves the import's state alone. */
+/* Takes bytes of the body, and leaves the import's state alone. */
 int receive_store(const struct import *import, uint64_t offset, const char *bytes, size_t size,
                   struct slot *slot);
 bool received_whole(const struct import *import);

@@ -37,6 +37,7 @@ void import_forget(struct import *import)
 
 void import_checkpoint(struct import *import)
 {
+    lock_assert_held();
     struct kept_import *kept = &import->kept;
     if (!import->id)
         return;

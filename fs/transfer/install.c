@@ -104,6 +104,7 @@ static int check_new_directory(const struct install *install)
 
 int install_check(const struct install *install)
 {
+    lock_assert_held();
     assert(install->placement != STORE_BUFFER);
     if (install->directory->device != install->device)
         return fail(EBUSY, "the directory moved to another device meanwhile");

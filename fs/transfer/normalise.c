@@ -99,6 +99,7 @@ static uint64_t choose_tile(struct tiling *tiling)
 
 int part_normalise(struct part *part, struct device *device, uid_t owner)
 {
+    lock_assert_held();
     if (part->size == 0 || (!part->big_endian && !part->column_major))
         return 0;
     struct tiling tiling = {.part = part, .from = part->content};

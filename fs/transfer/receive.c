@@ -33,7 +33,7 @@ int receive_plain_bytes(struct import *import, const struct form *old)
     return content_create(import->install.device, import->install.owner, &form, &part->content);
 }
 
-int receive_entries(struct import *import, int fd)
+static int receive_entries(struct import *import, int fd)
 {
     int size = entries_measure(fd);
     TRY(size);
@@ -47,6 +47,11 @@ int receive_entries(struct import *import, int fd)
     import->size = import->manifest.size;
     import->state.stage = IN_BODY;
     return 0;
+}
+
+int import_lay_out(struct import *import, int entries)
+{
+    return import_fail(import, receive_entries(import, entries));
 }
 
 static int append_to_header(struct import *import, const char *bytes, size_t size)
@@ -185,7 +190,8 @@ int receive_store(const struct import *import, uint64_t offset, const char *byte
     return 0;
 }
 
-int receive_body(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot)
+static int receive_body(struct import *import, uint64_t offset, const char *bytes, size_t size,
+                        struct slot *slot)
 {
     assert(import->state.stage == IN_BODY);
     if (size > import->manifest.size - offset)
@@ -194,6 +200,11 @@ int receive_body(struct import *import, uint64_t offset, const char *bytes, size
     TRY(receive_store(import, offset, bytes, size, slot));
     import->state.received += size;
     return 0;
+}
+
+int import_place(struct import *import, uint64_t offset, const char *bytes, size_t size, struct slot *slot)
+{
+    return import_fail(import, receive_body(import, offset, bytes, size, slot));
 }
 
 int receive_next(struct import *import, const char *bytes, size_t size)

@@ -110,6 +110,12 @@ static void report_failure(struct save *save, size_t number)
     save->failures++;
 }
 
+static void go_to_next(struct save *save)
+{
+    save->within = 0;
+    save->next++;
+}
+
 /* The next tensor takes its place, once what was taken of it has been written. */
 static void give_up(struct save *save, struct tensor *tensor)
 {
@@ -118,8 +124,7 @@ static void give_up(struct save *save, struct tensor *tensor)
     pthread_rwlock_unlock(&save->writing);
     tensor->failed = true;
     save->end -= save->within;
-    save->within = 0;
-    save->next++;
+    go_to_next(save);
 }
 
 /* Returns 1 to be called again. */
@@ -145,8 +150,9 @@ static int take_piece(struct save *save, uint64_t frame, struct piece *piece)
         tensor->offset = save->end;
     *piece = (struct piece){tensor, save->within, reply->done};
     save->end += reply->done;
-    save->within = reply->hold ? save->within + reply->done : 0;
-    save->next += !reply->hold;
+    save->within += reply->done;
+    if (reply->hold == 0)
+        go_to_next(save);
     pthread_rwlock_rdlock(&save->writing);
     return 0;
 }
