@@ -63,7 +63,7 @@ static int check_alignment(const struct param *param, const struct operand *oper
 {
     unsigned alignment =
         MIN(param->type.channels == 3 ? scalars[param->type.scalar].size : type_size(param->type), 16);
-    uint64_t start = form_slice(&operand->content.form).origin;
+    uint64_t start = form_slice(&operand->content.form).start;
     if (alignment > 0 && start % alignment != 0)
         return fail(EINVAL, "\"%s\" starts at byte %" PRIu64 ", and that type needs a multiple of %u",
                     operand->name, start, alignment);

@@ -96,7 +96,7 @@ static int find_operand(struct call *call, const char *name, const struct form *
     }
     TRY(buffer_settle(node, name));
     added->content = content_ref(&node->buffer.content);
-    added->version = node->buffer.version;
+    added->revision = node->buffer.revision;
     return 0;
 }
 
@@ -220,7 +220,7 @@ int call_check_unchanged(const struct call *call)
         const struct path *path = &operand->path;
         if (path->node)
             TRY(check_rights(call, operand, operand->access));
-        bool changed = path->node ? path->node->buffer.version != operand->version
+        bool changed = path->node ? path->node->buffer.revision != operand->revision
                                   : directory_check_new(path->directory, path->name) < 0;
         if (changed)
             return fail(ERESTART, "\"%s\" changed meanwhile", operand->name);

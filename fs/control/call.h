@@ -15,12 +15,12 @@ struct operand {
     char *name;
     struct path path;       /* its node is NULL for a result that the commit will make */
     struct content content; /* as it was when it was found */
-    uint64_t version;
+    uint64_t revision;
     enum access access; /* the rights that it takes; 0 for its shape alone */
     mode_t mode;        /* its buffer's, or what a missing result gets before the umask */
     bool made;
     struct content lent;   /* a private copy for the worker, if it may not have the original */
-    struct operand *whole; /* of NAME[...]: NAME's operand, which has the path, the version and the rights */
+    struct operand *whole; /* of NAME[...]: NAME's operand, which has the path, the revision and the rights */
     struct operand *prev, *next;
 };
 

@@ -31,7 +31,7 @@ struct part {
 
     /* In a capture. */
     struct node *node; /* a reference */
-    uint64_t version;  /* the buffer's */
+    uint64_t revision; /* the buffer's */
 };
 
 struct manifest {

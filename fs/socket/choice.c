@@ -24,13 +24,13 @@ void choice_clear(struct choice *choice)
     capture_clear(&choice->manifest);
 }
 
-/* A plain buffer grows with no new version, so its form is read again. */
+/* A plain buffer grows with no new revision, so its form is read again. */
 static int look_again(struct choice *choice)
 {
     for (struct part *part = NULL; (part = manifest_next(&choice->manifest, part));) {
         if (!part->node)
             continue;
-        if (part->node->buffer.version != part->version)
+        if (part->node->buffer.revision != part->revision)
             return 1;
         part->content.form = part->node->buffer.content.form;
     }
@@ -116,7 +116,7 @@ int choose_parts(struct choice *choice, const struct manifest *body)
     struct storage *first = choice->manifest.parts->content.storage;
     choice->device = storage_device(first);
     TRY(choice_begin(choice, UPDATE));
-    return first->block.slab && !block_is_packed(&first->block) ? pack_step_out(first) : 0;
+    return first->block.slab && !block_in_pack(&first->block) ? pack_step_out(first) : 0;
 }
 
 struct walk {
@@ -141,7 +141,7 @@ static bool comes_along(struct walk *walk, const struct node *node)
         return false;
     if (copy || !region_of(node))
         return true;
-    if (!block_is_packed(&content->storage->block))
+    if (!block_in_pack(&content->storage->block))
         return false;
     if (!walk->first) {
         walk->first = node;
@@ -189,7 +189,7 @@ static bool is_one_region(const struct walk *walk)
     const struct region *region = walk->first && !walk->refused ? region_of(walk->first) : NULL;
     for (size_t i = 0; i < choice->count; i++) {
         const struct block *block = &choice->uses[i].storage->block;
-        if (block->region && (block->region != region || !block_is_packed(block)))
+        if (block->region && (block->region != region || !block_in_pack(block)))
             return false;
     }
     return !region || node_pack_reach(walk->first, choice->user) == ALL_OF_PACK;

@@ -152,7 +152,7 @@ static int hold_fill(struct hold *hold, struct choice *choice, const struct stor
     for (struct part *part = NULL; (part = manifest_next(&choice->manifest, part));) {
         struct storage *storage = part->content.storage;
         assert(!storage->block.region || (mapped && storage->block.region == mapped->block.region));
-        assert(!storage->block.slab || block_is_packed(&storage->block));
+        assert(!storage->block.slab || block_in_pack(&storage->block));
         hold_add(hold, part->node, storage, uid);
         part->offset = storage->block.offset;
     }

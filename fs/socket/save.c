@@ -122,11 +122,11 @@ static int not_begun(void)
 static int take_moment(struct save *save, const struct buffer *buffer)
 {
     for (;;) {
-        uint64_t version = buffer->version;
+        uint64_t revision = buffer->revision;
         struct content content = buffer->content;
         TRY(content_begin(&save->use, &content, READ, 0, ALL_BYTES));
-        if (buffer->version == version || !content.form.plain) {
-            save->content = buffer->version == version ? buffer->content : content;
+        if (buffer->revision == revision || !content.form.plain) {
+            save->content = buffer->revision == revision ? buffer->content : content;
             return 0;
         }
         use_end(&save->use);

@@ -39,7 +39,7 @@ static int take_node(struct walk *walk, struct part *part, struct node *node)
     part->node = node_ref(node);
     if (node->kind == &buffer_kind) {
         part->content = content_ref(&node->buffer.content);
-        part->version = node->buffer.version;
+        part->revision = node->buffer.revision;
         return 0;
     }
     if (node->kind == &directory_kind) {

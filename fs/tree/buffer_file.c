@@ -176,7 +176,7 @@ static int code_buffer(struct coder *coder, struct node *node)
 {
     code_content(coder, &node->buffer.content);
     code_device(coder, &node->buffer.device);
-    CODE(coder, node->buffer.version);
+    CODE(coder, node->buffer.revision);
     CODE(coder, node->stamp.format);
     CODE(coder, node->stamp.digest);
     CODE(coder, node->buffer.content.form.inferred);

@@ -79,7 +79,7 @@ enum pack_reach node_pack_reach(const struct node *node, const struct user *user
 {
     lock_assert_held();
     const struct storage *storage = node->buffer.content.storage;
-    if (!block_is_packed(&storage->block))
+    if (!block_in_pack(&storage->block))
         return PART_OF_PACK;
     if (owns_neighbours(user, storage))
         return ALL_OF_PACK;

@@ -20,7 +20,7 @@ static void survey_node(struct survey *survey, const struct node *node, unsigned
     if (node->kind == &buffer_kind) {
         const struct buffer *buffer = &node->buffer;
         const struct storage *storage = buffer->content.storage;
-        uint64_t facts[] = {storage->generation, buffer->version, form_bytes(&buffer->content.form)};
+        uint64_t facts[] = {storage->generation, buffer->revision, form_bytes(&buffer->content.form)};
         mix(survey, facts, sizeof facts);
         survey->changing = survey->changing || storage_writers(storage);
         survey->mapped = survey->mapped || (storage->block.region && storage->block.region->shared);

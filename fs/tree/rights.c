@@ -43,7 +43,7 @@ static struct rights apply(struct node *node, struct rights rights)
 }
 
 /* The rights and the content change under one hold of the lock. A command that was planned with the old ones
- * then finds another version, and starts again. */
+ * then finds another revision, and starts again. */
 static int withdraw(struct node *node, const struct attributes *wanted)
 {
     AUTO(change_clear) struct change change = {0};

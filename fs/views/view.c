@@ -126,7 +126,7 @@ static uint64_t add_to_digest(uint64_t digest, const struct view_maker *maker, c
 {
     uint64_t facts[3] = {node->number};
     if (node->kind == &buffer_kind) {
-        facts[1] = node->buffer.version;
+        facts[1] = node->buffer.revision;
         facts[2] = maker->streams ? 0 : node->buffer.content.storage->generation;
     }
     return XXH3_64bits_withSeed(facts, sizeof facts, digest);

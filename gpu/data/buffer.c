@@ -12,7 +12,7 @@ void buffer_set(struct buffer *buffer, struct content *content)
     storage_set_orphaned(content->storage, false);
     content_clear(&buffer->content);
     buffer->content = *content;
-    buffer->version++;
+    buffer->revision++;
     content->storage = NULL;
     record_touch(buffer->id);
 }
@@ -26,10 +26,10 @@ int buffer_grow(struct buffer *buffer, uint64_t size, uint64_t most)
 {
     if (size > BYTES_MAX)
         return fail(EFBIG, "a file is limited to %" PRIu64 " bytes", BYTES_MAX);
-    uint64_t version = buffer->version;
+    uint64_t revision = buffer->revision;
     AUTO(use_end) struct use use = {0};
     TRY(use_begin(&use, buffer->content.storage, UPDATE, 0, ALL_BYTES));
-    return buffer->version == version ? storage_grow(use.storage, size, most) : 0;
+    return buffer->revision == revision ? storage_grow(use.storage, size, most) : 0;
 }
 
 void buffer_extend(struct buffer *buffer, uint64_t size)
@@ -47,14 +47,14 @@ int buffer_allocate(struct buffer *buffer, uint64_t size, bool keep_size)
 {
     if (size <= form_bytes(&buffer->content.form))
         return 0;
-    uint64_t version;
+    uint64_t revision;
     do {
-        version = buffer->version;
+        revision = buffer->revision;
         if (!buffer->content.form.plain)
             return fail(EFBIG, "a shaped buffer keeps its size of %" PRIu64 " bytes: use resize",
                         form_bytes(&buffer->content.form));
         TRY(buffer_grow(buffer, size, size));
-    } while (buffer->version != version);
+    } while (buffer->revision != revision);
     if (!keep_size)
         buffer_extend(buffer, size);
     return 0;
@@ -71,12 +71,12 @@ int buffer_truncate(struct buffer *buffer, uint64_t size)
     struct op *op = edit_truncate(&buffer->content, size);
     if (before.plain) {
         buffer->content.form = form_plain(size);
-        buffer->version++;
+        buffer->revision++;
         record_touch(buffer->id);
     }
-    uint64_t version = buffer->version;
+    uint64_t revision = buffer->revision;
     int result = edit_submit_alone(op, buffer->device);
-    if (result < 0 && buffer->version == version) {
+    if (result < 0 && buffer->revision == revision) {
         buffer->content.form = before;
         record_touch(buffer->id);
     }

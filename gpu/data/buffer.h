@@ -8,7 +8,7 @@ struct buffer {
     uint32_t id; /* of the record that it is a part of */
     struct content content;
     struct device *device; /* differs from the storage's for pinned memory */
-    uint64_t version;      /* changes with the content, except when a plain buffer grows */
+    uint64_t revision;     /* changes with the content, except when a plain buffer grows */
 };
 
 /* Takes over `content`. Work that is queued, and attached processes, keep the old one. */

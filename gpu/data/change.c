@@ -5,7 +5,7 @@
 
 static const struct form *begin(struct change *change, struct buffer *buffer)
 {
-    *change = (struct change){.buffer = buffer, .version = buffer->version, .device = buffer->device};
+    *change = (struct change){.buffer = buffer, .revision = buffer->revision, .device = buffer->device};
     change->from = content_ref(&buffer->content);
     change->owner = change->from.storage->account->uid;
     return &change->from.form;
@@ -170,7 +170,7 @@ int plan_withdrawal(struct change *change, struct buffer *buffer, uid_t owner)
     change->owner = owner;
     AUTO(use_end) struct use use = {0};
     TRY(use_begin(&use, change->from.storage, UPDATE, 0, ALL_BYTES));
-    if (buffer->version != change->version)
+    if (buffer->revision != change->revision)
         return -ERESTART;
     change->from.form = buffer->content.form;
     struct shape room = change->from.form.room;
@@ -183,7 +183,7 @@ int plan_withdrawal(struct change *change, struct buffer *buffer, uid_t owner)
 int change_check(const struct change *change)
 {
     const struct buffer *buffer = change->buffer;
-    if (buffer->version != change->version ||
+    if (buffer->revision != change->revision ||
         !shape_equal(&buffer->content.form.shape, &change->from.form.shape))
         return fail(ERESTART, "the buffer changed meanwhile");
     bool shrinks = !shape_within(&change->from.form.shape, &change->to.form.shape) &&
@@ -198,12 +198,12 @@ static void swap_in(struct change *change, const struct content *content)
     buffer_set(change->buffer, &held);
     change->buffer->device = change->device;
     change->device = other;
-    change->version = change->buffer->version;
+    change->revision = change->buffer->revision;
 }
 
 void change_undo(struct change *change)
 {
-    if (change->buffer->version == change->version)
+    if (change->buffer->revision == change->revision)
         swap_in(change, &change->from);
     change->from.storage->first_served = change->from.storage->account->uid;
 }

@@ -7,7 +7,7 @@
 
 struct change {
     struct buffer *buffer;
-    uint64_t version;
+    uint64_t revision;
     struct content from, to;
     struct device *device;
     uid_t owner;

@@ -88,7 +88,7 @@ static int get_bytes(struct reader *reader, const struct content *content, uint6
                      struct slot **own, const unsigned char **bytes)
 {
     if (is_at_hand(content)) {
-        *bytes = pointer_to(storage_address(content->storage) + content->form.slice.origin + offset);
+        *bytes = pointer_to(storage_address(content->storage) + content->form.slice.start + offset);
         return 0;
     }
     struct read_window *window =

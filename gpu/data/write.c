@@ -46,11 +46,11 @@ static int place(struct write *write, struct buffer *buffer, uint64_t offset, ui
     return 0;
 }
 
-/* `version` is the buffer's from when the write was placed. */
-static bool is_still_placed(const struct write *write, const struct buffer *buffer, uint64_t version,
+/* `revision` is the buffer's from when the write was placed. */
+static bool is_still_placed(const struct write *write, const struct buffer *buffer, uint64_t revision,
                             uint64_t offset)
 {
-    return buffer->version == version && start_of(buffer, offset) == write->offset &&
+    return buffer->revision == revision && start_of(buffer, offset) == write->offset &&
            !lacks_memory(buffer, write);
 }
 
@@ -69,10 +69,10 @@ static void note_arrival(const struct write *write)
 
 static int try_begin(struct write *write, struct buffer *buffer, uint64_t offset, uint64_t size)
 {
-    uint64_t version = buffer->version;
+    uint64_t revision = buffer->revision;
     TRY(place(write, buffer, offset, size, ALL_BYTES));
     TRY(uses_begin(write->uses, 1));
-    if (is_still_placed(write, buffer, version, offset))
+    if (is_still_placed(write, buffer, revision, offset))
         return 0;
     use_end(&write->uses[0]);
     return -ERESTART;
@@ -169,7 +169,8 @@ static int64_t try_copy(struct buffer *to, struct buffer *from, struct range_cop
 {
     copy->form = from->content.form;
     uint64_t to_offset = copy->to_offset, from_offset = copy->from_offset;
-    uint64_t to_version = to->version, from_version = from->version, total = form_bytes(&from->content.form);
+    uint64_t to_revision = to->revision, from_revision = from->revision,
+             total = form_bytes(&from->content.form);
     if (from_offset >= total || copy->size == 0)
         return 0;
     uint64_t size = MIN(MIN(copy->size, COPY_RANGE_MAX), total - from_offset);
@@ -183,10 +184,10 @@ static int64_t try_copy(struct buffer *to, struct buffer *from, struct range_cop
         .storage = from->content.storage, .access = READ, .begin = from_offset, .end = from_offset + size};
     TRY(uses_begin(write.uses, 2));
     uint64_t size_before = form_bytes(&to->content.form);
-    bool unchanged = is_still_placed(&write, to, to_version, to_offset) && from->version == from_version;
+    bool unchanged = is_still_placed(&write, to, to_revision, to_offset) && from->revision == from_revision;
     int result = unchanged ? copy_in_turn(&write, to, from->content, from_offset) : -ERESTART;
     uses_end(write.uses, 2);
-    if (result < 0 && to->version == to_version && size_before < form_bytes(&to->content.form))
+    if (result < 0 && to->revision == to_revision && size_before < form_bytes(&to->content.form))
         buffer_truncate(to, size_before);
     return result < 0 ? result : (int64_t)write.size;
 }

@@ -129,7 +129,7 @@ struct block block_cut(struct block *whole, uint64_t size)
     return front;
 }
 
-bool block_is_packed(const struct block *block)
+bool block_in_pack(const struct block *block)
 {
     return block->slab && block->slab->places == 0;
 }
@@ -141,7 +141,7 @@ uint64_t block_pack_extent(const struct block *block)
 
 uint64_t block_share(const struct block *block)
 {
-    if (block->slab && !block_is_packed(block))
+    if (block->slab && !block_in_pack(block))
         return divide_up(block->region->size, block->slab->taken);
     return block->region->size;
 }
@@ -151,7 +151,7 @@ void block_free(struct block *block)
     lock_assert_held();
     if (block->region)
         region_arrived(block->region);
-    if (block_is_packed(block))
+    if (block_in_pack(block))
         block->slab->taken--;
     else if (block->slab)
         give_place_back(block);
@@ -170,7 +170,7 @@ void code_block(struct coder *coder, struct block *block)
     CODE(coder, block->size);
     CODE(coder, block->spare);
     bool in_slab = code_value(coder, block->slab != NULL);
-    uint64_t extent = code_value(coder, block_is_packed(block) ? block_pack_extent(block) : 0);
+    uint64_t extent = code_value(coder, block_in_pack(block) ? block_pack_extent(block) : 0);
     struct region *region = block->region;
     if (!coder->reading || !region)
         return;

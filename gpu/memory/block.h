@@ -23,7 +23,7 @@ int block_allocate_for_pack(struct account *account, struct device *pinned_for, 
                             struct block *whole);
 /* Takes the next place off the front of that. What is left must be freed, however little it is. */
 struct block block_cut(struct block *whole, uint64_t size);
-bool block_is_packed(const struct block *block);
+bool block_in_pack(const struct block *block);
 /* The bytes of all the blocks that its pack's slab has had. */
 uint64_t block_pack_extent(const struct block *block);
 /* Of its region, which is freed only with the last of a slab's blocks. A pack's each stand for all of them.

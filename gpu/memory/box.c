@@ -25,8 +25,8 @@ static struct merged merge_axes(struct box to, struct box from)
     nest_add(&nest, to.form);
     nest_add(&nest, from.form);
     nest_merge(&nest);
-    struct merged merged = {.to = to.base + to.form->slice.origin,
-                            .from = from.base + from.form->slice.origin,
+    struct merged merged = {.to = to.base + to.form->slice.start,
+                            .from = from.base + from.form->slice.start,
                             .width = scalars[to.form->type.scalar].size};
     for (unsigned i = 0; i < nest.axes; i++) {
         struct axis next = {nest.size[i], (uint64_t)nest.stride[0][i], (uint64_t)nest.stride[1][i]};
@@ -224,7 +224,7 @@ static struct form as_bytes(const struct form *form)
 int run_transfer(struct lane *lane, struct run run, uint64_t dense, bool stores)
 {
     if (form_is_dense(run.form)) {
-        uint64_t at = run.base + run.form->slice.origin + run.offset;
+        uint64_t at = run.base + run.form->slice.start + run.offset;
         return stores ? lane_copy_bytes(lane, at, dense, run.size)
                       : lane_copy_bytes(lane, dense, at, run.size);
     }
@@ -278,7 +278,7 @@ int run_copy_through_host(struct lane *lane, struct run to, struct run from)
 int run_zero(struct lane *lane, struct run run)
 {
     struct form bytes = as_bytes(run.form);
-    uint64_t first = box_at(&bytes, run.offset, 1).slice.origin;
-    uint64_t last = box_at(&bytes, run.offset + run.size - 1, 1).slice.origin;
+    uint64_t first = box_at(&bytes, run.offset, 1).slice.start;
+    uint64_t last = box_at(&bytes, run.offset + run.size - 1, 1).slice.start;
     return lane_clear(lane, run.base + first, last + 1 - first, 0);
 }

@@ -33,7 +33,7 @@ void storage_note_use(struct storage *storage)
 {
     static uint64_t last_use;
     storage->where.last_used = ++last_use;
-    if (storage->pack && block_is_packed(&storage->block) && storage->where.prev_evictable)
+    if (storage->pack && block_in_pack(&storage->block) && storage->where.prev_evictable)
         storage->pack->last_used = last_use;
     if (storage->where.prev_evictable && storage->where.next_evictable)
         list_as_evictable(storage, true);

@@ -68,7 +68,7 @@ void code_form(struct coder *coder, struct form *form)
     CODE(coder, form->sliced);
     if (!form->sliced)
         return;
-    CODE(coder, form->slice.origin);
+    CODE(coder, form->slice.start);
     CODE(coder, form->slice.channel);
     for (unsigned axis = 0; axis < AXES_MAX; axis++)
         CODE(coder, form->slice.stride[axis]);

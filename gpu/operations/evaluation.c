@@ -66,7 +66,7 @@ enum reading nest_reading(const struct nest *nest, unsigned track, const struct 
 {
     const int64_t *stride = nest->stride[track];
     int64_t size = scalars[form->type.scalar].size, word = MIN(size * group, VECTOR);
-    bool aligned = (int64_t)form->slice.origin % word == 0;
+    bool aligned = (int64_t)form->slice.start % word == 0;
     for (unsigned axis = 1; axis < nest->axes; axis++)
         if (stride[axis] % word != 0)
             aligned = false;

@@ -77,7 +77,7 @@ static bool takes_directly(struct transform *pass, const struct content *work, c
 {
     if (in->storage == work->storage)
         return forms_coincide(&in->form, &work->form);
-    if (!form_is_dense(&in->form) || in->form.slice.origin % scalars[work->form.type.scalar].size != 0)
+    if (!form_is_dense(&in->form) || in->form.slice.start % scalars[work->form.type.scalar].size != 0)
         return false;
     pass->real = in->form.type.scalar == (pass->doubles ? F64 : F32) && !pass->inverse && pass->inner == 1;
     return pass->real || type_equal(in->form.type, work->form.type);

@@ -178,7 +178,7 @@ void job_number(struct job *job, uint64_t number)
 
 void job_address(struct job *job, enum arg_kind kind, const struct content *content, enum access access)
 {
-    add_content(job, kind, content, access)->offset = content->form.slice.origin;
+    add_content(job, kind, content, access)->offset = content->form.slice.start;
 }
 
 void job_box(struct job *job, const struct copy *copy, const struct content *to, const struct content *from)

@@ -119,7 +119,7 @@ int png_survey(struct png_work *work, const struct form *plane, struct extremes 
 {
     struct content values = {form_make(plane->type, &plane->shape, LINEAR), work->scratch.storage};
     values.form.slice = form_slice(&values.form);
-    values.form.slice.origin = VALUES_AT;
+    values.form.slice.start = VALUES_AT;
     values.form.sliced = true;
     TRY(stats_start(work->own, &values));
     TRY(stats_wait(work->own, 1));

@@ -251,7 +251,7 @@ static uint64_t bytes_to_bring_back(const struct use *uses, size_t count, const 
         *account = storage->account;
         if (!block->slab) {
             bytes += block->size;
-        } else if (block_is_packed(block) && !counted) {
+        } else if (block_in_pack(block) && !counted) {
             counted = block->region;
             bytes += counted->size;
         }

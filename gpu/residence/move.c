@@ -35,14 +35,14 @@ static struct storage *in_same_region(struct storage *member, const struct regio
 
 struct storage *unit_first(const struct storage *storage)
 {
-    if (block_is_packed(&storage->block))
+    if (block_in_pack(&storage->block))
         return in_same_region(storage->pack->members, storage->block.region);
     return (struct storage *)storage;
 }
 
 struct storage *unit_next(const struct storage *member)
 {
-    return block_is_packed(&member->block) ? in_same_region(pack_next(member), member->block.region) : NULL;
+    return block_in_pack(&member->block) ? in_same_region(pack_next(member), member->block.region) : NULL;
 }
 
 uint64_t unit_bytes(const struct storage *storage)
@@ -78,7 +78,7 @@ bool movers_clear(struct movers *movers)
 static struct leg *unit_end(const struct move *move, struct leg *leg)
 {
     const struct block *first = &leg++->storage->block;
-    while (leg < move->end && block_is_packed(first) && leg->storage->block.region == first->region)
+    while (leg < move->end && block_in_pack(first) && leg->storage->block.region == first->region)
         leg++;
     return leg;
 }
@@ -93,7 +93,7 @@ static bool has_host_copies(const struct leg *leg, const struct leg *end)
 static int allocate_unit(struct leg *leg, const struct leg *end, struct account *holder)
 {
     const struct storage *first = leg->storage;
-    if (!block_is_packed(&first->block))
+    if (!block_in_pack(&first->block))
         return block_allocate(holder, NULL, first->block.size, first->alone, &leg->target);
     AUTO(block_free) struct block whole = {0};
     TRY(block_allocate_for_pack(holder, NULL, unit_bytes(first), &whole));
@@ -228,12 +228,12 @@ static void arrive(struct storage *storage, struct block target, bool evicts, bo
     /* The new region will not show that a process could have written to the old one. */
     if (evicts && old.region->shared)
         storage_new_generation(storage);
-    if (!block_is_packed(&old))
+    if (!block_in_pack(&old))
         pack_leave(storage);
     storage->block = target;
     storage->where.displaced = displaced;
     storage_recount(storage);
-    if (!evicts && (!old.slab || block_is_packed(&old)))
+    if (!evicts && (!old.slab || block_in_pack(&old)))
         host_copy_keep(storage, old);
     else
         block_free(&old);

@@ -29,7 +29,7 @@ enum availability victim_availability(struct storage *storage)
 
 static bool is_small(const struct block *block)
 {
-    return block->slab && !block_is_packed(block);
+    return block->slab && !block_in_pack(block);
 }
 
 /* A small block may find a place in a slab where a smaller one does not, so each of their sizes has a bit. */
@@ -67,7 +67,7 @@ uint64_t shortage_bytes(struct shortage shortage)
 /* A pack is as recent as its latest member, which stands for it. */
 static bool stands_for_unit(const struct storage *storage, uint64_t survey_number)
 {
-    if (!block_is_packed(&storage->block))
+    if (!block_in_pack(&storage->block))
         return true;
     struct pack *pack = storage->pack;
     if (pack->surveyed == survey_number || storage->where.last_used < pack->last_used)

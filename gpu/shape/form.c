@@ -220,7 +220,7 @@ bool form_is_dense(const struct form *form)
 struct reach form_reach(const struct form *form, int64_t period)
 {
     struct slice slice = form_slice(form);
-    struct reach reach = {(int64_t)slice.origin, (int64_t)slice.origin + scalars[form->type.scalar].size};
+    struct reach reach = {(int64_t)slice.start, (int64_t)slice.start + scalars[form->type.scalar].size};
     for (unsigned axis = 0; axis <= AXES_MAX; axis++) {
         int64_t stride = axis < AXES_MAX ? slice.stride[axis] : slice.channel;
         uint64_t size = axis < AXES_MAX ? form->shape.size[axis] : form->type.channels;

@@ -18,7 +18,7 @@ enum layout { LINEAR, PITCHED, ARRAY };
 
 /* Where values lie in a storage, in bytes. A stride may be negative, or 0 to repeat. */
 struct slice {
-    uint64_t origin;
+    uint64_t start;
     int64_t channel, stride[AXES_MAX];
 };
 
@@ -80,7 +80,7 @@ struct grid form_grid(const struct form *form);
 /* Whether that has its strides, as it has for all but some slices. */
 bool form_is_grid(const struct form *form);
 
-/* Whether its values lie side by side, in order, from its origin. */
+/* Whether its values lie side by side, in order, from its start. */
 bool form_is_dense(const struct form *form);
 /* Where the values of any form lie. */
 struct slice form_slice(const struct form *form);

@@ -167,7 +167,7 @@ static int apply(const struct index *index, struct form *form)
     TRY(select_axes(index, form, &kept, &moved));
     struct form part = *form;
     part.slice =
-        (struct slice){form_slice(form).origin + (uint64_t)moved, scalars[form->type.scalar].size, {0}};
+        (struct slice){form_slice(form).start + (uint64_t)moved, scalars[form->type.scalar].size, {0}};
     part.type.channels = 1;
     if (kept.count > 0 && kept.at[kept.count - 1].was == CHANNELS && kept.at[kept.count - 1].size > 1) {
         part.type.channels = (uint8_t)kept.at[--kept.count].size;

@@ -1,4 +1,4 @@
-/* Slices and broadcasting, as arithmetic on an origin and strides. */
+/* Slices and broadcasting, as arithmetic on a start and strides. */
 #include "gpu/shape/slice.h"
 
 static struct form as_slice(const struct form *form)
@@ -17,7 +17,7 @@ struct form form_crop(const struct form *form, const uint64_t *corner, const str
     struct form crop = as_slice(form);
     crop.shape = *box;
     for (unsigned axis = 0; corner && axis < AXES_MAX; axis++)
-        crop.slice.origin += corner[axis] * (uint64_t)crop.slice.stride[axis];
+        crop.slice.start += corner[axis] * (uint64_t)crop.slice.stride[axis];
     return crop;
 }
 
@@ -122,5 +122,5 @@ bool forms_coincide(const struct form *a, const struct form *b)
     for (unsigned axis = 0; axis < AXES_MAX; axis++)
         if (a->shape.size[axis] > 1 && first.stride[axis] != second.stride[axis])
             return false;
-    return first.origin == second.origin && first.channel == second.channel && type_equal(a->type, b->type);
+    return first.start == second.start && first.channel == second.channel && type_equal(a->type, b->type);
 }
