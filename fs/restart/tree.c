@@ -148,6 +148,7 @@ static int code_entry(struct coder *coder, void *object)
     if (!coder->reading)
         return 0;
     HASH_ADD_KEYPTR(hh, entry->directory->directory.entries, entry->name, length, entry);
+    DL_APPEND(entry->node->names, entry);
     if (entry->directory == tree_root && entry->node->kind == &directory_kind)
         device_inherit_id(entry->node->device, entry->name);
     return 0;

@@ -4,6 +4,7 @@
 #include "fs/tree/origin.h"
 #include "fs/tree/path.h"
 #include "fs/tree/rights.h"
+#include "fs/tree/sandbox.h"
 #include "gpu/records/lock.h"
 
 /* `mv scan.tif scan.txt .as/` would leave nothing of the picture. */
@@ -37,6 +38,14 @@ static bool may_replace(const struct node *parent, const struct node *old, const
     return node_allows(old, user, W_OK | X_OK) && (owns || !(old->mode & S_ISVTX));
 }
 
+/* Linux lets no one remove what is mounted on, as a file is that a container has read-only or covered. */
+static int check_sandbox(const struct user *user, const struct node *old, const char *name)
+{
+    if (sandbox_allows(user, old, W_OK))
+        return 0;
+    return fail(EACCES, "no permission to replace \"%s\", which your container may not write", name);
+}
+
 /* An import removes only what an import made, so that no one's own work goes with it. A load may also put a
  * file over one of the same name in what a load made. `new` is what it has in the old directory's place, or
  * NULL. */
@@ -50,6 +59,7 @@ static int check_contents(const struct node *old, const char *name, const struct
         if (!entry->imported && !successor)
             return fail(EEXIST, "\"%s\" holds \"%s\", which no import made: move or remove that first", name,
                         entry->name);
+        TRY(check_sandbox(user, node, entry->name));
         if (node->kind != &directory_kind)
             continue;
         if (!may_replace(old, node, user))
@@ -66,6 +76,7 @@ static int check_replacement(const struct install *install)
         return fail(EACCES, "no permission to make \"%s\" in that directory", install->name);
     if (!old)
         return directory_check_new(parent, install->name);
+    TRY(check_sandbox(install->user, old, install->name));
     if (install->placement == REPLACE_BUFFER) {
         if (old->kind == &directory_kind)
             return fail(EISDIR, "\"%s\" is a directory", install->name);

@@ -3,6 +3,7 @@
 
 #include "fs/tree/removal.h"
 #include "fs/tree/user_state.h"
+#include "gpu/base/list.h"
 #include "gpu/records/lock.h"
 
 static struct entry *find_entry(const struct node *directory, const char *name)
@@ -56,6 +57,7 @@ struct entry *directory_add(struct node *directory, const char *name, struct nod
     entry->directory = directory;
     entry->node = node_ref(node);
     HASH_ADD_KEYPTR(hh, directory->directory.entries, entry->name, length, entry);
+    DL_APPEND(node->names, entry);
     struct node *old_parent = node->parent;
     node->parent = node_ref(directory);
     node_unref(old_parent);
@@ -145,6 +147,7 @@ void directory_drop(struct node *directory, const char *name)
     struct entry *entry = find_entry(directory, name);
     struct node *node = entry->node;
     HASH_DEL(directory->directory.entries, entry);
+    DL_DELETE(node->names, entry);
     record_drop(&entry->id);
     record_touch(node->id);
     free(entry->original);

@@ -16,6 +16,7 @@ struct entry {
     uint32_t id;
     bool imported;             /* made by an import of the directory, which may therefore replace it */
     struct original *original; /* or NULL: what that import called it. See fs/formats/original.h */
+    struct entry *prev, *next; /* among its node's names */
     UT_hash_handle hh;
     char name[];
 };
@@ -58,7 +59,8 @@ struct node {
     gid_t gid;
     nlink_t links;
     struct timespec accessed, modified, changed;
-    struct node *parent;                      /* of one of its names, or of the last that it had */
+    struct entry *names;                      /* the entries that lead to it */
+    struct node *parent;                      /* of the last name that it was given, which may have gone */
     struct device *device;                    /* NULL at the top. A buffer's is in the buffer. */
     bool cached;                              /* the kernel may hold pages of it */
     bool announced;                           /* it has changed in ways that the kernel had to be told of */

@@ -221,20 +221,45 @@ void code_sandbox(struct coder *coder, struct user *user)
     }
 }
 
-/* The nearest at or above the node, and of those the widest. NULL if there is none. */
+/* Either may be NULL. */
+static const struct subtree *wider(const struct subtree *a, const struct subtree *b)
+{
+    return !a || (b && b->kind > a->kind) ? b : a;
+}
+
+/* The widest that has the node at its top, or NULL. */
+static const struct subtree *subtree_at(const struct user *user, const struct node *node)
+{
+    const struct subtree *found = NULL;
+    for (size_t i = 0; i < user->subtree_count; i++)
+        if (user->subtrees[i].number == node->number)
+            found = wider(found, &user->subtrees[i]);
+    return found;
+}
+
+/* The nearest at or above the node, or NULL. */
 static const struct subtree *subtree_over(const struct user *user, const struct node *node)
 {
     const struct subtree *found = NULL;
     for (; node && !found; node = node->parent)
-        for (size_t i = 0; i < user->subtree_count; i++)
-            if (user->subtrees[i].number == node->number && (!found || user->subtrees[i].kind > found->kind))
-                found = &user->subtrees[i];
+        found = subtree_at(user, node);
+    return found;
+}
+
+/* A file with hard links is in as many places, and the caller has the most that any of them gives. */
+static const struct subtree *subtree_of(const struct user *user, const struct node *node)
+{
+    if (!node->names || subtree_at(user, node))
+        return subtree_over(user, node);
+    const struct subtree *found = NULL;
+    for (const struct entry *name = node->names; name; name = name->next)
+        found = wider(found, subtree_over(user, name->directory));
     return found;
 }
 
 bool sandbox_allows(const struct user *user, const struct node *node, int rights)
 {
-    const struct subtree *subtree = user->has_part ? subtree_over(user, node) : NULL;
+    const struct subtree *subtree = user->has_part ? subtree_of(user, node) : NULL;
     return !subtree || subtree->kind >= (rights & W_OK ? WRITABLE : READ_ONLY);
 }
 

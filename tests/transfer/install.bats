@@ -180,3 +180,26 @@ for words in ("load", folder), ("restore", saves.FILE):
         assert not os.listdir()
 PY
 }
+
+@test "a container replaces no file that it has read-only" {
+    need_package
+    unshare --mount true || skip "needs the right to make namespaces"
+    py <<'PY'
+import gpufs
+
+gpufs.publish("x", np.ones(1, "i4"))
+gpufs.publish("model", {"w": np.ones(1, "i4")})
+script = """
+import gpufs, numpy
+for name, new in ("x", numpy.zeros(1)), ("model", {"w": numpy.zeros(1)}):
+    try:
+        gpufs.publish(name, new)
+    except PermissionError as error:
+        print(error)
+"""
+binds = 'mount --bind -o ro x x; mount --bind -o ro model/w model/w; exec "$@"'
+said = subprocess.check_output(["unshare", "--mount", "sh", "-ec", binds, "sh", sys.executable, "-c", script])
+assert get("x") == 1 and get("model/w") == 1
+assert said.count(b"your container may not write") == 2, said
+PY
+}
