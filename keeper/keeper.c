@@ -143,7 +143,8 @@ static void begin_refusing(void)
 static bool await(struct pollfd news[static 3], uint64_t deadline)
 {
     for (;;) {
-        uint64_t now = MIN(clock_now(), deadline);
+        uint64_t now = clock_now();
+        now = MIN(now, deadline);
         if (refuse_from != ALREADY && refuse_from <= now)
             begin_refusing();
         bool refusing = refuse_from == ALREADY;

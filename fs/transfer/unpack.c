@@ -31,7 +31,8 @@ int spool_open(struct import *import)
 {
     struct spool *spool = &import->spool;
     TRY(charge_set(&spool->descriptor, import->install.user->uid, QUOTA_DESCRIPTORS, 1));
-    return MIN(spool->fd = memfd_of("", 0), 0);
+    spool->fd = memfd_of("", 0);
+    return MIN(spool->fd, 0);
 }
 
 static void close_kept(void *fd)
