@@ -318,11 +318,11 @@ static ssize_t answer_ioctl(unsigned command, struct handle *handle, union ioctl
         TRY(handle_keep_snapshot(handle, &data->size));
         break;
     case GPUFS_IOC_RESIZE:
-        result = mount_resize(caller->uid, data->sizes.size, data->sizes.user_size);
+        result = mount_resize(caller, data->sizes.size, data->sizes.user_size);
         TRY(explain(result, &data->sizes.error, data->sizes.text, sizeof data->sizes.text));
         break;
     case GPUFS_IOC_RESTART:
-        result = data->restart.wanted ? mount_restart(caller->uid) : 0;
+        result = data->restart.wanted ? mount_restart(caller) : 0;
         data->restart.keeper = keeper_pid();
         TRY(explain(result, &data->restart.error, data->restart.text, sizeof data->restart.text));
         break;

@@ -54,13 +54,12 @@ static int hand_over(void)
     return result;
 }
 
-int mount_restart(uid_t caller)
+int mount_restart(const struct caller *caller)
 {
     lock_assert_held();
     if (receipt()->closed)
         return 0;
-    if (caller != 0 && caller != geteuid())
-        return fail(EPERM, "only root and the user who mounted it may restart it");
+    TRY(mount_check_manager(caller, "restart"));
     if (!keeper_pid())
         return fail(ESRCH,
                     "the keeper has gone, so no server could take over: save the data, and mount again");

@@ -3,14 +3,27 @@
 #include "fs/restart/restart.h"
 
 #include "fs/tree/sandbox.h"
+#include "gpu/records/lock.h"
 
 uint32_t mount_record;
 struct blob init_request;
 
-int mount_resize(uid_t caller, struct amount size, struct amount user_size)
+/* An ioctl works on any file, even one of a read-only bind, and these act on the whole mount. */
+int mount_check_manager(const struct caller *caller, const char *verb)
 {
-    if (caller != 0 && caller != geteuid())
-        return fail(EPERM, "only root and the user who mounted it may remount it");
+    if (caller->uid != 0 && caller->uid != geteuid())
+        return fail(EPERM, "only root and the user who mounted it may %s it", verb);
+    lock_drop();
+    bool is_beside_server = caller_shares_root(caller);
+    lock_take();
+    if (!is_beside_server)
+        return fail(EPERM, "a container or a chroot may not %s it: do that where the server runs", verb);
+    return 0;
+}
+
+int mount_resize(const struct caller *caller, struct amount size, struct amount user_size)
+{
+    TRY(mount_check_manager(caller, "remount"));
     TRY(devices_resize(size, user_size));
     live_options->device.size = size;
     live_options->device.user_size = user_size;

@@ -18,6 +18,8 @@ extern struct blob init_request;
 /* Unlocked, once requests are being served. Tells the kernel of changes that the last server may not have. */
 int restart_announce(void);
 
-/* Both wait, and are only for root and the user who mounted. The second succeeds in the next server. */
-int mount_resize(uid_t caller, struct amount size, struct amount user_size);
-int mount_restart(uid_t caller);
+/* All three wait. The first admits root and the user who mounted, where the server runs, and the others are
+ * only for them. The last succeeds in the next server. */
+int mount_check_manager(const struct caller *caller, const char *verb);
+int mount_resize(const struct caller *caller, struct amount size, struct amount user_size);
+int mount_restart(const struct caller *caller);

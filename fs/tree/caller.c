@@ -7,19 +7,26 @@
 #include <dirent.h>
 #include <sys/stat.h>
 
-/* Returns the text to free, which is empty if the process cannot be seen. */
-static char *read_about(pid_t pid, const char *file)
+/* Returns the text to free, which is empty if the file cannot be read. */
+static char *read_text(const char *path)
 {
-    AUTO_FREE char *path = format("/proc/%d/%s", pid, file), *text = NULL;
+    AUTO_FREE char *text = NULL;
     size_t room = 0;
-    FILE *in = pid ? fopen(path, "re") : NULL;
+    FILE *in = fopen(path, "re");
     bool seen = in && getdelim(&text, &room, '\0', in) >= 0;
     if (in)
         fclose(in);
     return copy_text(seen ? text : "");
 }
 
-/* `key` starts with a newline, which /proc escapes in the one field that a process can choose. */
+/* There is no /proc/0, so this is empty for a process that cannot be seen. */
+static char *read_about(pid_t pid, const char *file)
+{
+    AUTO_FREE char *path = format("/proc/%d/%s", pid, file);
+    return read_text(path);
+}
+
+/* A key of `status` starts with a newline, which /proc escapes in the one field that a process can choose. */
 static const char *field(const char *status, const char *key, const char *otherwise)
 {
     const char *line = strstr(status, key);
@@ -47,11 +54,47 @@ struct user *user_of(const struct caller *caller)
     return user;
 }
 
+/* A line has a mount's number, which no other namespace uses, and its place as seen from the process's root.
+ * Unlike the links in ns/, this file can be read by a server that is not root. */
+bool caller_shares_root(const struct caller *caller)
+{
+    AUTO_FREE char *own = read_about(getpid(), "mountinfo"), *callers = read_about(caller->pid, "mountinfo");
+    return *own && strncmp(own, callers, strcspn(own, "\n") + 1) == 0;
+}
+
+/* Version 2 of cgroups, by itself and beside version 1, and then version 1. Each file covers ancestors too.
+ */
+static const struct freezer {
+    const char *key, *mountpoint, *file, *frozen;
+} freezers[] = {
+    {"0::", "/sys/fs/cgroup", "cgroup.events", "frozen 1"},
+    {"0::", "/sys/fs/cgroup/unified", "cgroup.events", "frozen 1"},
+    {":freezer:", "/sys/fs/cgroup/freezer", "freezer.state", "FROZEN"},
+};
+
+/* Its own state says only that it sleeps. */
+static bool is_frozen(pid_t pid)
+{
+    AUTO_FREE char *groups = read_about(pid, "cgroup");
+    for (const struct freezer *freezer = freezers; freezer < freezers + COUNT(freezers); freezer++) {
+        const char *group = field(groups, freezer->key, NULL);
+        /* One outside the server's cgroup namespace has a path that would lead out of /sys. */
+        if (!group || after_prefix(group, "/.."))
+            continue;
+        AUTO_FREE char *path =
+            format("%s%.*s/%s", freezer->mountpoint, (int)strcspn(group, "\n"), group, freezer->file);
+        AUTO_FREE char *state = read_text(path);
+        if (strstr(state, freezer->frozen))
+            return true;
+    }
+    return false;
+}
+
 bool process_is_stopped(pid_t pid)
 {
     AUTO_FREE char *status = read_about(pid, "status");
     char state = *field(status, "\nState:\t", "");
-    return state == 'T' || state == 't';
+    return state == 'T' || state == 't' || is_frozen(pid);
 }
 
 uint64_t process_pending(pid_t pid)

@@ -15,7 +15,10 @@ struct caller {
 /* Waits, and so is called under the lock. With the groups, the umask and the sandbox that it has now. */
 struct user *user_of(const struct caller *caller);
 
-/* By a signal or a debugger. This one may be called under the lock. */
+/* Whether it has the server's mount namespace and root directory, and so is in no container or chroot. */
+bool caller_shares_root(const struct caller *caller);
+
+/* By a signal, a debugger or a cgroup's freezer. This one may be called under the lock. */
 bool process_is_stopped(pid_t pid);
 /* The signals that were sent to it, and have not been taken, as when they are blocked. */
 uint64_t process_pending(pid_t pid);

@@ -9,7 +9,10 @@ setup() {
     GPUFS=$INSTALLED mount_gpufs
     fresh_dir
 }
-teardown() { unmount_gpufs; }
+teardown() {
+    unmount_gpufs
+    [[ -z ${CGROUP:-} ]] || rmdir "$CGROUP"
+}
 
 mount_mortal() {
     unmount_gpufs
@@ -162,9 +165,19 @@ ctl("reset")
 PY
 }
 
-@test "a stopped client neither fails a restart nor holds up commands" {
-    py <<'PY'
+# restart_past_halted_clients [FILE HALTED THAWED]: a signal halts each, or else that file of the cgroup at $CGROUP.
+restart_past_halted_clients() {
+    py "$@" <<'PY'
 import signal
+
+def set_freezer(value):
+    Path(os.environ["CGROUP"], sys.argv[1]).write_text(value)
+
+def trade_signal_for_freezer(client):
+    os.waitpid(client.pid, os.WUNTRACED)
+    Path(os.environ["CGROUP"], "cgroup.procs").write_text(str(client.pid))
+    set_freezer(sys.argv[2])
+    client.send_signal(signal.SIGCONT)
 
 GPUFS = os.environ["GPUFS"]
 data = put("data", noise("u8", 200 * MIB))
@@ -188,10 +201,14 @@ def stopped_part_way(*words):
 for restarts, words in enumerate([("save", ".", TMP / "other"), ("restore", TMP / "saved", "again")], 1):
     client = stopped_part_way(*words)
     try:
+        if sys.argv[1:]:
+            trade_signal_for_freezer(client)
         ctl("fill data[0:1] 7")
         subprocess.run([GPUFS, "restart", MNT], check=True)
     finally:
         client.send_signal(signal.SIGCONT)
+        if sys.argv[1:]:
+            set_freezer(sys.argv[3])
     assert status()["restarts"] == str(restarts)
     if client.wait(30) != 0:
         assert not os.path.exists("again") and not (TMP / "other").exists()
@@ -200,6 +217,25 @@ shutil.rmtree("again", ignore_errors=True)
 os.unlink("data")
 eventually(lambda: used() == 0)
 PY
+}
+
+# make_group PARENT
+make_group() {
+    [[ -e $1/cgroup.procs ]] || skip "needs that version of cgroups"
+    CGROUP=$(mktemp -d "$1/gpufs-test.XXXXXX") || skip "needs the right to make a cgroup"
+    export CGROUP
+}
+
+@test "a stopped client neither fails a restart nor holds up commands" { restart_past_halted_clients; }
+
+@test "a client that is frozen by cgroup v2 does not fail a restart" {
+    make_group "$(findmnt -nft cgroup2 -o TARGET)"
+    restart_past_halted_clients cgroup.freeze 1 0
+}
+
+@test "a client that is frozen by cgroup v1 does not fail a restart" {
+    make_group /sys/fs/cgroup/freezer
+    restart_past_halted_clients freezer.state FROZEN THAWED
 }
 
 @test "the mount's start time outlives its servers, and a touch" {

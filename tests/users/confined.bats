@@ -216,6 +216,43 @@ is_confined() { grep -qP '^Seccomp:\t2' "/proc/$1/status" && grep -qP '^CapPrm:\
         fails_with "outside the part" ctl copy ../n taken'
 }
 
+@test "a hard link elsewhere neither opens what a container has read-only, nor closes what it may write" {
+    start
+    mkdir -p top/{mine,kept} outside
+    printf '%s\n' 'alloc top/kept/k i32 1' 'alloc top/mine/m i32 1' >.ctl
+    ln top/kept/k outside/k
+    ln top/mine/m top/kept/m
+    cd top
+    for value in 1 2; do
+        with_one_directory '
+            mount --bind -o ro kept kept
+            fails_with "no permission" ctl fill kept/k 9
+            ctl fill mine/m '$value
+        same "$(cat kept/.as/k.txt mine/.as/m.txt | xargs)" "0 $value"
+        "$GPUFS" restart "$MNT"
+    done
+}
+
+@test "a container's root neither restarts the server nor changes the mount's limits" {
+    once
+    start
+    options=$(<"$MNT/.options")
+    with_one_directory 'fails_with "container or a chroot may not restart" "$GPUFS" restart .'
+    contained '
+        fails_with "container or a chroot may not restart" "$GPUFS" restart "$MNT"
+        fails_with "container or a chroot may not remount" "$GPUFS" mount "$MNT" -o remount,size=1G'
+    same "$(value_of restarts .info)" 0
+    same "$(<"$MNT/.options")" "$options"
+    # This mount namespace stands for the host of the chroot.
+    mkdir "$HOST/"{root,point}
+    unshare --mount bash -ec '
+        "$GPUFS" mount "$HOST/point" -o devices=cpu
+        trap "umount -Rl $HOST/root; fusermount3 -uz $HOST/point || true" EXIT
+        mount --rbind / "$HOST/root"
+        fails_with "may not restart" chroot "$HOST/root" "$GPUFS" restart "$HOST/point"
+        "$GPUFS" restart "$HOST/point"' 3>&-
+}
+
 @test "the runner of a container with one directory maps no small buffer from outside it" {
     once
     start
