@@ -6,6 +6,7 @@
 
 #include <dirent.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 /* Returns the text to free, which is empty if the file cannot be read. */
 static char *read_text(const char *path)
@@ -114,7 +115,8 @@ static bool is_inode(pid_t pid, const char *descriptor, uint64_t inode)
 {
     AUTO_FREE char *path = format("/proc/%d/fd/%s", pid, descriptor);
     struct statx facts;
-    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_INO, &facts) == 0 && facts.stx_ino == inode;
+    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_INO, &facts) == 0 && facts.stx_ino == inode &&
+           makedev(facts.stx_dev_major, facts.stx_dev_minor) == tree_filesystem;
 }
 
 enum holding process_holds(pid_t pid, uint64_t inode, uint64_t position)
@@ -129,9 +131,10 @@ enum holding process_holds(pid_t pid, uint64_t inode, uint64_t position)
     for (const struct dirent *entry; holds != AS_OUTPUT && (entry = readdir(listing));) {
         AUTO_FREE char *file = format("fdinfo/%s", entry->d_name), *facts = read_about(pid, file);
         long fd = strtol(entry->d_name, NULL, 10);
-        bool output = fd == STDOUT_FILENO ||
-                      (fd >= 10 && (no_output || strtol(field(facts, "\nflags:", "0"), NULL, 8) & O_CLOEXEC));
-        if (strtoull(field(facts, "pos:", "0"), NULL, 10) == position && is_inode(pid, entry->d_name, inode))
+        long flags = strtol(field(facts, "\nflags:", "0"), NULL, 8);
+        bool output = fd == STDOUT_FILENO || (fd >= 10 && (no_output || flags & O_CLOEXEC));
+        bool is_there = position == ANY_POSITION || strtoull(field(facts, "pos:", "0"), NULL, 10) == position;
+        if (is_there && (flags & O_ACCMODE) != O_RDONLY && is_inode(pid, entry->d_name, inode))
             holds = output ? AS_OUTPUT : HELD;
     }
     closedir(listing);

@@ -24,8 +24,9 @@ bool process_is_stopped(pid_t pid);
 uint64_t process_pending(pid_t pid);
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
 bool same_process(pid_t a, pid_t b);
-/* How it holds that inode, at that position. A shell that redirects one command sets its standard output
- * aside, from descriptor 10 up and closed on exec, and that counts as AS_OUTPUT too. */
+/* How it holds that inode for writing, at that position. A shell that redirects one command sets its standard
+ * output aside, from descriptor 10 up and closed on exec, and that counts as AS_OUTPUT too. */
+#define ANY_POSITION UINT64_MAX
 enum holding { NOT_HELD, HELD, AS_OUTPUT };
 enum holding process_holds(pid_t pid, uint64_t inode, uint64_t position);
 

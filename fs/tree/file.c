@@ -235,6 +235,8 @@ int file_flush(struct handle *handle, uint64_t process, bool last)
         return 0;
     TRY(take_turn(handle));
     handle->process = process;
+    if (last && handle->node->kind == &buffer_kind && rewrite_may_go_on(handle))
+        last = false;
     return (int)end_turn(handle, handle->node->kind->flush(handle, last));
 }
 

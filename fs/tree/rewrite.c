@@ -249,6 +249,18 @@ void rewrite_end_copy(struct node *node, const struct node *source, const struct
     record_touch(node->id);
 }
 
+bool rewrite_may_go_on(const struct handle *handle)
+{
+    lock_assert_held();
+    const struct node *node = handle->node;
+    if (!node->rewrite || node->rewrite->from == NO_FORM)
+        return false;
+    lock_drop();
+    enum holding holding = process_holds(handle->opener, node->number, ANY_POSITION);
+    lock_take();
+    return holding != NOT_HELD;
+}
+
 int rewrite_settle(struct node *node)
 {
     const struct rewrite *rewrite = node->rewrite;

@@ -33,7 +33,10 @@ int rewrite_begin_copy(struct node *node, const struct node *source, const struc
 void rewrite_end_copy(struct node *node, const struct node *source, const struct range_copy *copy,
                       int64_t copied);
 
-/* Waits. For the opener's close: gives the buffer its form, if the bytes are all there. */
+/* Waits. For a close by the opener: whether a form is due, but the opener has another descriptor and so may
+ * write more. A shell closes a copy around the `>&2` in `{ cat a; echo >&2; cat b; } > c`. */
+bool rewrite_may_go_on(const struct handle *handle);
+/* Waits. For the opener's last close: gives the buffer its form, if the bytes are all there. */
 int rewrite_settle(struct node *node);
 /* Waits. Likewise when the last writer has gone, which ends the rewrite. A failure goes to the log. */
 void rewrite_finish(struct node *node, uid_t writer);

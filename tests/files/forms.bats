@@ -129,6 +129,31 @@ assert read("volume") == read("b") + before[64:]
 PY
 }
 
+# shellcheck disable=SC2016
+@test "a shell that closes a copy of its descriptor between two buffers still joins them" {
+    picture a f32 4x4
+    picture b f32 4x4
+    picture volume f32 4x4x2
+    for shell in bash dash; do
+        rm -f joined held copy
+        $shell -ec '
+            for to in joined volume; do
+                for part in a b; do echo "$part" >&2; cat "$part"; done >"$to"
+            done
+            exec 5>held
+            cat a >&5
+            cat b >&5
+            exec 5>copy 6<copy
+            cat a >&5
+            exec 5>&-
+            grep -qx "type f32" .as/copy.info'
+        for to in joined volume held; do
+            cat a b | cmp - "$to"
+        done
+        same "$(form_of joined)$(form_of volume)" "u8 128 linear f32 2,4,4 pitched "
+    done
+}
+
 @test "a plain source leaves a shaped buffer its form" {
     picture img
     head -c 2400 /dev/urandom >frame.raw
