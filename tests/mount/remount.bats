@@ -15,7 +15,9 @@ size() { df -BM --output=size "$DEV" | tail -n 1 | xargs; }
 flags() { findmnt -no OPTIONS "$MNT" | sed 's/,user_id.*//'; }
 alloc() { "$GPUFS" ctl "$DEV" alloc "$1" u8 $(($2 << 20)); }
 
-# Runs a script in which mount(8) finds the helper by both of its names, and this fstab.
+# Runs a script in which mount(8) finds the helper by both of its names, and this fstab. Its namespace stands for the
+# host, and so has a mount of its own.
+# shellcheck disable=SC2016
 with_helper() {
     need_root
     unshare -m true || skip "needs a mount namespace"
@@ -25,7 +27,11 @@ with_helper() {
     echo "$1" >"$HOME/fstab"
     export -f size flags
     run unshare -m env LIBMOUNT_FSTAB="$HOME/fstab" LIBMOUNT_UTAB="$HOME/utab" \
-        bash -ec "mount --bind '$HOME/sbin' /sbin; $2"
+        bash -ec '
+            umount -l "$MNT"
+            "$GPUFS" mount "$MNT" -o "devices=$DEVICE,size=64M,noexec,worker_idle=7" 3>&-
+            trap "umount $MNT" EXIT
+            mount --bind "$HOME/sbin" /sbin; '"$2"
 }
 
 @test "a remount raises and lowers size, and keeps the buffers and the other options" {
