@@ -171,8 +171,8 @@ static int read_buffer(const json_t *line, struct part *part)
     else if (part->kept.failed && !is_within(size, INT64_MAX))
         return bad("size");
     const char *memory = get_word(line, "memory", "device");
-    form->pinned = strcmp(memory, "pinned") == 0;
     form->managed = strcmp(memory, "managed") == 0;
+    form->pinned = strcmp(memory, "pinned") == 0;
     if (!form->pinned && !form->managed && strcmp(memory, "device") != 0)
         return bad("memory");
     if (part->kept.failed)

@@ -23,9 +23,8 @@ static struct page page_of(TIFF *tiff)
 
 static const char *description_of(TIFF *tiff)
 {
-    const char *description = "";
-    TIFFGetField(tiff, TIFFTAG_IMAGEDESCRIPTION, &description);
-    return description;
+    const char *description;
+    return TIFFGetField(tiff, TIFFTAG_IMAGEDESCRIPTION, &description) ? description : "";
 }
 
 int tiff_find_page(TIFF *tiff, bool after_this)
