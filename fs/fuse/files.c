@@ -100,9 +100,9 @@ static void drop_pages(const struct node *node, uint64_t offset, uint64_t size)
 {
     if (!node->cached)
         return;
-    lock_drop_for_long();
+    notice_begin();
     fuse_lowlevel_notify_inval_inode(session, id_of(node), (off_t)offset, (off_t)size);
-    lock_take();
+    notice_end();
 }
 
 /* The kernel may forget the node as soon as it has the reply. */

@@ -36,7 +36,20 @@ enum { UNMOUNTING, SIGNALS, KEEPER, ENDINGS };
 static struct pollfd endings[ENDINGS];
 static char libfuse_words[ERROR_MAX / 2];
 
-/* Dropping pages writes back the dirty ones, which another thread must be there to serve. */
+void notice_begin(void)
+{
+    lock_assert_held();
+    notices_under_way++;
+    lock_drop_for_long();
+}
+
+void notice_end(void)
+{
+    lock_take();
+    if (--notices_under_way == 0 && attach_draining)
+        lock_wake();
+}
+
 static void notify(struct node *node, const char *name)
 {
     fuse_ino_t id = id_of(node);
@@ -44,14 +57,17 @@ static void notify(struct node *node, const char *name)
     if (node->lookups == 0 && node != tree_root)
         return;
     node_set_announced(node);
-    if (name || pages)
-        lock_drop_for_long();
-    else
+    if (!name && !pages) {
         lock_drop();
+        fuse_lowlevel_notify_inval_inode(session, id, -1, 0);
+        lock_take();
+        return;
+    }
+    notice_begin();
     if (name)
         fuse_lowlevel_notify_inval_entry(session, id, name, strlen(name));
     fuse_lowlevel_notify_inval_inode(session, id, pages ? 0 : -1, 0);
-    lock_take();
+    notice_end();
 }
 
 static void forget_attributes(const struct node *node)

@@ -238,6 +238,36 @@ make_group() {
     restart_past_halted_clients freezer.state FROZEN THAWED
 }
 
+@test "restarts end while imports replace a directory, and others hold its parent's lock" {
+    py <<'PY'
+np.savez(TMP / "model.npz", a=np.arange(3))
+write(".as/model.npz", read(TMP / "model.npz"))
+model = read(".as/model.safetensors")
+
+def replace():
+    write(".as/model.safetensors", model)
+    os.stat("model")
+
+def create():
+    write(f"file{os.getpid()}", b"")
+    os.unlink(f"file{os.getpid()}")
+
+def until_stopped(step):
+    while not (TMP / "stop").exists():
+        step()
+
+shutil.rmtree("model")
+workers = [fork(until_stopped, step) for step in (replace, create, create)]
+try:
+    for _ in range(40):
+        subprocess.run([os.environ["GPUFS"], "restart", MNT], check=True)
+finally:
+    (TMP / "stop").touch()
+join(*workers)
+assert status()["restarts"] == "40"
+PY
+}
+
 @test "the mount's start time outlives its servers, and a touch" {
     started=$(value_of gpufs_start_time_seconds "$MNT/metrics")
     ((started <= EPOCHSECONDS && started > EPOCHSECONDS - 600))
