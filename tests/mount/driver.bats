@@ -195,6 +195,7 @@ PY
     "$BUILD/test-attach" dump 1/a | cmp - "$data"
 }
 
+# bats test_tags=slow
 @test "NVRTC compiles the built-in kernels and the examples, and never loads the driver" {
     mount_with ""
     cp "$TESTS"/../docs/examples/*.cu "$TESTS"/kernels/{arrays,basic,shared}.cu 0

@@ -9,6 +9,7 @@ again() {
     ((BASH_REMATCH[1] + BASH_REMATCH[2] > 0))
 }
 
+# bats test_tags=slow
 @test "plain files agree with their model" { again files 'random'; }
 @test "shaped buffers agree with their model" { again reshaping 'random'; }
 @test "several processes over several streams agree with a serial order" { again serial; }

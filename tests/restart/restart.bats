@@ -345,6 +345,7 @@ PY
     same "$(ls -A "$MNT")" ""
 }
 
+# bats test_tags=slow
 @test "while no server can take over, requests fail and the data waits for one that can" {
     once
     need prlimit

@@ -121,6 +121,7 @@ assert_alike(portrait("again"), portrait("tree"))
 PY
 }
 
+# bats test_tags=slow
 @test "each buffer is one moment's, beside commands, writes, appends and resizes" {
     py <<'PY'
 from saves import *
@@ -605,6 +606,7 @@ assert saved_bytes() == {"sub/secret": b"secret"} and FILE.stat().st_uid == ANN
 PY
 }
 
+# bats test_tags=slow
 @test "another user's save that is stopped holds up a buffer's owner for a few seconds only, and keeps the rest" {
     with_users <<'PY'
 from saves import *

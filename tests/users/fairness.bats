@@ -4,6 +4,7 @@
 load ../lib
 load ../support/neighbours
 
+# bats test_tags=slow
 @test "an owner's write does not wait for another user's queued reads, which still get the old bytes" {
     load_kernels hold late_copy
     py <<'PY'
@@ -26,6 +27,7 @@ with user(BOB):
 PY
 }
 
+# bats test_tags=slow
 @test "a queued read with no room for a copy fails, and the owner goes on" {
     load_kernels hold
     py <<'PY'

@@ -3,6 +3,7 @@
 load ../lib
 load ../support/neighbours
 
+# bats test_tags=slow
 @test "after a chown that raced a resize, the buffer is in the new owner's memory" {
     load_kernels hold
     py <<'PY'
