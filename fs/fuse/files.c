@@ -98,11 +98,8 @@ static void deliver(void *request, const void *bytes, size_t size)
 /* Waits, and the caller must hold no use, since dirty pages are written back. */
 static void drop_pages(const struct node *node, uint64_t offset, uint64_t size)
 {
-    if (!node->cached)
-        return;
-    notice_begin();
-    fuse_lowlevel_notify_inval_inode(session, id_of(node), (off_t)offset, (off_t)size);
-    notice_end();
+    if (node->cached)
+        notice_send((struct notice){id_of(node), NULL, (off_t)offset, (off_t)size});
 }
 
 /* The kernel may forget the node as soon as it has the reply. */

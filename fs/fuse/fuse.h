@@ -14,11 +14,15 @@ extern struct fuse_session *session;
 /* Whether the kernel lets a direct_io file be mapped shared. */
 extern bool direct_io_maps;
 
-/* These drop and take the lock around a notice that makes the kernel drop a name or pages. That waits for
- * other requests, which hold the directory or write the pages back, so another thread must be there to serve.
- */
-void notice_begin(void);
-void notice_end(void);
+/* What the kernel is to forget of a node, besides its attributes. */
+struct notice {
+    fuse_ino_t id;
+    const char *name;   /* in that directory, or NULL */
+    off_t offset, size; /* of pages: none if the offset is negative, and all from there if the size is 0 */
+};
+
+/* Waits. */
+void notice_send(struct notice notice);
 
 void on_init(void *unused, struct fuse_conn_info *terms);
 void name_operations(struct fuse_lowlevel_ops *operations);

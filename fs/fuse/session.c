@@ -36,20 +36,6 @@ enum { UNMOUNTING, SIGNALS, KEEPER, ENDINGS };
 static struct pollfd endings[ENDINGS];
 static char libfuse_words[ERROR_MAX / 2];
 
-void notice_begin(void)
-{
-    lock_assert_held();
-    notices_under_way++;
-    lock_drop_for_long();
-}
-
-void notice_end(void)
-{
-    lock_take();
-    if (--notices_under_way == 0 && attach_draining)
-        lock_wake();
-}
-
 static void notify(struct node *node, const char *name)
 {
     fuse_ino_t id = id_of(node);
@@ -57,17 +43,13 @@ static void notify(struct node *node, const char *name)
     if (node->lookups == 0 && node != tree_root)
         return;
     node_set_announced(node);
-    if (!name && !pages) {
-        lock_drop();
-        fuse_lowlevel_notify_inval_inode(session, id, -1, 0);
-        lock_take();
+    if (name || pages) {
+        notice_send((struct notice){id, name, pages ? 0 : -1, 0});
         return;
     }
-    notice_begin();
-    if (name)
-        fuse_lowlevel_notify_inval_entry(session, id, name, strlen(name));
-    fuse_lowlevel_notify_inval_inode(session, id, pages ? 0 : -1, 0);
-    notice_end();
+    lock_drop();
+    fuse_lowlevel_notify_inval_inode(session, id, -1, 0);
+    lock_take();
 }
 
 static void forget_attributes(const struct node *node)

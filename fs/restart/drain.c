@@ -12,8 +12,6 @@
 
 #define PATIENCE_SECONDS 60
 
-unsigned notices_under_way;
-
 static int check_work_is_done(void)
 {
     const struct account *busy = streams_find_busy();
@@ -25,8 +23,6 @@ static int check_work_is_done(void)
                     busy->device->id, busy->uid);
     if (imports_are_past_repeating())
         return fail(EBUSY, "an import is being finished");
-    if (notices_under_way > 0)
-        return fail(EBUSY, "Linux is being told of a change to a file or a directory");
     return 0;
 }
 

@@ -15,10 +15,6 @@ extern const struct record_kind mount_records, node_records, entry_records, hand
 extern uint32_t mount_record;
 extern struct blob init_request;
 
-/* Threads that wait in the kernel for it to drop a name or pages. Not even SIGKILL ends that wait, which may
- * be for a request that this server has yet to answer, so the keeper could not reap it. */
-extern unsigned notices_under_way;
-
 /* Unlocked, once requests are being served. Tells the kernel of changes that the last server may not have. */
 int restart_announce(void);
 

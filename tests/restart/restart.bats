@@ -238,7 +238,7 @@ make_group() {
     restart_past_halted_clients freezer.state FROZEN THAWED
 }
 
-@test "restarts end while imports replace a directory, and others hold its parent's lock" {
+@test "crashes and restarts end while imports replace a directory, and others hold its parent's lock" {
     py <<'PY'
 np.savez(TMP / "model.npz", a=np.arange(3))
 write(".as/model.npz", read(TMP / "model.npz"))
@@ -261,10 +261,12 @@ workers = [fork(until_stopped, step) for step in (replace, create, create)]
 try:
     for _ in range(40):
         subprocess.run([os.environ["GPUFS"], "restart", MNT], check=True)
+        time.sleep(0.02)
+        crash()
 finally:
     (TMP / "stop").touch()
 join(*workers)
-assert status()["restarts"] == "40"
+assert status()["restarts"] == "80"
 PY
 }
 
