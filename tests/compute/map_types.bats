@@ -57,6 +57,7 @@ assert (get("a")[0], get("b")[0]) == (0, 0.1)
 PY
 }
 
+# bats test_tags=slow
 @test "integers do not wrap, however large a product or a shift" {
     py <<'PY'
 values = {"b": ("u8", 200), "h": ("u16", 65535), "u": ("u32", 4000000000), "q": ("u64", 2**64 - 59)}
@@ -137,6 +138,7 @@ for number, (out, text, expected) in enumerate((("u16", "1023 & ~a", 1018), ("i1
 PY
 }
 
+# bats test_tags=slow
 @test "math functions and constants take mixed types" {
     py <<'PY'
 a, img = put("a", noise("f32", 500)).astype("f8"), put("img", noise("u8", 500)).astype("f8")

@@ -3,6 +3,7 @@
 load ../lib
 load ../support/mounted
 
+# bats test_tags=slow
 @test "every reduction is NumPy's, over random types, shapes, layouts, slices and axes" {
     py <<'PY'
 import reduce_model

@@ -47,6 +47,7 @@ equal(get("o"), np.array([0, 1, 2, 2**62], "u8"))
 PY
 }
 
+# bats test_tags=slow
 @test "a missing OUT has NumPy's promotion of any types" {
     py <<'PY'
 import map_model

@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # The Debian package under a real systemd, in a container. DEBS may name a folder of more packages for it, such as
 # needrestart and what that needs.
+# bats file_tags=slow
 # shellcheck disable=SC2016
 load ../lib
 

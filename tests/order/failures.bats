@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Each device call fails in turn, on the test device of tests/doubles/faulty. support/sweep.py says what must then hold.
+# bats file_tags=slow
 
 load ../lib
 
@@ -174,7 +175,6 @@ sweep(prepare, remove_and_ask_for_room, {"m/a": None}, reaches=["chunk_create", 
 PY
 }
 
-# bats test_tags=slow
 @test "a failed eviction or restore loses no byte" {
     py <<'PY'
 from sweep import *

@@ -11,6 +11,7 @@ faults.survive_with_buffers(faults.timeout)
 PY
 }
 
+# bats test_tags=slow
 @test "kernel_timeout counts each kernel's own time, not its wait in the queue" {
     py <<'PY'
 ctl(*[hold("a", 1000, value) for value in range(6)], "sync")

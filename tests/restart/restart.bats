@@ -238,6 +238,7 @@ make_group() {
     restart_past_halted_clients freezer.state FROZEN THAWED
 }
 
+# bats test_tags=slow
 @test "crashes and restarts end while imports replace a directory, and others hold its parent's lock" {
     py <<'PY'
 np.savez(TMP / "model.npz", a=np.arange(3))
@@ -365,6 +366,7 @@ PY
     : >"$SERVER_LOG"
 }
 
+# bats test_tags=slow
 @test "servers that are each killed before they serve do not hang requests" {
     once
     mount_mortal

@@ -167,6 +167,7 @@ assert len(moments) > 1
 PY
 }
 
+# bats test_tags=slow
 @test "a save waits for queued work, keeps the names that it began with, and takes each buffer as it is in its turn" {
     py <<'PY'
 from saves import *
@@ -323,6 +324,7 @@ PY
     same "$(ls again)" a
 }
 
+# bats test_tags=slow
 @test "a short, long, damaged or newer file is refused by name, and nothing changes" {
     py <<'PY'
 from saves import *
