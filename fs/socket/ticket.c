@@ -71,6 +71,13 @@ static enum purpose purpose_of(unsigned wants)
     return wants == GPUFS_WANT_SAVE ? TO_SAVE : TO_WRITE;
 }
 
+/* Waits. The descriptor is proof enough for the buffer itself. Groups and sandboxes decide only how much of a
+ * pack comes with it, and they are slow to learn. */
+static struct user *user_to_attach(const struct node *node, const struct caller *caller)
+{
+    return block_in_pack(&node->buffer.content.storage->block) ? user_of(caller) : user_unseen(caller);
+}
+
 static int issue(struct handle *handle, const struct caller *caller, struct gpufs_pass *pass)
 {
     lock_assert_held();
@@ -85,7 +92,7 @@ static int issue(struct handle *handle, const struct caller *caller, struct gpuf
     struct grant *grant = NULL;
     if (pass->wants & ATTACHES) {
         bool listing = pass->wants & GPUFS_WANT_LISTING;
-        struct user *user = listing ? user_ref(handle->user) : user_of(caller);
+        struct user *user = listing ? user_ref(handle->user) : user_to_attach(handle->node, caller);
         int result = grant_node(listing ? handle->node->parent : handle->node, user, pass, &grant);
         user_unref(user);
         TRY(result);

@@ -34,6 +34,13 @@ static const char *field(const char *status, const char *key, const char *otherw
     return line ? line + strlen(key) : otherwise;
 }
 
+struct user *user_unseen(const struct caller *caller)
+{
+    struct user *user = NEW(struct user);
+    *user = (struct user){.refs = 1, .uid = caller->uid, .gid = caller->gid, .sandbox = 1, .has_part = true};
+    return user;
+}
+
 struct user *user_of(const struct caller *caller)
 {
     lock_drop();

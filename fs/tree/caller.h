@@ -14,6 +14,8 @@ struct caller {
 
 /* Waits, and so is called under the lock. With the groups, the umask and the sandbox that it has now. */
 struct user *user_of(const struct caller *caller);
+/* With no look at /proc: as for a process that cannot be seen, which has no groups and is in a sandbox. */
+struct user *user_unseen(const struct caller *caller);
 
 /* Whether it has the server's mount namespace and root directory, and so is in no container or chroot. */
 bool caller_shares_root(const struct caller *caller);

@@ -203,6 +203,8 @@ static int measure(struct node *node, const struct caller *caller)
         TRY(take_turn(handle));
         return (int)end_turn(handle, node->kind->measure(handle));
     }
+    if (node->kind->estimate && node->kind->estimate(node, caller))
+        return 0;
     TRY(file_open(node, O_PATH, user_of(caller), caller->pid, &handle));
     int result = node->kind->measure(handle);
     file_release(handle);

@@ -148,6 +148,8 @@ struct kind {
     bool grows;      /* its size changes with no word to the kernel */
     /* Sets the node's `size`, for a file that must be open to have one. */
     int (*measure)(struct handle *);
+    /* Sets it with no open, if it can, and says whether it did. Does not wait. */
+    bool (*estimate)(struct node *, const struct caller *);
     void (*stat)(struct node *, struct stat *); /* does not wait */
     /* Hears of a change that is not stored, and says whether it made use of it. Does not wait. */
     bool (*change)(struct node *, const struct attributes *);

@@ -63,16 +63,21 @@ struct node *view_new(struct node *views, const struct view_format *format, unsi
 }
 
 /* Gives what the view is to show, which the caller clears even on failure. */
-static int hold_subject(const struct view *view, const struct user *user, struct subject *subject)
+static int subject_of(const struct view *view, struct subject *subject)
 {
-    if (!node_allows(view->subject, user, R_OK))
-        return fail(EACCES, "no permission to read it");
     subject->node = node_ref(view->subject);
     if (subject->node->kind == &buffer_kind)
         subject->content = content_ref(&subject->node->buffer.content);
     char stem[NAME_MAX + 1];
     view_format_of(view->name, stem);
     return view->index_at ? slice_apply(&subject->content.form, stem, view->index_at) : 0;
+}
+
+static int hold_subject(const struct view *view, const struct user *user, struct subject *subject)
+{
+    if (!node_allows(view->subject, user, R_OK))
+        return fail(EACCES, "no permission to read it");
+    return subject_of(view, subject);
 }
 
 int view_take_subject(struct node *node, const struct user *user, struct subject *subject)
@@ -165,18 +170,33 @@ static struct asker *asker_of(pid_t pid)
     return oldest;
 }
 
-/* A probe is an ask. An open uses up the one that the kernel makes on the way there, and one of the process's
- * own if it has made any. */
+/* Enough room tells nothing of the values, so it takes no look at who asks, which is the slow part of a
+ * probe. */
+static bool estimate_view(struct node *node, const struct caller *caller)
+{
+    const struct view_maker *maker = node->view.format->maker;
+    AUTO(subject_clear) struct subject subject = {0};
+    if (!maker->room || !node->view.subject || subject_of(&node->view, &subject) < 0)
+        return false;
+    uint64_t room = maker->room(&subject);
+    if (room == 0)
+        return false;
+    struct asker *asker = asker_of(caller->pid);
+    asker->asks++;
+    asker->last = clock_now();
+    node->size = room;
+    return true;
+}
+
+/* An open uses up the ask that the kernel makes on the way there, and one of the process's own if it has made
+ * any. */
 static bool needs_true_size(const struct handle *handle)
 {
     struct asker *asker = asker_of(handle->opener);
-    bool is_probe = handle->flags & O_PATH, has_asked = asker->asks >= 2;
-    if (is_probe)
-        asker->asks++;
-    else
-        asker->asks -= MIN(asker->asks, 2);
+    bool has_asked = asker->asks >= 2;
+    asker->asks -= MIN(asker->asks, 2);
     asker->last = asker->asks ? clock_now() : 0;
-    return has_asked && !is_probe;
+    return has_asked;
 }
 
 static int open_view(struct handle *handle)
@@ -188,11 +208,8 @@ static int open_view(struct handle *handle)
     int result = view_take_subject(handle->node, handle->user, &subject);
     if (result < 0)
         return subject.node ? view_log_failure(handle, "read .as/", result) : result;
-    handle->put_off = maker->room && !needs_true_size(handle) && maker->room(&subject) > 0;
-    if (handle->put_off && handle->flags & O_PATH) {
-        handle->node->size = maker->room(&subject);
-        return 0;
-    }
+    if (maker->room && !(handle->flags & O_PATH))
+        handle->put_off = maker->room(&subject) > 0 && !needs_true_size(handle);
     return view_log_failure(handle, "read .as/", open_subject(handle, &subject));
 }
 
@@ -230,7 +247,7 @@ static int open_again(struct handle *handle, bool part_way)
 static int measure_view(struct handle *handle)
 {
     const struct view_maker *maker = handle->node->view.format->maker;
-    if (handle->node->sized || (handle->put_off && handle->flags & O_PATH))
+    if (handle->node->sized)
         return 0;
     if (handle->put_off || handle->text.size > 0 || !maker->measure)
         return file_measure_text(handle);
@@ -306,6 +323,7 @@ static void code_open_view(struct coder *coder, struct handle *handle)
 const struct kind view_kind = {.per_lookup = true,
                                .unstored = true,
                                .measure = measure_view,
+                               .estimate = estimate_view,
                                .stat = stat_view,
                                .change = view_change_import,
                                .open = open_view,
