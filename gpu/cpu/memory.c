@@ -149,6 +149,19 @@ static int lane_wait(int index, void *lane)
     return 0;
 }
 
+static int digest_portion(void *portions, uint64_t number)
+{
+    struct portion *portion = (struct portion *)portions + number;
+    digest_add(&portion->digest, pointer_to(portion->address), portion->size);
+    return 0;
+}
+
+static int digest(int index, void *lane, struct portion *portions, size_t count)
+{
+    (void)index, (void)lane;
+    return parallel_for(count, core_count(), digest_portion, portions);
+}
+
 const struct backend cpu_backend = {
     .host = true,
     .open = open_device,
@@ -167,6 +180,7 @@ const struct backend cpu_backend = {
     .copy = copy,
     .clear = clear,
     .lane_wait = lane_wait,
+    .digest = digest,
     .engine = &cpu_engine,
     .toolchain = &cpu_toolchain,
 };

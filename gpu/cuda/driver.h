@@ -91,6 +91,7 @@ int cuda_copy(CUstream stream, const struct copy *copy);
 int cuda_copy_anywhere(int index, CUstream stream, const struct copy *copy);
 /* Notes that device `index` was not given access to some of the memory of device `owner`. */
 void cuda_mark_unreachable(int index, int owner);
+int cuda_digest(int index, void *lane, struct portion *portions, size_t count);
 int cuda_load_module(const struct blob *image, CUmodule *module);
 
 /* A queue of the engine. */

@@ -250,6 +250,7 @@ const struct backend cuda_backend = {
     .copy = copy,
     .clear = clear,
     .lane_wait = lane_wait,
+    .digest = cuda_digest,
     .engine = &cuda_engine,
     .toolchain = &cuda_toolchain,
 };

@@ -2,6 +2,7 @@
  * staging, ordering and limits are built above it. Nothing here is called with the server's lock held. */
 #pragma once
 
+#include "gpu/base/digest.h"
 #include "gpu/base/text.h"
 #include "gpu/shape/transform.h"
 #include "gpu/shape/type.h"
@@ -26,6 +27,12 @@ struct copy {
     uint64_t width, height, depth;
     uint64_t to, to_pitch, to_slice;
     uint64_t from, from_pitch, from_slice;
+};
+
+/* Some of a device's memory, whose address and size are multiples of 16. */
+struct portion {
+    uint64_t address, size;
+    struct digest digest; /* all zero while it is not known */
 };
 
 struct launch {
@@ -178,6 +185,8 @@ struct backend {
     int (*copy)(int index, void *lane, const struct copy *);
     int (*clear)(int index, void *lane, uint64_t address, uint64_t size, uint8_t byte);
     int (*lane_wait)(int index, void *lane);
+    /* Fills in the digests by way of an idle lane, and waits. They mean something only in this process. */
+    int (*digest)(int index, void *lane, struct portion *portions, size_t count);
 
     const struct engine *engine;
     const struct toolchain *toolchain;

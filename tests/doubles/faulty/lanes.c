@@ -84,10 +84,20 @@ static int lane_wait(int index, void *handle)
     return result;
 }
 
+static int digest(int index, void *handle, struct portion *portions, size_t count)
+{
+    const struct late_lane *lane = handle;
+    MAY_FAIL(EIO);
+    for (struct portion *portion = portions; portion < portions + count; portion++)
+        portion->address = untagged(portion->address);
+    return cpu_backend.digest(index, lane->inner, portions, count);
+}
+
 void wrap_lanes(struct backend *backend)
 {
     backend->lane_create = lane_create;
     backend->copy = copy;
     backend->clear = clear;
     backend->lane_wait = lane_wait;
+    backend->digest = digest;
 }
