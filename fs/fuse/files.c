@@ -8,6 +8,7 @@
 #include "fs/tree/directory.h"
 #include "fs/tree/mapping.h"
 #include "fs/tree/rewrite.h"
+#include "fs/tree/wait.h"
 #include "fs/views/shown.h"
 #include "gpu/data/write.h"
 #include "gpu/records/lock.h"
@@ -282,6 +283,7 @@ union ioctl_data {
     struct gpufs_sizes sizes;
     struct gpufs_restart restart;
     struct gpufs_look look;
+    struct gpufs_wait wait;
     uint64_t size;
 };
 
@@ -293,8 +295,26 @@ static int explain(int result, int32_t *error, char *text, size_t room)
     return result == -EINTR || result == -ENOTTY ? result : 0;
 }
 
+static void interrupt_watch(fuse_req_t request, void *watch)
+{
+    (void)request;
+    watch_interrupt(watch);
+}
+
+/* Any signal ends it, since the caller loses nothing by asking again. */
+static int await_change(fuse_req_t request, struct node *node, struct gpufs_wait *wait)
+{
+    AUTO(watch_end) struct watch watch = {0};
+    watch_begin(&watch);
+    fuse_req_interrupt_func(request, interrupt_watch, &watch);
+    int result = wait_answer(node, request_caller(), &watch, wait);
+    fuse_req_interrupt_func(request, NULL, NULL);
+    return result;
+}
+
 /* `handle` is NULL on a directory. Returns the size of the answer. */
-static ssize_t answer_ioctl(unsigned command, struct handle *handle, union ioctl_data *data)
+static ssize_t answer_ioctl(fuse_req_t request, unsigned command, struct node *node, struct handle *handle,
+                            union ioctl_data *data)
 {
     const struct caller *caller = request_caller();
     int result;
@@ -327,6 +347,10 @@ static ssize_t answer_ioctl(unsigned command, struct handle *handle, union ioctl
         result = look_answer(handle, &data->look);
         TRY(explain(result, &data->look.error, data->look.text, sizeof data->look.text));
         break;
+    case GPUFS_IOC_WAIT:
+        result = await_change(request, node, &data->wait);
+        TRY(explain(result, &data->wait.error, data->wait.text, sizeof data->wait.text));
+        break;
     default:
         return -ENOTTY;
     }
@@ -345,7 +369,7 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *
         memcpy(&data, in, MIN(in_size, sizeof data));
     struct handle *handle = flags & FUSE_IOCTL_DIR ? NULL : handle_of(file);
     request_begin(request);
-    ssize_t size = answer_ioctl(command, handle, &data);
+    ssize_t size = answer_ioctl(request, command, node_of(id), handle, &data);
     if (request_end(request, size, node_of(id), "attach"))
         fuse_reply_ioctl(request, 0, &data, (size_t)size);
 }

@@ -6,6 +6,7 @@
 #include "gpu/base/threads.h"
 #include "gpu/order/request_slot.h"
 #include "gpu/records/lock.h"
+#include "gpu/records/watch.h"
 
 #include <poll.h>
 #include <semaphore.h>
@@ -108,6 +109,8 @@ static int check_room_to_wait(void)
     int result = quota_check(quota, QUOTA_WAITERS, 0);
     if (result == 0 && unserved && quota_has_most(quota, QUOTA_WAITERS))
         result = fail(EAGAIN, "the server cannot start another thread, and has none to spare for this wait");
+    else if (unserved)
+        watches_wake_all(); /* since those ask only as they fall asleep */
     lock_drop();
     return result;
 }

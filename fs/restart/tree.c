@@ -88,6 +88,9 @@ static void resume_node(void *object)
         *APPEND(unannounced, unannounced_count) = node_ref(node);
     if (node->announced)
         tree_forget_attributes(node);
+    /* Earlier releases gave directories none. */
+    if (node->kind == &directory_kind && node->directory.version == 0)
+        directory_new_version(node);
     node_reap(node);
     if (is_unnamed_directory(node))
         directory_discard(node);

@@ -91,6 +91,7 @@ static void print_info(struct node *directory, uid_t uid, FILE *out)
     /* print_device() waits, and the state may have gone meanwhile. */
     mine = user_state_find(directory, uid);
     progress_print(mine ? mine->stream->ops : NULL, out);
+    fprintf(out, "version %" PRIu64 "\n", directory->directory.version);
 }
 
 /* The kernel's flags are left out, since they may change without the server's hearing of it. */

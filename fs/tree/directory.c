@@ -45,6 +45,12 @@ int directory_check_files(uid_t uid, size_t count)
     return records_check_room(count);
 }
 
+void directory_new_version(struct node *directory)
+{
+    directory->directory.version = version_new();
+    record_touch(directory->id);
+}
+
 struct entry *directory_add(struct node *directory, const char *name, struct node *node)
 {
     assert(lock_is_held() && !find_entry(directory, name) && !node->emptied);
@@ -66,6 +72,10 @@ struct entry *directory_add(struct node *directory, const char *name, struct nod
     node_touch(directory);
     node->changed = directory->changed;
     record_touch(node->id);
+    directory_new_version(directory);
+    /* Two directories that are filled in turn, and exchanged, must not bring back an old version. */
+    if (node->kind == &directory_kind)
+        directory_new_version(node);
     return entry;
 }
 
@@ -156,6 +166,7 @@ void directory_drop(struct node *directory, const char *name)
     directory->links -= S_ISDIR(node->mode);
     node_touch(directory);
     node->changed = directory->changed;
+    directory_new_version(directory);
     if (S_ISDIR(node->mode) && node->links == 0)
         dissolve(node);
     if (node->linker_count > 0 && node->linker_count >= node->links)
@@ -288,6 +299,7 @@ static int code_directory(struct coder *coder, struct node *node)
     CODE(coder, directory->digest);
     CODE(coder, node->stamp.format);
     CODE(coder, node->stamp.digest);
+    CODE(coder, directory->version);
     if (coder->reading)
         node->removed_at = clock_now();
     return 0;

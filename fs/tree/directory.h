@@ -20,6 +20,7 @@ void directory_list(struct node *directory, struct listing *listing);
 int directory_check_new(const struct node *directory, const char *name);
 /* Whether a user may have this many more files. */
 int directory_check_files(uid_t uid, size_t count);
+void directory_new_version(struct node *directory);
 /* Adds a name that has passed those checks. */
 struct entry *directory_add(struct node *directory, const char *name, struct node *node);
 /* Counts a further name of a file against the user that the thread works for. */

@@ -27,6 +27,7 @@ struct directory {
     struct user_state *user_states; /* see user_state.h */
     char *metadata;                 /* JSON, from the import that made it */
     uint32_t metadata_id;
+    uint64_t version;  /* changes with its names, and when it is given one */
     char *former_name; /* once it has been replaced: see directory_current() */
 
     /* See origin.h. */

@@ -12,6 +12,7 @@ struct walk {
     const struct node *base;
     const char *whole;
     unsigned symlinks;
+    struct watch *watch; /* or NULL */
 };
 
 static int leaves_the_mount(const struct walk *walk)
@@ -42,6 +43,10 @@ static int walk_path(struct walk *walk, struct node *base, const char *text, str
     *path = (struct path){base, base, "."};
     for (size_t length; text += strspn(text, "/"), (length = strcspn(text, "/")) > 0; text += length) {
         struct node *directory = path->node;
+        if (walk->watch && !directory)
+            break;
+        if (walk->watch)
+            watch_add(walk->watch, directory->id);
         if (!directory || directory->kind != &directory_kind)
             return fail(directory ? ENOTDIR : ENOENT, "no directory \"%s\" on the way to \"%s\"", path->name,
                         walk->whole);
@@ -74,7 +79,13 @@ static int walk_path(struct walk *walk, struct node *base, const char *text, str
 
 int path_resolve(const struct user *user, struct node *base, const char *text, struct path *path)
 {
-    struct walk walk = {user, base, text, 0};
+    return path_watch(user, base, text, NULL, path);
+}
+
+int path_watch(const struct user *user, struct node *base, const char *text, struct watch *watch,
+               struct path *path)
+{
+    struct walk walk = {user, base, text, 0, watch};
     struct path found;
     if (!*text)
         return fail(EINVAL, "a name is empty");

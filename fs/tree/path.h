@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/tree/directory.h"
+#include "gpu/records/watch.h"
 
 /* Holds references. `node` is NULL if only the last name is missing. */
 struct path {
@@ -11,6 +12,10 @@ struct path {
 
 /* Follows symlinks, the last one too. */
 int path_resolve(const struct user *user, struct node *base, const char *text, struct path *path);
+/* Likewise, and adds each directory that it looks in to the watch. The path ends at the first missing name.
+ */
+int path_watch(const struct user *user, struct node *base, const char *text, struct watch *watch,
+               struct path *path);
 void path_clear(struct path *path);
 
 /* Whether the user may make the missing last name, or write the buffer that has it. */

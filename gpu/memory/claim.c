@@ -4,6 +4,7 @@
 #include "gpu/base/list.h"
 #include "gpu/memory/storage.h"
 #include "gpu/records/lock.h"
+#include "gpu/records/watch.h"
 
 static void move_count(struct account *from, struct account *to, uint64_t bytes)
 {
@@ -43,6 +44,7 @@ void claim_begin(struct claim *claim, struct storage *storage, uid_t uid)
     else
         DL_APPEND(storage->claims.by_others, claim);
     storage_settle_payer(storage);
+    watches_wake(storage->id);
 }
 
 void claim_end(struct claim *claim)
@@ -53,6 +55,7 @@ void claim_end(struct claim *claim)
     else
         DL_DELETE(storage->claims.by_others, claim);
     storage_settle_payer(storage);
+    watches_wake(storage->id);
     storage_unref(storage);
     claim->storage = NULL;
 }

@@ -23,10 +23,15 @@ bool thread_is_growing(void)
     return i_grow > 0;
 }
 
+uint64_t version_new(void)
+{
+    static uint64_t versions;
+    return next_in_mount(&versions);
+}
+
 void storage_new_generation(struct storage *storage)
 {
-    static uint64_t generations;
-    storage->generation = next_in_mount(&generations);
+    storage->generation = version_new();
     record_touch(storage->id);
 }
 

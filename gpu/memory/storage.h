@@ -92,6 +92,8 @@ static inline struct storage *pack_next(const struct storage *member)
     return member->next_member;
 }
 
+/* Generations and directories' versions are one series, which starts at 1. */
+uint64_t version_new(void);
 void storage_new_generation(struct storage *storage);
 void storage_expose(struct storage *storage);
 

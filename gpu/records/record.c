@@ -3,6 +3,7 @@
 
 #include "gpu/records/file.h"
 #include "gpu/records/lock.h"
+#include "gpu/records/watch.h"
 
 #include <stdatomic.h>
 #include <syslog.h>
@@ -138,6 +139,9 @@ void records_commit(void)
         struct row *row = row_of(id);
         first_touched = row->next;
         row->touched = false;
+        watches_wake(id);
+        if (row->type == ENTRY_RECORD || row->type == STORAGE_RECORD || row->type == HOLD_RECORD)
+            watches_wake(ANY_NAME_OR_STORAGE);
         if (state == KEPT && write_row(id, row) < 0) {
             syslog(LOG_CRIT, "%s, so the mount is unguarded from now on", error_text());
             record_file_abandon();

@@ -8,6 +8,7 @@ int cli_ctl(int count, char **words);
 int cli_ls(int count, char **words);
 int cli_show(int count, char **words);
 int cli_view(int count, char **words);
+int cli_wait(int count, char **words);
 int cli_diff(int count, char **words);
 int cli_put(int count, char **words);
 int cli_load(int count, char **words);

@@ -20,6 +20,8 @@ static const struct subcommand {
     {"ps", " [DIR]", "list the attached processes and the workers", cli_ps},
     {"show", " [--watch] BUFFER [OPTION...]", "draw or plot a buffer in the terminal", cli_show},
     {"view", " [DIR] [--port N]", "serve a live page on DIR, and print its address", cli_view},
+    {"wait", " PATH [--after VERSION] [--timeout SECONDS]", "wait for a change, and print the new version",
+     cli_wait},
     {"put", " [-r] [-L] FILE... DEST", "copy files into the mount at the speed of the bus", cli_put},
     {"get", " [-r] [-L] BUFFER... DEST", "copy buffers or views out of the mount", cli_get},
     {"load", " [--managed] SOURCE DIR", "make DIR from a model's folder or a safetensors file", cli_load},
@@ -34,7 +36,7 @@ static void print_help(FILE *out)
 {
     fputs("usage: gpufs COMMAND [ARGUMENT...]\n\nGPU memory as a filesystem.\n\n", out);
     for (const struct subcommand *row = subcommands; row < subcommands + COUNT(subcommands); row++)
-        fprintf(out, "  gpufs %s%-*s %s\n", row->name, 35 - (int)strlen(row->name), row->arguments,
+        fprintf(out, "  gpufs %s%-*s  %s\n", row->name, 34 - (int)strlen(row->name), row->arguments,
                 row->purpose);
     fputs("  gpufs --help\n  gpufs --version\n\nThe file `help` in a mount lists what .ctl takes.\n", out);
 }

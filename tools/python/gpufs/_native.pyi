@@ -1,3 +1,4 @@
+from os import PathLike
 from typing import Any, Literal, TypeAlias
 
 from gpufs._load import Entry
@@ -18,6 +19,7 @@ def lend(
     copy: bool | None,
     /,
 ) -> object: ...
+def wait(path: str | PathLike[str], from_present: bool, after: int, seconds: float, /) -> int: ...
 def load_open(control: int, /) -> object: ...
 def load_ask(
     connection: object,

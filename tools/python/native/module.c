@@ -1,6 +1,7 @@
 /* gpufs._native: libgpufs's attachments as capsules, and DLPack tensors that keep them mapped. */
 #include "tools/python/native/native.h"
 
+#include "tools/client/wait.h"
 #include "tools/python/native/dlpack.h"
 
 #define ATTACHMENT "gpufs.attachment"
@@ -60,6 +61,27 @@ static PyObject *attach(PyObject *module, PyObject *arguments)
     while (result == -EINTR && PyErr_CheckSignals() == 0);
     Py_DECREF(encoded);
     return result < 0 ? raise_os_error(result, path) : wrap(buffer);
+}
+
+static PyObject *wait_for_version(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *path, *encoded;
+    int from_present;
+    unsigned long long after;
+    double seconds;
+    if (!PyArg_ParseTuple(arguments, "OpKd", &path, &from_present, &after, &seconds) ||
+        !PyUnicode_FSConverter(path, &encoded))
+        return NULL;
+    const char *name = PyBytes_AsString(encoded);
+    uint64_t version = after, deadline = wait_deadline(seconds);
+    int result = from_present ? UNLOCKED(wait_present_version(name, &version)) : 0;
+    if (result == 0)
+        do
+            result = UNLOCKED(wait_for_change(name, GPUFS_WAIT_VERSION, deadline, &version));
+        while (result == -EINTR && PyErr_CheckSignals() == 0);
+    Py_DECREF(encoded);
+    return result < 0 ? raise_os_error(result, path) : PyLong_FromUnsignedLongLong(version);
 }
 
 static PyObject *text_of(const char *bytes, uint32_t size)
@@ -232,6 +254,7 @@ static PyMethodDef functions[] = {
     {"describe", describe, METH_O,
      "Gives an attachment's address, memory, device, type, shape, strides and flags."},
     {"lend", lend, METH_VARARGS, "Makes a DLPack capsule of an attachment, or of a copy of it."},
+    {"wait", wait_for_version, METH_VARARGS, "Waits for a version other than the present one, or than that."},
     {NULL, NULL, 0, NULL},
 };
 
