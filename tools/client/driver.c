@@ -19,6 +19,7 @@ enum {
     REGISTER_READ_ONLY = 8,
     ATTRIBUTE_REGISTERS_READ_ONLY = 113,
     CAPTURE_RELAXED = 2,
+    STREAM_NON_BLOCKING = 1,
 };
 
 struct access {
@@ -37,11 +38,13 @@ struct access {
     X(cuCtxPushCurrent_v2, void *context)                                                                    \
     X(cuCtxPopCurrent_v2, void **context)                                                                    \
     X(cuCtxSynchronize, void)                                                                                \
+    X(cuStreamCreate, void **stream, unsigned flags)                                                         \
     X(cuStreamSynchronize, void *stream)                                                                     \
     X(cuThreadExchangeStreamCaptureMode, int *mode)                                                          \
     X(cuMemAlloc_v2, uint64_t *address, size_t size)                                                         \
     X(cuMemFree_v2, uint64_t address)                                                                        \
     X(cuMemcpyDtoD_v2, uint64_t to, uint64_t from, size_t size)                                              \
+    X(cuMemcpyAsync, uint64_t to, uint64_t from, size_t size, void *stream)                                  \
     X(cuMemAddressReserve, uint64_t *address, size_t size, size_t alignment, uint64_t wish, uint64_t flags)  \
     X(cuMemAddressFree, uint64_t address, size_t size)                                                       \
     X(cuMemImportFromShareableHandle, uint64_t *memory, void *descriptor, int type)                          \
@@ -117,25 +120,37 @@ static void start(void)
     snprintf(start_cause, sizeof start_cause, "%s", error_text());
 }
 
-int driver_find(const uint8_t uuid[16], int *device)
+static int start_once(void)
 {
     static pthread_once_t started = PTHREAD_ONCE_INIT;
     pthread_once(&started, start);
-    if (start_result < 0)
-        return fail(-start_result, "%s", start_cause);
+    return start_result < 0 ? fail(-start_result, "%s", start_cause) : 0;
+}
+
+int driver_open(int device)
+{
+    TRY(start_once());
+    if (device < 0 || device >= gpu_count)
+        return fail(ENODEV, "this process has no GPU %d", device);
+    /* Threads that race here each retain the one context, which does no harm. */
+    if (!gpus[device].context) {
+        void *context;
+        TRY(CALL(cuDevicePrimaryCtxRetain, &context, gpus[device].handle));
+        gpus[device].context = context;
+    }
+    return 0;
+}
+
+int driver_find(const uint8_t uuid[16], int *device)
+{
+    TRY(start_once());
     int index = 0;
     while (index < gpu_count && memcmp(gpus[index].uuid, uuid, sizeof gpus[index].uuid) != 0)
         index++;
     if (index == gpu_count)
         return fail(ENODEV, "this process cannot see the buffer's GPU: check CUDA_VISIBLE_DEVICES");
-    /* Threads that race here each retain the one context, which does no harm. */
-    if (!gpus[index].context) {
-        void *context;
-        TRY(CALL(cuDevicePrimaryCtxRetain, &context, gpus[index].handle));
-        gpus[index].context = context;
-    }
     *device = index;
-    return 0;
+    return driver_open(index);
 }
 
 /* The thread's own, between enter() and leave(). */
@@ -284,6 +299,24 @@ int driver_duplicate(int device, const void *data, uint64_t size, void **copy)
 {
     TRY(enter(device));
     return leave(duplicate(data, size, copy));
+}
+
+int driver_stream_create(int device, void **stream)
+{
+    TRY(enter(device));
+    return leave(CALL(cuStreamCreate, stream, STREAM_NON_BLOCKING));
+}
+
+int driver_stream_copy(int device, void *stream, void *to, const void *from, uint64_t size)
+{
+    TRY(enter(device));
+    return leave(CALL(cuMemcpyAsync, address_of(to), address_of(from), size, stream));
+}
+
+int driver_stream_wait(int device, void *stream)
+{
+    TRY(enter(device));
+    return leave(CALL(cuStreamSynchronize, stream));
 }
 
 /* Entering fails once the driver has shut down, as the process exits, and then nothing is left to free. */

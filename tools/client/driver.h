@@ -4,7 +4,9 @@
 
 #include "tools/client/connection.h"
 
-/* Finds this process's index for a GPU, and keeps its primary context for as long as the process lives. */
+/* Comes before any other use of a GPU, and keeps its primary context for as long as the process lives. */
+int driver_open(int device);
+/* Finds this process's index for a GPU, and opens it. */
 int driver_find(const uint8_t uuid[16], int *device);
 
 /* Maps the chunks end to end, for `device` and each GPU that is its peer. They add up to `size`. */
@@ -19,3 +21,8 @@ void driver_unpin(int device, void *data);
 /* Copies into new memory of this process's. Both wait. */
 int driver_duplicate(int device, const void *data, uint64_t size, void **copy);
 void driver_free(int device, void *copy);
+
+/* A stream waits for no other, and is never destroyed. Its copies may end after their calls return. */
+int driver_stream_create(int device, void **stream);
+int driver_stream_copy(int device, void *stream, void *to, const void *from, uint64_t size);
+int driver_stream_wait(int device, void *stream);
