@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <time.h>
 
+#define COLLAPSE 25 /* MADV_COLLAPSE, of Linux 6.1 */
+
 bool (*memory_rescue)(void);
 static _Thread_local char message[ERROR_MAX];
 
@@ -82,6 +84,27 @@ void *huge_pages(size_t size)
     else
         error_set("no host memory for %zu bytes", size);
     return memory;
+}
+
+void *huge_range(size_t size)
+{
+    char *range = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (range == MAP_FAILED) {
+        error_set_errno("no addresses left for host memory");
+        return NULL;
+    }
+    size_t before = round_up(address_of(range), HUGE_PAGE) - address_of(range);
+    munmap(range, before);
+    munmap(range + before + size, HUGE_PAGE - before);
+    return range + before;
+}
+
+/* The kernel wants one small page to be there first. */
+void make_pages_huge(void *memory, size_t size)
+{
+    for (size_t at = 0; at < size; at += HUGE_PAGE)
+        (void)((volatile char *)memory)[at];
+    madvise(memory, size, COLLAPSE);
 }
 
 void *grow_array(void *array, size_t count, size_t item_size)

@@ -94,6 +94,13 @@ static inline void close_at(const int *fd)
  * error. */
 void *huge_pages(size_t size);
 
+/* Reserves addresses, for munmap(), at which a mapping can have huge pages; or gives NULL with an error. */
+void *huge_range(size_t size);
+/* Shared memory has small pages unless it is asked for huge ones, which are several times as quick to make,
+ * to pin and to free. This takes whole ones, and changes no byte. Where the kernel refuses, the small ones
+ * serve. */
+void make_pages_huge(void *memory, size_t size);
+
 /* Makes room for one more item in an array of `count`, which doubles. */
 void *grow_array(void *array, size_t count, size_t item_size);
 #define APPEND(array, count) ((array) = grow_array(array, count, sizeof(*(array))), &(array)[(count)++])

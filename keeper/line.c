@@ -10,6 +10,8 @@
 #include <sys/prctl.h>
 #include <syslog.h>
 
+#define AMPLE_DESCRIPTORS 4000
+
 static _Atomic pid_t keeper;
 static int *inherited;
 static size_t inherited_count;
@@ -41,6 +43,8 @@ int keeper_connect(void)
     for (int fd = KEPT_PROGRAM + 1; fd < KEPT_FIRST; fd++)
         if (dup3(KEPT_PROGRAM, fd, O_CLOEXEC) < 0)
             return fail_errno("the keeper's descriptor %d", fd);
+    /* Once there are threads, each doubling of the table of descriptors stalls for tens of milliseconds. */
+    close_if_open(fcntl(KEPT_PROGRAM, F_DUPFD_CLOEXEC, AMPLE_DESCRIPTORS));
     return list_inherited();
 }
 

@@ -52,6 +52,8 @@ static const struct metric {
     {"device_spilled_bytes", "What evicted buffers hold in host memory.", FIELD(spilled)},
     {"device_evictions_total", "Buffers moved to host memory.", FIELD(evictions)},
     {"device_evicted_bytes_total", "Their bytes.", FIELD(bytes_evicted)},
+    {"device_evicted_unchanged_bytes_total", "Those of them that host memory had already.",
+     FIELD(bytes_unchanged)},
     {"device_restores_total", "Buffers brought back from host memory.", FIELD(returns)},
     {"device_restored_bytes_total", "Their bytes.", FIELD(bytes_returned)},
 };

@@ -29,7 +29,7 @@ struct copy {
     uint64_t from, from_pitch, from_slice;
 };
 
-/* Some of a device's memory, whose address and size are multiples of 16. */
+/* Some of a device's memory, at a multiple of 16. Its digest may take in the bytes up to the next. */
 struct portion {
     uint64_t address, size;
     struct digest digest; /* all zero while it is not known */

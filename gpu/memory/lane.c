@@ -73,6 +73,13 @@ int device_zero(struct device *device, uint64_t address, uint64_t size)
     return lane_finish(lane, lane_clear(lane, address, size, 0));
 }
 
+int device_digest(struct device *device, struct portion *portions, size_t count)
+{
+    struct lane *lane;
+    TRY(lane_borrow(device, &lane));
+    return lane_finish(lane, device->backend->digest(device->index, lane->handle, portions, count));
+}
+
 struct device *device_between(struct device *a, struct device *b)
 {
     return a->backend->host ? b : a;

@@ -23,8 +23,9 @@ int lane_settle(struct lane *lane, int result);
 /* Likewise, and returns the lane. */
 int lane_finish(struct lane *lane, int result);
 
-/* Clears memory, and waits. */
+/* Both wait. */
 int device_zero(struct device *device, uint64_t address, uint64_t size);
+int device_digest(struct device *device, struct portion *portions, size_t count);
 
 /* The device whose lane can copy between these two. */
 struct device *device_between(struct device *a, struct device *b);

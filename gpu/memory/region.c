@@ -2,6 +2,7 @@
 #include "gpu/memory/region.h"
 
 #include "gpu/memory/lane.h"
+#include "gpu/memory/pinning.h"
 #include "gpu/records/lock.h"
 #include "keeper/line.h"
 
@@ -12,9 +13,9 @@
 #define ADDRESS_HEADROOM 32
 /* Work on more than this is long enough to hand the thread's other duties over. */
 #define QUICK_BYTES(device) ((device)->backend->host ? 6 * MIB : 510 * MIB)
-/* Linux lets one thread at a time write to a memfd, so a large region of a spill has one for each. */
+/* Threads that make pages in one memfd wait for each other, so a large region of a spill has several. */
 #define SPILL_CHUNKS 16
-#define SPILL_CHUNK_MIN (32 * MIB)
+#define SPILL_CHUNK_MIN (256 * MIB)
 #define WORKER_UNMAPS_WITHIN (500 * MILLISECOND)
 #define KEEPER_DROPS_WITHIN (50 * MILLISECOND)
 
@@ -220,6 +221,7 @@ static void free_last_chunk(struct region *region)
     record_touch(region->id);
     uint64_t address = region->address + region->size;
     lock_drop_for(chunk.size, QUICK_BYTES(device));
+    pinning_end(region);
     if (gpu)
         gpu->backend->unpin(gpu->index, pointer_to(address));
     if (region->unmapped) {
@@ -277,25 +279,6 @@ void region_destroy(struct region *region)
     record_drop(&region->id);
     region->account->device->freeing++;
     lock_defer(finish_destroying, region);
-}
-
-int region_write(const struct region *region, uint64_t offset, uint64_t size, const char *bytes)
-{
-    assert(region->account->device->backend == &cpu_backend && offset + size <= region->size);
-    for (const struct chunk *chunk = region->chunks; size > 0;) {
-        if (offset >= chunk->size) {
-            offset -= chunk++->size;
-            continue;
-        }
-        size_t length = MIN(size, chunk->size - offset);
-        ssize_t done = pwrite((int)chunk->handle, bytes, length, (off_t)offset);
-        if (done <= 0)
-            return fail_errno("cannot fill host memory");
-        offset += (uint64_t)done;
-        size -= (uint64_t)done;
-        bytes += done;
-    }
-    return 0;
 }
 
 int region_export(const struct region *region, size_t chunk)

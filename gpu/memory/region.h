@@ -14,6 +14,7 @@ struct region {
     uint64_t serial; /* by which other processes know it: unique, and changes whenever the chunks do */
     struct account *account;
     struct device *pinned_for; /* the device for which host memory is page-locked, or NULL */
+    struct pinning *pinning;   /* in a spill: see pinning.h */
     uint64_t address, size, reserved;
     struct chunk *chunks;
     size_t chunk_count;
@@ -35,9 +36,6 @@ bool regions_are_arriving(const struct device *device);
 /* Both wait, and need the region to themselves. Growth copies nothing, but may change the address. */
 int region_grow(struct region *region, uint64_t more);
 void region_trim(struct region *region, uint64_t size);
-
-/* Unlocked, for host memory: writes by its descriptors, which is quicker than faulting new pages in. */
-int region_write(const struct region *region, uint64_t offset, uint64_t size, const char *bytes);
 
 /* Unlocked. Returns a new descriptor for a chunk. */
 int region_export(const struct region *region, size_t chunk);

@@ -79,18 +79,40 @@ void storage_recount(struct storage *storage)
     storage_settle_payer(storage);
 }
 
-void host_copy_keep(struct storage *storage, struct block block)
+static void drop_digests(struct whereabouts *where)
 {
-    assert(!storage->where.host_copy.region && !storage_is_evicted(storage));
-    storage->where.host_copy = block;
-    storage->where.copy_generation = storage->generation;
-    DL_APPEND2(copied, storage, where.prev_copied, where.next_copied);
+    free(where->digests);
+    where->digests = NULL;
+}
+
+void host_digests_keep(struct storage *storage, struct digest *digests)
+{
+    drop_digests(&storage->where);
+    storage->where.digests = digests;
+    storage->where.digest_count = divide_up(storage->block.size, GRANULE);
+    storage->where.host_generation = storage->generation;
 }
 
 /* Whoever has mapped the region for writing leaves no generation to show for it. */
+static bool is_unwritten(const struct storage *storage, const struct block *block)
+{
+    return storage->where.host_generation == storage->generation && !block->region->shared;
+}
+
+void host_copy_keep(struct storage *storage, struct block block)
+{
+    struct whereabouts *where = &storage->where;
+    assert(!where->host_copy.region && !storage_is_evicted(storage));
+    if (!is_unwritten(storage, &block) || where->digest_count != divide_up(block.size, GRANULE))
+        drop_digests(where);
+    where->host_copy = block;
+    where->host_generation = storage->generation;
+    DL_APPEND2(copied, storage, where.prev_copied, where.next_copied);
+}
+
 bool host_copy_is_current(const struct storage *storage)
 {
-    return storage->where.copy_generation == storage->generation && !storage->block.region->shared;
+    return is_unwritten(storage, &storage->block);
 }
 
 struct block host_copy_take(struct storage *storage)
@@ -106,6 +128,7 @@ void host_copy_drop(struct storage *storage)
 {
     struct block block = host_copy_take(storage);
     block_free(&block);
+    drop_digests(&storage->where);
 }
 
 /* The copies of a pack's members follow one another, and free their region only together. */

@@ -1,6 +1,6 @@
 /* What a storage's place means for the counts and the lists. An *evicted* storage has its block in its
  * device's spill. When it comes back it keeps that block as a *host copy*, so that the next eviction has
- * nothing to move unless it was written. Host copies are dropped when a spill needs their room. */
+ * to move only what has changed. Host copies are dropped when a spill needs their room. */
 #pragma once
 
 #include "gpu/memory/block.h"
@@ -15,11 +15,15 @@ struct whereabouts {
     bool moving;
     bool wanted; /* someone is to hear when it is no longer active or moving */
 
+    /* Of the bytes that the host has, evicted or as a copy: their generation, and their digests or NULL. */
+    uint64_t host_generation;
+    struct digest *digests; /* one for each GRANULE */
+    size_t digest_count;
+
     /* While it is on its device. */
     uint64_t last_used;
     struct storage *prev_evictable, *next_evictable;
     struct block host_copy;
-    uint64_t copy_generation;
     struct storage *prev_copied, *next_copied;
 
     /* While it is evicted. */
@@ -41,7 +45,9 @@ bool storage_is_evictable(const struct storage *storage);
 /* Takes over the block, which has the storage's present bytes. */
 void host_copy_keep(struct storage *storage, struct block block);
 bool host_copy_is_current(const struct storage *storage);
-/* Hands it over, or an empty block. */
+/* For a storage that has just been evicted. Takes over the digests of its bytes, which may be NULL. */
+void host_digests_keep(struct storage *storage, struct digest *digests);
+/* Hands it over, or an empty block. The digests stay, until the next function drops them too. */
 struct block host_copy_take(struct storage *storage);
 void host_copy_drop(struct storage *storage);
 /* Drops the oldest that hold so many bytes: of that account, or with NULL of any. False if there is none. */

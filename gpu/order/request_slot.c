@@ -11,7 +11,6 @@
 /* Two for each thread that can be active. */
 #define POOLED_MAX 32
 #define REQUEST_MAX (SLOT_PAYLOAD + SLOT_MARGIN)
-#define COLLAPSE 25 /* MADV_COLLAPSE, of Linux 6.1 */
 
 static int file;
 static uint32_t count, *vacant;
@@ -40,27 +39,21 @@ void request_slot_pass_over(uint32_t index)
     *APPEND(vacant, vacant_count) = index;
 }
 
-/* Only at such an address can it be a huge page. */
-static unsigned char *map_aligned(uint32_t index)
+static unsigned char *map_slot(uint32_t index)
 {
-    unsigned char *range = mmap(NULL, 2 * GRANULE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (range == MAP_FAILED)
-        return NULL;
-    size_t before = round_up(address_of(range), GRANULE) - address_of(range);
-    if (mmap(range + before, GRANULE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
-             (off_t)(index * GRANULE)) == MAP_FAILED) {
-        munmap(range, 2 * GRANULE);
+    unsigned char *range = huge_range(GRANULE);
+    if (range && mmap(range, GRANULE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
+                      (off_t)(index * GRANULE)) == MAP_FAILED) {
+        munmap(range, GRANULE);
         return NULL;
     }
-    munmap(range, before);
-    munmap(range + before + GRANULE, GRANULE - before);
-    return range + before;
+    return range;
 }
 
 int request_slot_claim(uint32_t index, struct slot **claimed)
 {
     lock_assert_held();
-    unsigned char *memory = map_aligned(index);
+    unsigned char *memory = map_slot(index);
     if (!memory)
         return fail(ENOMEM, "the server has no host memory left for a request");
     struct slot *slot = *claimed = NEW(struct slot);
@@ -72,8 +65,7 @@ int request_slot_claim(uint32_t index, struct slot **claimed)
     pooled += slot->pooled;
     if (slot->pooled) {
         lock_drop();
-        (void)*(volatile unsigned char *)memory;
-        madvise(memory, GRANULE, COLLAPSE);
+        make_pages_huge(memory, GRANULE);
         slot_pin(slot);
         lock_take();
     }

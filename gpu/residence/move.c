@@ -1,29 +1,28 @@
-/* Moving units to host memory and back. Pinning the spill would take longer than the copy, so threads pass
- * the bytes through pinned slots, as for `put`. */
+/* Moving units to host memory and back. */
 #include "gpu/residence/move.h"
 
-#include "gpu/base/threads.h"
 #include "gpu/memory/slot.h"
 #include "gpu/records/lock.h"
+#include "gpu/residence/convoy.h"
 
-/* An eviction has a thread for each chunk of the spill. Coming back is bound by the bus, so fewer threads
- * take short stretches as they become free. */
-#define EVICTING_THREADS 16
-#define RETURNING_THREADS 12
-#define STRETCHES_FOR_A_THREAD 8
-#define STRETCH_MIN (8 * MIB)
+/* Units come back in batches of about this much. One is on the bus while the next finds room, so what is
+ * evicted for that goes the other way meanwhile. */
+#define BATCH (256 * MIB)
 
 /* A storage's part of a move. */
 struct leg {
     struct storage *storage;
     struct block target;
-    uint64_t begin, end; /* with all the bytes that must be copied taken end to end */
+
+    /* In an eviction. */
+    bool is_current;        /* the target has all of its bytes already */
+    struct digest *digests; /* of what the device has, or NULL */
+    uint64_t copied;
 };
 
 struct move {
     struct leg *legs, *end;
     bool evicts, displaced;
-    uint64_t bytes, stretches;
 };
 
 static struct storage *in_same_region(struct storage *member, const struct region *region)
@@ -103,14 +102,11 @@ static int allocate_unit(struct leg *leg, const struct leg *end, struct account 
 }
 
 /* Host copies serve even when stale, since host memory that is there already is quicker to fill. */
-static int plan_unit(struct move *move, struct leg *start, const struct leg *end)
+static int find_host_room(const struct move *move, struct leg *start, const struct leg *end)
 {
-    bool has_targets = move->evicts && has_host_copies(start, end);
+    bool has_targets = has_host_copies(start, end);
     for (struct leg *leg = start; leg < end; leg++) {
-        leg->begin = move->bytes;
-        if (!has_targets || !host_copy_is_current(leg->storage))
-            move->bytes += leg->storage->block.size;
-        leg->end = move->bytes;
+        leg->is_current = has_targets && host_copy_is_current(leg->storage);
         if (has_targets)
             leg->target = host_copy_take(leg->storage);
         else
@@ -119,7 +115,7 @@ static int plan_unit(struct move *move, struct leg *start, const struct leg *end
     if (has_targets)
         return 0;
     const struct storage *first = start->storage;
-    struct account *holder = move->evicts ? spill_account(first->account) : first->account;
+    struct account *holder = spill_account(first->account);
     uint64_t allowance = move->displaced ? first->block.region->size : 0;
     holder->displaced += allowance;
     int result = allocate_unit(start, end, holder);
@@ -127,116 +123,176 @@ static int plan_unit(struct move *move, struct leg *start, const struct leg *end
     return result;
 }
 
-/* One thread's slots. While one's upload is under way, it fills the other. */
-struct carrier {
-    struct slot *slots[2];
-    struct lane *lanes[2];
-    unsigned turn;
-};
-
-static int download(struct carrier *carrier, uint64_t from, const struct block *to, uint64_t offset,
-                    uint64_t size)
+/* A copy of a small storage would hold a whole slab for the sake of microseconds. */
+static bool is_worth_a_copy(const struct block *block)
 {
-    unsigned char *between = carrier->slots[0]->payload;
-    TRY(lane_copy_bytes(carrier->lanes[0], address_of(between), from, size));
-    TRY(lane_wait(carrier->lanes[0]));
-    return region_write(to->region, to->offset + offset, size, (char *)between);
+    return !block->slab || block_in_pack(block);
 }
 
-/* A copy from the mapping is as quick as a read the first time, and twice as quick once its pages are mapped.
- */
-static int upload(struct carrier *carrier, uint64_t to, uint64_t from, uint64_t size)
+static bool wants_digests(const struct leg *leg, const struct device *device)
 {
-    unsigned turn = carrier->turn ^= 1;
-    TRY(lane_wait(carrier->lanes[turn]));
-    memcpy(carrier->slots[turn]->payload, pointer_to(from), size);
-    return lane_copy_bytes(carrier->lanes[turn], to, address_of(carrier->slots[turn]->payload), size);
+    return !leg->is_current && is_worth_a_copy(&leg->target) && storage_device(leg->storage) == device;
 }
 
-/* Lanes are a device's, and a directory may hold links to another's buffers. */
-static int change_lanes(struct carrier *carrier, struct device *device)
+/* Unlocked. All in one call, since a kernel may first have to wait out another process's time slice. After a
+ * failure there are no digests, and so everything is copied. */
+static void take_digests(const struct move *move, struct device *device)
 {
-    int result = 0;
-    for (struct lane **lane = carrier->lanes; lane < carrier->lanes + 2; lane++) {
-        if (*lane && (*lane)->device != device) {
-            result = lane_finish(*lane, result);
-            *lane = NULL;
+    AUTO_FREE struct portion *portions = NULL;
+    size_t count = 0;
+    for (const struct leg *leg = move->legs; leg < move->end; leg++) {
+        const struct block *block = &leg->storage->block;
+        for (uint64_t at = 0; wants_digests(leg, device) && at < block->size; at += GRANULE)
+            *APPEND(portions, count) = (struct portion){.address = block_address(block) + at,
+                                                        .size = MIN(GRANULE, block->size - at)};
+    }
+    if (count == 0 || device_digest(device, portions, count) < 0)
+        return;
+    const struct portion *next = portions;
+    for (struct leg *leg = move->legs; leg < move->end; leg++) {
+        size_t length = divide_up(leg->storage->block.size, GRANULE);
+        if (wants_digests(leg, device))
+            leg->digests = must(calloc(length, sizeof *leg->digests));
+        for (size_t i = 0; wants_digests(leg, device) && i < length; i++)
+            leg->digests[i] = next++->digest;
+    }
+}
+
+static bool is_unchanged(const struct leg *leg, size_t granule)
+{
+    const struct digest *before = leg->storage->where.digests;
+    if (!before || !leg->digests)
+        return false;
+    struct digest now = leg->digests[granule];
+    return (now.low || now.high) && now.low == before[granule].low && now.high == before[granule].high;
+}
+
+/* Unlocked. */
+static int add_changes(const struct move *move, struct convoy *convoy)
+{
+    for (size_t i = 0; i < device_count; i++)
+        take_digests(move, devices[i]);
+    for (struct leg *leg = move->legs; leg < move->end; leg++) {
+        const struct block *block = &leg->storage->block;
+        for (uint64_t at = 0; !leg->is_current && at < block->size; at += GRANULE) {
+            if (is_unchanged(leg, at / GRANULE))
+                continue;
+            uint64_t size = MIN(GRANULE, block->size - at);
+            TRY(convoy_add(convoy, block, &leg->target, at, size));
+            leg->copied += size;
         }
-        if (device && !*lane && result == 0)
-            result = lane_borrow(device, lane);
     }
-    return result;
+    return 0;
 }
 
-static int copy_piece(const struct move *move, const struct leg *leg, uint64_t offset, uint64_t size,
-                      struct carrier *carrier)
-{
-    uint64_t from = storage_address(leg->storage) + offset;
-    TRY(change_lanes(carrier, storage_device(leg->storage)));
-    if (move->evicts)
-        return download(carrier, from, &leg->target, offset, size);
-    return upload(carrier, block_address(&leg->target) + offset, from, size);
-}
-
-/* Unlocked. Stretches start on a page, since writing part of a new one means zeroing it first. */
-static int copy_stretch(void *argument, uint64_t stretch)
-{
-    const struct move *move = argument;
-    const struct leg *leg = move->legs;
-    uint64_t length = round_up(divide_up(move->bytes, move->stretches), GRANULE);
-    struct carrier carrier = {0};
-    int result = slot_pair_take(carrier.slots, false);
-    for (uint64_t at = stretch * length, end = MIN(at + length, move->bytes), size; result == 0 && at < end;
-         at += size) {
-        while (leg->end <= at)
-            leg++;
-        size = MIN(MIN(end, leg->end) - at, SLOT_ROOM);
-        result = copy_piece(move, leg, at - leg->begin, size, &carrier);
-    }
-    int finished = change_lanes(&carrier, NULL);
-    slot_pair_give_back(carrier.slots);
-    return finished < 0 ? finished : result;
-}
-
-static int fill_targets(struct move *move)
+static int fill_host(const struct move *move)
 {
     for (struct leg *start = move->legs, *end; start < move->end; start = end) {
         end = unit_end(move, start);
-        TRY(plan_unit(move, start, end));
+        TRY(find_host_room(move, start, end));
     }
-    unsigned threads = MIN(core_count(), move->evicts ? EVICTING_THREADS : RETURNING_THREADS);
-    move->stretches =
-        MIN(divide_up(move->bytes, STRETCH_MIN), move->evicts ? threads : threads * STRETCHES_FOR_A_THREAD);
+    struct convoy convoy = {.to_host = true};
     lock_drop_for_long();
-    int result = parallel_for(move->stretches, threads, copy_stretch, move);
+    int result = convoy_finish(&convoy, add_changes(move, &convoy));
     lock_take();
     return result;
 }
 
-/* A copy of a small storage would hold a whole slab for the sake of microseconds. */
-static void arrive(struct storage *storage, struct block target, bool evicts, bool displaced)
+/* Unlocked. */
+static int send_back(const struct leg *leg, const struct leg *end, struct convoy *convoy)
 {
-    struct device *device = storage_device(storage);
-    struct block old = storage->block;
-    if (evicts) {
-        device->evictions++;
-        device->bytes_evicted += old.size;
-    } else {
-        device->returns++;
-        device->bytes_returned += old.size;
+    for (; leg < end; leg++)
+        TRY(convoy_add(convoy, &leg->target, &leg->storage->block, 0, leg->storage->block.size));
+    return convoy_send(convoy);
+}
+
+/* Gives the end of the batch that starts there. Its room is made at once, which is quicker than for each
+ * unit. Small blocks may find places in slabs. */
+static int find_device_room(const struct move *move, struct leg *start, struct leg **end)
+{
+    const struct account *account = start->storage->account;
+    uint64_t bytes = 0;
+    for (*end = start; *end < move->end && bytes < BATCH; *end = unit_end(move, *end))
+        if ((*end)->storage->account == account && is_worth_a_copy(&(*end)->storage->block))
+            bytes += unit_bytes((*end)->storage);
+    TRY(account_check(account, bytes));
+    for (struct leg *next; start < *end; start = next) {
+        next = unit_end(move, start);
+        TRY(allocate_unit(start, next, start->storage->account));
     }
-    /* The new region will not show that a process could have written to the old one. */
-    if (evicts && old.region->shared)
-        storage_new_generation(storage);
+    return 0;
+}
+
+static int send_batches(const struct move *move, struct convoy *convoy)
+{
+    for (struct leg *start = move->legs, *end; start < move->end; start = end) {
+        TRY(find_device_room(move, start, &end));
+        lock_drop_for_long();
+        int result = send_back(start, end, convoy);
+        lock_take();
+        TRY(result);
+    }
+    return 0;
+}
+
+static int fill_device(const struct move *move)
+{
+    struct convoy convoy = {0};
+    int result = send_batches(move, &convoy);
+    lock_drop_for_long();
+    result = convoy_finish(&convoy, result);
+    lock_take();
+    return result;
+}
+
+/* Gives the old block. */
+static struct block change_blocks(const struct leg *leg, bool displaced)
+{
+    struct storage *storage = leg->storage;
+    struct block old = storage->block;
     if (!block_in_pack(&old))
         pack_leave(storage);
-    storage->block = target;
+    storage->block = leg->target;
     storage->where.displaced = displaced;
     storage_recount(storage);
-    if (!evicts && (!old.slab || block_in_pack(&old)))
+    return old;
+}
+
+static void arrive_on_host(const struct leg *leg, bool displaced)
+{
+    struct storage *storage = leg->storage;
+    struct device *device = storage_device(storage);
+    struct block old = change_blocks(leg, displaced);
+    device->evictions++;
+    device->bytes_evicted += old.size;
+    device->bytes_unchanged += old.size - leg->copied;
+    /* The new region will not show that a process could have written to the old one. */
+    if (old.region->shared)
+        storage_new_generation(storage);
+    if (!leg->is_current)
+        host_digests_keep(storage, leg->digests);
+    block_free(&old);
+}
+
+static void arrive_on_device(const struct leg *leg)
+{
+    struct storage *storage = leg->storage;
+    struct device *device = storage_device(storage);
+    struct block old = change_blocks(leg, false);
+    device->returns++;
+    device->bytes_returned += old.size;
+    if (is_worth_a_copy(&old))
         host_copy_keep(storage, old);
     else
         block_free(&old);
+}
+
+static void abandon(struct leg *leg, bool evicts)
+{
+    if (evicts && leg->target.region)
+        host_copy_drop(leg->storage);
+    block_free(&leg->target);
+    free(leg->digests);
 }
 
 int movers_move(const struct movers *movers, bool displaced)
@@ -246,16 +302,18 @@ int movers_move(const struct movers *movers, bool displaced)
         return 0;
     AUTO_FREE struct leg *legs = NULL;
     TRY(host_allocate(movers->count * sizeof *legs, &legs));
-    struct move move = {legs, legs + movers->count, !storage_is_evicted(movers->list[0]), displaced, 0, 0};
+    struct move move = {legs, legs + movers->count, !storage_is_evicted(movers->list[0]), displaced};
     for (size_t i = 0; i < movers->count; i++) {
         legs[i].storage = movers->list[i];
         storage_await_transfers(legs[i].storage, 0, ALL_BYTES, true);
     }
-    int result = fill_targets(&move);
+    int result = move.evicts ? fill_host(&move) : fill_device(&move);
     for (struct leg *leg = legs; leg < move.end; leg++)
-        if (result == 0)
-            arrive(leg->storage, leg->target, move.evicts, displaced);
+        if (result < 0)
+            abandon(leg, move.evicts);
+        else if (move.evicts)
+            arrive_on_host(leg, displaced);
         else
-            block_free(&leg->target);
+            arrive_on_device(leg);
     return result;
 }

@@ -138,6 +138,42 @@ for change in lambda: None, by_file, by_kernel, by_a_const_pointer, by_truncatio
 PY
 }
 
+@test "a later eviction copies only what has changed, wherever that is and whoever wrote it" {
+    start
+    py <<'PY'
+from managing import *
+data = make("a", 24)
+def copied_by_eviction():
+    before = metric("evicted_unchanged_bytes_total")
+    ctl("evict a", "sync")
+    equal(get("a"), data)
+    return data.nbytes - (metric("evicted_unchanged_bytes_total") - before)
+def store(place, values):
+    data[place : place + len(values)] = values
+    with opened("a") as file:
+        os.pwrite(file, data[place : place + len(values)].tobytes(), 4 * place)
+assert copied_by_eviction() == data.nbytes
+for place in 0, 1, 2, 3, MIB // 2 - 1, MIB // 2, data.size - 1, *(noise("u32", 8) % data.size).tolist():
+    ctl("prefetch a")
+    store(place, [data[place] ^ np.uint32(1 << place % 32)])
+    assert copied_by_eviction() == 2 * MIB, place
+ctl("prefetch a")
+store(0, np.roll(data[: MIB // 2], 4))
+assert copied_by_eviction() == 2 * MIB
+ctl("prefetch a", "map a = a")
+assert copied_by_eviction() == 0
+ctl("run faults.cu:scribble grid=1 block=1 a busy")
+data[0] = 0xDEAD
+assert copied_by_eviction() == 2 * MIB
+
+# What is written on the host, and then undone on the device, is a change too.
+store(0, [7])
+ctl("prefetch a")
+store(0, [0xDEAD])
+assert copied_by_eviction() > 0
+PY
+}
+
 @test "with nothing to evict, or no room in the spill, a request gets ENOSPC and nothing is lost" {
     start spill=10M
     py <<'PY'

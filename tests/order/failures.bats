@@ -192,7 +192,7 @@ def written_since():
     store("pack/small", noise(100, 1))
 sweep(prepare, lambda: ctl("evict plain", "evict pack"), reaches=["copy", "lane_wait"])
 sweep(evicted, lambda: ctl("prefetch ."), reaches=["chunk_create", "map", "copy", "lane_wait"])
-sweep(written_since, lambda: ctl("evict pack"), reaches=["copy"])
+sweep(written_since, lambda: ctl("evict pack"), reaches=["digest", "copy"])
 PY
 }
 
