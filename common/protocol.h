@@ -90,6 +90,11 @@ enum gpufs_verb {
        mode. */
     GPUFS_BUFFER_BEGIN = 14,
 
+    /* Lays a load out as a cache, whose origin is this request's. It replaces nothing but a cache. An entry
+     * that is GPUFS_APART becomes a hard link to a buffer of another cache of the user's. Its `text` is that
+     * cache's origin in hexadecimal, and then the buffer's path from the load's parent. */
+    GPUFS_CACHE_LAY_OUT = 35,
+
     /* A save lists its directory at the start, and lasts until the connection ends. The reply carries a memfd
      * of frames. */
     GPUFS_SAVE_BEGIN = 11,

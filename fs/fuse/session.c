@@ -3,6 +3,7 @@
 
 #include "fs/restart/restart.h"
 #include "fs/socket/attach.h"
+#include "fs/tree/cache.h"
 #include "fs/tree/sandbox.h"
 #include "gpu/data/tidy.h"
 #include "gpu/order/op.h"
@@ -185,6 +186,7 @@ int server_start(struct mount_options *options)
     tree_forget_attributes = forget_attributes;
     TRY(ops_start());
     TRY(tidy_start());
+    TRY(caches_start());
     lock_take();
     TRY(records_load(KEPT_RECORDS, record_kinds));
     if (restart_count == 0)

@@ -97,6 +97,12 @@ int load_lay_out(struct exchange *exchange)
     import->install.saved = exchange->request.verb == GPUFS_RESTORE_LAY_OUT;
     if (import->install.saved && import->install.placement != NEW_DIRECTORY)
         return out_of_order();
+    if (exchange->request.verb == GPUFS_CACHE_LAY_OUT) {
+        if (import->install.placement != REPLACE_DIRECTORY)
+            return out_of_order();
+        import->install.cache = import->install.managed = true;
+        import->install.origin = exchange->request.origin;
+    }
     TRY(import_lay_out(import, exchange->file));
     exchange->reply.done = import->install.device->backend->host && !import->install.managed;
     return 0;

@@ -28,6 +28,7 @@ static const struct {
     [GPUFS_BUFFER_BEGIN] = {load_begin, TO_WRITE, load_end},
     [GPUFS_LOAD_LAY_OUT] = {load_lay_out, NO_TICKET, load_end},
     [GPUFS_RESTORE_LAY_OUT] = {load_lay_out, NO_TICKET, load_end},
+    [GPUFS_CACHE_LAY_OUT] = {load_lay_out, NO_TICKET, load_end},
     [GPUFS_LOAD_FILL] = {put_range, NO_TICKET, load_end},
     [GPUFS_LOAD_ATTACH] = {load_attach, NO_TICKET, load_end},
     [GPUFS_LOAD_COMMIT] = {load_commit, NO_TICKET, load_end},

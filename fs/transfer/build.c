@@ -2,10 +2,14 @@
 #include "fs/transfer/install.h"
 
 #include "fs/formats/saved.h"
+#include "fs/tree/cache.h"
 #include "fs/tree/origin.h"
+#include "fs/tree/path.h"
 #include "gpu/memory/fault.h"
 #include "gpu/memory/pack.h"
 #include "gpu/records/lock.h"
+
+#define ORIGIN_DIGITS (2 * sizeof(struct gpufs_origin))
 
 /* One for each part. The top leads to all of the nodes. */
 struct built {
@@ -35,6 +39,7 @@ static int vet_metadata(struct part *directory)
 static int vet_part(struct install *install, const struct manifest *manifest, struct part *part)
 {
     enum gpufs_entry_kind top = install_makes_directory(install) ? GPUFS_DIRECTORY : GPUFS_BUFFER;
+    enum gpufs_entry_kind last = install->cache ? GPUFS_APART : GPUFS_DIRECTORY;
     struct form *form = &part->content.form;
     part->big_endian = part->column_major = false;
     if (install->saved) {
@@ -42,8 +47,7 @@ static int vet_part(struct install *install, const struct manifest *manifest, st
         if ((S_ISCHR(part->kept.mode) || S_ISBLK(part->kept.mode)) && install->user->uid != 0)
             return fail(EPERM, "only root can restore a device file");
         form->unmanaged = !form->pinned && !form->managed;
-    } else if (part->kind > GPUFS_DIRECTORY || part->kept.failed || form->pinned ||
-               manifest->parts->kind != top) {
+    } else if (part->kind > last || part->kept.failed || form->pinned || manifest->parts->kind != top) {
         return fail(EPROTO, "the list of tensors is damaged");
     } else {
         part->kept = (struct gpufs_kept){.mode = part->kept.mode, .imported = true};
@@ -144,9 +148,50 @@ static int add_name(struct node *directory, struct part *part, struct node *node
     return 0;
 }
 
-static int build_part(struct install *install, struct part *part, struct built *all, struct built *built)
+/* Each cache is surveyed once in a walk. */
+static bool is_cache_from(struct node *directory, const char *digits, uid_t uid, uint64_t walk)
+{
+    const struct gpufs_origin *origin = &directory->directory.origin;
+    char own[ORIGIN_DIGITS + 1];
+    for (size_t i = 0; i < sizeof origin->bytes; i++)
+        snprintf(own + 2 * i, 3, "%02x", origin->bytes[i]);
+    if (!directory->directory.cache || strncmp(own, digits, ORIGIN_DIGITS) != 0)
+        return false;
+    if (directory->walk != walk && origin_holds(directory, *origin, uid))
+        directory->walk = walk;
+    return directory->walk == walk;
+}
+
+/* Gives no reference. */
+static int find_in_cache(const struct install *install, const char *text, uint64_t walk, struct node **found)
+{
+    const struct user *user = install->user;
+    if (!text || strlen(text) <= ORIGIN_DIGITS)
+        return fail(EPROTO, "it names no buffer of a cache");
+    AUTO(path_clear) struct path path = {0};
+    TRY(path_resolve(user, install->directory, text + ORIGIN_DIGITS, &path));
+    struct node *node = path.node;
+    if (!node || node->kind != &buffer_kind || !is_cache_from(path.directory, text, user->uid, walk))
+        return fail(ESTALE, "the cache that was to supply it has changed");
+    TRY(path_check_store(&path, user));
+    if (node->uid != user->uid || !node_allows(node, user, R_OK))
+        return fail(EACCES, "the buffer that was to supply it is not yours");
+    if (node->buffer.device != install->device)
+        return fail(EXDEV, "a hard link cannot cross devices");
+    *found = node;
+    return 0;
+}
+
+static int build_part(struct install *install, struct part *part, struct built *all, struct built *built,
+                      uint64_t walk)
 {
     const struct built *parent = &all[part->parent];
+    if (part->kind == GPUFS_APART) {
+        TRY(find_in_cache(install, part->text, walk, &built->node));
+        TRY(add_name(parent->node, part, built->node));
+        tree_forget_attributes(built->node);
+        return 0;
+    }
     if (part->kind == GPUFS_LINK) {
         built->node = all[part->link].node;
         return add_name(parent->node, part, built->node);
@@ -173,8 +218,9 @@ static int build_nodes(struct install *install, struct manifest *manifest, struc
     lock_assert_held();
     TRY(directory_check_files(install->user->uid, manifest->count));
     TRY(host_allocate(manifest->count * sizeof **built, built));
+    uint64_t walk = node_new_walk();
     for (size_t i = 0; i < manifest->count; i++) {
-        int result = build_part(install, &manifest->parts[i], *built, *built + i);
+        int result = build_part(install, &manifest->parts[i], *built, *built + i, walk);
         if (result < 0)
             return blame(install, &manifest->parts[i], result);
     }
@@ -239,9 +285,27 @@ static int take_memory(const struct install *install, struct manifest *manifest,
     return result;
 }
 
+/* Other managed memory that is too large stays on the host, but a model must be on its device. */
+static int check_cache_fits(const struct install *install, const struct manifest *manifest)
+{
+    uint64_t size = 0;
+    for (const struct part *part = NULL; (part = manifest_next(manifest, part));)
+        size = size_add(size, round_up(part->size, BLOCK_ALIGNMENT));
+    const struct account *account = device_account(install->device, install->owner);
+    if (!account_is_outgrown(account, size))
+        return 0;
+    return fail(ENOSPC,
+                "no room on device %s: the model's %" PRIu64 " bytes are more than you may have there",
+                install->device->id, size);
+}
+
 int install_lay_out(struct install *install, struct manifest *manifest)
 {
     AUTO_FREE struct built *built = NULL;
+    if (install->cache) {
+        TRY(check_cache_fits(install, manifest));
+        caches_make_way(install->owner, manifest->count);
+    }
     TRY(build_nodes(install, manifest, &built));
     TRY(install_check(install));
     TRY(take_memory(install, manifest, built));

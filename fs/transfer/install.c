@@ -1,6 +1,7 @@
 /* Where what was built aside may go, and putting it there. */
 #include "fs/transfer/install.h"
 
+#include "fs/tree/cache.h"
 #include "fs/tree/origin.h"
 #include "fs/tree/path.h"
 #include "fs/tree/rights.h"
@@ -92,6 +93,13 @@ static int check_replacement(const struct install *install)
         TRY(check_contents(old, install->name, NULL, install->user));
         return check_stamp(install, old);
     }
+    if (install->cache && !cache_may_replace(old))
+        return fail(
+            EEXIST,
+            "\"%s\" is not a cache of a model, and so is not replaced: remove it, or use another path",
+            install->name);
+    if (install->cache)
+        return check_contents(old, install->name, NULL, install->user);
     if (!install->top)
         return 0;
     return check_contents(old, install->name, old->directory.loaded ? install->top : NULL, install->user);
@@ -149,11 +157,12 @@ int install_begin(struct install *install, struct form *old)
     return 0;
 }
 
+/* What is put in a cache is no part of it. */
 static bool is_in_load(const struct node *directory)
 {
     while (directory && !directory->directory.loaded)
         directory = directory->parent;
-    return directory != NULL;
+    return directory && !directory->directory.cache;
 }
 
 /* A new member of a loaded directory is one like the rest: the next load may remove it. It also keeps the
@@ -168,7 +177,7 @@ static void replace_buffer(const struct install *install)
     if (old) {
         if (old->node->kind == &buffer_kind)
             made->mode = old->node->mode & ~(mode_t)(S_ISUID | S_ISGID);
-        imported = imported || old->imported;
+        imported = imported || (old->imported && !parent->directory.cache);
         original = old->original;
         old->original = NULL;
         struct node *removed = node_ref(old->node);
@@ -233,6 +242,9 @@ static int place_directory(const struct install *install, const struct node *old
             placed->mode = old->mode;
         directory_replace(install->directory, install->name, placed);
         stamp_record(placed, install->format);
+        placed->directory.cache = install->cache;
+        if (install->cache)
+            cache_enlist(placed);
     }
     record_origins(placed);
     return 0;

@@ -1,6 +1,7 @@
 /* Names in directories. */
 #include "fs/tree/directory.h"
 
+#include "fs/tree/cache.h"
 #include "fs/tree/removal.h"
 #include "fs/tree/user_state.h"
 #include "gpu/base/list.h"
@@ -180,7 +181,8 @@ void directory_replace(struct node *parent, const char *name, struct node *made)
 {
     if (directory_find(parent, name))
         drop_tree(parent, name, true);
-    directory_add(parent, name, made);
+    if (made)
+        directory_add(parent, name, made);
 }
 
 /* The kernel checked the old directory's rights, which serve only if the new one has the same. */
@@ -286,6 +288,7 @@ static void destroy(struct node *directory)
     user_states_clear(directory);
     free(directory_set_metadata(directory, NULL));
     free(directory->directory.former_name);
+    cache_unlist(directory);
 }
 
 static int code_directory(struct coder *coder, struct node *node)
@@ -300,8 +303,11 @@ static int code_directory(struct coder *coder, struct node *node)
     CODE(coder, node->stamp.format);
     CODE(coder, node->stamp.digest);
     CODE(coder, directory->version);
+    CODE(coder, directory->cache);
     if (coder->reading)
         node->removed_at = clock_now();
+    if (coder->reading && directory->cache)
+        cache_enlist(node);
     return 0;
 }
 

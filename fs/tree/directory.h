@@ -31,7 +31,7 @@ void directory_discard(struct node *directory);
 /* Takes over the text, which may be NULL. Returns what it had before. */
 char *directory_set_metadata(struct node *directory, char *metadata);
 extern const struct record_kind metadata_records;
-/* Gives a directory the name of any that is there, in one step. */
+/* Gives a directory the name of any that is there, in one step. With NULL, nothing takes that one's place. */
 void directory_replace(struct node *parent, const char *name, struct node *made);
 /* A path walk may have entered a directory just before it was replaced. For a moment, this gives its
  * successor, and otherwise the directory itself. */

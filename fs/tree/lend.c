@@ -58,12 +58,12 @@ static void add_up(struct survey *survey, const struct node *directory, unsigned
     }
 }
 
-/* The top of the load that a buffer is in, if the user has a way to it. */
-static const struct node *loaded_above(const struct node *node, const struct user *user)
+/* The top of the load that a directory is in, if the user has a way to it. */
+static const struct node *loaded_above(const struct node *directory, const struct user *user)
 {
     const struct node *top = NULL;
-    for (const struct node *above = node->parent; above; above = above->parent) {
-        if (!sandbox_reaches(user, node->parent, above))
+    for (const struct node *above = directory; above; above = above->parent) {
+        if (!sandbox_reaches(user, directory, above))
             break;
         if (top && !node_allows(above, user, X_OK))
             return NULL;
@@ -84,9 +84,13 @@ enum pack_reach node_pack_reach(const struct node *node, const struct user *user
     if (owns_neighbours(user, storage))
         return ALL_OF_PACK;
     struct survey survey = {user, storage->block.region, node_new_walk(), 0};
-    const struct node *top = loaded_above(node, user);
-    if (top)
-        add_up(&survey, top, 0);
+    /* Caches have buffers in common, and the one that made the pack has all of it. */
+    const struct node *latest = loaded_above(node->parent, user);
+    const struct node *first = node->names ? loaded_above(node->names->directory, user) : NULL;
+    if (latest)
+        add_up(&survey, latest, 0);
+    if (first && first != latest)
+        add_up(&survey, first, 0);
     uint64_t live = 0;
     for (const struct storage *member = storage->pack->members; member; member = pack_next(member))
         live += member->block.region == survey.region ? member->block.size : 0;

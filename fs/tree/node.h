@@ -35,6 +35,10 @@ struct directory {
     uid_t loader;
     struct gpufs_origin origin;
     uint64_t digest;
+
+    /* See cache.h. */
+    bool cache;
+    struct node *prev_cache, *next_cache;
 };
 
 struct view {

@@ -66,6 +66,12 @@ bool origin_holds(const struct node *directory, struct gpufs_origin origin, uid_
     return !survey.changing && !survey.mapped && survey.digest == top->digest;
 }
 
+bool origin_is_unchanged(const struct node *directory)
+{
+    struct survey survey = survey_of(directory);
+    return !survey.changing && survey.digest == directory->directory.digest;
+}
+
 void stamp_record(struct node *node, uint32_t format)
 {
     node->stamp = (struct stamp){format, format ? survey_of(node).digest : 0};

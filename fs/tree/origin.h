@@ -13,6 +13,8 @@ void origin_record(struct node *directory);
 /* False too if anything could have written to it, or if a user whom `uid` has no reason to trust loaded it.
  */
 bool origin_holds(const struct node *directory, struct gpufs_origin origin, uid_t uid);
+/* Whether no change to it is known, whoever loaded it. */
+bool origin_is_unchanged(const struct node *directory);
 
 /* For a buffer or a directory. The format is an enum import_kind, and 0 takes the stamp off. */
 void stamp_record(struct node *node, uint32_t format);

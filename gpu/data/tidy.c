@@ -129,11 +129,19 @@ static void make_room_on(const struct device *device)
     }
 }
 
+bool (*tidy_remove_cache)(const struct account *account, struct shortage shortage);
+
+/* A cache that has gone may leave holes in a pack that another shares. */
 static int reclaim(const struct account *account, struct shortage shortage)
 {
-    if (!shortage.may_tidy || account->device->home)
-        return residence_make_room(account, shortage);
-    make_room_on(account->device);
+    if (!shortage.may_tidy || account->device->home) {
+        int result = residence_make_room(account, shortage);
+        if (result != -ENOSPC || !tidy_remove_cache(account, shortage))
+            return result;
+        device_collect();
+    }
+    if (!account->device->home)
+        make_room_on(account->device);
     return 0;
 }
 

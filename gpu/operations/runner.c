@@ -3,6 +3,7 @@
 
 #include "common/wire.h"
 #include "gpu/base/list.h"
+#include "gpu/data/tidy.h"
 #include "gpu/operations/job.h"
 #include "gpu/order/looks.h"
 #include "gpu/records/lock.h"
@@ -282,8 +283,9 @@ static void make_room_for(struct worker *worker, uint64_t wanted)
 {
     struct device *device = worker->device;
     struct resource answer = {.type = SAY_NO_ROOM};
-    if (residence_make_room_for_worker(device_account(device, worker->uid), MIN(wanted, device->limit)) ==
-        0) {
+    const struct account *account = device_account(device, worker->uid);
+    if (residence_make_room_for_worker(account, MIN(wanted, device->limit)) == 0 ||
+        tidy_remove_cache(account, (struct shortage){.on_device = GRANULE})) {
         device_settle(device);
         regions_await_release();
         answer.type = SAY_TRY_AGAIN;
