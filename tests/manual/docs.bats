@@ -83,6 +83,7 @@ PY
 @test "the examples of the views' page run" { run_page docs/views.md; }
 @test "the examples of the formats page run" { run_page docs/formats.md; }
 @test "the examples of the seeing page run" { run_page docs/seeing.md; }
+@test "the example of the waiting page runs" { run_page docs/waiting.md; }
 @test "the examples of the command's page run" { run_page docs/command.md; }
 @test "the examples of the saving page run" { run_page docs/saving.md; }
 @test "the example of the restarts' page runs" { run_page docs/restarts.md; }
