@@ -16,7 +16,8 @@ enum gpufs_look_kind {
      * and the mean of all. */
     GPUFS_LOOK_SAMPLE,
     GPUFS_LOOK_OUTLINE,
-    /* The lines of `.stats`. It takes no options. */
+    /* The lines of `.stats`: of the whole buffer, or with `crop`, of that part of a plane. A value to ignore
+     * counts as NaN. */
     GPUFS_LOOK_STATS,
 };
 

@@ -61,7 +61,7 @@ static struct picture picture_for(const struct request *request, bool has_nan)
     if (channels < 3 && (options->colours || has_nan))
         channels += 2;
     return (struct picture){request->plane,
-                            {range, options->invert, type.channels, channels, depth},
+                            {range, options->invert, type.channels, channels, depth, options->ignoring},
                             options->colours ? options->colours->colours : NULL,
                             keeps_values && type.scalar == U8 && depth == 8 && !options->invert};
 }
@@ -70,7 +70,7 @@ static struct picture picture_for(const struct request *request, bool has_nan)
 static int choose_colours(const struct request *request, struct png_work *work, struct picture *picture)
 {
     lock_assert_held();
-    *picture = picture_for(request, false);
+    *picture = picture_for(request, request->options->ignoring);
     if (is_exact(request))
         return 0;
     const struct form *form = &request->plane->form;

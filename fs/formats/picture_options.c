@@ -72,6 +72,16 @@ static int parse_slice(const char *text, struct picture_options *options)
     return parse_count("slice", text, &options->slice);
 }
 
+static int parse_ignored(const char *text, struct picture_options *options)
+{
+    char *end;
+    options->ignoring = true;
+    options->ignored = strtod(text, &end);
+    if (end == text || *end || !isfinite(options->ignored))
+        return fail(EINVAL, "bad ignore \"%s\": expected a finite number", text);
+    return 0;
+}
+
 /* Returns which of the two it is. */
 static int parse_either(const char *key, const char *text, const char *one, const char *other)
 {
@@ -106,9 +116,9 @@ int picture_option_parse(const char *key, const char *value, struct picture_opti
     static const struct {
         const char *key;
         int (*parse)(const char *, struct picture_options *);
-    } keys[] = {{"range", parse_range}, {"cmap", parse_colours},     {"depth", parse_depth},
-                {"crop", parse_crop},   {"slice", parse_slice},      {"scale", parse_scale},
-                {"fit", parse_fit},     {"channels", parse_channels}};
+    } keys[] = {{"range", parse_range}, {"cmap", parse_colours},      {"depth", parse_depth},
+                {"crop", parse_crop},   {"slice", parse_slice},       {"scale", parse_scale},
+                {"fit", parse_fit},     {"channels", parse_channels}, {"ignore", parse_ignored}};
     for (size_t i = 0; value && i < COUNT(keys); i++)
         if (strcmp(keys[i].key, key) == 0)
             return keys[i].parse(value, options);
@@ -116,7 +126,7 @@ int picture_option_parse(const char *key, const char *value, struct picture_opti
         return fail(
             EINVAL,
             "unexpected word \"%s\": the options are range=, cmap=, invert, depth=, crop=, slice=, scale=, "
-            "fit= and channels=",
+            "fit=, channels= and ignore=",
             key);
     options->invert = true;
     return 0;

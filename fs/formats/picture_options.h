@@ -10,7 +10,8 @@ enum channel_axis { CHANNELS_USUAL, CHANNELS_FIRST, CHANNELS_LAST };
 
 /* All zeros are the defaults. */
 struct picture_options {
-    bool automatic, ranged, log, invert, sliced, jpeg;
+    bool automatic, ranged, log, invert, sliced, jpeg, ignoring;
+    double ignored; /* counts as NaN, but is left out of the means of `fit` */
     struct range_end {
         double value;
         bool percent;

@@ -12,6 +12,8 @@
 #include "gpu/order/looks.h"
 #include "gpu/records/lock.h"
 
+#include <math.h>
+
 /* Encoding on the GPU stops an attached program's kernels for some milliseconds, so threads take what they
  * can encode in a few tens. */
 #define PIXELS_FOR_A_CORE (1 << 19)
@@ -30,13 +32,25 @@ static int lend(const struct node *node, const struct user *user, struct stream 
     return 0;
 }
 
+/* The value to ignore, rounded as the type would store it; or NaN, which no element equals. */
+static double ignored_in(enum scalar scalar, const struct picture_options *options)
+{
+    if (!options->ignoring)
+        return NAN;
+    AUTO_FREE char *text = format("%.17g", options->ignored);
+    uint64_t element[2];
+    bool rounds =
+        scalars[scalar].family == FLOATING && element_parse((struct type){scalar, 1}, text, element) == 0;
+    return rounds ? scalar_load(scalar, element) : options->ignored;
+}
+
 /* Replaces the plane. */
 static int shrink(const struct node *node, struct user *user, const struct shape *size, enum shrinking how,
-                  struct content *plane)
+                  double ignored, struct content *plane)
 {
     struct stream *own = stream_new(node->buffer.device, user);
     struct content shrunk = {0};
-    int result = lend(node, user, own, plane) ?: shrink_run(own, plane, size, how, &shrunk);
+    int result = lend(node, user, own, plane) ?: shrink_run(own, plane, size, how, ignored, &shrunk);
     stream_unref(own);
     content_clear(plane);
     *plane = shrunk;
@@ -103,8 +117,8 @@ int shown_make(const struct node *node, struct user *user, const struct content 
     AUTO(content_clear) struct content plane = content_ref(&(struct content){form, content->storage});
     bool spares_gpu = content->storage->attached && shape_count(&size) / core_count() <= PIXELS_FOR_A_CORE;
     enum encoder encoder = spares_gpu ? THREAD_ENCODER : ANY_ENCODER;
-    if (!shape_within(&form.shape, &size))
-        TRY(shrink(node, user, &size, shrinkings[kind], &plane));
+    if (!shape_within(&form.shape, &size) || options->ignoring)
+        TRY(shrink(node, user, &size, shrinkings[kind], ignored_in(form.type.scalar, options), &plane));
     if (kind == GPUFS_LOOK_PNG)
         return picture_draw(&plane, form.type.scalar, options, user, &encoder, answer);
     return print_plane(&plane, options, kind, user->uid, answer);
@@ -118,10 +132,14 @@ int shown_start_summary(const struct node *node, struct user *user, struct strea
     return stats_start(own, &content);
 }
 
-static int print_stats(const struct subject *subject, struct user *user, struct blob *answer)
+static int print_stats(const struct subject *subject, struct user *user,
+                       const struct picture_options *options, struct blob *answer)
 {
+    struct content part = subject->content;
+    if (options->crop_size[0])
+        TRY(plane_choose(&subject->content.form, options, &part.form));
     struct stream *own = stream_new(subject->node->buffer.device, user);
-    int result = shown_start_summary(subject->node, user, own, &subject->content) ?: stats_wait(own, 1);
+    int result = shown_start_summary(subject->node, user, own, &part) ?: stats_wait(own, 1);
     if (result == 0) {
         FILE *out = blob_open(answer);
         stats_print(own, subject->content.form.type.scalar, out);
@@ -139,7 +157,7 @@ static int take_look(struct handle *handle, const struct gpufs_look *look, struc
     TRY(view_take_subject(handle->node, handle->user, &subject));
     looks_begin();
     int result = look->kind == GPUFS_LOOK_STATS
-                     ? print_stats(&subject, handle->user, answer)
+                     ? print_stats(&subject, handle->user, &options, answer)
                      : shown_make(subject.node, handle->user, &subject.content, &options, look->kind, answer);
     looks_end();
     return result;

@@ -18,6 +18,7 @@ struct paint {
     struct range range;
     bool invert;
     unsigned char values, channels, depth; /* of a pixel: in the buffer, and then in the picture */
+    bool has_gaps;                         /* which NaN stands for, and which should not catch the eye */
 };
 
 /* From 0 to 1. Halving first keeps the widest ranges finite. */
@@ -30,11 +31,13 @@ GPUFS_SHARED double range_level(const struct range *range, double value)
     return level > 1 ? 1 : level > 0 ? level : 0;
 }
 
-/* `map` has 0xRRGGBB for each of 256 levels, or is null. NaN is magenta, and 16 bits are big-endian. */
+/* `map` has 0xRRGGBB for each of 256 levels, or is null. NaN is magenta, a gap is dark blue, and 16
+ * bits are big-endian. */
 GPUFS_SHARED void paint_pixel(const struct paint *paint, const unsigned *map, const double *values,
                               unsigned char *pixel)
 {
     int colours = paint->values < 3 ? 1 : 3, shown = paint->channels < 3 ? 1 : 3;
+    unsigned mark = paint->has_gaps ? 0x24385C : 0xFF00FF;
     bool nan = false;
     for (int i = 0; i < paint->values; i++)
         nan |= values[i] != values[i];
@@ -43,7 +46,7 @@ GPUFS_SHARED void paint_pixel(const struct paint *paint, const unsigned *map, co
         double level = range_level(&paint->range, values[alpha ? colours : channel % colours]);
         level = paint->invert && !alpha ? 1 - level : level;
         if (nan)
-            level = alpha || channel != 1;
+            level = alpha ? 1 : (mark >> (16 - 8 * channel) & 255) / 255.0;
         else if (map)
             level = (map[(int)rint(level * 255)] >> (16 - 8 * channel) & 255) / 255.0;
         int sample = (int)rint(level * (paint->depth == 16 ? 65535 : 255));

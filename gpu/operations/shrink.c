@@ -4,7 +4,7 @@
 #define WARP_BITS 5
 
 static int plan(struct job *job, const struct content *plane, const struct shape *size, enum shrinking how,
-                struct content *shrunk)
+                double ignored, struct content *shrunk)
 {
     const struct form *form = &plane->form;
     enum scalar scalar = form->type.scalar, result = scalar == F32 || scalars[scalar].size < 4 ? F32 : F64;
@@ -35,12 +35,13 @@ static int plan(struct job *job, const struct content *plane, const struct shape
     job_number(job, size->size[1]);
     job_number(job, how);
     job_number(job, team_bits);
+    job_value(job, &ignored, sizeof ignored);
     return 0;
 }
 
 int shrink_run(struct stream *own, const struct content *plane, const struct shape *size, enum shrinking how,
-               struct content *shrunk)
+               double ignored, struct content *shrunk)
 {
     struct job *job = job_new((struct requester){own, 0});
-    return job_run(job, own, plan(job, plane, size, how, shrunk));
+    return job_run(job, own, plan(job, plane, size, how, ignored, shrunk));
 }

@@ -8,7 +8,7 @@
 enum shrinking { SHRINK_MEAN, SHRINK_SAMPLE, SHRINK_OUTLINE };
 
 /* Waits. `plane` has real values and at most two axes, may be a slice, and may be lent to the user of `own`,
- * a stream of the caller's. `size` lies within its shape. The result is floats, which the caller clears, also
- * after a failure. */
+ * a stream of the caller's. `size` lies within its shape. Elements that equal `ignored` are left out, and a
+ * box with no others gives NaN. The result is floats, which the caller clears, also after a failure. */
 int shrink_run(struct stream *own, const struct content *plane, const struct shape *size, enum shrinking how,
-               struct content *shrunk);
+               double ignored, struct content *shrunk);

@@ -43,6 +43,7 @@ PY
     need_plain_library
     py <<'PY'
 from viewing import attached
+from waiting import rests
 ctl("alloc a u8 2,2 memory=pinned")
 with open(TMP / "drawn", "wb") as out:
     watch = subprocess.Popen([os.environ["GPUFS"], "show", "--watch", "a"], stdout=out, stderr=out)
@@ -52,6 +53,7 @@ try:
     eventually(lambda: frames() == [b"0"])
     ctl("fill a 50")
     eventually(lambda: frames() == [b"0", b"50"])
+    eventually(lambda: rests(watch.pid))
     os.unlink("a")
     eventually(lambda: b"No such file" in read(TMP / "drawn"))
     ctl("alloc new u8 2,2 memory=pinned", "fill new 60", "sync")
@@ -62,6 +64,27 @@ try:
         memory[0, 0] = value
         eventually(lambda: frames()[-1] == b"%d" % value)
     assert frames() == [b"0", b"50", b"60", b"70", b"80"]
+finally:
+    watch.send_signal(2)
+assert watch.wait() == 0
+PY
+}
+
+@test "show --watch follows a slice, and stores through a shared mapping" {
+    py <<'PY'
+import mmap
+ctl("alloc a u8 2,2,2", "sync")
+with open(TMP / "drawn", "wb") as out:
+    watch = subprocess.Popen([os.environ["GPUFS"], "show", "--watch", "a[1]"], stdout=out)
+def draws(value):
+    eventually(lambda: b"\033[H\033[38;2;%d;" % value in read(TMP / "drawn"))
+try:
+    draws(0)
+    ctl("fill a 50")
+    draws(50)
+    with opened("a") as fd, mmap.mmap(fd, 8) as memory:
+        for memory[4] in (60, 70):
+            draws(memory[4])
 finally:
     watch.send_signal(2)
 assert watch.wait() == 0

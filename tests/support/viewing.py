@@ -9,11 +9,20 @@ import shutil
 import subprocess
 import tempfile
 import urllib.parse
+from pathlib import Path
 
 import numpy as np
-from harness import eventually, picture
+from harness import MNT, eventually, picture
 
 HOSTILE = "<img src=x onerror=document.title=1>&x=\"'%41+#?"
+
+
+def response_on(link):
+    """With its `body`."""
+    with contextlib.closing(link):
+        response = link.getresponse()
+        response.body = response.read()
+    return response
 
 
 class Viewer:
@@ -22,19 +31,27 @@ class Viewer:
         self.address = process.stdout.readline().decode().removesuffix("\n")
         self.parts = urllib.parse.urlsplit(self.address)
 
-    def request(self, target, method="GET", **headers):
-        """Gives the response, with its `body`. The target goes as it is."""
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.parts.port, timeout=60)) as link:
-            link.request(
-                method, target, headers={key.replace("_", "-"): text for key, text in headers.items()}
-            )
-            response = link.getresponse()
-            response.body = response.read()
-        return response
+    def send(self, target, method="GET", **headers):
+        """Gives the connection. The target goes as it is."""
+        link = http.client.HTTPConnection("127.0.0.1", self.parts.port, timeout=60)
+        link.request(method, target, headers={key.replace("_", "-"): text for key, text in headers.items()})
+        return link
 
-    def ask(self, route, path="", options="", **headers):
+    def begin(self, route, path="", options="", **headers):
         query = urllib.parse.urlencode({"path": os.fsencode(path), "options": options})
-        return self.request(f"{self.parts.path}{route}?{query}", **headers)
+        return self.send(f"{self.parts.path}{route}?{query}", **headers)
+
+    def request(self, *arguments, **headers):
+        return response_on(self.send(*arguments, **headers))
+
+    def ask(self, *arguments, **headers):
+        return response_on(self.begin(*arguments, **headers))
+
+    def holds_mount(self):
+        folder = Path(f"/proc/{self.process.pid}")
+        return any(
+            os.path.realpath(link).startswith(str(MNT)) for link in [folder / "cwd", *folder.glob("fd/*")]
+        )
 
     def get(self, *arguments):
         response = self.ask(*arguments)

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import time
 from pathlib import Path
 
 from harness import eventually
@@ -12,6 +13,17 @@ def wakings(pid):
     """How often each of a process's threads has gone to sleep."""
     tasks = Path(f"/proc/{pid}/task").glob("*/status")
     return {task: re.findall(r"\nvoluntary_ctxt_switches:\s+(\d+)", task.read_text()) for task in tasks}
+
+
+def rests(pid, meanwhile=tuple, seconds=0.3):
+    """Whether no thread of the process wakes."""
+    try:
+        before = wakings(pid)
+        meanwhile()
+        time.sleep(seconds)
+        return wakings(pid) == before
+    except OSError:
+        return False
 
 
 def waiter(path, **options):

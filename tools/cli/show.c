@@ -1,19 +1,22 @@
 /* `gpufs show`: fetches a buffer's picture or outline for the terminal to draw, once or at each change. */
 #include "fs/formats/png.h"
+#include "gpu/base/threads.h"
 #include "tools/base/info.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/place.h"
 #include "tools/cli/terminal.h"
+#include "tools/client/wait.h"
 
 #include <signal.h>
 
-#define POLL_EVERY (100 * MILLISECOND)
-#define PIXELS_FOR_A_DOT 4 /* along each side, that a watch fetches */
+#define FRAME_TIME (100 * MILLISECOND) /* the least */
+#define PIXELS_FOR_A_DOT 4             /* along each side, that a watch fetches */
 #define SIGNATURE_AS_TEXT "137\n80\n78\n71\n13\n10\n26\n10\n"
 
 struct show {
     const char *path;
     struct place place, info;
+    char *buffer; /* the path of what is shown, or of a view's subject */
     char *words;
     struct picture_options options;
     bool watching;
@@ -21,7 +24,7 @@ struct show {
     struct blob frame;
 };
 
-static volatile sig_atomic_t ended;
+static volatile sig_atomic_t drawing, ended;
 
 /* If the buffer cannot be opened either, that is the plainer error. */
 static int open_info(const struct show *show)
@@ -90,11 +93,8 @@ static bool same(const struct blob *a, const struct blob *b)
     return a->bytes && b->bytes && a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
 }
 
-/* An attached program's stores show in no version, but only in the frame. */
 static int update(struct show *show, int info, const char *facts)
 {
-    if (show->facts && strcmp(facts, show->facts) == 0 && !strstr(facts, "attached yes"))
-        return 0;
     AUTO(blob_clear) struct blob last = show->frame;
     uint64_t count = 0;
     show->frame = (struct blob){0};
@@ -115,9 +115,30 @@ static int refresh(struct show *show)
     return result < 0 ? fail(-result, "%s: %s", show->path, error_text()) : 0;
 }
 
-static void on_signal(int signal)
+/* Half a frame would leave the terminal in its colours. */
+static void on_interrupt(int signal)
 {
+    if (!drawing)
+        _exit(0);
     ended = signal;
+}
+
+static void on_resize(int signal)
+{
+    (void)signal;
+}
+
+/* Returns early if the terminal no longer has that size. */
+static int await_change(const struct show *show, struct cells size, uint64_t *seen)
+{
+    int result = -EINTR;
+    while (result == -EINTR) {
+        struct cells now = terminal_size();
+        if (now.columns != size.columns || now.rows != size.rows)
+            return 1;
+        result = wait_for_change(show->buffer, GPUFS_WAIT_LOOK, GPUFS_FOR_EVER, seen);
+    }
+    return result;
 }
 
 /* Once it has drawn, it outlives a failure, since a buffer may be removed and made again. */
@@ -125,24 +146,33 @@ static int watch(struct show *show)
 {
     static char output[4 * MIB];
     setvbuf(stdout, output, _IOFBF, sizeof output);
-    sigaction(SIGINT, &(struct sigaction){.sa_handler = on_signal}, NULL);
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
+    sigaction(SIGWINCH, &(struct sigaction){.sa_handler = on_resize, .sa_flags = SA_RESTART}, NULL);
     struct cells size = terminal_size();
-    int result = refresh(show);
-    if (result < 0 && !ended)
-        return result;
-    while (fflush(stdout) == 0 && !ended && usleep(POLL_EVERY / MICROSECOND) == 0) {
-        struct cells before = size;
+    uint64_t seen = GPUFS_NO_VERSION;
+    int last = 0;
+    for (bool first = true;; first = false) {
+        int resized = await_change(show, size, &seen);
+        TRY(resized);
+        struct timespec next = timespec_of(clock_now() + FRAME_TIME);
         size = terminal_size();
-        if (result < 0 || size.columns != before.columns || size.rows != before.rows) {
+        if (resized || last < 0) {
             free(show->facts);
             show->facts = NULL;
         }
-        int last = result;
-        result = refresh(show);
-        if (result < 0 && result != last && !ended)
+        drawing = true;
+        int result = refresh(show);
+        bool written = fflush(stdout) == 0;
+        drawing = false;
+        if (ended || !written)
+            return 0;
+        if (result < 0 && first)
+            return result;
+        if (result < 0 && result != last)
             complain();
+        last = result;
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &next, NULL);
     }
-    return 0;
 }
 
 int cli_show(int count, char **words)
@@ -167,5 +197,9 @@ int cli_show(int count, char **words)
     if (snprintf(show.info.name, sizeof show.info.name, "%.*s.info", end ? (int)(end - name) : NAME_MAX,
                  name) > NAME_MAX)
         return fail(ENAMETOOLONG, "%s: the name is too long to have a view", name);
+    show.buffer = format("%s/%.*s", show.place.directory, end ? (int)(end - name) : NAME_MAX, name);
+    /* A slice changes with its buffer. */
+    for (char *index; access(show.buffer, F_OK) < 0 && (index = strrchr(basename(show.buffer), '['));)
+        *index = '\0';
     return show.watching ? watch(&show) : refresh(&show);
 }

@@ -119,18 +119,21 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
     }
     struct answer answer = {.file = -1};
     const char *seen = value_of(connection, MHD_HEADER_KIND, "If-None-Match");
+    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     if (result == 0)
         result = site_answer(&(struct question){root, url + strlen(prefix),
                                                 value_of(connection, MHD_GET_ARGUMENT_KIND, "path"),
-                                                value_of(connection, MHD_GET_ARGUMENT_KIND, "options"), seen},
+                                                value_of(connection, MHD_GET_ARGUMENT_KIND, "options"), seen,
+                                                socket},
                              &answer);
     bool unchanged = *answer.tag && strcmp(answer.tag, seen) == 0;
     if (result < 0 || unchanged)
         blob_clear(&answer.body);
-    if (result == 0)
+    if (result == 0 || unchanged)
         return reply(connection, unchanged ? MHD_HTTP_NOT_MODIFIED : MHD_HTTP_OK, &answer);
-    answer =
-        (struct answer){"text/plain; charset=utf-8", {copy_text(error_text()), strlen(error_text())}, -1, ""};
+    answer.type = "text/plain; charset=utf-8";
+    answer.body = (struct blob){copy_text(error_text()), strlen(error_text())};
+    answer.file = -1;
     return reply(connection, status_of(result), &answer);
 }
 
@@ -161,6 +164,12 @@ static int make_token(void)
     return 0;
 }
 
+/* It is enough that it interrupts a wait: see site.c. */
+static void on_hang_up(int signal)
+{
+    (void)signal;
+}
+
 static int serve(uint16_t port)
 {
     TRY(make_token());
@@ -172,6 +181,7 @@ static int serve(uint16_t port)
     sigaddset(&endings, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &endings, NULL);
     signal(SIGPIPE, SIG_IGN);
+    sigaction(SIGIO, &(struct sigaction){.sa_handler = on_hang_up}, NULL);
     if (!MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD, 0, NULL, NULL,
                           on_request, NULL, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT,
                           CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END))

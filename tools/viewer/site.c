@@ -1,12 +1,14 @@
 /* The routes of `gpufs view`. Each only reads, with this user's rights, and holds nothing open afterwards, so
- * that directories can be replaced and the mount can end. */
+ * that the mount can end once no page is in sight. */
 #include "tools/viewer/site.h"
 
 #include "fs/formats/colours.h"
 #include "gpu/kernels/embedded.h"
 #include "tools/base/info.h"
+#include "tools/client/wait.h"
 
 #include <linux/openat2.h>
+#include <poll.h>
 #include <sys/syscall.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -14,8 +16,7 @@
 #define TEXT "text/plain; charset=utf-8"
 #define BYTES "application/octet-stream"
 #define LISTED_MAX 1000
-#define POLL_EVERY (10 * MILLISECOND)
-#define POLL_FOR SECOND
+#define PATIENCE (20 * SECOND) /* of a wait, since tunnels and proxies drop a connection that is silent */
 
 #define PAGE_FILES(X)                                                                                        \
     X(index, html)                                                                                           \
@@ -29,6 +30,7 @@
     X(picture, js)                                                                                           \
     X(plot, js)                                                                                              \
     X(server, js)                                                                                            \
+    X(statistics, js)                                                                                        \
     X(stage, js)                                                                                             \
     X(tree, js)
 
@@ -41,10 +43,9 @@ static const struct page_file {
     const char *name, *type, *text;
 } page_files[] = {PAGE_FILES(LIST)};
 
-static void tag_body(struct answer *answer)
+static void set_tag(struct answer *answer, uint64_t tag)
 {
-    snprintf(answer->tag, sizeof answer->tag, "\"%016" PRIx64 "\"",
-             (uint64_t)XXH3_64bits(answer->body.bytes, answer->body.size));
+    snprintf(answer->tag, sizeof answer->tag, "\"%016" PRIx64 "\"", tag);
 }
 
 /* Follows symlinks. What lies outside the root gets the same error as what is missing. */
@@ -98,16 +99,33 @@ static void print_name(const char *name, FILE *out)
     }
 }
 
-/* A line: NAME, and for a buffer TYPE SHAPE BYTES ATTACHED, each "-" if this user may not read it. */
-static void print_entry(const char *root, const char *directory, const char *name, FILE *out)
+static bool passes(const struct dirent *entry, const char *filter)
+{
+    return entry->d_type == DT_DIR || strcasestr(entry->d_name, filter);
+}
+
+static int count_entries(const char *real, const char *filter)
+{
+    AUTO_CLOSE int fd = open_resolved(real, O_PATH | O_DIRECTORY);
+    AUTO(dirents_clear) struct dirents listing = {0};
+    int count = 0;
+    if (fd >= 0 && dirents_read(fd, ".", &listing))
+        for (int i = 0; i < listing.count; i++)
+            count += passes(listing.entries[i], filter);
+    return count;
+}
+
+/* A line: for a directory NAME ENTRIES, and for a buffer NAME TYPE SHAPE BYTES ATTACHED, each "-" if this
+ * user may not read it. */
+static void print_entry(const struct question *question, const char *directory, const char *name, FILE *out)
 {
     char real[PATH_MAX];
     struct stat status;
-    if (resolve(root, directory, name, real) < 0 || lstat(real, &status) < 0)
+    if (resolve(question->root, directory, name, real) < 0 || lstat(real, &status) < 0)
         return;
     if (S_ISDIR(status.st_mode)) {
         print_name(name, out);
-        fputc('\n', out);
+        fprintf(out, " %d\n", count_entries(real, question->options));
         return;
     }
     AUTO_CLOSE int fd = open_view(real, "info");
@@ -134,9 +152,8 @@ static int list(const struct question *question, struct answer *answer)
     int wanted = 0;
     for (int i = 0; i < listing.count; i++) {
         const struct dirent *entry = listing.entries[i];
-        if ((entry->d_type == DT_DIR || strcasestr(entry->d_name, question->options)) &&
-            ++wanted <= LISTED_MAX)
-            print_entry(question->root, real, entry->d_name, out);
+        if (passes(entry, question->options) && ++wanted <= LISTED_MAX)
+            print_entry(question, real, entry->d_name, out);
     }
     fprintf(out, "%d", MAX(wanted - LISTED_MAX, 0));
     return blob_close(out);
@@ -157,21 +174,41 @@ static int describe_directory(const struct question *question, struct answer *an
     return blob_close(out);
 }
 
-/* Answers when the `.info` is not the one that the page has seen, or else soon enough that a page which has
- * been closed costs nothing more. */
-static int await_change(const struct question *question, struct answer *answer)
+/* Tags the answer with how a path looks, once that is not as the page has seen it. A page that hangs up ends
+ * the wait, by SIGIO, so that it keeps neither a thread nor the mount. */
+static int await_change(const struct question *question, const char *path, struct answer *answer)
 {
-    for (uint64_t start = clock_now();; usleep(POLL_EVERY / MICROSECOND)) {
-        AUTO_CLOSE int fd = open_asked(question, "info");
-        TRY(fd);
-        blob_clear(&answer->body);
-        if (!(answer->body.bytes = text_read(fd)))
-            return -EIO;
-        answer->body.size = strlen(answer->body.bytes);
-        tag_body(answer);
-        if (strcmp(answer->tag, question->seen) != 0 || clock_now() - start > POLL_FOR)
-            return 0;
-    }
+    uint64_t seen = strtoull(question->seen + (*question->seen == '"'), NULL, 16);
+    int flags = fcntl(question->socket, F_GETFL), result = -EINTR;
+    fcntl(question->socket, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, gettid()});
+    fcntl(question->socket, F_SETFL, flags | O_ASYNC);
+    while (result == -EINTR && poll(&(struct pollfd){question->socket, POLLRDHUP, 0}, 1, 0) <= 0)
+        result = wait_for_change(path, GPUFS_WAIT_LOOK, clock_now() + PATIENCE, &seen);
+    fcntl(question->socket, F_SETFL, flags);
+    if (result < 0 && result != -ETIMEDOUT)
+        return result;
+    set_tag(answer, seen);
+    return 0;
+}
+
+static int await_tree(const struct question *question, struct answer *answer)
+{
+    return await_change(question, question->root, answer);
+}
+
+/* What is missing, or outside the root, is looked for again at each change of the tree. */
+static int await_info(const struct question *question, struct answer *answer)
+{
+    char real[PATH_MAX];
+    AUTO_FREE char *path = join_path(question->root, question->path);
+    bool inside = resolve(question->root, question->root, question->path, real) == 0;
+    TRY(await_change(question, inside ? path : question->root, answer));
+    AUTO_CLOSE int fd = open_asked(question, "info");
+    TRY(fd);
+    if (!(answer->body.bytes = text_read(fd)))
+        return -EIO;
+    answer->body.size = strlen(answer->body.bytes);
+    return 0;
 }
 
 static int look(const struct question *question, enum gpufs_look_kind kind, struct answer *answer)
@@ -211,7 +248,8 @@ static const struct route {
     {"list", TEXT, list, 0},
     {"directory", TEXT, describe_directory, 0},
     {"colours", TEXT, list_colours, 0},
-    {"info", TEXT, await_change, 0},
+    {"change", TEXT, await_tree, 0},
+    {"info", TEXT, await_info, 0},
     {"stats", TEXT, NULL, GPUFS_LOOK_STATS},
     {"picture", "image/png", NULL, GPUFS_LOOK_PNG},
     {"text", TEXT, NULL, GPUFS_LOOK_TEXT},
@@ -242,8 +280,8 @@ int site_answer(const struct question *question, struct answer *answer)
                 TRY(route->answer(question, answer));
             else
                 TRY(look(question, route->kind, answer));
-            if (answer->file < 0)
-                tag_body(answer);
+            if (answer->file < 0 && !*answer->tag)
+                set_tag(answer, XXH3_64bits(answer->body.bytes, answer->body.size));
             return 0;
         }
     return serve_file(*question->route ? question->route : "index.html", answer);

@@ -7,13 +7,14 @@ struct question {
     const char *root; /* the directory that is served, with no symlinks */
     const char *route;
     const char *path, *options, *seen; /* never NULL. `seen` is the tag of the answer that the page has */
+    int socket;                        /* that it came on */
 };
 
 struct answer {
     const char *type;
     struct blob body;
     int file;     /* to send in place of the body, or -1 */
-    char tag[24]; /* of the body. The same as `seen` if the page need not have it again */
+    char tag[24]; /* of the body or the failure. The same as `seen` if the page need not have it again */
 };
 
 /* The caller frees the body, also after a failure, and closes the file. */

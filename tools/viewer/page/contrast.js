@@ -1,6 +1,6 @@
 // The histogram, whose handles set the range, and the colour maps.
 
-import { element, freshPen, make, styled } from "./dom.js";
+import { element, freshPen, make, rebuild, styled } from "./dom.js";
 import { choices, choose } from "./model.js";
 import { brief, clamp, digitsFor, scaleOf } from "./numbers.js";
 import { ask } from "./server.js";
@@ -11,6 +11,7 @@ const BINS = 72, INSET = 10, BAR = 10, REACH = 14;
 
 const canvas = /** @type {HTMLCanvasElement} */ (element("histogram"));
 const ends = ["low", "high"].map((id) => /** @type {HTMLInputElement} */ (element(id)));
+const ignored = /** @type {HTMLInputElement} */ (element("ignore"));
 const maps = new Map([["gray", ["#000", "#fff"]]]);
 
 /** @type {{values: Float64Array, range: Range, domain: Range, counts: number[], key: string} | undefined} */
@@ -43,7 +44,8 @@ function domainOf({ values, range: bulk }, range) {
 
 /** @type {(values: Float64Array, domain: Range) => number[]} */
 function count(values, domain) {
-  const scale = scaleOf(domain, Boolean(choices.log)), whole = !choices.log && values.every(Number.isInteger);
+  const scale = scaleOf(domain, Boolean(choices.log)),
+    whole = !choices.log && values.every((value) => Number.isInteger(value) || Number.isNaN(value));
   // Whole numbers would alias with bins that do not hold equally many of them.
   const span = Math.floor(domain[1] - domain[0]) + 1,
     bins = whole ? Math.ceil(span / Math.ceil(span / BINS)) : BINS;
@@ -80,7 +82,7 @@ export function drawContrast(sample, range, coloured) {
   counts.forEach((number, bin) => {
     const x = INSET + bin * step, height = number && Math.max(Math.sqrt(number / tallest) * (floor - 10), 1);
     pen.globalAlpha = x + step > left && x < right ? 1 : 0.35;
-    pen.fillRect(Math.round(x), floor - height, Math.round(x + step) - Math.round(x), height);
+    pen.fillRect(Math.round(x), floor - height, Math.round(INSET + (bin + 1) * step) - Math.round(x), height);
   });
   pen.globalAlpha = 1;
   const colours = maps.get(coloured ? choices.cmap : "gray") ?? [];
@@ -135,6 +137,30 @@ for (const input of ends) {
     );
     input.reportValidity();
   };
+}
+
+ignored.onchange = () => {
+  const text = ignored.value.trim(), good = Number.isFinite(Number(text));
+  if (good) choose({ ignore: text ? String(Number(text)) : "none" });
+  ignored.setCustomValidity(good ? "" : "Give a number, or nothing.");
+  ignored.reportValidity();
+};
+
+for (const input of [...ends, ignored]) {
+  // The keys are for the picture again.
+  input.onkeyup = ({ key }) => key === "Enter" && input.validity.valid && element("canvas").focus();
+}
+
+/**
+ * A value that marks a gap is nearly always the least or the greatest, so those are offered.
+ * @type {(value: string, stats?: Record<string, string>) => void}
+ */
+export function drawIgnored(value, stats) {
+  if (ignored === document.activeElement) return;
+  ignored.value = value;
+  ignored.setCustomValidity("");
+  const extremes = stats ? [stats.min, stats.max] : [];
+  rebuild("extremes", extremes, () => extremes.map((value) => make("option", { value })));
 }
 
 export function nextColourMap() {

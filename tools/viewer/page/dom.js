@@ -25,6 +25,15 @@ export function label(id, text) {
   element(id).hidden = !text;
 }
 
+/**
+ * Has the element's children made again only when `key` changes, which keeps a drag or a selection in them.
+ * @type {(id: string, key: unknown, children: () => Node[]) => void}
+ */
+export function rebuild(id, key, children) {
+  if (element(id).dataset.key !== JSON.stringify(key)) element(id).replaceChildren(...children());
+  element(id).dataset.key = JSON.stringify(key);
+}
+
 /** @param {string} name of a variable in the style sheet */
 export const styled = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 

@@ -1,14 +1,29 @@
 // The page: follows the chosen buffer, asks for what is on screen, and draws what has come.
 
-import { drawContrast, loadColourMaps, nextColourMap } from "./contrast.js";
-import { element, freshPen, label, make } from "./dom.js";
-import { choices, choose, cropOf, formName, obstacleIn, onChoice, planeOf, readChoices } from "./model.js";
+import { drawContrast, drawIgnored, loadColourMaps, nextColourMap } from "./contrast.js";
+import { element, freshPen, label, make, rebuild } from "./dom.js";
+import {
+  boxIn,
+  choices,
+  choose,
+  chooseLastBuffer,
+  cropOf,
+  enterBuffer,
+  formName,
+  ignoredIn,
+  leaveBuffer,
+  obstacleIn,
+  onChoice,
+  planeOf,
+  readChoices,
+} from "./model.js";
 import { brief, clamp, sizeName } from "./numbers.js";
-import { drawMarker, drawNumbers, drawPicture, NUMBERS_ZOOM } from "./picture.js";
+import { drawBox, drawMarker, drawNumbers, drawPicture, NUMBERS_ZOOM } from "./picture.js";
 import { drawPlot } from "./plot.js";
-import { address, ask, Feed, pairsIn, readable, sleep, valuesIn } from "./server.js";
+import { address, ask, changesOf, Feed, pairsIn, pairsOf, readable, sleep, valuesIn } from "./server.js";
 import * as stage from "./stage.js";
-import { markChosen, refreshTree, stepBuffer } from "./tree.js";
+import { drawStatistics } from "./statistics.js";
+import { isTreeEmpty, markChosen, refreshTree, stepBuffer } from "./tree.js";
 
 /** @typedef {import("./model.js").Box} Box */
 /** @typedef {import("./model.js").Plane} Plane */
@@ -16,8 +31,6 @@ import { markChosen, refreshTree, stepBuffer } from "./tree.js";
 /** @typedef {import("./server.js").Values} Values */
 /** @typedef {import("./stage.js").View} View */
 
-/** Milliseconds. An attached program's stores show in no version, so its buffer is asked for this often. */
-const ATTACHED_EVERY = 100;
 const SAMPLE_SIZE = 32768;
 
 /** @param {Response} response */
@@ -38,34 +51,29 @@ const numbers = new Feed("text", linesIn, update);
 const value = new Feed("text", linesIn, update);
 /** @type {Feed<null, Record<string, string>>} */
 const stats = new Feed("stats", pairsIn, update, 500);
-const feeds = [frame, outline, sample, numbers, value, stats];
+/** @type {Feed<null, Record<string, string>>} */
+const boxStats = new Feed("stats", pairsIn, update, 250);
+const feeds = [frame, outline, sample, numbers, value, stats, boxStats];
 
-/** @type {Record<string, string> | undefined} */
-let info;
+/**
+ * The buffer on screen. That stays the last one until the chosen one's `info` has come, so a flick shows no gap.
+ * @type {{path: string, version: string, info?: Record<string, string>, trouble?: string}}
+ */
+let shown = { path: "", version: "" };
 let followed = { path: "", stop: new AbortController() },
-  version = "",
-  trouble = "",
-  layout = "",
+  laidOut = { path: "", shape: "", type: "" },
   scheduled = false;
 
-const currentPlane = () => info && !obstacleIn(info) ? planeOf(info) : undefined;
+const currentPlane = () => shown.info && !obstacleIn(shown.info) ? planeOf(shown.info) : undefined;
 
 function currentView() {
   const plane = currentPlane();
   return plane && stage.viewOf(plane);
 }
 
-/**
- * Has the element's children made again only when `key` changes, which keeps a drag or a selection in them.
- * @type {(id: string, key: unknown, children: () => Node[]) => void}
- */
-function rebuild(id, key, children) {
-  if (element(id).dataset.key !== JSON.stringify(key)) element(id).replaceChildren(...children());
-  element(id).dataset.key = JSON.stringify(key);
-}
-
-/** @type {(plane: Plane, type: string) => string} */
-function rangeChosen(plane, type) {
+/** @param {Plane} plane */
+function rangeChosen(plane) {
+  const { type } = plane;
   if (choices.range) return choices.range;
   if (plane.isPlot) return "full";
   if (!choices.log && /^u8/.test(type)) return "0:255";
@@ -75,10 +83,10 @@ function rangeChosen(plane, type) {
 
 /**
  * The first that is usable of the chosen range and its stand-ins. It is undefined until enough has come.
- * @type {(plane: Plane, type: string) => Range | undefined}
+ * @type {(plane: Plane) => Range | undefined}
  */
-function rangeOf(plane, type) {
-  const chosen = rangeChosen(plane, type),
+function rangeOf(plane) {
+  const chosen = rangeChosen(plane),
     facts = stats.latest?.answer,
     typed = chosen.split(":").map(Number);
   const bulk = sample.latest?.wish === choices.log ? sample.latest.answer.range : undefined;
@@ -97,14 +105,19 @@ function rangeOf(plane, type) {
 /** @type {(plane: Plane, range: Range) => string} */
 function colouring(plane, range) {
   const map = plane.channels > 1 ? "" : ` cmap=${choices.cmap}`;
-  return `range=${range.join(":")}${map}${choices.log && " scale=log"}${choices.invert && " invert"}`;
+  const scale = `${choices.log && " scale=log"}${choices.invert && " invert"}`;
+  return `range=${range.join(":")}${map}${scale}${ignoring(plane)}`;
 }
+
+/** @param {Plane} plane */
+const ignoring = ({ type }) => ignoredIn(type) && ` ignore=${ignoredIn(type)}`;
 
 /** @type {(view: View, range?: Range) => void} */
 function request(view, range) {
   const { plane, visible, zoom } = view,
-    of = { path: choices.path, version },
-    scale = choices.log && " scale=log";
+    of = shown,
+    box = boxIn(plane),
+    scale = `${choices.log && " scale=log"}${ignoring(plane)}`;
   const [width, height] = [visible.width, visible.height].map((size) =>
     Math.ceil(size * zoom * devicePixelRatio)
   );
@@ -114,23 +127,25 @@ function request(view, range) {
   sample.want(of, `${plane.options} fit=${sampled} range=0.1%:99.9%${scale}`, choices.log);
   if (plane.isPlot) {
     const first = Math.max(visible.x - 1, 0),
-      box = { ...visible, x: first, width: Math.min(visible.width + 2, plane.width - first) };
-    outline.want(of, `${cropOf(plane, box)} fit=${width + 2}x1 range=auto${scale}`, box);
+      part = { ...visible, x: first, width: Math.min(visible.width + 2, plane.width - first) };
+    outline.want(of, `${cropOf(plane, part)} fit=${width + 2}x1 range=auto${scale}`, part);
   } else if (range) {
     frame.want(of, `${cropOf(plane, visible)} fit=${width}x${height} ${colouring(plane, range)}`, visible);
   }
   if (!plane.isPlot && zoom >= NUMBERS_ZOOM) numbers.want(of, cropOf(plane, visible), visible);
   else numbers.clear();
-  if (at) value.want(of, cropOf(plane, { ...at, width: 1, height: 1 }), placeName(plane, at));
+  if (at) value.want(of, cropOf(plane, { ...at, width: 1, height: 1 }), placeName(plane, at.x, at.y));
   else value.clear();
-  stats.want(of, "", null);
+  stats.want(of, ignoring(plane), null);
+  if (box) boxStats.want(of, cropOf(plane, box) + ignoring(plane), null);
+  else boxStats.clear();
 }
 
 /**
- * An element's index, as NumPy and slices spell it.
- * @type {(plane: Plane, at: {x: number, y: number}) => string}
+ * The index of an element or a box, as NumPy and slices spell it.
+ * @type {(plane: Plane, x: number | string, y: number | string) => string}
  */
-function placeName({ isPlot, index, order }, { x, y }) {
+function placeName({ isPlot, index, order }, x, y) {
   return `[${(isPlot ? [x] : [...index, ...order === "first" ? [":"] : [], y, x]).join(", ")}]`;
 }
 
@@ -139,6 +154,8 @@ function drawStage(view, range) {
   const pen = freshPen(stage.canvas), at = view && stage.elementPointedAt(view);
   if (view && frame.latest) drawPicture(pen, view, frame.latest.wish, frame.latest.answer);
   if (view && numbers.latest) drawNumbers(pen, view, numbers.latest.wish, numbers.latest.answer);
+  const box = view && boxIn(view.plane);
+  if (view && box) drawBox(pen, view, box);
   if (view && range && outline.latest) {
     drawPlot(pen, view, outline.latest.wish, outline.latest.answer, range, Boolean(choices.log), at?.x);
   } else if (view && at && stage.keysPoint()) drawMarker(pen, view, at);
@@ -146,8 +163,12 @@ function drawStage(view, range) {
   label("zoom", `${percent >= 10 ? Math.round(percent) : brief(percent, 2)}%`);
   label("place", value.latest?.wish ?? "");
   element("value").textContent = value.latest?.answer[0] ?? "";
+  const { trouble, info } = shown;
   const problem = trouble || (info && obstacleIn(info)) || frame.error || outline.error || sample.error;
-  label("message", problem || (choices.path ? "" : "Buffers will show here as they are made."));
+  const welcome = isTreeEmpty()
+    ? "Buffers will show here as they are made."
+    : "Open a directory, and choose a buffer.";
+  label("message", problem || (choices.path ? "" : welcome));
 }
 
 /** @param {Plane} [plane] */
@@ -167,28 +188,23 @@ function drawSliders(plane) {
   });
 }
 
-function drawStats() {
-  const facts = stats.latest?.answer;
-  /** @param {string} name */
-  const row = (name) => {
-    const exact = facts?.[name.toLowerCase()] ?? "", counted = ["count", "NaN", "inf"].includes(name);
-    const className = counted && name !== "count" && Number(exact) ? "marked" : "";
-    let text = exact.length > 10 ? brief(Number(exact), 7) : exact;
-    if (exact && counted) text = Number(exact).toLocaleString("en");
-    return [
-      make("dt", { className }, name === "count" ? "finite" : name),
-      make("dd", { className, id: name.toLowerCase(), title: exact }, text),
-    ];
-  };
-  if (stats.error) rebuild("stats", stats.error, () => [make("dt", { className: "wide" }, stats.error)]);
-  else rebuild("stats", [facts], () => ["min", "max", "mean", "std", "count", "NaN", "inf"].flatMap(row));
+/** @param {Plane} [plane] */
+function drawStats(plane) {
+  const box = plane && boxIn(plane), type = shown.info?.type ?? "", ignored = ignoredIn(type);
+  drawStatistics("stats", stats, type, Boolean(ignored));
+  drawStatistics("box-stats", boxStats, type, Boolean(ignored));
+  element("boxed").hidden = !box;
+  if (box) {
+    label("box-place", placeName(plane, `${box.x}:${box.x + box.width}`, `${box.y}:${box.y + box.height}`));
+  }
 }
 
 /** @type {(plane?: Plane, range?: Range) => void} */
 function drawControls(plane, range) {
   /** @type {(id: string, pressed: unknown) => void} */
   const press = (id, pressed) => element(id).setAttribute("aria-pressed", String(Boolean(pressed)));
-  for (const id of ["auto", "full"]) press(id, plane && info && rangeChosen(plane, info.type) === id);
+  for (const id of ["auto", "full"]) press(id, plane && rangeChosen(plane) === id);
+  press("select", stage.isSelecting());
   press("log", choices.log);
   press("invert", choices.invert);
   for (const order of ["none", "first", "last"]) {
@@ -202,22 +218,24 @@ function drawControls(plane, range) {
   element("invert").hidden = Boolean(plane?.isPlot);
   const taken = sample.latest?.answer;
   const partial = plane && taken && taken.width * taken.height < plane.width * plane.height;
-  label("sampled", partial ? "from a sample" : "");
+  const source = choices.from ? `as for ${readable(choices.from).split("/").pop()}` : "";
+  label("sampled", source || (partial ? "from a sample" : ""));
+  drawIgnored(ignoredIn(plane?.type ?? ""), stats.latest?.answer);
   drawContrast(taken, range, coloured);
   const picture = plane && range && !plane.isPlot ? `${plane.options} ${colouring(plane, range)}` : "";
   for (const [route, extension, options] of [["npy", ".npy"], ["picture", ".png", picture], ["bytes", ""]]) {
     Object.assign(element(`save-${route}`), {
-      hidden: !info || (route === "picture" && !picture),
-      href: address(route, choices.path, options),
-      download: readable(choices.path).split("/").pop() + extension,
+      hidden: !shown.info || (route === "picture" && !picture),
+      href: address(route, shown.path, options),
+      download: readable(shown.path).split("/").pop() + extension,
     });
   }
 }
 
 function drawHeading() {
-  const [done, rounds] = (info?.progress ?? "").split("/").map(Number);
-  document.title = `${readable(choices.path) || "gpufs"} – gpufs view`;
-  label("name", readable(choices.path));
+  const { path, info } = shown, [done, rounds] = (info?.progress ?? "").split("/").map(Number);
+  document.title = `${readable(path) || "gpufs"} – gpufs view`;
+  label("name", readable(path));
   element("form").textContent = info
     ? `${formName(info.type, info.shape)}  ·  ${sizeName(Number(info.bytes))}`
     : "";
@@ -225,20 +243,34 @@ function drawHeading() {
   element("attached").hidden = info?.attached !== "yes";
 }
 
+/**
+ * Drops the answers that were for another buffer, or another form. Those of a like one stay until theirs come.
+ * @param {Plane} [plane]
+ */
+function clearFeeds(plane) {
+  const now = {
+    path: shown.path,
+    shape: `${shown.info?.shape} ${plane?.order}`,
+    type: shown.info?.type ?? "",
+  };
+  const sameShape = now.shape === laidOut.shape, sameType = now.type === laidOut.type;
+  if (now.path !== laidOut.path || !sameShape || !sameType) {
+    for (const feed of feeds) feed.clear(sameShape && (sameType || feed === frame));
+  }
+  laidOut = now;
+}
+
 function draw() {
   scheduled = false;
   const plane = currentPlane();
   drawHeading();
   drawSliders(plane);
-  const view = plane && stage.viewOf(plane),
-    now = `${choices.path} ${info?.type} ${info?.shape} ${plane?.order}`;
-  if (now !== layout) feeds.forEach((feed) => feed.clear());
-  layout = now;
-  const range = info && plane && rangeOf(plane, info.type);
+  clearFeeds(plane);
+  const view = plane && stage.viewOf(plane), range = plane && rangeOf(plane);
   if (view) request(view, range);
   drawStage(view, range);
   drawControls(plane, range);
-  drawStats();
+  drawStats(plane);
 }
 
 /** A hidden page gets no animation frames, and so asks for nothing. */
@@ -247,44 +279,64 @@ function update() {
   scheduled = true;
 }
 
-const visible = () => new Promise(requestAnimationFrame);
+/** The range to compare like buffers by, if it is one that this buffer's own values chose. */
+function automaticRange() {
+  const plane = currentPlane(), bulk = sample.latest?.answer.range, facts = stats.latest?.answer;
+  const varies = bulk && (bulk[0] < bulk[1] || Number(facts?.min) < Number(facts?.max));
+  return plane && !plane.isPlot && varies && ["auto", "full"].includes(rangeChosen(plane))
+    ? rangeOf(plane)
+    : undefined;
+}
+
+/** @param {typeof shown} next */
+function show(next) {
+  if (next.path !== shown.path && shown.info) leaveBuffer(shown.path, shown.info, automaticRange());
+  shown = next;
+  if (next.info) enterBuffer(next.info);
+  update();
+}
 
 /** @type {(path: string, signal: AbortSignal) => Promise<void>} */
-async function follow(path, signal) {
-  for (let seen = ""; !signal.aborted; await visible()) {
-    const attached = info?.attached === "yes", due = sleep(attached ? ATTACHED_EVERY : 0);
-    try {
-      const response = await ask(address("info", path), attached ? "" : seen, signal);
-      const facts = response.status === 304 ? info : await pairsIn(response);
-      signal.throwIfAborted();
-      [info, trouble, seen] = [facts, "", response.headers.get("ETag") ?? ""];
-      // What has failed is tried again, once for each answer here.
-      version = attached || feeds.some((feed) => feed.error) ? String(Date.now()) : seen;
-      update();
-      await due;
-    } catch (error) {
-      if (signal.aborted) return;
-      [info, seen] = [undefined, ""];
-      trouble = error instanceof TypeError
-        ? "gpufs view has stopped, or cannot be reached."
-        : /** @type {Error} */ (error).message;
-      update();
-      await sleep(500);
-    }
+async function followBuffer(path, signal) {
+  for await (const { tag, text, trouble } of changesOf(address("info", path), signal)) {
+    // What has failed is tried again, once for each answer here.
+    const version = feeds.some((feed) => feed.error) ? String(Date.now()) : tag;
+    if (text === undefined && !trouble) show({ ...shown, version });
+    else show({ path, version, trouble, info: text ? pairsOf(text) : undefined });
+    if (shown.trouble) await sleep(100);
   }
 }
 
-async function followDevice() {
+async function refreshDevice() {
   const directory = choices.path.replace(/\/?[^/]*$/, "");
   const facts = await ask(address("directory", directory)).then(pairsIn, () => undefined);
-  label("connection", facts ? "live" : "offline");
-  element("connection").classList.toggle("lost", !facts);
   element("device").hidden = !facts?.used;
   if (facts) label("root", readable(facts.root));
   if (!facts?.used) return;
   label("device-name", facts.name);
   label("device-used", `${sizeName(Number(facts.used))} of ${sizeName(Number(facts.size))}`);
   Object.assign(element("device-bar"), { max: Number(facts.size), value: Number(facts.used) });
+}
+
+/** A large tree is listed less often. */
+async function followTree() {
+  for await (const { text, trouble } of changesOf("change")) {
+    const start = Date.now();
+    label("connection", trouble ? "offline" : "live");
+    element("connection").classList.toggle("lost", Boolean(trouble));
+    if (text === undefined) continue;
+    await refreshTree();
+    await refreshDevice();
+    update();
+    await sleep(Math.max(500, 10 * (Date.now() - start)));
+  }
+}
+
+/** Ignores the value under the pointer, or if there is one already, none. */
+function toggleIgnored() {
+  const pointed = value.latest?.answer[0].split(" ")[0] ?? "";
+  if (ignoredIn(shown.info?.type ?? "")) choose({ ignore: "none" });
+  else if (pointed && Number.isFinite(Number(pointed))) choose({ ignore: pointed });
 }
 
 /** @param {number} by */
@@ -311,6 +363,10 @@ const ACTIONS = [
   ["channels-none", [], () => choose({ channels: "none" })],
   ["channels-first", [], () => choose({ channels: "first" })],
   ["channels-last", [], () => choose({ channels: "last" })],
+  ["select", ["s"], stage.toggleSelecting],
+  ["box-clear", ["escape"], () => choose({ box: "" })],
+  ["", ["x"], toggleIgnored],
+  ["", ["b"], chooseLastBuffer],
   ["", ["c"], nextColourMap],
   ["", ["j"], () => stepBuffer(1)],
   ["", ["k"], () => stepBuffer(-1)],
@@ -338,9 +394,10 @@ onChoice(() => {
   if (choices.path !== followed.path) {
     followed.stop.abort();
     followed = { path: choices.path, stop: new AbortController() };
-    [info, trouble] = [undefined, ""];
-    if (choices.path) follow(choices.path, followed.stop.signal);
+    if (choices.path) followBuffer(choices.path, followed.stop.signal);
+    else show({ path: "", version: "" });
     markChosen();
+    refreshDevice();
   }
   update();
 });
@@ -349,11 +406,4 @@ addEventListener("hashchange", readChoices);
 stage.start(currentView, update);
 readChoices();
 loadColourMaps().then(update);
-
-// A large tree is listed less often.
-for (;; await visible()) {
-  const start = Date.now();
-  await refreshTree();
-  await followDevice();
-  await sleep(Math.max(1000, 10 * (Date.now() - start)));
-}
+followTree();

@@ -8,6 +8,10 @@ const DEFAULTS = {
   channels: "",
   cmap: "gray",
   range: "",
+  from: "", // the buffer whose values chose the range, if that is another
+  was: "", // and how they did
+  ignore: "",
+  box: "",
   log: "",
   invert: "",
   x: "",
@@ -38,7 +42,7 @@ function save() {
 
 /** @param {Partial<Choices>} changes */
 export function choose(changes) {
-  Object.assign(choices, changes);
+  Object.assign(choices, "range" in changes && { from: "", was: "" }, changes);
   // Browsers limit how often the address may change.
   if (!unsaved) setTimeout(save, 150);
   unsaved = true;
@@ -46,14 +50,46 @@ export function choose(changes) {
 }
 
 /**
- * The colours carry over to another buffer, and the rest does not.
- * @param {string} path
+ * The choices that were last made for each shape, with the type that they were made for.
+ * @type {Map<string, {choices: Choices, type: string}>}
  */
+const byShape = new Map();
+/** `arriving` while the choices are still those of the last buffer, since the new one's shape is not known. */
+let arriving = false, lastPath = "";
+
+/** @param {string} path */
 export function chooseBuffer(path) {
-  if (path !== choices.path) choose({ ...DEFAULTS, path, cmap: choices.cmap });
+  if (path === choices.path) return;
+  [arriving, lastPath] = [true, choices.path];
+  choose({ path });
+}
+
+export const chooseLastBuffer = () => lastPath && chooseBuffer(lastPath);
+
+/**
+ * Two buffers can be compared only on one scale, so an `automatic` range is kept as the numbers that it came to.
+ * @type {(path: string, info: Record<string, string>, automatic?: [number, number]) => void}
+ */
+export function leaveBuffer(path, { shape, type }, automatic) {
+  const held = automatic && { range: automatic.join(":"), from: path, was: choices.range };
+  if (arriving) byShape.set(shape, { choices: { ...choices, ...held }, type });
+}
+
+/**
+ * Takes up the choices of the last buffer of that shape. The colour map carries over to any.
+ * @param {Record<string, string>} info
+ */
+export function enterBuffer({ shape, type }) {
+  if (!arriving) return;
+  arriving = false;
+  const kept = byShape.get(shape),
+    next = { ...DEFAULTS, ...kept?.choices, path: choices.path, cmap: choices.cmap };
+  const ownRange = next.from && (next.from === next.path || kept?.type !== type);
+  choose(ownRange ? { ...next, range: next.was, from: "", was: "" } : next);
 }
 
 export function readChoices() {
+  arriving = false;
   const pairs = location.hash.slice(1).split("&").map((pair) => pair.split("="));
   choose({
     ...DEFAULTS,
@@ -101,7 +137,26 @@ export function planeOf(info) {
   const index = sizes.map((size, axis) => clamp(parseInt(chosen[axis]) || 0, 0, size - 1));
   const slice = index.reduce((before, at, axis) => before * sizes[axis] + at, 0);
   const options = `slice=${slice}${order === "none" ? "" : ` channels=${order}`}`;
-  return { isPlot, width, height, channels, order, orders, depths: sizes, index, options };
+  return { type: info.type, isPlot, width, height, channels, order, orders, depths: sizes, index, options };
+}
+
+/**
+ * The value to ignore, or nothing. Detectors mark their gaps with the greatest u32, which nothing counts up to.
+ * @param {string} type
+ */
+export function ignoredIn(type) {
+  const text = choices.ignore || (type === "u32" ? String(2 ** 32 - 1) : "none");
+  return Number.isFinite(Number(text)) ? String(Number(text)) : "";
+}
+
+/**
+ * What lies in the plane of the box that was dragged.
+ * @type {(plane: Plane) => Box | undefined}
+ */
+export function boxIn(plane) {
+  const [x, y, right, bottom] = choices.box.split(",").map((number) => parseInt(number));
+  const box = { x, y, width: Math.min(right, plane.width) - x, height: Math.min(bottom, plane.height) - y };
+  return x >= 0 && y >= 0 && box.width > 0 && box.height > 0 ? box : undefined;
 }
 
 /**

@@ -60,11 +60,31 @@ export function drawNumbers(pen, { left, top, zoom }, box, lines) {
   });
 }
 
+/** @type {(pen: CanvasRenderingContext2D, place: [number, number, number, number]) => void} */
+function strokeOverAnything(pen, place) {
+  for (const [strokeStyle, lineWidth] of [["#000", 3.5], ["#fff", 1.5]]) {
+    Object.assign(pen, { strokeStyle, lineWidth }).strokeRect(...place);
+  }
+}
+
+/** @type {(pen: CanvasRenderingContext2D, view: View, box: Box) => void} */
+export function drawBox(pen, view, box) {
+  const place = placed(view, box);
+  if (!view.plane.isPlot) return strokeOverAnything(pen, place);
+  const { area } = view,
+    left = Math.max(place[0], area.x),
+    right = Math.min(place[0] + place[2], area.x + area.width);
+  pen.fillStyle = styled("line");
+  pen.fillRect(left, area.y, Math.max(right - left, 0), area.height);
+}
+
 /** @type {(pen: CanvasRenderingContext2D, view: View, at: {x: number, y: number}) => void} */
 export function drawMarker(pen, { left, top, zoom }, at) {
   const side = Math.max(zoom, 9);
-  for (const [strokeStyle, lineWidth] of [["#000", 3.5], ["#fff", 1.5]]) {
-    Object.assign(pen, { strokeStyle, lineWidth });
-    pen.strokeRect(left + (at.x + 0.5) * zoom - side / 2, top + (at.y + 0.5) * zoom - side / 2, side, side);
-  }
+  strokeOverAnything(pen, [
+    left + (at.x + 0.5) * zoom - side / 2,
+    top + (at.y + 0.5) * zoom - side / 2,
+    side,
+    side,
+  ]);
 }

@@ -9,6 +9,9 @@
  * @property {Float64Array} values
  */
 
+/** Milliseconds. */
+const RETRY_AFTER = 500, LINGER = 300;
+
 /** @param {string} path */
 export function readable(path) {
   const letters = path.replace(/%([0-9A-F]{2})/gi, (_, hex) => String.fromCharCode(parseInt(hex, 16)));
@@ -31,14 +34,14 @@ export async function ask(url, seen = "", signal) {
 }
 
 /**
- * @param {Response} response of `key value` lines
- * @returns {Promise<Record<string, string>>}
+ * @param {string} text of `key value` lines
+ * @returns {Record<string, string>}
  */
-export async function pairsIn(response) {
-  return Object.fromEntries(
-    [...(await response.text()).matchAll(/^(\S+) (.*)$/gm)].map((match) => match.slice(1)),
-  );
-}
+export const pairsOf = (text) =>
+  Object.fromEntries([...text.matchAll(/^(\S+) (.*)$/gm)].map((match) => match.slice(1)));
+
+/** @param {Response} response */
+export const pairsIn = async (response) => pairsOf(await response.text());
 
 /**
  * @param {Response} response
@@ -51,6 +54,38 @@ export async function valuesIn(response) {
 
 /** @param {number} milliseconds */
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/** A browser has only six connections for all its tabs, so one that is hidden gives up its waits. */
+let inSight = new AbortController();
+document.addEventListener("visibilitychange", () => {
+  inSight.abort();
+  inSight = new AbortController();
+});
+
+/**
+ * Asks a route that answers only when it has something other than what the page has seen. Each answer has a `text`,
+ * or the `trouble`, or else neither, if nothing has changed for long.
+ * @param {string} url
+ * @returns {AsyncGenerator<{tag: string, text?: string, trouble?: string}>}
+ */
+export async function* changesOf(url, stop = new AbortController().signal) {
+  for (let tag = ""; !stop.aborted; await new Promise(requestAnimationFrame)) {
+    const signal = AbortSignal.any([stop, inSight.signal]);
+    try {
+      const response = await fetch(url, { headers: { "If-None-Match": tag }, signal });
+      const text = await response.text();
+      signal.throwIfAborted();
+      tag = response.headers.get("ETag") ?? "";
+      if (response.status === 304) yield { tag };
+      else yield response.ok ? { tag, text } : { tag, trouble: text };
+    } catch {
+      if (signal.aborted) continue;
+      tag = "";
+      yield { tag, trouble: "gpufs view has stopped, or cannot be reached." };
+    }
+    if (!tag) await sleep(RETRY_AFTER);
+  }
+}
 
 /**
  * Keeps one answer up to date. It has one request under way at most, and then asks for whatever is wanted by that time,
@@ -93,14 +128,23 @@ export class Feed {
     if (!this.#busy) this.#run();
   }
 
-  /** Forgets the answer, and gives up on one that is on its way. */
-  clear() {
+  /** Gives up on an answer that is on its way, and forgets the last. If that `lingers`, it first has a moment to be replaced. */
+  clear(lingers = false) {
     this.#stop.abort();
     this.#stop = new AbortController();
-    this.latest = this.#wanted = undefined;
+    this.#wanted = undefined;
     this.#asked = { url: "", version: "" };
     this.#had = { url: "", tag: "" };
     this.error = "";
+    if (lingers) this.#expire(this.latest);
+    else this.latest = undefined;
+  }
+
+  /** @param {unknown} stale */
+  async #expire(stale) {
+    await sleep(LINGER);
+    if (this.latest === stale) this.latest = undefined;
+    this.#arrived();
   }
 
   async #run() {

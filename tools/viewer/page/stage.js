@@ -96,6 +96,37 @@ export function nudge(x, y, byElement) {
   move(1, undefined, { x: -x * pixels, y: -y * pixels });
 }
 
+/** Whether the next drag makes a box, as one with Shift does. */
+let selecting = false;
+/**
+ * The element at which such a drag began.
+ * @type {Point | undefined}
+ */
+let anchor;
+
+export const isSelecting = () => selecting;
+
+export function toggleSelecting() {
+  selecting = !selecting;
+  choose({});
+}
+
+/** @param {Point} point */
+function dragBox(point) {
+  const view = current();
+  if (!view) return;
+  const x = clamp(Math.floor((point.x - view.left) / view.zoom), 0, view.plane.width - 1);
+  const y = clamp(Math.floor((point.y - view.top) / view.zoom), 0, view.plane.height - 1);
+  anchor ??= { x, y };
+  const corners = [
+    Math.min(x, anchor.x),
+    Math.min(y, anchor.y),
+    Math.max(x, anchor.x) + 1,
+    Math.max(y, anchor.y) + 1,
+  ];
+  choose({ box: corners.join() });
+}
+
 /** @param {MouseEvent} event */
 function pointOf({ clientX, clientY }) {
   const { left, top } = canvas.getBoundingClientRect();
@@ -121,18 +152,25 @@ export function start(view, pointed) {
   canvas.onpointerdown = (event) => {
     if (event.button !== 0) return;
     canvas.setPointerCapture(event.pointerId);
-    fingers.set(event.pointerId, pointer = pointOf(event));
+    pointer = pointOf(event);
+    if (event.shiftKey || selecting) dragBox(pointer);
+    else fingers.set(event.pointerId, pointer);
     pointed();
   };
   canvas.onpointermove = (event) => {
     pointer = pointOf(event);
+    if (anchor) return dragBox(pointer);
     if (!fingers.has(event.pointerId)) return pointed();
     const before = grip();
     fingers.set(event.pointerId, pointer);
     const after = grip();
     move(after.spread / before.spread, before, { x: after.x - before.x, y: after.y - before.y });
   };
-  canvas.onpointerup = canvas.onpointercancel = (event) => fingers.delete(event.pointerId);
+  canvas.onpointerup = canvas.onpointercancel = (event) => {
+    fingers.delete(event.pointerId);
+    if (anchor) [anchor, selecting] = [undefined, false];
+    pointed();
+  };
   canvas.onpointerleave = (event) => {
     if (event.pointerType === "mouse") pointer = undefined;
     pointed();

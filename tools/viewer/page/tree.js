@@ -11,12 +11,15 @@ import { address, ask, readable } from "./server.js";
  * @property {string} name
  * @property {string} form is empty for a directory
  * @property {number} bytes of a directory, is NaN unless all that is in it has been listed
+ * @property {number} [count] of what is in a directory
  * @property {Listing} [listing]
  */
 /** @typedef {{entries: Entry[], note: string, bytes: number}} Listing */
 
 /** At the top, directories start open if there are no more than this. Each level down allows far fewer. */
 const FEW = 12;
+/** One with more entries than this starts closed, since it would push all else out of sight. */
+const CROWDED = 100;
 
 const filter = /** @type {HTMLInputElement} */ (element("filter"));
 /** @type {Map<string, boolean>} */
@@ -26,22 +29,31 @@ let drawn = "", turn = 0;
 /** @type {(error: Error) => Listing} */
 const failedListing = (error) => ({ entries: [], note: error.message, bytes: NaN });
 
+/** @param {string[]} facts */
+function formOf([type, shape, , attached]) {
+  if (type === "-") return "no permission";
+  return formName(type, shape) + (attached === "yes" ? "  ·  attached" : "");
+}
+
 /** @type {(path: string, depth: number) => Promise<Listing>} */
 async function list(path, depth) {
   const lines = (await (await ask(address("list", path, filter.value))).text()).split("\n");
-  const more = Number(lines.pop()), directories = lines.filter((line) => !line.includes(" ")).length;
+  const more = Number(lines.pop()), rows = lines.map((line) => line.split(" "));
+  const directories = rows.filter((row) => row.length === 2).length;
   /** @type {Entry[]} */
   const entries = [];
-  for (const [name, type, shape, bytes, attached] of lines.map((line) => line.split(" "))) {
-    let form = type ? formName(type, shape) : "";
-    if (attached === "yes") form += "  ·  attached";
-    if (type === "-") form = "no permission";
+  for (const [name, ...facts] of rows) {
     /** @type {Entry} */
-    const entry = { path: path ? `${path}/${name}` : name, name, form, bytes: Number(bytes) };
-    const usually = choices.path.startsWith(`${entry.path}/`) || directories * (depth + 1) ** 2 <= FEW;
-    if (!type && (opened.get(entry.path) ?? usually)) {
-      entry.listing = await list(entry.path, depth + 1).catch(failedListing);
-      entry.bytes = entry.listing.bytes;
+    const entry = { path: path ? `${path}/${name}` : name, name, form: "", bytes: NaN };
+    if (facts.length > 1) {
+      Object.assign(entry, { form: formOf(facts), bytes: Number(facts[2]) });
+    } else {
+      entry.count = Number(facts[0]);
+      const roomy = entry.count <= CROWDED && directories * (depth + 1) ** 2 <= FEW;
+      if (opened.get(entry.path) ?? (roomy || choices.path.startsWith(`${entry.path}/`))) {
+        entry.listing = await list(entry.path, depth + 1).catch(failedListing);
+        entry.bytes = entry.listing.bytes;
+      }
     }
     entries.push(entry);
   }
@@ -52,12 +64,13 @@ async function list(path, depth) {
 }
 
 /** @param {Entry} entry */
-function rowFor({ path, name, form, bytes, listing }) {
+function rowFor({ path, name, form, bytes, count = 0, listing }) {
+  const items = `${count.toLocaleString("en")} ${count === 1 ? "item" : "items"}`;
   const button = make(
     "button",
     { title: readable(path), value: path },
     make("span", { className: "name" }, readable(name)),
-    make("span", { className: "size" }, Number.isNaN(bytes) ? "" : sizeName(bytes)),
+    make("span", { className: "size" }, Number.isNaN(bytes) ? items : sizeName(bytes)),
   );
   if (form) {
     button.append(make("span", { className: "form" }, form));
@@ -80,6 +93,8 @@ const rowsFor = (
 
 const buttons = () => [...element("tree").querySelectorAll("button")];
 const buffers = () => buttons().filter((button) => button.className === "buffer");
+
+export const isTreeEmpty = () => buttons().length === 0;
 
 export function markChosen() {
   for (const button of buffers()) button.setAttribute("aria-current", String(button.value === choices.path));
