@@ -10,7 +10,8 @@
 
 _Static_assert(GPUFS_READONLY == GPUFS_WANT_READONLY && GPUFS_COPY == GPUFS_WANT_COPY,
                "flags go as they are");
-#define FLAGS (GPUFS_READONLY | GPUFS_COPY)
+#define PUBLIC_FLAGS (GPUFS_READONLY | GPUFS_COPY)
+#define FLAGS (PUBLIC_FLAGS | ATTACH_COPY_ON_WRITE)
 #define TRIES_MAX 8
 #define ALIGNMENT 256 /* that DLPack asks for */
 
@@ -50,6 +51,10 @@ static int batch_fill(struct batch *batch, struct gpufs_request request)
     hold->id = answer.reply.hold;
     TRY(result);
     TRY(entries_load(&batch->entries, answer.carried, entries_measure(answer.carried)));
+    if (hold->flags & ATTACH_COPY_ON_WRITE && answer.reply.memory == GPUFS_HOST) {
+        hold->flags &= ~GPUFS_READONLY;
+        return mapping_get_private(hold->connection, &answer, &hold->mapping);
+    }
     return mapping_get(hold->connection, &answer, hold->flags & GPUFS_READONLY, &hold->mapping);
 }
 
@@ -72,6 +77,7 @@ int batch_open(int fd, const struct gpufs_pass *wanted, struct batch *batch)
 {
     for (int tries = 1;; tries++) {
         struct gpufs_pass pass = *wanted;
+        pass.wants &= ~ATTACH_COPY_ON_WRITE;
         struct connection *connection;
         TRY(pass_take(fd, &pass));
         TRY(connection_get(&pass, &connection));
@@ -205,17 +211,22 @@ int gpufs_attach_fd(int fd, const struct gpufs_buffer **buffer)
     return attach_open_file(fd, 0, buffer);
 }
 
-int gpufs_attach_flags(const char *path, unsigned flags, const struct gpufs_buffer **buffer)
+int attach_path(const char *path, unsigned flags, const struct gpufs_buffer **buffer)
 {
-    *buffer = NULL;
-    if (flags & ~FLAGS)
-        return fail(EINVAL, "the flags may be GPUFS_READONLY and GPUFS_COPY");
     bool copy = flags & GPUFS_COPY;
     /* Opening a FIFO for reading would wait for a writer. */
     AUTO_CLOSE int fd = open(path, (copy ? O_RDONLY | O_NONBLOCK : O_RDWR) | O_CLOEXEC | O_NOCTTY);
     if (fd < 0)
         return fail_errno("cannot open the buffer for reading%s", copy ? "" : " and writing");
     return attach_open_file(fd, flags, buffer);
+}
+
+int gpufs_attach_flags(const char *path, unsigned flags, const struct gpufs_buffer **buffer)
+{
+    *buffer = NULL;
+    if (flags & ~PUBLIC_FLAGS)
+        return fail(EINVAL, "the flags may be GPUFS_READONLY and GPUFS_COPY");
+    return attach_path(path, flags, buffer);
 }
 
 int gpufs_attach(const char *path, const struct gpufs_buffer **buffer)

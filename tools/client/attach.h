@@ -4,6 +4,13 @@
 #include "tools/client/connection.h"
 #include "tools/client/gpufs.h"
 
+/* A flag beside GPUFS_READONLY, of which the server does not hear. Host memory may then be written after all,
+ * and no other attachment sees that. */
+#define ATTACH_COPY_ON_WRITE (1U << 16)
+
+/* As gpufs_attach_flags(), with that flag too. */
+int attach_path(const char *path, unsigned flags, const struct gpufs_buffer **buffer);
+
 /* An answer whose memory is mapped. Its buffers are let go together, at the last one's detach. */
 struct batch {
     struct hold *hold;

@@ -168,6 +168,12 @@ bool backing_find(struct backing *backing, const void *data, uint64_t size, uint
     return *offset + size <= (uint64_t)backing->status.st_size && unwritten(backing->pagemap, start, end);
 }
 
+bool backing_is_intact(const void *data, uint64_t size)
+{
+    AUTO_CLOSE int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    return unwritten(pagemap, address_of(data), size_add(address_of(data), size));
+}
+
 void backing_clear(struct backing *backing)
 {
     close_file(backing);

@@ -29,3 +29,7 @@ void backing_clear(struct backing *backing);
  * known: the file is removed, replaced or too short, the bytes span two mappings, or there is no /proc. It
  * takes tens of microseconds. Before Linux 6.11 each new mapping takes about a millisecond. */
 bool backing_find(struct backing *backing, const void *data, uint64_t size, uint64_t *offset);
+
+/* Whether no page of a private mapping is known to be the process's own. A file's becomes so when it is
+ * written, and any other when it is touched at all. */
+bool backing_is_intact(const void *data, uint64_t size);

@@ -27,11 +27,14 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(lock_table, unlock_table, unlock_table);
 }
 
-static int map_files(const struct chunks *chunks, char *at, bool readonly)
+static int map_files(const struct mapping *mapping, const struct chunks *chunks)
 {
+    int protection = mapping->readonly ? PROT_READ : PROT_READ | PROT_WRITE;
+    int sharing = mapping->private ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED;
+    char *at = mapping->data;
     for (size_t i = 0; i < chunks->count; at += chunks->files[i++].size)
-        if (mmap(at, chunks->files[i].size, PROT_READ | (readonly ? 0 : PROT_WRITE), MAP_SHARED | MAP_FIXED,
-                 chunks->files[i].fd, 0) == MAP_FAILED)
+        if (mmap(at, chunks->files[i].size, protection, sharing | MAP_FIXED, chunks->files[i].fd, 0) ==
+            MAP_FAILED)
             return fail_errno("cannot map the buffer");
     return 0;
 }
@@ -62,7 +65,7 @@ static int map(struct mapping *mapping, const struct chunks *chunks)
         return 0;
     }
     TRY(reserve_aligned(mapping->size, &mapping->data));
-    int result = map_files(chunks, mapping->data, mapping->readonly);
+    int result = map_files(mapping, chunks);
     if (result == 0 && mapping->place == GPUFS_IN_PINNED)
         result = driver_pin(mapping->device, mapping->data, mapping->size, mapping->readonly);
     if (result < 0)
@@ -86,20 +89,17 @@ static void unmap(const struct mapping *mapping)
         munmap(mapping->data, mapping->size);
 }
 
-static int make(struct connection *connection, const struct answer *answer, bool readonly,
-                struct mapping *mapping)
+static int make(const struct answer *answer, struct mapping *mapping)
 {
     static const enum gpufs_place places[] = {
         [GPUFS_HOST] = GPUFS_IN_HOST, [GPUFS_DEVICE] = GPUFS_IN_DEVICE, [GPUFS_PINNED] = GPUFS_IN_PINNED};
     const struct gpufs_reply *reply = &answer->reply;
     if (reply->memory >= COUNT(places))
         return fail(EPROTO, "the server named an unknown kind of memory");
-    *mapping = (struct mapping){.place = places[reply->memory],
-                                .device = -1,
-                                .connection = connection,
-                                .memory = reply->done,
-                                .readonly = readonly,
-                                .users = 1};
+    mapping->place = places[reply->memory];
+    mapping->device = -1;
+    mapping->memory = reply->done;
+    mapping->users = 1;
     if (mapping->place != GPUFS_IN_HOST)
         TRY(driver_find(reply->uuid, &mapping->device));
     return map(mapping, &answer->chunks);
@@ -109,8 +109,8 @@ static struct mapping *find(const struct connection *connection, uint64_t memory
 {
     lock_table();
     struct mapping *mapping = memory ? table[memory % BUCKETS] : NULL;
-    while (mapping &&
-           !(mapping->connection == connection && mapping->memory == memory && mapping->readonly == readonly))
+    while (mapping && (mapping->private || mapping->connection != connection || mapping->memory != memory ||
+                       mapping->readonly != readonly))
         mapping = mapping->next;
     if (mapping)
         mapping->users++;
@@ -118,16 +118,13 @@ static struct mapping *find(const struct connection *connection, uint64_t memory
     return mapping;
 }
 
-/* Threads that race here each map the memory, which does no harm. */
-int mapping_get(struct connection *connection, const struct answer *answer, bool readonly,
-                struct mapping **mapping)
+static int add(struct mapping wanted, const struct answer *answer, struct mapping **mapping)
 {
-    if ((*mapping = find(connection, answer->reply.done, readonly)))
-        return 0;
     struct mapping *made = malloc(sizeof *made);
     if (!made)
         return fail(ENOMEM, "out of host memory");
-    int result = make(connection, answer, readonly, made);
+    *made = wanted;
+    int result = make(answer, made);
     if (result < 0) {
         free(made);
         return result;
@@ -137,6 +134,35 @@ int mapping_get(struct connection *connection, const struct answer *answer, bool
     *mapping = table[made->memory % BUCKETS] = made;
     unlock_table();
     return 0;
+}
+
+/* Threads that race here each map the memory, which does no harm. */
+int mapping_get(struct connection *connection, const struct answer *answer, bool readonly,
+                struct mapping **mapping)
+{
+    if ((*mapping = find(connection, answer->reply.done, readonly)))
+        return 0;
+    return add((struct mapping){.connection = connection, .readonly = readonly}, answer, mapping);
+}
+
+int mapping_get_private(struct connection *connection, const struct answer *answer, struct mapping **mapping)
+{
+    assert(answer->reply.memory == GPUFS_HOST);
+    return add((struct mapping){.connection = connection, .private = true}, answer, mapping);
+}
+
+bool mapping_identify(const void *data, uint64_t *memory, uint64_t *offset)
+{
+    bool found = false;
+    lock_table();
+    for (size_t bucket = 0; bucket < BUCKETS && !found; bucket++)
+        for (const struct mapping *mapping = table[bucket]; mapping && !found; mapping = mapping->next) {
+            *memory = mapping->memory;
+            *offset = address_of(data) - address_of(mapping->data);
+            found = *offset < mapping->size;
+        }
+    unlock_table();
+    return found;
 }
 
 int mapping_wait(const struct mapping *mapping)

@@ -12,13 +12,18 @@ struct mapping {
     /* The rest is mapping.c's. */
     struct connection *connection;
     uint64_t memory, size;
-    bool readonly;
+    bool readonly, private;
     size_t users;
     struct mapping *next;
 };
 
 int mapping_get(struct connection *connection, const struct answer *answer, bool readonly,
                 struct mapping **mapping);
+/* For host memory. It is not shared with other attachments, and a page that is written becomes a copy. */
+int mapping_get_private(struct connection *connection, const struct answer *answer, struct mapping **mapping);
+/* Gives the server's number for the memory at an address, and the place in that. False if it is no mount's.
+ */
+bool mapping_identify(const void *data, uint64_t *memory, uint64_t *offset);
 /* Waits for this process's work on the mapping's GPU. */
 int mapping_wait(const struct mapping *mapping);
 /* Waits likewise, as cudaFree does. */

@@ -45,14 +45,15 @@ static PyObject *load_ask(PyObject *module, PyObject *arguments)
     struct connection *connection;
     unsigned verb;
     int fd = -1;
-    unsigned long long at = 0, size = 0;
+    unsigned long long at = 0, size = 0, from = 0;
     const char *name = "";
     struct gpufs_origin origin = {0};
-    if (!PyArg_ParseTuple(arguments, "O&I|iKKyO&", connection_in, &connection, &verb, &fd, &at, &size, &name,
-                          origin_from_bytes, &origin))
+    if (!PyArg_ParseTuple(arguments, "O&I|iKKyO&K", connection_in, &connection, &verb, &fd, &at, &size, &name,
+                          origin_from_bytes, &origin, &from))
         return NULL;
     struct gpufs_request request = request_named(verb, name);
     request.at = at;
+    request.from = from;
     request.size = size;
     request.origin = origin;
     return answer(UNLOCKED(connection_tell(connection, request, fd)));

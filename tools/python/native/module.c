@@ -57,7 +57,7 @@ static PyObject *attach(PyObject *module, PyObject *arguments)
     const struct gpufs_buffer *buffer;
     int result;
     do
-        result = UNLOCKED(gpufs_attach_flags(name, flags, &buffer));
+        result = UNLOCKED(attach_path(name, flags, &buffer));
     while (result == -EINTR && PyErr_CheckSignals() == 0);
     Py_DECREF(encoded);
     return result < 0 ? raise_os_error(result, path) : wrap(buffer);
@@ -263,7 +263,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gpufs._native
 PyMODINIT_FUNC PyInit__native(void)
 {
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddFunctions(module, load_functions) < 0)
+    if (module && (PyModule_AddFunctions(module, load_functions) < 0 ||
+                   PyModule_AddFunctions(module, memory_functions) < 0))
         Py_CLEAR(module);
     return module;
 }

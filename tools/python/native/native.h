@@ -23,4 +23,4 @@ PyObject *list_batch(struct batch *batch);
 /* For PyArg_ParseTuple's "O&". */
 int origin_from_bytes(PyObject *bytes, void *origin);
 
-extern PyMethodDef load_functions[];
+extern PyMethodDef load_functions[], memory_functions[];
