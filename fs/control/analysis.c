@@ -4,6 +4,7 @@
 #include "fs/views/shown.h"
 #include "gpu/operations/builtin.h"
 #include "gpu/operations/difference.h"
+#include "gpu/operations/lines.h"
 #include "gpu/operations/reduce.h"
 
 #include <math.h>
@@ -33,18 +34,38 @@ int parse_axes(const char *text, const struct form *form, unsigned *axes)
     return 0;
 }
 
-/* For a command whose words are `count` buffers. The last is the result, which gets that form or has it. */
-static int lend_with_result(struct call *call, struct operand **operands, size_t count,
-                            const struct form *form, struct content *contents)
+int find_exact_result(struct call *call, const char *name, const struct form *form, struct operand **operand)
 {
-    const char *name = call->words[count - 1];
-    TRY(call_result_slice(call, name, form, &operands[count - 1]));
-    const struct form *found = &operands[count - 1]->content.form;
+    TRY(call_result_slice(call, name, form, operand));
+    const struct form *found = &(*operand)->content.form;
     if (!type_equal(found->type, form->type) || !shape_equal(&found->shape, &form->shape))
         return fail(EINVAL, "the result is %s of shape %s, but \"%s\" is %s of shape %s",
                     type_name(form->type).text, shape_numpy(&form->shape).text, name,
                     type_name(found->type).text, shape_numpy(&found->shape).text);
+    return 0;
+}
+
+/* The last of `count` operands is the result, which is the last word that the command must have. */
+static int lend_with_result(struct call *call, struct operand **operands, size_t count,
+                            const struct form *form, struct content *contents)
+{
+    TRY(find_exact_result(call, call->words[call->command->least - 1], form, &operands[count - 1]));
     return call_lend(call, operands, count, contents);
+}
+
+/* Gives a bit for each of `flags` that is among the words past those that the command must have. */
+static int parse_flags(const struct call *call, const char *const *flags, unsigned *given)
+{
+    *given = 0;
+    for (size_t i = (size_t)call->command->least; i < call->word_count; i++) {
+        unsigned flag = 0;
+        while (flags[flag] && strcmp(flags[flag], call->words[i]) != 0)
+            flag++;
+        if (!flags[flag] || *given >> flag & 1)
+            return call_misused(call, "unexpected word", call->words[i]);
+        *given |= 1U << flag;
+    }
+    return 0;
 }
 
 static int parse_limits(const char *text, double range[2])
@@ -71,19 +92,75 @@ int command_hist(struct call *call)
     if (range_text)
         TRY(parse_limits(range_text, range));
     struct shape shape = shape_of(1, &bins);
-    struct form form = form_make((struct type){U64, 1}, &shape, LINEAR);
+    const char *weights = call_option(call, "weights");
+    struct form form = form_make((struct type){weights ? F64 : U64, 1}, &shape, LINEAR);
+    struct operand *operands[3];
+    struct content contents[3];
+    size_t count = 0;
+    TRY(call_slice(call, call->words[0], READ, &operands[count++]));
+    if (weights)
+        TRY(call_slice(call, weights, READ, &operands[count++]));
+    TRY(lend_with_result(call, operands, count + 1, &form, contents));
+    return hist_plan(call_job(call), &contents[count], &contents[0], weights ? &contents[1] : NULL,
+                     range_text ? range : NULL);
+}
+
+/* Finds the source of a command that works along one axis, which defaults to the last. */
+static int find_lines(struct call *call, struct operand **source, unsigned *axis)
+{
+    const char *text = call_option(call, "axis") ?: "-1";
+    unsigned axes;
+    TRY(call_slice(call, call->words[0], READ, source));
+    TRY(parse_axes(text, &(*source)->content.form, &axes));
+    if (axes & (axes - 1))
+        return fail(EINVAL, "bad axis \"%s\": %s works along one", text, call->command->verb);
+    *axis = (unsigned)__builtin_ctz(axes);
+    return 0;
+}
+
+int command_sort(struct call *call)
+{
+    enum { DESCENDING = 1, INDICES = 2 };
     struct operand *operands[2];
     struct content contents[2];
-    TRY(call_slice(call, call->words[0], READ, &operands[0]));
+    struct form form;
+    unsigned flags, axis;
+    TRY(parse_flags(call, (const char *[]){"descending", "indices", NULL}, &flags));
+    TRY(find_lines(call, &operands[0], &axis));
+    TRY(sort_form(&operands[0]->content.form, axis, flags & INDICES, &form));
     TRY(lend_with_result(call, operands, 2, &form, contents));
-    return hist_plan(call_job(call), &contents[1], &contents[0], range_text ? range : NULL);
+    return sort_plan(call_job(call), &contents[1], &contents[0], axis, flags & DESCENDING, flags & INDICES);
+}
+
+int command_cumsum(struct call *call)
+{
+    struct operand *operands[2];
+    struct content contents[2];
+    struct form form;
+    unsigned axis;
+    TRY(find_lines(call, &operands[0], &axis));
+    TRY(cumsum_form(&operands[0]->content.form, &form));
+    TRY(lend_with_result(call, operands, 2, &form, contents));
+    return cumsum_plan(call_job(call), &contents[1], &contents[0], axis);
+}
+
+int command_label(struct call *call)
+{
+    struct operand *operands[2];
+    struct content contents[2];
+    struct form form;
+    unsigned diagonal;
+    TRY(parse_flags(call, (const char *[]){"diagonal", NULL}, &diagonal));
+    TRY(call_slice(call, call->words[0], READ, &operands[0]));
+    TRY(label_form(&operands[0]->content.form, &form));
+    TRY(lend_with_result(call, operands, 2, &form, contents));
+    return label_plan(call_job(call), &contents[1], &contents[0], diagonal);
 }
 
 int command_fft(struct call *call)
 {
-    bool inverse = call->word_count > 2;
-    if (inverse && strcmp(call->words[2], "inverse") != 0)
-        return call_misused(call, "unexpected word", call->words[2]);
+    unsigned inverse;
+    TRY(parse_flags(call, (const char *[]){"inverse", NULL}, &inverse));
     struct operand *operands[2];
     struct content contents[2];
     struct form made;

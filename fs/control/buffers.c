@@ -4,13 +4,37 @@
 #include "gpu/data/change.h"
 #include "gpu/operations/copy.h"
 
-/* From the second and third words, and `layout=`. */
-static int parse_form(const struct call *call, struct form *form)
+#include <ctype.h>
+
+/* As in NumPy, one size may be -1, for whatever makes up `bytes`. */
+static int parse_shape_of_bytes(const char *text, struct type type, uint64_t bytes, struct shape *shape)
+{
+    const char *open = strstr(text, "-1");
+    if (!open || isdigit((unsigned char)open[2]) || (open > text && isdigit((unsigned char)open[-1])))
+        return shape_parse(text, shape);
+    int before = (int)(open - text);
+    AUTO_FREE char *least = format("%.*s1%s", before, text, open + 2);
+    if (shape_parse(least, shape) < 0)
+        return strstr(open + 2, "-1") ? fail(EINVAL, "bad shape \"%s\": only one size may be -1", text)
+                                      : shape_parse(text, shape);
+    uint64_t step = size_mul(shape_count(shape), type_size(type));
+    if (step == 0 || bytes % step != 0)
+        return fail(EINVAL, "the buffer has %" PRIu64 " bytes, and no one size for -1 gives %s of %s as many",
+                    bytes, text, type_name(type).text);
+    AUTO_FREE char *whole = format("%.*s%" PRIu64 "%s", before, text, bytes / step, open + 2);
+    return shape_parse(whole, shape);
+}
+
+/* From the second and third words, and `layout=`. `old` is the form whose bytes it is for, or NULL. */
+static int parse_form(const struct call *call, const struct form *old, struct form *form)
 {
     struct type type;
     struct shape shape;
     TRY(type_parse(call->words[1], &type));
-    TRY(shape_parse(call->words[2], &shape));
+    if (old)
+        TRY(parse_shape_of_bytes(call->words[2], type, form_bytes(old), &shape));
+    else
+        TRY(shape_parse(call->words[2], &shape));
     uint8_t layout = shape.as_extent ? PITCHED : LINEAR;
     if (call_option(call, "layout"))
         TRY(layout_parse(call_option(call, "layout"), &layout));
@@ -21,7 +45,7 @@ static int parse_form(const struct call *call, struct form *form)
 int command_alloc(struct call *call)
 {
     struct form form;
-    TRY(parse_form(call, &form));
+    TRY(parse_form(call, NULL, &form));
     const char *memory = call_option(call, "memory"), *name = call->words[0];
     form.pinned = memory && strcmp(memory, "pinned") == 0;
     form.managed = memory && strcmp(memory, "managed") == 0;
@@ -70,13 +94,14 @@ int command_reshape(struct call *call)
     const char *layout = call_option(call, "layout");
     if (call->word_count == 2 || (call->word_count == 1 && !layout))
         return fail(EINVAL, "too few words: reshape takes a TYPE and a SHAPE, or else layout= alone");
-    if (call->word_count == 1)
-        TRY(layout_parse(layout, &form.layout));
-    else
-        TRY(parse_form(call, &form));
     TRY(find_changed(call, &buffer));
-    if (call->word_count == 1)
-        form = form_make(buffer->content.form.type, &buffer->content.form.shape, form.layout);
+    const struct form *old = &buffer->content.form;
+    if (call->word_count == 1) {
+        TRY(layout_parse(layout, &form.layout));
+        form = form_make(old->type, &old->shape, form.layout);
+    } else {
+        TRY(parse_form(call, old, &form));
+    }
     return apply(call, &change, plan_reshape(&change, buffer, &form));
 }
 
@@ -111,9 +136,7 @@ int command_shrink(struct call *call)
     return apply(call, &change, plan_shrink(&change, buffer));
 }
 
-/* The server's own copies are slow over short rows, and kernels are not. But a kernel takes a worker, the
- * device and every right, so it is only for a large slice that has all three at hand. */
-static bool suits_a_kernel(const struct call *call, const struct operand *operand)
+bool suits_a_kernel(const struct call *call, const struct operand *operand)
 {
     const struct storage *storage = operand->content.storage;
     return path_device(operand_path(operand)) == call->stream->device && !storage_is_evicted(storage) &&
@@ -219,6 +242,11 @@ static int agree(const struct operand *target, const struct placement *placement
     return 0;
 }
 
+void keep_as_private(struct operand *target, const struct operand *source)
+{
+    target->mode &= (source->whole ?: source)->mode | S_IRUSR | S_IWUSR;
+}
+
 int command_copy(struct call *call)
 {
     struct operand *source, *target;
@@ -228,8 +256,7 @@ int command_copy(struct call *call)
     struct form form = form_for_copy(&source->content.form, &placement);
     form.managed = source->content.storage->managed;
     TRY(call_result_slice(call, call->words[1], &form, &target));
-    /* As with cp, a new copy is open to no one whom its source is closed to. */
-    target->mode &= (source->whole ?: source)->mode | S_IRUSR | S_IWUSR;
+    keep_as_private(target, source);
     struct content from = source->content, to = target->content;
     if (call->job) {
         TRY(call_lend(call, &target, 1, &to));

@@ -16,9 +16,7 @@ struct requester call_requester(const struct call *call)
 static struct operand *find_by_name(const struct call *call, const char *name)
 {
     struct operand *operand;
-    DL_FOREACH (call->operands, operand)
-        if (strcmp(operand->name, name) == 0)
-            break;
+    HASH_FIND_STR(call->operands_by_name, name, operand);
     return operand;
 }
 
@@ -72,6 +70,7 @@ static struct operand *add_operand(struct call *call, const char *name, struct p
     operand->mode = path->node ? path->node->mode & DEFFILEMODE : DEFFILEMODE;
     path->directory = path->node = NULL;
     DL_APPEND(call->operands, operand);
+    HASH_ADD_STR(call->operands_by_name, name, operand);
     return operand;
 }
 
@@ -135,13 +134,14 @@ int call_slice(struct call *call, const char *name, enum access access, struct o
         return call_operand(call, name, access, operand);
     struct operand *whole;
     TRY(call_operand(call, call_keep(call, format("%.*s", (int)length, name)), access, &whole));
-    DL_FOREACH (call->slices, *operand)
-        if (strcmp((*operand)->name, name) == 0)
-            return 0;
+    HASH_FIND_STR(call->slices_by_name, name, *operand);
+    if (*operand)
+        return 0;
     *operand = NEW(struct operand);
     **operand =
         (struct operand){.name = copy_text(name), .content = content_ref(&whole->content), .whole = whole};
     DL_APPEND(call->slices, *operand);
+    HASH_ADD_STR(call->slices_by_name, name, *operand);
     return slice_apply(&(*operand)->content.form, name, length);
 }
 
@@ -243,21 +243,28 @@ int call_own_stream(struct call *call, struct stream **own)
     return 0;
 }
 
-static int prepare(struct call *call, struct op *op)
+static int prepare(struct call *call, const struct change *change, struct op *const *ops, size_t count)
 {
-    if (op && op->remote)
-        TRY(job_keep_apart(CONTAINER(op, struct job, op)));
-    if (op)
-        TRY(op_prepare(op, call->stream));
-    return call_check_unchanged(call);
+    for (size_t i = 0; i < count; i++) {
+        if (ops[i]->remote)
+            TRY(job_keep_apart(CONTAINER(ops[i], struct job, op)));
+        TRY(op_prepare(ops[i], call->stream));
+    }
+    TRY(call_check_unchanged(call));
+    return change ? change_check(change) : 0;
 }
 
 int call_commit(struct call *call, struct op *op)
 {
-    int result = prepare(call, op);
+    return call_commit_all(call, NULL, &op, op != NULL);
+}
+
+int call_commit_all(struct call *call, struct change *change, struct op *const *ops, size_t count)
+{
+    int result = prepare(call, change, ops, count);
     if (result < 0) {
-        if (op)
-            op_discard(op);
+        for (size_t i = 0; i < count; i++)
+            op_discard(ops[i]);
         return result;
     }
     struct operand *operand;
@@ -270,9 +277,19 @@ int call_commit(struct call *call, struct op *op)
         operand->made = true;
     }
     call_take_effect(call);
-    if (op) {
+    if (change) {
+        call_label(call, change->op);
+        change_queue(change, call->stream);
+    }
+    if (count > 0) {
         copy_lent(call, call->stream);
-        op_submit(call_label(call, op), call->stream);
+        /* Each of many gets only the start of the line, which may be as long as they are many. */
+        for (size_t i = 0; i + 1 < count; i++) {
+            ops[i]->text = format("%.200s", call->line);
+            ops[i]->reply_to = call->reply_to;
+            op_queue(ops[i], call->stream);
+        }
+        op_submit(call_label(call, ops[count - 1]), call->stream);
     }
     call_announce(call);
     return 0;
@@ -308,6 +325,8 @@ void call_announce(struct call *call)
 void call_clear_operands(struct call *call)
 {
     struct operand *operand, *next;
+    HASH_CLEAR(hh, call->operands_by_name);
+    HASH_CLEAR(hh, call->slices_by_name);
     DL_CONCAT(call->operands, call->slices);
     DL_FOREACH_SAFE (call->operands, operand, next) {
         content_clear(&operand->content);

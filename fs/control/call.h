@@ -6,10 +6,11 @@
 #include "fs/tree/path.h"
 #include "fs/tree/user_state.h"
 #include "gpu/base/words.h"
+#include "gpu/data/change.h"
 #include "gpu/operations/job.h"
 
 #define LINE_MAX_BYTES (64 * KIB)
-#define OPTIONS_MAX 8
+#define OPTIONS_MAX 9
 
 struct operand {
     char *name;
@@ -22,6 +23,7 @@ struct operand {
     struct content lent;   /* a private copy for the worker, if it may not have the original */
     struct operand *whole; /* of NAME[...]: NAME's operand, which has the path, the revision and the rights */
     struct operand *prev, *next;
+    UT_hash_handle hh;
 };
 
 /* The buffers that a graph's names stood for when it was recorded. */
@@ -50,6 +52,7 @@ struct call {
     size_t kept_count;
 
     struct operand *operands, *slices;
+    struct operand *operands_by_name, *slices_by_name;
     struct job *job;
     const struct binding *bindings;
 };
@@ -122,6 +125,8 @@ int call_own_stream(struct call *call, struct stream **own);
 int call_check_unchanged(const struct call *call);
 /* Makes the missing results, and submits `op`, which may be NULL and is taken over in any case. */
 int call_commit(struct call *call, struct op *op);
+/* Likewise for several ops, which are queued at one moment, after `change` unless that is NULL. */
+int call_commit_all(struct call *call, struct change *change, struct op *const *ops, size_t count);
 /* Marks the buffers that the call writes, and its line as done, before anything that may wait. */
 void call_take_effect(struct call *call);
 /* Tells the kernel of those buffers. */

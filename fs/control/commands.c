@@ -26,6 +26,10 @@ static const struct command commands[] = {
      "NAME V[,V...]", "sets every element, with one value or one for each channel"},
     {"copy", command_copy, 2, 2, false, IN_GRAPH, {"from", "to", "size"},
      "SRC DST [from=+X+Y+Z] [to=+X+Y+Z] [size=EXTENT]", "copies a buffer or a box, between any layouts and devices"},
+    {"stack", command_stack, 2, ANY, false, IN_GRAPH, {0},
+     "SRC... DST", "joins buffers along a new first axis; a SRC may be a pattern, such as frame_*"},
+    {"append", command_append, 2, 2, false, 0, {0},
+     "SRC DST", "adds one more along DST's first axis"},
     {"map", command_map, 0, 0, true, IN_GRAPH, {0},
      "OUT[:TYPE] = EXPR", "computes every element from a CUDA C expression"},
     {"strict", command_strict, 0, 0, false, WHILE_RECORDING | UNQUEUED, {0},
@@ -40,12 +44,20 @@ static const struct command commands[] = {
     {"transpose", command_transpose, 2, 2, false, IN_GRAPH, {0},
      "SRC DST", "swaps the last two axes"},
     {"reduce", command_reduce, 0, 0, true, IN_GRAPH, {0},
-     "OUT[:TYPE] = OP(EXPR) [axis=N[,N...]] [keepdims]",
-     "OP is sum mean std min max argmin argmax any all nansum nanmean nanstd nanmin or nanmax"},
-    {"hist", command_hist, 2, 2, false, IN_GRAPH, {"bins", "range"},
-     "NAME OUT [bins=N] [range=LO:HI]", "counts the finite values into equal bins"},
+     "OUT[:TYPE] = OP(EXPR) [axis=N[,N...]] [keepdims] [q=Q]",
+     "OP is sum mean std min max median quantile, one of those after nan as in nansum, argmin argmax any or all"},
+    {"hist", command_hist, 2, 2, false, IN_GRAPH, {"bins", "range", "weights"},
+     "NAME OUT [bins=N] [range=LO:HI] [weights=NAME]", "counts the finite values into equal bins, or sums their weights"},
+    {"sort", command_sort, 2, 4, false, IN_GRAPH, {"axis"},
+     "SRC DST [axis=N] [descending] [indices]", "sorts along an axis, or gives the indices that would"},
+    {"cumsum", command_cumsum, 2, 2, false, IN_GRAPH, {"axis"},
+     "SRC DST [axis=N]", "gives the running sums along an axis"},
+    {"label", command_label, 2, 3, false, IN_GRAPH, {0},
+     "MASK OUT [diagonal]", "numbers the connected regions, and logs their count"},
     {"fft", command_fft, 2, 3, false, IN_GRAPH, {"axis"},
      "SRC DST [inverse] [axis=N[,N...]]", "computes a Fourier transform, of all axes or some"},
+    {"print", command_print, 0, 0, true, 0, {0},
+     "EXPR", "waits, then logs a value or a small array; EXPR may also be what follows = in a reduce"},
     {"diff", command_diff, 2, 2, false, 0, {"rtol", "atol"},
      "A B [rtol=R] [atol=A]", "waits, then logs how two buffers differ, if they do"},
     {"png", command_png, 2, 3, false, 0, {"range", "cmap", "depth", "crop", "slice", "scale", "fit", "channels"},
@@ -197,8 +209,8 @@ static int perform(struct call *call)
     if (state && state->capture && !(flags & WHILE_RECORDING)) {
         if (!(flags & IN_GRAPH))
             return fail(EINVAL,
-                        "a graph cannot hold %s: it takes run, map, fill, copy, matmul, transpose, reduce, "
-                        "hist, fft and note, until end or reset",
+                        "a graph cannot hold %s: it takes run, map, fill, copy, stack, matmul, transpose, "
+                        "reduce, hist, sort, cumsum, label, fft and note, until end or reset",
                         call->command->verb);
         return graph_record(call);
     }

@@ -8,11 +8,13 @@ int command_alloc(struct call *), command_reshape(struct call *), command_resize
 int command_reserve(struct call *), command_shrink(struct call *);
 int command_evict(struct call *), command_prefetch(struct call *);
 int command_fill(struct call *), command_copy(struct call *);
+int command_stack(struct call *), command_append(struct call *);
 
-int command_map(struct call *), command_points(struct call *);
+int command_map(struct call *), command_points(struct call *), command_print(struct call *);
 int command_matmul(struct call *), command_transpose(struct call *);
 int command_reduce(struct call *), command_hist(struct call *), command_diff(struct call *);
-int command_fft(struct call *);
+int command_fft(struct call *), command_label(struct call *);
+int command_sort(struct call *), command_cumsum(struct call *);
 int command_run_kernel(struct call *), command_compile(struct call *);
 int command_png(struct call *);
 
@@ -24,6 +26,14 @@ int command_begin(struct call *), command_end(struct call *), command_replay(str
 
 /* Gives a bit for each axis, as form_sizes() counts them. With no text, that is all of them. */
 int parse_axes(const char *text, const struct form *form, unsigned *axes);
+
+/* Waits. As call_result_slice(), but one that exists must have just that type and shape. */
+int find_exact_result(struct call *call, const char *name, const struct form *form, struct operand **operand);
+/* As with cp, a new copy is open to no one whom its source is closed to. */
+void keep_as_private(struct operand *target, const struct operand *source);
+/* The server's own copies are slow over short rows, and kernels are not. But a kernel takes a worker, the
+ * device and every right, so it is only for a large slice that has all three at hand. */
+bool suits_a_kernel(const struct call *call, const struct operand *operand);
 
 /* Waits. Checks a line, and adds it to the graph that its stream is recording. */
 int graph_record(struct call *call);

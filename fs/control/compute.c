@@ -1,6 +1,7 @@
-/* The commands that take an expression: `map`, `reduce` and `points`. */
+/* The commands that take an expression: `map`, `reduce`, `print` and `points`. */
 #include "fs/control/commands.h"
 
+#include "fs/views/view.h"
 #include "gpu/expression/result.h"
 #include "gpu/operations/builtin.h"
 #include "gpu/operations/reduce.h"
@@ -8,6 +9,9 @@
 #include <ctype.h>
 
 #define BLANKS " \t"
+#define PRINTED_VALUES_MAX 1000
+/* A longer row goes on in the next line, since the log would cut it. */
+#define PRINTED_LINE_BYTES 1900
 
 static int is_buffer(void *call, const char *name)
 {
@@ -166,34 +170,69 @@ static int take_argument(const char **cursor, char **text)
     return 0;
 }
 
-/* Takes `OP(EXPR)` and the options after it. The caller frees `text`. */
-static int take_reduction(struct call *call, struct reduction *reduction, char **text, const char **axes)
+/* `OP(EXPR)` and the options after it, as they were typed. */
+struct reduction_words {
+    char *expression;
+    const char *axes, *q;
+};
+
+static int take_reduction_option(struct call *call, const char *word, struct reduction *reduction,
+                                 struct reduction_words *words)
+{
+    const char *axes = after_prefix(word, "axis=");
+    const char *q = reducer_takes_q(reduction->reducer) ? after_prefix(word, "q=") : NULL;
+    bool keepdims = strcmp(word, "keepdims") == 0;
+    if (strchr("+-*/%<>=&|?", *word))
+        return fail(EINVAL, "a reduction cannot be part of an expression: reduce it into a buffer first");
+    if (!axes && !q && !keepdims)
+        return call_misused(call, "unexpected word", word);
+    if ((axes && words->axes) || (q && words->q) || (keepdims && reduction->keepdims))
+        return call_misused(call, "repeated option", word);
+    words->axes = axes ?: words->axes;
+    words->q = q ?: words->q;
+    reduction->keepdims |= keepdims;
+    return 0;
+}
+
+static int parse_q(const char *text, double *q)
+{
+    char *end;
+    if (!text)
+        return fail(EINVAL, "a quantile needs q=Q, from 0 to 1, after the closing bracket");
+    *q = strtod(text, &end);
+    if (end == text || *end || !(*q >= 0 && *q <= 1))
+        return fail(EINVAL, "bad q \"%s\": expected one number from 0 to 1", text);
+    return 0;
+}
+
+/* Takes `OP(EXPR)`, and gives what follows it. */
+static int take_operation(struct call *call, struct reduction *reduction, char **expression,
+                          const char **rest)
 {
     const char *cursor = call->rest;
     while (isalnum((unsigned char)*cursor))
         cursor++;
-    size_t length = (size_t)(cursor - call->rest);
-    cursor += strspn(cursor, BLANKS);
-    if (*cursor != '(')
+    *rest = cursor + strspn(cursor, BLANKS);
+    if (**rest != '(')
         return fail(EINVAL, "usage: reduce %s", call->command->usage);
-    TRY(reducer_find(call->rest, length, &reduction->reducer));
-    TRY(take_argument(&cursor, text));
+    TRY(reducer_find(call->rest, (size_t)(cursor - call->rest), &reduction->reducer));
+    TRY(take_argument(rest, expression));
+    call_keep(call, *expression);
+    return 0;
+}
+
+static int take_reduction(struct call *call, struct reduction *reduction, struct reduction_words *words)
+{
+    const char *cursor;
+    TRY(take_operation(call, reduction, &words->expression, &cursor));
     while (*cursor) {
         struct word word;
         TRY(call_next_word(call, &cursor, "", &word));
         if (!word.text)
             break;
-        const char *given = after_prefix(word.text, "axis=");
-        if (!given && strcmp(word.text, "keepdims") != 0)
-            return call_misused(call, "unexpected word", word.text);
-        if (given ? *axes != NULL : reduction->keepdims)
-            return call_misused(call, "repeated option", word.text);
-        if (given)
-            *axes = given;
-        else
-            reduction->keepdims = true;
+        TRY(take_reduction_option(call, word.text, reduction, words));
     }
-    return 0;
+    return reducer_takes_q(reduction->reducer) ? parse_q(words->q, &reduction->q) : 0;
 }
 
 /* The values have the shape and the channels that the inputs broadcast to. The fit that gives a missing
@@ -211,13 +250,33 @@ static int describe_values(struct expression *expression, struct form *over)
     return expression_fit(expression, over, false);
 }
 
-static int find_reduced(struct call *call, struct reduction *reduction, const char *axes, char *name,
+/* Takes the rest of the line as a reduction, finds its inputs, and gives the form of a missing result. */
+static int find_reduction(struct call *call, struct reduction *reduction, struct expression *expression,
+                          struct operand **inputs, struct form *made)
+{
+    struct reduction_words words = {0};
+    *reduction = (struct reduction){.expression = expression};
+    TRY(take_reduction(call, reduction, &words));
+    TRY(find_inputs(call, words.expression, expression, inputs));
+    int result = describe_values(expression, &reduction->over);
+    if (result == 0)
+        result = parse_axes(words.axes, &reduction->over, &reduction->axes) ?: reduce_form(reduction, made);
+    return expression_blame_name(expression, result);
+}
+
+/* As in `map`, a result of doubles makes doubles of the literals. */
+static int fit_to_result(struct reduction *reduction, struct expression *expression, struct type result)
+{
+    if (!type_has_doubles(result))
+        return 0;
+    reduction->over.type.scalar = F64;
+    return expression_fit(expression, &reduction->over, false);
+}
+
+static int find_reduced(struct call *call, const struct reduction *reduction, struct form made, char *name,
                         struct operand **out)
 {
-    struct form made;
     bool typed;
-    TRY(parse_axes(axes, &reduction->over, &reduction->axes));
-    TRY(reduce_form(reduction, &made));
     TRY(find_result(call, name, &made, out, &typed));
     assert(*out);
     const struct form *found = &(*out)->content.form;
@@ -235,26 +294,112 @@ static int find_reduced(struct call *call, struct reduction *reduction, const ch
 
 int command_reduce(struct call *call)
 {
-    AUTO_FREE char *text = NULL;
     AUTO(expression_clear) struct expression expression = {0};
-    struct reduction reduction = {.expression = &expression};
+    struct reduction reduction;
     struct operand *operands[INPUTS_MAX + 1];
     struct content contents[INPUTS_MAX + 1];
-    const char *axes = NULL;
+    struct form made;
     char *name;
     TRY(take_assignment(call, &name));
-    TRY(take_reduction(call, &reduction, &text, &axes));
-    TRY(find_inputs(call, text, &expression, operands));
+    TRY(find_reduction(call, &reduction, &expression, operands, &made));
     size_t count = expression.input_count;
-    TRY(expression_blame_name(&expression, describe_values(&expression, &reduction.over)));
-    TRY(expression_blame_name(&expression, find_reduced(call, &reduction, axes, name, &operands[count])));
-    /* As in `map`, a result of doubles makes doubles of the literals. */
-    if (type_has_doubles(operands[count]->content.form.type)) {
-        reduction.over.type.scalar = F64;
-        TRY(expression_fit(&expression, &reduction.over, false));
-    }
+    TRY(expression_blame_name(&expression, find_reduced(call, &reduction, made, name, &operands[count])));
+    TRY(fit_to_result(&reduction, &expression, operands[count]->content.form.type));
     TRY(lend_all(call, &expression, operands, contents));
     return reduce_plan(call_job(call), &contents[count], &reduction, contents);
+}
+
+static int check_printable(const struct form *form)
+{
+    TRY(type_check_unpacked(form->type, "print"));
+    if (size_mul(shape_count(&form->shape), form->type.channels) > PRINTED_VALUES_MAX)
+        return fail(EFBIG,
+                    "print is limited to %d values, and the shape is %s: take a slice, or read a .txt view",
+                    PRINTED_VALUES_MAX, form_axes_name(form).text);
+    return 0;
+}
+
+/* In rows, as NAME.txt has them. */
+static int log_values(struct call *call, const struct content *content)
+{
+    const struct form *form = &content->form;
+    AUTO_FREE char *values = must(malloc(form_bytes(form) + 1));
+    AUTO(blob_clear) struct blob text = {0};
+    TRY(content_read(content, 0, form_bytes(form), values));
+    FILE *out = blob_open(&text);
+    values_print(form->type.scalar, values, 0, shape_count(&form->shape) * form->type.channels,
+                 form->shape.size[0] * form->type.channels, out);
+    fclose(out);
+    for (size_t at = 0, line = 0; at < text.size; at++) {
+        if (text.bytes[at] == ' ' && at - line > PRINTED_LINE_BYTES)
+            text.bytes[at] = '\n';
+        if (text.bytes[at] == '\n')
+            line = at;
+    }
+    log_output(&call->stream->log, call->reply_to, text.bytes, text.size);
+    return 0;
+}
+
+/* With two arguments, `min` and `max` are the functions. */
+static bool starts_with_reduction(struct call *call)
+{
+    struct reduction reduction = {0};
+    char *expression;
+    const char *rest;
+    return take_operation(call, &reduction, &expression, &rest) == 0;
+}
+
+/* The value has its own type, so that nothing saturates. */
+static int find_printed_values(struct call *call, struct expression *expression, struct operand **inputs,
+                               struct form *form)
+{
+    TRY(find_inputs(call, call->rest, expression, inputs));
+    struct shape none = shape_of(0, NULL);
+    *form = form_make((struct type){F64, 1}, &none, LINEAR);
+    TRY(expression->input_count ? describe_values(expression, form)
+                                : expression_fit(expression, form, false));
+    *form = form_make((struct type){expression->value.natural, form->type.channels}, &form->shape, LINEAR);
+    return 0;
+}
+
+/* `reduction` is NULL for the expression's own values. Gives a reference, even if it then fails. */
+static int plan_printed(struct job *job, const struct expression *expression,
+                        const struct reduction *reduction, const struct content *inputs, struct form form,
+                        struct content *result)
+{
+    struct content scratch;
+    TRY(job_scratch(job, form, &scratch));
+    *result = content_ref(&scratch);
+    return reduction ? reduce_plan(job, result, reduction, inputs)
+                     : map_plan(job, result, expression, inputs, false);
+}
+
+int command_print(struct call *call)
+{
+    AUTO(expression_clear) struct expression expression = {0};
+    AUTO(content_clear) struct content result = {0};
+    struct reduction reduction;
+    struct operand *operands[INPUTS_MAX];
+    struct content contents[INPUTS_MAX];
+    struct form form;
+    bool reduces = starts_with_reduction(call);
+    if (reduces) {
+        TRY(find_reduction(call, &reduction, &expression, operands, &form));
+        TRY(fit_to_result(&reduction, &expression, form.type));
+    } else {
+        TRY(find_printed_values(call, &expression, operands, &form));
+    }
+    TRY(check_printable(&form));
+    if (!reduces && expression.token_count == 2 && expression.input_count == 1)
+        return log_values(call, &operands[0]->content);
+    struct stream *own;
+    TRY(call_lend(call, operands, expression.input_count, contents));
+    TRY(call_own_stream(call, &own));
+    struct job *job = job_new(call_requester(call));
+    int ran = job_run(job, own,
+                      plan_printed(job, &expression, reduces ? &reduction : NULL, contents, form, &result));
+    stream_unref(own);
+    return ran ?: log_values(call, &result);
 }
 
 int command_points(struct call *call)

@@ -84,6 +84,30 @@ int plan_resize(struct change *change, struct buffer *buffer, const struct shape
     return 0;
 }
 
+int plan_lengthening(struct change *change, struct buffer *buffer, uint64_t added)
+{
+    struct form form = *begin(change, buffer);
+    unsigned slowest = form.shape.axes - 1;
+    assert(form.shape.axes > 0 && !form.plain);
+    TRY(storage_check_reachable(change->from.storage));
+    uint64_t length = form.shape.size[slowest] = size_add(form.shape.size[slowest], added);
+    if (shape_within(&form.shape, &form.room)) {
+        TRY(stay(change, &form));
+    } else {
+        /* The spare room halves until it fits, so that even a device that is nearly full sees few moves. */
+        struct shape room = form.shape;
+        int result = -ENOSPC;
+        for (uint64_t share = length; share > 0 && (result == -ENOSPC || result == -EDQUOT); share /= 2) {
+            room.size[slowest] = size_add(length, share / 2);
+            form_set_room(&form, &room);
+            result = move(change, &form);
+        }
+        TRY(result);
+    }
+    change->op = edit_resize(&change->to, &change->from, NULL);
+    return 0;
+}
+
 static int plan_room(struct change *change, const struct shape *room, bool needed)
 {
     struct form form = change->from.form;
@@ -208,22 +232,37 @@ void change_undo(struct change *change)
     change->from.storage->first_served = change->from.storage->account->uid;
 }
 
-int change_apply(struct change *change, struct stream *stream)
+/* Alters the buffer, and gives the op that makes that true, with a reference to the stream for it. The buffer
+ * cannot be used until the op has run, so it stays out of any stream but its owner's. */
+static struct op *take_effect(struct change *change, struct stream **stream)
 {
-    TRY(change_check(change));
     struct op *op = change->op;
     change->op = NULL;
     op->vital = op->quick = true;
     swap_in(change, &change->to);
     if (change->owner != change->from.storage->first_served)
         guests_serve_first(change->from.storage, change->owner);
-    /* The buffer cannot be used until this op has run, so it stays out of any stream but its owner's. */
-    int result = stream && stream->account->uid == change->owner
-                     ? op_submit(op, stream)
-                     : edit_submit_alone(op, change->buffer->device);
+    bool owners = *stream && (*stream)->account->uid == change->owner;
+    *stream = owners ? stream_ref(*stream) : stream_new(change->buffer->device, NULL);
+    return op;
+}
+
+int change_apply(struct change *change, struct stream *stream)
+{
+    TRY(change_check(change));
+    struct op *op = take_effect(change, &stream);
+    int result = op_submit(op, stream);
+    stream_unref(stream);
     if (result < 0)
         change_undo(change);
     return result;
+}
+
+void change_queue(struct change *change, struct stream *stream)
+{
+    struct op *op = take_effect(change, &stream);
+    op_queue(op, stream);
+    stream_unref(stream);
 }
 
 void change_clear(struct change *change)

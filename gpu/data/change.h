@@ -16,6 +16,8 @@ struct change {
 
 /* All of these wait. */
 int plan_resize(struct change *change, struct buffer *buffer, const struct shape *shape, const void *element);
+/* Adds zeros along the slowest axis. A buffer that has to move gets room for more, if there is any. */
+int plan_lengthening(struct change *change, struct buffer *buffer, uint64_t added);
 int plan_reserve(struct change *change, struct buffer *buffer, const struct shape *room);
 int plan_shrink(struct change *change, struct buffer *buffer);
 int plan_reshape(struct change *change, struct buffer *buffer, const struct form *form);
@@ -30,6 +32,9 @@ int plan_withdrawal(struct change *change, struct buffer *buffer, uid_t owner);
 int change_check(const struct change *change);
 /* Waits. `stream` may be NULL. If the data is moved at once and that fails, the buffer is as it was. */
 int change_apply(struct change *change, struct stream *stream);
+/* Likewise, for a change that has just passed its check. It does not wait, so other ops can follow at once.
+ */
+void change_queue(struct change *change, struct stream *stream);
 /* Puts the buffer back as it was, unless it has changed again. */
 void change_undo(struct change *change);
 /* Follows every plan, whether or not it worked. */

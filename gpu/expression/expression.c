@@ -160,7 +160,7 @@ static int take_name(struct parser *parser)
     const struct token *token = add_token(parser, NAME, start);
     bool called = next_mark(parser->at) == '(';
     parser->sampling = called && token_among(token, "sample");
-    parser->expression->heavy |= called && !token_among(token, "min max abs");
+    parser->expression->heavy |= called && !token_among(token, "min max abs where clip");
     parser->expression->placed |= token_among(token, "uniform normal");
     return 0;
 }

@@ -368,7 +368,7 @@ struct value apply_choice(struct fitter *fitter, const struct value *condition, 
     return result;
 }
 
-/* `result` comes with a range that covers all the values. clamp is max and then min. */
+/* `result` comes with a range that covers all the values. clamp and clip are max and then min. */
 static void bound_pick(const struct token *name, struct value *result, const struct value *values,
                        size_t count)
 {
@@ -381,11 +381,11 @@ static void bound_pick(const struct token *name, struct value *result, const str
         return;
     result->low = values[0].low;
     result->high = values[0].high;
-    if (token_among(name, "max clamp")) {
+    if (token_among(name, "max clamp clip")) {
         result->low = fmaxl(result->low, values[1].low);
         result->high = fmaxl(result->high, values[1].high);
     }
-    if (token_among(name, "min clamp")) {
+    if (token_among(name, "min clamp clip")) {
         result->low = fminl(result->low, values[count - 1].low);
         result->high = fminl(result->high, values[count - 1].high);
     }
@@ -394,8 +394,10 @@ static void bound_pick(const struct token *name, struct value *result, const str
 struct value apply_function(struct fitter *fitter, const struct token *name, struct value *values,
                             size_t count)
 {
+    if (count == 3 && token_among(name, "where"))
+        return apply_choice(fitter, values, values + 1);
     struct value result = merge(values, count);
-    bool picks = token_among(name, "min max clamp abs");
+    bool picks = token_among(name, "min max clamp clip abs");
     bool takes_part = result.is_complex && token_among(name, "real imag arg conj");
     if (token_among(name, "abs real imag arg float double"))
         result.is_complex = false;

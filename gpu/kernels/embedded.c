@@ -9,6 +9,7 @@
     X(gpufs_cpu_arrays, cuh)                                                                                 \
     X(gpufs_cpu_complex, cuh)                                                                                \
     X(gpufs_cpu_launch, cuh)                                                                                 \
+    X(gpufs_cumsum, cuh)                                                                                     \
     X(gpufs_deflate, cuh)                                                                                    \
     X(gpufs_elements, cuh)                                                                                   \
     X(gpufs_function_names, h)                                                                               \
@@ -16,7 +17,11 @@
     X(gpufs_hist, cuh)                                                                                       \
     X(gpufs_huge, cuh)                                                                                       \
     X(gpufs_inputs, cuh)                                                                                     \
+    X(gpufs_label, cuh)                                                                                      \
+    X(gpufs_label, h)                                                                                        \
     X(gpufs_libc, cuh)                                                                                       \
+    X(gpufs_lines, cuh)                                                                                      \
+    X(gpufs_lines, h)                                                                                        \
     X(gpufs_map, cuh)                                                                                        \
     X(gpufs_map_nest, cuh)                                                                                   \
     X(gpufs_nest, cuh)                                                                                       \
@@ -28,8 +33,12 @@
     X(gpufs_rearrange, cuh)                                                                                  \
     X(gpufs_reduce, cuh)                                                                                     \
     X(gpufs_reducers, cuh)                                                                                   \
+    X(gpufs_select, cuh)                                                                                     \
+    X(gpufs_select, h)                                                                                       \
     X(gpufs_shrink, cuh)                                                                                     \
+    X(gpufs_sort, cuh)                                                                                       \
     X(gpufs_summary, h)                                                                                      \
+    X(gpufs_sweep, cuh)                                                                                      \
     X(minifloat, h)
 
 #define DEFINE(stem, extension) EMBED(stem##_##extension, "gpu/kernels/" #stem "." #extension)

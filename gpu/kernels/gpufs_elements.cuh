@@ -41,6 +41,8 @@ typedef float8<8, MINIFLOAT_POWER> f8e8m0_t;
 
 template <bool Condition> struct only_if {};
 template <> struct only_if<true> { typedef void type; };
+template <bool First, class A, class B> struct either { typedef A type; };
+template <class A, class B> struct either<false, A, B> { typedef B type; };
 
 // gpufs_complex.cuh has its arithmetic. A cast gives the real part, as in C, which is also how real(z) works.
 template <class F> struct complex {

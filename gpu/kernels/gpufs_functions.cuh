@@ -157,6 +157,22 @@ template <class A, class B, class C> GPUFS_INLINE auto clamp(A a, B low, C high)
     return min(max(a, low), high);
 }
 
+// Unlike clamp, it lets a NaN spread.
+template <class A, class B, class C> GPUFS_INLINE auto clip(A a, B low, C high)
+{
+    const auto clamped = clamp(a, low, high);
+    if constexpr (floating<decltype(clamp(a, low, high))>)
+        return a != a || low != low || high != high ? a + clamped + low + high : clamped;
+    else
+        return clamped;
+}
+
+template <class C, class A, class B> GPUFS_INLINE auto where(C condition, A a, B b)
+{
+    typedef decltype(a + b) R;
+    return condition != 0 ? R(a) : R(b);
+}
+
 // SplitMix64's output function.
 GPUFS_INLINE u64_t scramble(u64_t bits)
 {

@@ -1,11 +1,17 @@
-// The kernel of `hist`. Besides what gpufs_reduce.cuh wants, the source defines GPUFS_EDGE, the type that NumPy
-// would give the bins' edges. Every loop is reduced.
-#include "gpufs_reduce.cuh"
+// The kernel of `hist`, for which every loop is reduced. Besides what gpufs_sweep.cuh needs, the source defines:
+//   GPUFS_BINNED   the type in which a summary holds what is binned
+//   GPUFS_EDGE     the type that NumPy would give the bins' edges
+// A complex value is a pair: what is binned, and its weight.
+#include "gpufs_sweep.cuh"
 
 namespace gpufs::reducing {
 
-// A block counts this many bins in shared memory, and any more in the result itself.
-constexpr int SHARED_BINS = 8192;
+constexpr bool WEIGHTED = is_complex<value_t>;
+typedef either<WEIGHTED, double, unsigned>::type subtotal_t;
+typedef either<WEIGHTED, double, u64_t>::type total_t;
+
+// A block keeps this many bins in shared memory, and adds to any more in the result itself.
+constexpr int SHARED_BINS = 32768 / sizeof(subtotal_t);
 
 GPUFS_INLINE double as_edge(double value)
 {
@@ -63,31 +69,51 @@ struct binning {
 };
 
 struct counts {
-    unsigned *shared;
+    subtotal_t *shared;
     char *out;
     index_t stride;
 
-    GPUFS_INLINE void add_to_result(int bin, u64_t count) const { atomicAdd((u64_t *)(out + bin * stride), count); }
+    GPUFS_INLINE void add_to_result(int bin, total_t amount) const { atomicAdd((total_t *)(out + bin * stride), amount); }
+
+    GPUFS_INLINE void add(int bin, subtotal_t amount) const
+    {
+        if (bin >= SHARED_BINS)
+            add_to_result(bin, amount);
+        else if (bin >= 0 && GPUFS_THREADS > 1)
+            atomicAdd(&shared[bin], amount);
+        else if (bin >= 0)
+            shared[bin] += amount;
+    }
 };
 
+// Threads that add doubles to one bin hold each other up. So each keeps a sum for as long as its bin stays the
+// same, as it does over a background.
 struct counter {
     binning by;
+    int held_bin = -1;
+    subtotal_t held = 0;
 
-    template <int N, class F> GPUFS_INLINE void add(const value_t (&values)[N], F, const counts &into) const
+    template <class V, int N, class F> GPUFS_INLINE void add(const V (&values)[N], F, const counts &into)
     {
 #pragma unroll
-        for (int i = 0; i < N; i++) {
-            const int bin = by.bin_of(values[i]);
-            if (bin >= SHARED_BINS)
-                into.add_to_result(bin, 1);
-            else if (bin >= 0 && GPUFS_THREADS > 1)
-                atomicAdd(&into.shared[bin], 1U);
-            else if (bin >= 0)
-                into.shared[bin]++;
-        }
+        for (int i = 0; i < N; i++)
+            if constexpr (is_complex<V>) {
+                const int bin = by.bin_of(values[i].re);
+                if (bin != held_bin)
+                    hand_over(into);
+                held_bin = bin;
+                held += values[i].im;
+            } else {
+                into.add(by.bin_of(values[i]), 1);
+            }
     }
 
-    GPUFS_INLINE void hand_over(const counts &) const {}
+    GPUFS_INLINE void hand_over(const counts &into)
+    {
+        if (held != 0)
+            into.add(held_bin, held);
+        held = 0;
+    }
 };
 
 // Adds to `out`. Unless `low` is at most `high`, the range is that of the summary.
@@ -95,16 +121,16 @@ __global__ void __launch_bounds__(GPUFS_THREADS)
     hist(GPUFS_NEST_PARAMETERS, const summary *found, double low, double high, index_t bins,
          char *out, index_t stride)
 {
-    __shared__ unsigned shared[SHARED_BINS];
+    __shared__ subtotal_t shared[SHARED_BINS];
     const int shared_bins = bins < SHARED_BINS ? (int)bins : SHARED_BINS;
     if (!(low <= high)) {
-        low = found->count ? of_rank<value_t>(found->low) : 0;
-        high = found->count ? of_rank<value_t>(found->high) : 1;
+        low = found->count ? of_rank<GPUFS_BINNED>(found->low) : 0;
+        high = found->count ? of_rank<GPUFS_BINNED>(found->high) : 1;
     }
     for (int bin = threadIdx.x; bin < shared_bins; bin += blockDim.x)
         shared[bin] = 0;
     GPUFS_BARRIER();
-    const counter run = {binning(low, high, (int)bins)};
+    counter run = {binning(low, high, (int)bins)};
     const counts into = {shared, out, stride};
     const index_t origin[AXES] = {};
     share{GPUFS_NEST, steps{}, origin, threadIdx.x, blockDim.x}.sweep(&run, &into);

@@ -12,9 +12,6 @@
 // An expression has been compiled by now, so none of these names is in its reach.
 namespace gpufs::reducing {
 
-template <bool First, class A, class B> struct either { typedef A type; };
-template <class A, class B> struct either<false, A, B> { typedef B type; };
-
 GPUFS_INLINE double not_a_number() { return bits_as<double>(0x7ff8ULL << 48); }
 
 // Floats add up as doubles, and integers exactly.

@@ -51,6 +51,11 @@ struct content content_as_bits(const struct content *content)
     return bits;
 }
 
+bool contents_overlap(const struct content *a, const struct content *b)
+{
+    return a->storage == b->storage && forms_may_overlap(&a->form, &b->form);
+}
+
 int job_convert(struct job *job, const struct content *to, const struct content *from)
 {
     AUTO(expression_clear) struct expression same = {0};
@@ -79,7 +84,7 @@ int job_copy_aside(struct job *job, const struct content *content, struct conten
 
 int job_copy(struct job *job, const struct content *to, const struct content *from)
 {
-    if (to->storage != from->storage || !forms_may_overlap(&to->form, &from->form))
+    if (!contents_overlap(to, from))
         return copy_apart(job, to, from);
     struct content between;
     TRY(job_copy_aside(job, from, &between));

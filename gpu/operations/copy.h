@@ -9,6 +9,9 @@ bool copy_wants_kernel(const struct stream *stream, const struct form *to, const
 /* With a type that a kernel moves without changing a bit, and with no reference. */
 struct content content_as_bits(const struct content *content);
 
+/* False only if no byte is in both. */
+bool contents_overlap(const struct content *a, const struct content *b);
+
 /* These wait, and add whole steps. */
 
 /* The contents have the same type and sizes, and may overlap. */

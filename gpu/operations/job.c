@@ -8,6 +8,8 @@
 
 /* A step grows by so many. */
 #define ARGS_AT_ONCE 16
+/* How many of a stream's latest ops are asked for spare memory. */
+#define SPARE_REACH 64
 
 static void free_job(void *argument)
 {
@@ -19,6 +21,7 @@ static void free_job(void *argument)
     free(job->steps);
     free(job->programs);
     free(job->scratch);
+    free(job->spares);
     free(job->notes);
     free(job->histories);
     free(job);
@@ -171,6 +174,16 @@ void job_value(struct job *job, const void *value, size_t size)
     memcpy(add_arg(job, ARG_VALUE, size)->value, value, size);
 }
 
+void job_record(struct job *job, const void *record, size_t size)
+{
+    const size_t most = sizeof((struct arg *)NULL)->value;
+    job_struct(job, size);
+    for (size_t at = 0; at < size; at += most) {
+        job_value(job, (const char *)record + at, MIN(most, size - at));
+        job_member(job, at);
+    }
+}
+
 void job_number(struct job *job, uint64_t number)
 {
     job_value(job, &number, sizeof number);
@@ -179,6 +192,14 @@ void job_number(struct job *job, uint64_t number)
 void job_address(struct job *job, enum arg_kind kind, const struct content *content, enum access access)
 {
     add_content(job, kind, content, access)->offset = content->form.slice.start;
+}
+
+void job_address_or_null(struct job *job, const struct content *content, enum access access)
+{
+    if (content->storage)
+        job_address(job, ARG_POINTER, content, access);
+    else
+        job_number(job, 0);
 }
 
 void job_box(struct job *job, const struct copy *copy, const struct content *to, const struct content *from)
@@ -248,6 +269,43 @@ int job_scratch(struct job *job, struct form form, struct content *scratch)
     const struct stream *stream = job->requester.stream;
     TRY(content_create(stream->device, stream->user->uid, &form, scratch));
     *APPEND(job->scratch, job->scratch_count) = *scratch;
+    return 0;
+}
+
+static bool has_spare(const struct job *job, const struct storage *storage)
+{
+    for (size_t i = 0; i < job->spare_count; i++)
+        if (job->spares[i] == storage)
+            return true;
+    return false;
+}
+
+/* One of about that size, which a job shortly before this one has, or NULL. */
+static struct storage *find_spare(const struct job *job, uint64_t size)
+{
+    const struct op *first = job->requester.stream->ops, *op = first;
+    for (int looked = 0; first && looked < SPARE_REACH && (looked == 0 || op != first); looked++) {
+        op = op->prev;
+        const struct job *earlier = CONTAINER(op, struct job, op);
+        for (size_t i = 0; op->kind == &job_kind && !op->dropped && i < earlier->spare_count; i++) {
+            uint64_t held = earlier->spares[i]->block.size;
+            if (held >= size && held <= 2 * size + BLOCK_ALIGNMENT && !has_spare(job, earlier->spares[i]))
+                return earlier->spares[i];
+        }
+    }
+    return NULL;
+}
+
+int job_spare(struct job *job, enum scalar scalar, uint64_t count, struct content *spare)
+{
+    struct shape shape = shape_of(1, &count);
+    spare->form = form_make((struct type){(uint8_t)scalar, 1}, &shape, LINEAR);
+    spare->storage = find_spare(job, form_bytes(&spare->form));
+    if (spare->storage)
+        *APPEND(job->scratch, job->scratch_count) = content_ref(spare);
+    else
+        TRY(job_scratch(job, spare->form, spare));
+    *APPEND(job->spares, job->spare_count) = spare->storage;
     return 0;
 }
 

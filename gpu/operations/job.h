@@ -23,6 +23,8 @@ struct job {
     size_t last_turn; /* one more than the latest step that works in memory of its queue's */
     struct content *scratch;
     size_t scratch_count;
+    struct storage **spares; /* those of the scratch that later jobs may use too */
+    size_t spare_count;
     char **notes;
     size_t note_count;
 
@@ -52,10 +54,14 @@ void job_fill_variable(struct job *job, const struct program *program, size_t in
 void job_struct(struct job *job, size_t size);
 void job_member(struct job *job, size_t offset);
 void job_value(struct job *job, const void *value, size_t size);
+/* A struct of any size, with no address in it. */
+void job_record(struct job *job, const void *record, size_t size);
 void job_number(struct job *job, uint64_t number);
 /* The address of a content's first element, which is a slice's origin. */
 void job_address(struct job *job, enum arg_kind kind, const struct content *content, enum access access);
-/* That, a pitch and a slice pitch. */
+/* That, or NULL for a content with no storage. */
+void job_address_or_null(struct job *job, const struct content *content, enum access access);
+/* The address, a pitch and a slice pitch. */
 void job_rows(struct job *job, const struct content *content, enum access access);
 /* A width, a height and a depth. */
 void job_extent(struct job *job, const struct form *form);
@@ -67,6 +73,9 @@ void job_workspace(struct job *job);
 
 /* Waits. Makes zeroed memory of the requester's, which lives as long as the job. */
 int job_scratch(struct job *job, struct form form, struct content *scratch);
+/* Waits. Likewise for `count` values, but of any content. Jobs that are queued on one stream share this
+ * memory, so a long queue takes no more of it than one job, and no time to make it. */
+int job_spare(struct job *job, enum scalar scalar, uint64_t count, struct content *spare);
 
 /* Whether the job stayed within the limits. */
 int job_check(const struct job *job);

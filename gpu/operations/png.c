@@ -153,11 +153,7 @@ static int add_pass(struct job *job, enum png_pass pass, uint64_t blocks, const 
     job_kernel(job, program, (struct launch){{(uint32_t)blocks, 1, 1}, {PNG_THREADS, 1, 1}, 0});
     job_number(job, pass);
     job_address(job, ARG_POINTER, scratch, UPDATE);
-    job_struct(job, sizeof *layout);
-    for (size_t at = 0; at < sizeof *layout; at += sizeof(uint64_t)) {
-        job_value(job, (const char *)layout + at, sizeof(uint64_t));
-        job_member(job, at);
-    }
+    job_record(job, layout, sizeof *layout);
     if (pass == PNG_SEAL)
         job_result(job, sizeof(uint64_t));
     else

@@ -1,6 +1,7 @@
 /* The reductions: what each one gives, and the steps of `reduce`, `hist` and `.stats`. */
 #include "gpu/operations/reduce.h"
 
+#include "gpu/expression/result.h"
 #include "gpu/kernels/gpufs_summary.h"
 #include "gpu/operations/copy.h"
 #include "gpu/operations/sweep.h"
@@ -8,12 +9,12 @@
 #define SMALL_REDUCER_BYTES 32
 
 /* What NumPy makes the result's type from. */
-enum outcome { TOTAL, AVERAGE, SPREAD, ONE_OF_THEM, POSITION, TRUTH };
+enum outcome { TOTAL, AVERAGE, SPREAD, ONE_OF_THEM, POSITION, TRUTH, MEDIAN, QUANTILE };
 
 static const struct reducer {
     const char *name;
     enum outcome outcome;
-    const char *code; /* from gpufs_reducers.cuh */
+    const char *code; /* from gpufs_reducers.cuh, or NULL for a quantile */
 } reducers[] = {
     {"sum", TOTAL, "adding<value_t, false, false>"},
     {"mean", AVERAGE, "adding<value_t, false, true>"},
@@ -29,17 +30,26 @@ static const struct reducer {
     {"nanstd", SPREAD, "deviation<value_t, true>"},
     {"nanmin", ONE_OF_THEM, "extreme<value_t, true, false, false>"},
     {"nanmax", ONE_OF_THEM, "extreme<value_t, true, true, false>"},
+    {"median", MEDIAN, NULL},
+    {"quantile", QUANTILE, NULL},
+    {"nanmedian", MEDIAN, NULL},
+    {"nanquantile", QUANTILE, NULL},
 };
 
 int reducer_find(const char *name, size_t length, const struct reducer **reducer)
 {
-    char known[128] = "";
+    char known[192] = "";
     for (*reducer = reducers; *reducer < reducers + COUNT(reducers); ++*reducer) {
         if (strlen((*reducer)->name) == length && memcmp((*reducer)->name, name, length) == 0)
             return 0;
         snprintf(known + strlen(known), sizeof known - strlen(known), " %s", (*reducer)->name);
     }
     return fail(EINVAL, "unknown reduction \"%.*s\": expected one of%s", (int)MIN(length, 100), name, known);
+}
+
+bool reducer_takes_q(const struct reducer *reducer)
+{
+    return reducer->outcome == QUANTILE;
 }
 
 /* NumPy has no floats of 8 bits and no bf16, and sees them as f32. */
@@ -59,6 +69,11 @@ static enum scalar result_scalar(enum outcome outcome, enum scalar of)
     if (outcome == TOTAL)
         return family == UNSIGNED ? U64 : I64;
     return F64;
+}
+
+enum scalar scalar_of_sum(enum scalar of)
+{
+    return result_scalar(TOTAL, of);
 }
 
 int reduce_form(const struct reduction *reduction, struct form *out)
@@ -85,6 +100,8 @@ int reduce_form(const struct reduction *reduction, struct form *out)
     bool bare = expression->token_count == 2;
     enum scalar scalar = result_scalar(reducer->outcome, bare ? expression->inputs[0].form->type.scalar
                                                               : expression->value.natural);
+    if (!reducer->code && scalars[scalar].family == COMPLEX)
+        return fail(EINVAL, "%s takes no complex values: use abs, real, imag or arg first", reducer->name);
     struct shape shape = shape_of(axes, kept);
     shape.as_extent = over->shape.as_extent && axes > 1;
     *out =
@@ -124,7 +141,7 @@ struct bounds reduce_bounds(const struct reduction *reduction)
 static bool overlaps_any(const struct content *out, const struct content *inputs, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (inputs[i].storage == out->storage && forms_may_overlap(&inputs[i].form, &out->form))
+        if (contents_overlap(&inputs[i], out))
             return true;
     return false;
 }
@@ -134,61 +151,108 @@ int reduce_plan(struct job *job, const struct content *out, const struct reducti
 {
     AUTO_FREE char *stored = format("%s_t", scalars[out->form.type.scalar].name);
     bool complex = scalars[reduction->expression->value.natural].family == COMPLEX;
-    struct sweep sweep = {
-        .reducer = reduction->reducer->code, .result = stored, .reducer_bytes = SMALL_REDUCER_BYTES};
-    if (reduction->reducer->outcome == SPREAD)
+    const struct reducer *reducer = reduction->reducer;
+    struct sweep sweep = {.reducer = reducer->code, .result = stored, .reducer_bytes = SMALL_REDUCER_BYTES};
+    if (reducer->outcome == SPREAD)
         sweep.reducer_bytes = sizeof(struct summary) << complex;
+    if (!reducer->code)
+        sweep.reducer_bytes = THREAD_BYTES;
     TRY(evaluation_begin(&sweep.evaluation, job, reduction->expression, inputs, &reduction->over, NULL));
     if (shape_count(&out->form.shape) == 0)
         return 0;
     struct content target;
     TRY(job_begin_result(job, out, overlaps_any(out, inputs, reduction->expression->input_count), &target));
     sweep_arrange(&sweep, job->requester.stream->device, reduction->axes, &target.form);
-    TRY(sweep_reduce(&sweep, job));
-    job_address(job, ARG_POINTER, &target, WRITE);
+    if (reducer->code) {
+        TRY(sweep_reduce(&sweep, job));
+        job_address(job, ARG_POINTER, &target, WRITE);
+    } else {
+        TRY(sweep_select(&sweep, job, reducer_takes_q(reducer) ? reduction->q : 0.5,
+                         after_prefix(reducer->name, "nan") != NULL, &target));
+    }
     return job_end_result(job, out, &target);
 }
 
-/* A sweep of all of one content's values. The caller clears its expression, even on failure. */
-static int begin_survey(struct sweep *sweep, struct expression *values, struct job *job, struct content of)
+/* A sweep of `text`, an expression of all of one content's values. The caller clears `values`, even on
+ * failure. */
+static int begin_survey(struct sweep *sweep, struct expression *values, const char *text, struct job *job,
+                        struct content of)
 {
     if (sweep_can_flatten(&of.form))
         of.form = sweep_flatten(&of.form);
     *sweep = (struct sweep){
         .reducer = "summarising<value_t>", .result = "summary", .reducer_bytes = sizeof(struct summary)};
-    TRY(expression_of(values, "a", &of.form, NULL, &of.form));
+    TRY(expression_of(values, text, &of.form, NULL, &of.form));
     TRY(evaluation_begin(&sweep->evaluation, job, values, &of, &of.form, NULL));
     sweep_arrange(sweep, job->requester.stream->device, ALL_AXES, NULL);
     return 0;
 }
 
-int summary_plan(struct job *job, const struct content *of)
+int summary_plan(struct job *job, const struct content *of, const char *values)
 {
-    AUTO(expression_clear) struct expression values = {0};
+    AUTO(expression_clear) struct expression expression = {0};
     struct sweep sweep;
     TRY(type_check_computable(of->form.type, "stats"));
-    TRY(begin_survey(&sweep, &values, job, *of));
+    TRY(begin_survey(&sweep, &expression, values, job, *of));
     TRY(sweep_reduce(&sweep, job));
     job_result(job, sizeof(struct summary));
     return 0;
 }
 
+int quantile_plan(struct job *job, const struct content *of, const char *values, double q)
+{
+    AUTO(expression_clear) struct expression expression = {0};
+    struct sweep sweep;
+    TRY(begin_survey(&sweep, &expression, values, job, *of));
+    sweep.result = "f64_t";
+    return sweep_select(&sweep, job, q, true, NULL);
+}
+
+/* Likewise, for a sweep whose values are pairs of a value and its weight. */
+static int begin_weighing(struct sweep *sweep, struct expression *pairs, struct job *job,
+                          const struct content both[2])
+{
+    struct form over = form_make((struct type){F64, 1}, &both[0].form.shape, LINEAR);
+    TRY(type_check_computable(both[1].form.type, "hist"));
+    TRY(expression_of(pairs, "gpufs::c128_t(a, b)", &both[0].form, &both[1].form, &over));
+    if (inputs_broadcast(pairs, &over.shape, &over.type.channels) < 0 ||
+        (both[0].form.type.channels != both[1].form.type.channels && both[0].form.type.channels > 1 &&
+         both[1].form.type.channels > 1))
+        return fail(EINVAL, "the values have the shape %s and the weights %s, which do not broadcast",
+                    form_axes_name(&both[0].form).text, form_axes_name(&both[1].form).text);
+    pairs->value.holder = scalars[C128].name;
+    pairs->value.bytes = scalars[C128].size;
+    *sweep = (struct sweep){.reducer_bytes = SMALL_REDUCER_BYTES};
+    TRY(evaluation_begin(&sweep->evaluation, job, pairs, both, &over, NULL));
+    sweep_arrange(sweep, job->requester.stream->device, ALL_AXES, NULL);
+    return 0;
+}
+
 /* With no range, a summary goes first, and stays in the workspace. */
-int hist_plan(struct job *job, const struct content *out, const struct content *in, const double range[2])
+int hist_plan(struct job *job, const struct content *out, const struct content *in,
+              const struct content *weights, const double range[2])
 {
     static const double no_range[2] = {1, 0};
     AUTO(expression_clear) struct expression values = {0};
-    struct sweep sweep;
-    struct content target;
+    AUTO(expression_clear) struct expression pairs = {0};
+    struct content both[] = {*in, weights ? *weights : *in}, target;
+    struct sweep survey, weighing;
     TRY(type_check_computable(in->form.type, "hist"));
-    TRY(begin_survey(&sweep, &values, job, *in));
-    TRY(job_begin_result(job, out, overlaps_any(out, in, 1), &target));
+    TRY(begin_survey(&survey, &values, "a", job, *in));
+    if (weights)
+        TRY(begin_weighing(&weighing, &pairs, job, both));
+    TRY(job_begin_result(job, out, overlaps_any(out, both, COUNT(both)), &target));
     TRY(fill_plan(job, &target, &(uint64_t){0}));
     if (!range) {
-        TRY(sweep_reduce(&sweep, job));
+        TRY(sweep_reduce(&survey, job));
         job_workspace(job);
     }
-    TRY(sweep_launch(&sweep, job, "hist", sweep.launch));
+    enum scalar edge = values.value.natural == F32 ? F32 : F64;
+    AUTO_FREE char *macros =
+        format("#define GPUFS_BINNED %s_t\n#define GPUFS_EDGE %s_t\n", values.value.holder,
+               scalars[in->form.type.scalar == F16 ? F16 : edge].name);
+    const struct sweep *sweep = weights ? &weighing : &survey;
+    TRY(sweep_launch(sweep, job, "hist", macros, sweep->launch));
     if (range)
         job_number(job, 0);
     else

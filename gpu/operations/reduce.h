@@ -13,9 +13,13 @@ struct reduction {
     struct form over;                    /* the shape and the channels of its values */
     unsigned axes;                       /* a bit for each that is reduced, as form_sizes() counts them */
     bool keepdims;
+    double q; /* for a reducer that takes one */
 };
 
 int reducer_find(const char *name, size_t length, const struct reducer **reducer);
+bool reducer_takes_q(const struct reducer *reducer);
+/* The type that NumPy gives a sum. */
+enum scalar scalar_of_sum(enum scalar of);
 /* Checks the reduction, and gives the form of a missing result.  */
 int reduce_form(const struct reduction *reduction, struct form *out);
 /* Whether a buffer has room for just a result of the form `made`. */
@@ -28,7 +32,11 @@ struct bounds reduce_bounds(const struct reduction *reduction);
 int reduce_plan(struct job *job, const struct content *out, const struct reduction *reduction,
                 const struct content *inputs);
 /* Counts the finite values into all of `out`, which is u64 with one axis. With no `range`, the bins run from
- * the least to the greatest. */
-int hist_plan(struct job *job, const struct content *out, const struct content *in, const double range[2]);
-/* Sends a struct summary back. */
-int summary_plan(struct job *job, const struct content *of);
+ * the least to the greatest. With `weights`, which broadcast with the values, `out` is f64 and gets their
+ * sums. */
+int hist_plan(struct job *job, const struct content *out, const struct content *in,
+              const struct content *weights, const double range[2]);
+/* Sends back a struct summary of `values`, which is an expression of `a`. */
+int summary_plan(struct job *job, const struct content *of, const char *values);
+/* Sends back a double: the quantile of such values, leaving out NaN. */
+int quantile_plan(struct job *job, const struct content *of, const char *values, double q);

@@ -15,7 +15,7 @@ static const struct {
 int stats_start(struct stream *own, const struct content *of)
 {
     struct job *job = job_new((struct requester){own, 0});
-    return job_start(job, own, summary_plan(job, of));
+    return job_start(job, own, summary_plan(job, of, "a"));
 }
 
 bool stats_takes(struct type type)

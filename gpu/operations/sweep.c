@@ -6,8 +6,6 @@
 #define VALUES_WORTH_A_BLOCK 16384
 #define GROUPS_WORTH_A_THREAD 32
 #define WARP 32
-/* What a thread may hold of values in registers, and of reducers in shared memory. */
-#define THREAD_BYTES 128
 
 /* The nest's last two tracks. */
 #define POSITIONS(nest) ((nest)->stride[(nest)->tracks - 2])
@@ -92,24 +90,37 @@ static uint32_t choose_lanes(uint32_t threads, bool along, uint64_t results, uin
     return lanes;
 }
 
-static void choose_launch(struct sweep *sweep, uint32_t threads)
+struct sweep_size sweep_size(const struct sweep *sweep)
 {
     const struct nest *nest = &sweep->evaluation.nest;
-    uint64_t results = 1, values = 1, group = sweep->evaluation.group;
+    struct sweep_size size = {1, 1};
     for (unsigned loop = 0; loop < nest->axes; loop++)
-        *(sweep->reduced >> loop & 1 ? &values : &results) *= nest->size[loop];
+        *(sweep->reduced >> loop & 1 ? &size.values : &size.results) *= nest->size[loop];
+    return size;
+}
+
+struct launch sweep_grid(const struct sweep *sweep, uint32_t threads, uint32_t lanes, uint64_t results)
+{
     bool along = sweep->reduced & 1;
-    uint64_t kept = along ? results : results / group;
-    uint32_t lanes = choose_lanes(threads, along, kept, along ? values / group : values),
-             others = threads / lanes;
-    uint64_t tiles = divide_up(kept, others), layers = divide_up(tiles, INT32_MAX);
-    assert(results > 0 && tiles > 0);
-    uint64_t parts = MIN(MIN(BLOCKS_WANTED, results * values / VALUES_WORTH_A_BLOCK) / tiles,
-                         WORKSPACE_BYTES / (results * sweep->reducer_bytes));
-    sweep->launch =
-        (struct launch){{(uint32_t)divide_up(tiles, layers), (uint32_t)MAX(parts, 1), (uint32_t)layers},
-                        {along ? lanes : others, along ? others : lanes, 1},
-                        0};
+    uint32_t others = threads / lanes;
+    uint64_t tiles = divide_up(results, others), layers = divide_up(tiles, INT32_MAX);
+    assert(tiles > 0);
+    return (struct launch){{(uint32_t)divide_up(tiles, layers), 1, (uint32_t)layers},
+                           {along ? lanes : others, along ? others : lanes, 1},
+                           0};
+}
+
+static void choose_launch(struct sweep *sweep, uint32_t threads)
+{
+    struct sweep_size size = sweep_size(sweep);
+    bool along = sweep->reduced & 1;
+    uint64_t group = sweep->evaluation.group, kept = along ? size.results : size.results / group;
+    uint32_t lanes = choose_lanes(threads, along, kept, along ? size.values / group : size.values);
+    sweep->launch = sweep_grid(sweep, threads, lanes, kept);
+    uint64_t blocks = MIN(BLOCKS_WANTED, size.results * size.values / VALUES_WORTH_A_BLOCK);
+    uint64_t parts =
+        MIN(blocks / sweep->launch.grid[0], WORKSPACE_BYTES / (size.results * sweep->reducer_bytes));
+    sweep->launch.grid[1] = (uint32_t)MAX(parts, 1);
 }
 
 void sweep_arrange(struct sweep *sweep, const struct device *device, unsigned axes, const struct form *out)
@@ -125,20 +136,21 @@ void sweep_arrange(struct sweep *sweep, const struct device *device, unsigned ax
     choose_launch(sweep, device->backend->host ? 1 : BLOCK_THREADS);
 }
 
-int sweep_launch(const struct sweep *sweep, struct job *job, const char *kernel, struct launch launch)
+void sweep_pass_results(const struct sweep *sweep, struct job *job)
+{
+    job_steps(job, RESULTS(&sweep->evaluation.nest));
+}
+
+int sweep_launch(const struct sweep *sweep, struct job *job, const char *kernel, const char *macros,
+                 struct launch launch)
 {
     const struct evaluation *evaluation = &sweep->evaluation;
-    enum scalar edge = evaluation->expression->value.natural == F32 ? F32 : F64;
-    if (evaluation->inputs[0].form.type.scalar == F16)
-        edge = F16;
     AUTO_FREE char *name = format("gpufs::reducing::%s", kernel);
     AUTO_FREE char *rest =
-        format("#define GPUFS_VALUE %s_t\n#define GPUFS_REDUCED %u\n"
-               "#define GPUFS_THREADS %u\n#define GPUFS_REDUCER %s\n#define GPUFS_REDUCER_BYTES %u\n"
-               "#define GPUFS_RESULT %s\n#define GPUFS_EDGE %s_t\n"
-               "#define GPUFS_BARRIER __syncthreads\n#include \"gpufs_%s.cuh\"\n",
+        format("#define GPUFS_VALUE %s_t\n#define GPUFS_REDUCED %u\n#define GPUFS_THREADS %u\n"
+               "#define GPUFS_BARRIER __syncthreads\n%s#include \"gpufs_%s.cuh\"\n",
                evaluation->expression->value.holder, sweep->reduced, launch.block[0] * launch.block[1],
-               sweep->reducer, sweep->reducer_bytes, sweep->result, scalars[edge].name, kernel);
+               macros, kernel);
     struct program *program;
     TRY(evaluation_compile(evaluation, job->requester, rest, name, &program));
     job_kernel(job, program, launch);
@@ -150,9 +162,12 @@ static int add_pass(const struct sweep *sweep, struct job *job, uint32_t parts_m
 {
     struct launch launch = sweep->launch;
     launch.grid[1] = parts_made;
-    TRY(sweep_launch(sweep, job, "reduce", launch));
+    AUTO_FREE char *macros =
+        format("#define GPUFS_REDUCER %s\n#define GPUFS_REDUCER_BYTES %u\n#define GPUFS_RESULT %s\n",
+               sweep->reducer, sweep->reducer_bytes, sweep->result);
+    TRY(sweep_launch(sweep, job, "reduce", macros, launch));
     job_steps(job, POSITIONS(&sweep->evaluation.nest));
-    job_steps(job, RESULTS(&sweep->evaluation.nest));
+    sweep_pass_results(sweep, job);
     if (sweep->launch.grid[1] > 1)
         job_workspace(job);
     else

@@ -90,8 +90,8 @@ PY
 ctl("alloc a f32 8x4", "alloc b f32 5", "alloc void f32 0,3", "alloc packed f4e2m1x2 4", "fill b 7")
 for line, cause in [
     ("new = sum(a) axis=2", "axis 2.*8x4"), ("new = sum(a) axis=1,-1", "twice"), ("new = sum(a) axis=one", "N,N"), ("new = sum(a + b)", "8x4.*5|5.*8x4"),
-    ("b = sum(a) axis=0", "8.*5"), ("b:i32 = sum(a)", "f32, not i32"), ("new = median(a)", "median.*sum mean"), ("new = sum(a", "closing"),
-    ("new = sum(a) + 1", "unexpected.*\\+"), ("new = sum(a, axis=0)", "after the closing"), ("new = sum(a) keepdims keepdims", "repeated"),
+    ("b = sum(a) axis=0", "8.*5"), ("b:i32 = sum(a)", "f32, not i32"), ("new = mode(a)", "mode.*sum mean"), ("new = sum(a", "closing"),
+    ("new = sum(a) + 1", "part of an expression"), ("new = sum(a, axis=0)", "after the closing"), ("new = sum(a) keepdims keepdims", "repeated"),
     ("new = sum()", "missing"), ("new = a", "usage"), ("sum(a)", "usage"), ("new = sum(1)", "no buffer"), ("new = max(void) axis=0", "no values.*0,3"),
     ("new = sum(packed)", "packed"),
 ]:

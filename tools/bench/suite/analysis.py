@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from suite import arrays
 from suite.bench import Bench, Case, Rows, control, torch, verify
 from suite.measure import median_time
 from suite.models import LLAMA_8B, LLAMA_SMALL
@@ -111,4 +112,5 @@ CASES = [
     Case("hist", hist, 45),
     Case("fft", fft, 45),
     Case("table", directory_stats, 90),
+    *arrays.CASES,
 ]

@@ -37,9 +37,9 @@ def matrix(bench: Bench, name: str) -> Any:
     return mirror(name, f"f32 {height},{SIDE}", torch.rand(height, SIDE, device=bench.torch_device))
 
 
-def race(bench: Bench, command: str, rivals: dict[str, Work]) -> dict[str, float]:
+def race(bench: Bench, command: str, rivals: dict[str, Work], batch_size: int = 40) -> dict[str, float]:
     """Seconds for one operation, from batches on the wall clock. They take turns on a warm device."""
-    count = 2 if bench.small else 40
+    count = 2 if bench.small else batch_size
 
     def batch(work: Work) -> None:
         for _ in range(count):
