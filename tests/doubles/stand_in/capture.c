@@ -2,6 +2,9 @@
  * whether some call ruined it. */
 #include "tests/doubles/stand_in/stand_in.h"
 
+#include <stdlib.h>
+
+static _Atomic CUstream captured;
 static _Atomic CUstreamCaptureStatus status;
 static _Thread_local CUstreamCaptureMode thread_mode;
 
@@ -26,7 +29,23 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
     REQUIRE_STREAM(stream);
     REQUIRE(stream && mode == CU_STREAM_CAPTURE_MODE_GLOBAL && status == CU_STREAM_CAPTURE_STATUS_NONE,
             NOT_SUPPORTED);
+    captured = stream;
     status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *answer)
+{
+    REQUIRE_STREAM(stream);
+    *answer = stream == captured ? status : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream)
+{
+    if (stream == captured)
+        status = CU_STREAM_CAPTURE_STATUS_NONE;
+    free(stream);
     return CUDA_SUCCESS;
 }
 

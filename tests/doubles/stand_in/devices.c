@@ -193,6 +193,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
     REQUIRE(contexts[device].open || take_overhead(), OUT_OF_MEMORY);
     note("context %d\n", device);
     contexts[device].open = true;
+    __atomic_add_fetch(&contexts[device].retains, 1, __ATOMIC_SEQ_CST);
     *context = &contexts[device];
     return CUDA_SUCCESS;
 }
@@ -200,7 +201,55 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 {
     REQUIRE_DEVICE(device);
-    REQUIRE(contexts[device].open, INVALID_CONTEXT);
+    REQUIRE(contexts[device].retains > 0, INVALID_CONTEXT);
+    if (__atomic_sub_fetch(&contexts[device].retains, 1, __ATOMIC_SEQ_CST) > 0)
+        return CUDA_SUCCESS;
+    return cuDevicePrimaryCtxReset(device);
+}
+
+CUresult cuDevicePrimaryCtxReset(CUdevice device)
+{
+    REQUIRE_DEVICE(device);
+    return cuCtxDestroy(&contexts[device]);
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active)
+{
+    REQUIRE_DEVICE(device);
+    *flags = 0;
+    *active = contexts[device].open;
+    return CUDA_SUCCESS;
+}
+
+CUresult create_context(CUcontext *context, unsigned flags, CUdevice device) __asm__("cuCtxCreate_v2");
+CUresult create_context(CUcontext *context, unsigned flags, CUdevice device)
+{
+    REQUIRE_DEVICE(device);
+    REQUIRE(flags == 0, NOT_SUPPORTED);
+    REQUIRE(take_overhead() && (*context = malloc(sizeof **context)), OUT_OF_MEMORY);
+    **context = (struct CUctx_st){.device = device, .open = true};
+    return cuCtxPushCurrent(*context);
+}
+
+/* The structure stays, so that a later use of it is refused. */
+CUresult cuCtxDestroy(CUcontext context)
+{
+    work_wait();
+    free_memory_of(context);
+    context->open = false;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    *context = current;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    REQUIRE_CONTEXT(current);
+    *device = current->device;
     return CUDA_SUCCESS;
 }
 
@@ -230,5 +279,5 @@ CUresult cuCtxSynchronize(void)
 {
     REQUIRE_CONTEXT(current);
     REQUIRE(!ruins_capture(true), STREAM_CAPTURE_UNSUPPORTED);
-    return CUDA_SUCCESS;
+    return work_wait();
 }

@@ -1,4 +1,4 @@
-/* The stand-in driver's streams, events and modules. A launch is noted, and does nothing. */
+/* The stand-in driver's streams, events and modules. A launch is noted, and most do nothing. */
 #include "tests/doubles/stand_in/stand_in.h"
 
 #include "gpu/cuda/library.h"
@@ -37,7 +37,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 CUresult cuStreamSynchronize(CUstream stream)
 {
     REQUIRE_STREAM(stream);
-    return CUDA_SUCCESS;
+    return work_wait();
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags)
@@ -155,6 +155,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     REQUIRE(grid_x && grid_y && grid_z && block_x * block_y * block_z - 1 < 1024, INVALID_VALUE);
     REQUIRE(function->launched || take_overhead(), OUT_OF_MEMORY);
     function->launched = true;
+    if (strcmp(function->name, "add_slowly") == 0)
+        return work_launch(values);
     note("launch %s %s\n", function->form, function->name);
     return has_switch("values") ? note_values(function, values, stream) : CUDA_SUCCESS;
 }
@@ -183,5 +185,7 @@ UNSUPPORTED(cuEventElapsedTime) UNSUPPORTED(cuEventDestroy)
 UNSUPPORTED(cuFuncSetAttribute) UNSUPPORTED(cuArray3DCreate) UNSUPPORTED(cuArrayDestroy)
 UNSUPPORTED(cuTexObjectCreate) UNSUPPORTED(cuTexObjectDestroy) UNSUPPORTED(cuSurfObjectCreate)
 UNSUPPORTED(cuSurfObjectDestroy)
+UNSUPPORTED(cuIpcGetMemHandle) UNSUPPORTED(cuIpcOpenMemHandle) UNSUPPORTED(cuIpcCloseMemHandle)
+UNSUPPORTED(cuMemRetainAllocationHandle)
 UNSUPPORTED(cuGraphCreate) UNSUPPORTED(cuGraphDestroy) UNSUPPORTED(cuGraphAddChildGraphNode)
 UNSUPPORTED(cuGraphInstantiateWithFlags) UNSUPPORTED(cuGraphLaunch) UNSUPPORTED(cuGraphExecDestroy)

@@ -24,6 +24,9 @@ static struct mapping {
     char *bytes;
     int owner;
     CUmemAccess_flags granted[GPUS];
+    /* Only for what cuMemAlloc gives. */
+    CUcontext context;
+    uint64_t asked;
 } mappings[1024];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -118,6 +121,16 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
+                                                CUmemGenericAllocationHandle handle)
+{
+    char owner;
+    REQUIRE(pread((int)handle, &owner, 1, lseek((int)handle, 0, SEEK_END) - 1) == 1, INVALID_VALUE);
+    CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = owner != listed_gpus[0]};
+    *properties = (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = location};
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemExportToShareableHandle(void *fd, CUmemGenericAllocationHandle handle,
                                       CUmemAllocationHandleType type, unsigned long long flags)
 {
@@ -204,29 +217,100 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
+/* All zero if there is none. */
+static struct mapping copy_of_mapping(uint64_t address)
+{
+    LOCK_UNTIL_RETURN;
+    return mapping_at(address) ? *mapping_at(address) : (struct mapping){0};
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t asked)
 {
     REQUIRE(!ruins_capture(false), STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE_CONTEXT(current);
+    REQUIRE(asked <= MEMORY, OUT_OF_MEMORY);
     CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = current->device},
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUmemGenericAllocationHandle handle;
-    size = round_up(size, GRANULARITY);
-    return cuMemCreate(&handle, size, &(CUmemAllocationProp){.location = access.location}, 0)
-           ?: cuMemAddressReserve(address, size, 0, 0, 0) ?: cuMemMap(*address, size, 0, handle, 0)
-           ?: cuMemRelease(handle) ?: cuMemSetAccess(*address, size, &access, 1);
+    size_t size = round_up(asked, GRANULARITY);
+    CUresult result = cuMemCreate(&handle, size, &(CUmemAllocationProp){.location = access.location}, 0)
+                      ?: cuMemAddressReserve(address, size, 0, 0, 0) ?: cuMemMap(*address, size, 0, handle, 0)
+                      ?: cuMemRelease(handle) ?: cuMemSetAccess(*address, size, &access, 1);
+    LOCK_UNTIL_RETURN;
+    if (result == CUDA_SUCCESS) {
+        mapping_at(*address)->context = current;
+        mapping_at(*address)->asked = asked;
+    }
+    return result;
+}
+
+CUresult cuMemAllocPitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element)
+{
+    REQUIRE(element == 4 || element == 8 || element == 16, INVALID_VALUE);
+    *pitch = round_up(width, 512);
+    return cuMemAlloc(address, size_mul(*pitch, height));
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+{
+    REQUIRE_STREAM(stream);
+    return cuMemAlloc(address, size);
+}
+
+static CUresult unmap_and_free(struct mapping mapping)
+{
+    return cuMemUnmap(mapping.address, mapping.size) ?: cuMemAddressFree(mapping.address, mapping.size);
 }
 
 CUresult cuMemFree(CUdeviceptr address)
 {
     REQUIRE(!ruins_capture(false), STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE_CONTEXT(current);
-    pthread_mutex_lock(&lock);
-    uint64_t size = mapping_at(address) ? mapping_at(address)->size : 0;
-    pthread_mutex_unlock(&lock);
-    REQUIRE(size > 0, INVALID_VALUE);
+    struct mapping mapping = copy_of_mapping(address);
+    REQUIRE(mapping.context && mapping.address == address, INVALID_VALUE);
     note("free\n");
-    return cuMemUnmap(address, size) ?: cuMemAddressFree(address, size);
+    return work_wait() ?: unmap_and_free(mapping);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+{
+    REQUIRE_STREAM(stream);
+    return cuMemFree(address);
+}
+
+void free_memory_of(CUcontext context)
+{
+    for (size_t i = 0; i < COUNT(mappings); i++)
+        if (mappings[i].context == context)
+            unmap_and_free(mappings[i]);
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *size, CUdeviceptr address)
+{
+    struct mapping mapping = copy_of_mapping(address);
+    REQUIRE(mapping.size, NOT_FOUND);
+    *start = mapping.address;
+    *size = mapping.asked ?: mapping.size;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    struct mapping mapping = copy_of_mapping(address);
+    REQUIRE(mapping.size, INVALID_VALUE);
+    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
+        *(CUcontext *)value = mapping.context;
+    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+        *(CUdeviceptr *)value = address;
+    else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
+        *(CUdeviceptr *)value = mapping.address;
+    else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+        *(size_t *)value = mapping.asked ?: mapping.size;
+    else if (attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)
+        *(bool *)value = mapping.context;
+    else
+        return cuPointerGetAttributes(1, &attribute, &value, address);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemHostRegister(void *memory, size_t size, unsigned flags)
@@ -289,6 +373,8 @@ static char *resolve(struct end end, uint64_t *size, bool writes)
     if ((end.context && end.context->device != mapping->owner) || !granted ||
         (writes && granted != CU_MEM_ACCESS_FLAGS_PROT_READWRITE))
         return NULL;
+    if (mapping->asked && end.address - mapping->address + *size > mapping->asked)
+        return NULL;
     *size = MIN(*size, mapping->address + mapping->size - end.address);
     return mapping->bytes + (end.address - mapping->address);
 }
@@ -319,6 +405,37 @@ CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size)
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size)
 {
     return cuMemcpyAsync(to, from, size, NULL);
+}
+
+/* The device's end must be mapped. */
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream)
+{
+    REQUIRE_STREAM(stream);
+    return work_wait() ?: move((struct end){to, current}, (struct end){address_of(from), NULL}, size);
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size)
+{
+    return cuMemcpyHtoDAsync(to, from, size, NULL);
+}
+
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size)
+{
+    REQUIRE_CONTEXT(current);
+    return work_wait() ?: move((struct end){address_of(to), NULL}, (struct end){from, current}, size);
+}
+
+bool add_to_words(CUdeviceptr address, size_t count)
+{
+    LOCK_UNTIL_RETURN;
+    for (uint64_t end = address + count * sizeof(uint32_t); address < end;) {
+        const struct mapping *mapping = mapping_at(address);
+        if (!mapping || mapping->granted[mapping->owner] != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+            return false;
+        for (; address < MIN(end, mapping->address + mapping->size); address += sizeof(uint32_t))
+            ++*(uint32_t *)(mapping->bytes + (address - mapping->address));
+    }
+    return true;
 }
 
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,

@@ -1,5 +1,6 @@
 /* A libcuda.so.1 with two GPUs whose memory is memfds. It refuses what NVIDIA documents that its driver
- * refuses, copies at once, and loads kernels but does not run them. These words in GPUFS_STAND_IN change it:
+ * refuses, copies at once, and loads kernels but runs only the one in work.c. These words in GPUFS_STAND_IN
+ * change it:
  *
  *   peers       the GPUs have peer access
  *   peer-limit  they say so, but granting access fails, as when a GPU has too many peers
@@ -30,6 +31,7 @@
 struct CUctx_st {
     int device;
     bool open;
+    int retains;
 };
 
 struct CUstream_st {
@@ -49,6 +51,13 @@ bool take_overhead(void);
 /* Invalidates a capture that is under way: `always`, or unless this thread is relaxed. Returns whether it
  * did. */
 bool ruins_capture(bool always);
+/* Queues the kernel `add_slowly`. */
+CUresult work_launch(void **values);
+/* Waits for those, and gives the fault of any. */
+CUresult work_wait(void);
+/* Adds 1 to each word. False if some are not mapped. */
+bool add_to_words(CUdeviceptr address, size_t count);
+void free_memory_of(CUcontext context);
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #define REQUIRE(condition, error)                                                                            \
@@ -60,4 +69,4 @@ void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
     REQUIRE((device) >= 0 && (device) < GPUS && listed_gpus[device], INVALID_DEVICE)
 #define REQUIRE_CONTEXT(context) REQUIRE((context) && (context)->open, INVALID_CONTEXT)
 #define REQUIRE_STREAM(stream)                                                                               \
-    REQUIRE(current && (!(stream) || (stream)->context == current), INVALID_CONTEXT)
+    REQUIRE(current && ((stream) <= CU_STREAM_PER_THREAD || (stream)->context == current), INVALID_CONTEXT)
