@@ -37,7 +37,7 @@ libraries := $(shell pkg-config --libs fuse3 2>/dev/null) -llodepng -lz -ltiff -
 # clang does not say that it sanitizes, as gcc does.
 fuzz_flags := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D__SANITIZE_ADDRESS__
 
-unbuilt := $(if $(toolkit),,gpu/cuda/% tests/doubles/stand_in/%)
+unbuilt := $(if $(toolkit),,gpu/cuda/% tools/preload/% tests/doubles/stand_in/%)
 # gpufs carries these programs inside itself.
 carried := $(addprefix $(BUILD)/programs/,compiler decoder viewer)
 command := tools/cli/main.c tools/cli/programs.c
@@ -53,7 +53,7 @@ manual := $(addprefix $(BUILD)/man/,gpufs.1 gpufs.7 gpufs-mount.conf.5)
 .PHONY: all mount umount test test-all torch cuda12 bench fuzz install uninstall deb lint format clean help \
 	everything fuzzers manual tidy
 
-all: $(BUILD)/gpufs $(BUILD)/libgpufs.so ## build the command and the client library
+all: $(BUILD)/gpufs $(BUILD)/libgpufs.so $(if $(toolkit),$(BUILD)/libgpufs-exec.so) ## build the command and its libraries
 	$(if $(toolkit),,@echo 'No CUDA Toolkit is in $(CUDA_HOME), so this build serves cpu alone.')
 
 mount: ## install missing packages, build, mount and show the devices [DIR=/gpu]
@@ -216,6 +216,16 @@ $(BUILD)/libgpufs.so.0: $(call objects,shared,$(client)) tools/packaging/libgpuf
 $(BUILD)/libgpufs.so: $(BUILD)/libgpufs.so.0
 	@ln -sf $(<F) $@
 
+$(BUILD)/libgpufs-exec.so: $(call objects,shared,$(client) $(wildcard tools/preload/*.c)) tools/packaging/libgpufs-exec.map
+	$(call step,LINK)
+	@$(CC) -shared $(link) -Wl,-soname,$(@F),--version-script=$(filter %.map,$^) $(filter %.o,$^) -ldl
+
+# dlsym() must end in a tail call, and may run before a sanitizer has started. An entry is a store and a jump.
+$(call objects,shared,tools/preload/entries.c tools/preload/symbols.c): private code_flags += -O2 -fno-lto -fno-sanitize=all
+$(BUILD)/shared/tools/preload/%: private code_flags += -ftls-model=initial-exec
+
+# Like NVIDIA's, the stand-in driver calls its own functions whatever is preloaded.
+$(BUILD)/stand-in/libcuda.so.1: private LDFLAGS += -Wl,-soname,libcuda.so.1,-Bsymbolic
 $(BUILD)/old-system.so: $(call objects,shared,tests/doubles/preload/old_system.c)
 $(BUILD)/stand-in/libcuda.so.1: $(call objects,shared,$(wildcard tests/doubles/stand_in/*.c))
 $(test_libraries):

@@ -10,7 +10,7 @@ setup_file() {
     # The manual is made beside the programs, which the other tests are using.
     export STAGE=$BATS_FILE_TMPDIR/build
     mkdir "$STAGE"
-    cp -r "$BUILD"/{gpufs,libgpufs.so.0,programs} "$STAGE"
+    cp -r "$BUILD"/{gpufs,libgpufs*,programs} "$STAGE"
     MAKEFLAGS='' make -s BUILD="$STAGE" manual
     tools/packaging/files install "$STAGE" "$INSTALLED"
 }

@@ -16,3 +16,4 @@ int cli_save(int count, char **words);
 int cli_restore(int count, char **words);
 int cli_get(int count, char **words);
 int cli_pipe(int count, char **words);
+int cli_exec(int count, char **words);

@@ -29,6 +29,8 @@ static const struct subcommand {
     {"restore", " FILE DIR", "make DIR from what was saved", cli_restore},
     {"diff", " [--rtol R] [--atol A] A B", "compare two buffers or directories on the device", cli_diff},
     {"pipe", " IN OUT COMMAND...", "run the commands on each frame of standard input", cli_pipe},
+    {"exec", " [--name NAME] [--keep] [--idle SECONDS] [--least SIZE] [--] COMMAND...",
+     "run a CUDA program with its GPU memory in the mount", cli_exec},
     {"doctor", "", "say what this machine lacks, and how to mend it", cli_doctor},
 };
 

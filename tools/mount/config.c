@@ -83,11 +83,21 @@ static bool parse_amount(const char *text, void *field)
 /* As tmpfs's nr_inodes, it takes k, m and g. */
 static bool parse_number(const char *text, void *field)
 {
+    return is_among(text, "*[0-9KMG]") && config_parse_size(text, field);
+}
+
+bool config_parse_size(const char *text, uint64_t *bytes)
+{
     struct amount amount;
-    if (!is_among(text, "*[0-9KMG]") || !parse_amount(text, &amount))
+    if (!parse_amount(text, &amount) || !amount.bytes)
         return false;
-    *(uint64_t *)field = amount.bytes;
+    *bytes = amount.bytes;
     return true;
+}
+
+bool config_parse_seconds(const char *text, double *seconds)
+{
+    return parse_seconds(text, seconds);
 }
 
 #define FIELD(member) offsetof(struct mount_options, member)

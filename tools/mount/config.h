@@ -15,6 +15,10 @@ int config_load(struct mount_options *options, const char *list);
 /* The last two steps alone. */
 int config_apply(struct mount_options *options, const char *list);
 
+/* Values as options have them, such as "64K" and "0.5". False if the text is something else. */
+bool config_parse_size(const char *text, uint64_t *bytes);
+bool config_parse_seconds(const char *text, double *seconds);
+
 /* Replaces NULL with the working directory, or from outside a mount, with the option `mountpoint`. */
 int config_default_directory(const char **directory);
 

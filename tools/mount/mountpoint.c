@@ -164,16 +164,51 @@ static char *top_of(const char *directory)
     return top_of(above);
 }
 
-int mountpoint_read(const char *directory, const char *name, char **text)
+int mountpoint_top(const char *directory, char **top)
 {
     TRY(mountpoint_server(directory));
-    AUTO_FREE char *top = top_of(directory), *path = join_path(top, name), *control = join_path(top, ".ctl");
-    /* Below the top, that name could be any user's file. */
+    AUTO_FREE char *highest = top_of(directory), *control = join_path(highest, ".ctl");
+    /* Below the top, a name such as `devices` could be any user's file. */
     if (access(control, F_OK) == 0 || errno != ENOENT)
         return fail(
             ENOENT,
             "the top of the mount is out of sight from %s: name the mountpoint, not a bind mount of a part",
             directory);
+    *top = realpath(highest, NULL);
+    return *top ? 0 : fail_errno("%s", directory);
+}
+
+static bool is_trusted(const char *flags)
+{
+    uid_t owner = id_in(flags, ",user_id=");
+    return owner == 0 || owner == geteuid();
+}
+
+bool mountpoint_is_trusted(const char *path)
+{
+    AUTO_FREE char *flags = mountpoint_flags(path);
+    return flags && is_trusted(flags);
+}
+
+char *mountpoint_only(void)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return NULL;
+    AUTO_FREE char *path = NULL;
+    unsigned count = 0;
+    for (const struct mntent *entry; (entry = getmntent(table));)
+        if (strcmp(entry->mnt_type, "fuse.gpufs") == 0 && is_trusted(entry->mnt_opts) && count++ == 0)
+            path = copy_text(entry->mnt_dir);
+    endmntent(table);
+    return count == 1 ? copy_text(path) : NULL;
+}
+
+int mountpoint_read(const char *directory, const char *name, char **text)
+{
+    AUTO_FREE char *top = NULL;
+    TRY(mountpoint_top(directory, &top));
+    AUTO_FREE char *path = join_path(top, name);
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || !(*text = text_read(fd)))
         return fail_errno("%s", path);
