@@ -59,6 +59,7 @@ int entries_next(struct entries *entries, struct listed *listed)
         MAX(entry->form.axes, entry->stated_axes) > COUNT(entry->form.size))
         return fail(EPROTO, "the list of tensors is damaged");
     entry->form.scalar[sizeof entry->form.scalar - 1] = '\0';
+    entry->kept.library.name[sizeof entry->kept.library.name - 1] = '\0';
     listed->original = entries->bytes + entries->cursor + sizeof *entry;
     listed->name = listed->original + entry->original_size;
     listed->text = listed->name + entry->name_size;

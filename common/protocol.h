@@ -46,6 +46,7 @@ enum gpufs_want {
     GPUFS_WANT_RECURSIVE = 16, /* and in the subdirectories */
     GPUFS_WANT_ORIGIN = 32,    /* only if it is just as it was loaded from `origin` */
     GPUFS_WANT_SAVE = 64, /* alone, on `.ctl`, which may then be open for reading: to save its directory */
+    GPUFS_WANT_NESTED = 1024, /* for a listing: the subdirectories that were published with it */
 };
 
 /* For a buffer or a listing: waits for queued work, holds the memory, and gives a ticket to take it.
@@ -74,7 +75,8 @@ enum gpufs_verb {
      * user's other loads of that name. If the directory is then just as it was loaded from `origin`, the
      * reply's `done` is 1 and the load is over. */
     GPUFS_LOAD_BEGIN = 4,
-    /* Carries a file of entries. The reply's `done` is 1 if their memory is the host's, and all there. */
+    /* Carries a file of entries. The reply's `done` is 1 if their memory is the host's, and all there. It is
+     * zero, unless `at` is 1, which promises to fill every byte. */
     GPUFS_LOAD_LAY_OUT = 5,
     /* Carries a regular file, whose `size` bytes from `from` go to `at` in the buffers taken end to end. */
     GPUFS_LOAD_FILL = 6,
@@ -160,8 +162,13 @@ struct gpufs_time {
     uint64_t nanoseconds;
 };
 
-/* What the server tells of each node besides. A load takes only the mode, before the umask, unless the tree
- * is a saved one. */
+/* What a published buffer was made from, such as "torch:0", or "". The server only keeps it. */
+struct gpufs_library {
+    char name[16];
+};
+
+/* What the server tells of each node besides. A load takes only the library and the mode, before the umask,
+ * unless the tree is a saved one. */
 struct gpufs_kept {
     uint32_t mode, uid, gid, special;
     uint8_t imported, loaded; /* each true or false */
@@ -169,6 +176,7 @@ struct gpufs_kept {
     struct gpufs_time accessed, modified;
     struct gpufs_origin origin;
     uint64_t checksum;
+    struct gpufs_library library;
 };
 
 /* Entries make a tree, and are counted from 0, which is its top: a directory or a lone buffer, with no name.

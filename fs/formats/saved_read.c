@@ -175,6 +175,7 @@ static int read_buffer(const json_t *line, struct part *part)
     form->pinned = strcmp(memory, "pinned") == 0;
     if (!form->pinned && !form->managed && strcmp(memory, "device") != 0)
         return bad("memory");
+    snprintf(part->kept.library.name, sizeof part->kept.library.name, "%s", get_word(line, "library", ""));
     if (part->kept.failed)
         return 0;
     TRY(get_bytes(line, "checksum", (unsigned char *)&part->kept.checksum, sizeof part->kept.checksum));

@@ -4,6 +4,7 @@
 #include "fs/tree/lend.h"
 #include "fs/tree/origin.h"
 #include "gpu/data/tidy.h"
+#include "gpu/memory/leftover.h"
 #include "gpu/records/lock.h"
 
 static enum access choice_access(const struct choice *choice)
@@ -58,6 +59,8 @@ static int choice_begin(struct choice *choice, enum access access)
         return result;
     }
     choice->uses = uses;
+    for (size_t i = 0; i < choice->count && !(choice->wants & GPUFS_WANT_COPY); i++)
+        leftover_forget(uses[i].storage->block.region);
     return look_again(choice);
 }
 
@@ -150,6 +153,21 @@ static bool comes_along(struct walk *walk, const struct node *node)
     return !walk->refused && region_of(node) == region_of(walk->first);
 }
 
+/* Of the directories inside a load's, only those that a publish made have metadata. */
+static bool is_nested(const struct node *directory)
+{
+    while (directory->directory.metadata && !directory->directory.loaded && directory->parent)
+        directory = directory->parent;
+    return directory->directory.loaded;
+}
+
+static bool wants_directory(const struct choice *choice, const struct node *directory)
+{
+    if (choice->wants & GPUFS_WANT_RECURSIVE)
+        return true;
+    return choice->wants & GPUFS_WANT_NESTED && !directory->directory.loaded && is_nested(directory);
+}
+
 /* Another load's directory has another pack, and so is left for a listing of its own. */
 static int judge_node(void *context, struct node *node, unsigned depth, uint64_t cost)
 {
@@ -163,7 +181,7 @@ static int judge_node(void *context, struct node *node, unsigned depth, uint64_t
         return comes_along(walk, node) ? TAKE : NAME_ONLY;
     if (node->kind != &directory_kind)
         return NAME_ONLY;
-    if (!(choice->wants & GPUFS_WANT_RECURSIVE))
+    if (!wants_directory(choice, node))
         return LEAVE_OUT;
     bool enters =
         !node->directory.loaded && depth <= LOADED_DEPTH_MAX && node_allows(node, choice->user, R_OK | X_OK);

@@ -4,6 +4,7 @@
 #include "fs/transfer/import.h"
 #include "fs/tree/origin.h"
 #include "gpu/base/list.h"
+#include "gpu/memory/leftover.h"
 #include "gpu/records/lock.h"
 
 struct load {
@@ -103,6 +104,7 @@ int load_lay_out(struct exchange *exchange)
         import->install.cache = import->install.managed = true;
         import->install.origin = exchange->request.origin;
     }
+    import->install.overwrites = exchange->request.verb == GPUFS_LOAD_LAY_OUT && exchange->request.at == 1;
     TRY(import_lay_out(import, exchange->file));
     exchange->reply.done = import->install.device->backend->host && !import->install.managed;
     return 0;
@@ -119,6 +121,15 @@ int load_attach(struct exchange *exchange)
 }
 
 /* The loader is trusted to have stopped writing through its own mapping. */
+static void take_back(const struct install *install, const struct storage *storage)
+{
+    if (!storage->block.region)
+        return;
+    region_set_shared(storage->block.region, false);
+    if (install->overwrites && block_in_pack(&storage->block) && !storage->managed)
+        leftover_promise(storage->block.region, install->user->sandbox);
+}
+
 int load_commit(struct exchange *exchange)
 {
     struct import *import;
@@ -126,8 +137,7 @@ int load_commit(struct exchange *exchange)
     holds_end(exchange->client);
     for (const struct part *part = NULL;
          !import->install.saved && (part = manifest_next(&import->manifest, part));)
-        if (part->content.storage->block.region)
-            region_set_shared(part->content.storage->block.region, false);
+        take_back(&import->install, part->content.storage);
     TRY(import_finish(import));
     load_end(exchange->client);
     return 0;

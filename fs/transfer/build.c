@@ -50,7 +50,8 @@ static int vet_part(struct install *install, const struct manifest *manifest, st
     } else if (part->kind > last || part->kept.failed || form->pinned || manifest->parts->kind != top) {
         return fail(EPROTO, "the list of tensors is damaged");
     } else {
-        part->kept = (struct gpufs_kept){.mode = part->kept.mode, .imported = true};
+        part->kept =
+            (struct gpufs_kept){.mode = part->kept.mode, .imported = true, .library = part->kept.library};
         install->managed = install->managed || form->managed;
     }
     return part->kind == GPUFS_DIRECTORY ? vet_metadata(part) : 0;
@@ -104,6 +105,7 @@ static int make_node(const struct install *install, struct part *part, struct no
             TRY(install_begin_buffer(install, part, uid));
         struct content content = content_ref(&part->content);
         *made = node_new_buffer(parent, mode, uid, user->gid, &content);
+        (*made)->library = kept->library;
     } else if (part->kind == GPUFS_DIRECTORY) {
         *made = make_directory(part, parent, mode, uid, user->gid);
     } else if (part->kind == GPUFS_SYMLINK) {
@@ -259,6 +261,13 @@ static bool suits_pack(const struct built *model, const struct node *node)
            (model->member_count == 0 || form->managed == model->members[0].form.managed);
 }
 
+static int fill_pack(const struct install *install, const struct built *model)
+{
+    if (install->overwrites)
+        return pack_fill_for_overwriting(model->members, model->member_count, install->user->sandbox);
+    return pack_fill(model->members, model->member_count);
+}
+
 /* No part of a pack is freed while any is attached, so only what one load made shares one. */
 static int take_memory(const struct install *install, struct manifest *manifest, struct built *all)
 {
@@ -279,7 +288,7 @@ static int take_memory(const struct install *install, struct manifest *manifest,
     }
     for (struct built *model = all; model < all + manifest->count; model++) {
         if (result == 0 && model->member_count > 0)
-            result = pack_fill(model->members, model->member_count);
+            result = fill_pack(install, model);
         free(model->members);
     }
     return result;

@@ -20,6 +20,7 @@ void capture_attributes(struct part *part, const struct node *node)
     part->kept.mode = node->mode;
     part->kept.uid = node->uid;
     part->kept.gid = node->gid;
+    part->kept.library = node->library;
     part->kept.accessed = time_of(node->accessed);
     part->kept.modified = time_of(node->modified);
 }

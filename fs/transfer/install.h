@@ -26,6 +26,7 @@ struct install {
     uint32_t format;            /* of the file that it comes from, for the stamp; or 0 */
     struct gpufs_origin origin; /* of a load */
     bool saved;                 /* the manifest is a saved tree's, and says all about each node */
+    bool overwrites;            /* every byte of its buffers, which so need not be zero */
     bool cache;                 /* the load is one: see fs/tree/cache.h */
 
     /* Set by install_begin(). A buffer that gets a new content keeps all three. */

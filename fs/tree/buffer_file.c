@@ -181,6 +181,8 @@ static int code_buffer(struct coder *coder, struct node *node)
     CODE(coder, node->stamp.digest);
     CODE(coder, node->buffer.content.form.inferred);
     code_rewrite(coder, node);
+    size_t length = code_value(coder, strlen(node->library.name));
+    code_bytes(coder, node->library.name, MIN(length, sizeof node->library.name - 1));
     if (coder->reading)
         node->buffer.id = node->id;
     return 0;

@@ -83,6 +83,7 @@ struct node {
     } stamp;                                  /* of the import that made it: see origin.h */
     uint64_t size;                            /* of a file that stores no bytes, as it was last measured */
     bool sized;                               /* that needs no more measuring */
+    struct gpufs_library library;             /* of a buffer */
     struct rewrite *rewrite;                  /* of a buffer, or NULL: see rewrite.h */
     struct mapping *mapping;                  /* likewise: see mapping.h */
     struct node *prev_removed, *next_removed; /* see removal.h */

@@ -3,6 +3,7 @@
 #include "gpu/data/tidy.h"
 
 #include "gpu/base/list.h"
+#include "gpu/memory/leftover.h"
 #include "gpu/order/residence.h"
 #include "gpu/records/lock.h"
 
@@ -134,6 +135,8 @@ bool (*tidy_remove_cache)(const struct account *account, struct shortage shortag
 /* A cache that has gone may leave holes in a pack that another shares. */
 static int reclaim(const struct account *account, struct shortage shortage)
 {
+    if (account->device->facts.in_ram && leftovers_drop() && !shortage.may_tidy)
+        return 0;
     if (!shortage.may_tidy || account->device->home) {
         int result = residence_make_room(account, shortage);
         if (result != -ENOSPC || !tidy_remove_cache(account, shortage))
@@ -157,5 +160,6 @@ void tidy_holes(struct storage *storage)
 int tidy_start(void)
 {
     device_reclaim = reclaim;
+    TRY(leftovers_start());
     return chore_start(&tidying, LOOK_EVERY, tidy_those_due);
 }

@@ -3,6 +3,7 @@
 
 #include "gpu/base/list.h"
 #include "gpu/memory/lane.h"
+#include "gpu/memory/leftover.h"
 #include "gpu/records/lock.h"
 
 #define SMALLEST BLOCK_ALIGNMENT
@@ -109,12 +110,19 @@ int block_allocate(struct account *account, struct device *pinned_for, uint64_t 
     return 0;
 }
 
+struct block block_for_pack(struct region *region, uint64_t size)
+{
+    struct block whole = {.region = region, .slab = slab_new(region, 0, size), .size = size};
+    whole.slab->taken++;
+    return whole;
+}
+
 int block_allocate_for_pack(struct account *account, struct device *pinned_for, uint64_t size,
                             struct block *whole)
 {
-    TRY(region_create(account, pinned_for, round_up(size, GRANULE), &whole->region));
-    *whole = (struct block){.region = whole->region, .slab = slab_new(whole->region, 0, size), .size = size};
-    whole->slab->taken++;
+    struct region *region;
+    TRY(region_create(account, pinned_for, round_up(size, GRANULE), &region));
+    *whole = block_for_pack(region, size);
     return 0;
 }
 
@@ -156,7 +164,8 @@ void block_free(struct block *block)
     else if (block->slab)
         give_place_back(block);
     if (block->region && (!block->slab || block->slab->taken == 0)) {
-        region_destroy(block->region);
+        if (!leftover_keep(block->region))
+            region_destroy(block->region);
         free(block->slab);
     }
     *block = (struct block){0};

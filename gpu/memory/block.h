@@ -21,6 +21,8 @@ int block_allocate(struct account *account, struct device *pinned_for, uint64_t 
 /* Waits. Makes a slab for a pack, whose places are never used again, and gives all of it as one block. */
 int block_allocate_for_pack(struct account *account, struct device *pinned_for, uint64_t size,
                             struct block *whole);
+/* The same of a region that no block is in, with no wait. */
+struct block block_for_pack(struct region *region, uint64_t size);
 /* Takes the next place off the front of that. What is left must be freed, however little it is. */
 struct block block_cut(struct block *whole, uint64_t size);
 bool block_in_pack(const struct block *block);

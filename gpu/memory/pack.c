@@ -2,6 +2,7 @@
 #include "gpu/memory/pack.h"
 
 #include "gpu/base/list.h"
+#include "gpu/memory/leftover.h"
 #include "gpu/memory/storage.h"
 
 /* Removals come in runs, and a program that has detached often attaches again. */
@@ -57,22 +58,60 @@ void pack_leave(struct storage *storage)
     }
 }
 
-int pack_fill(struct content *contents, size_t count)
+static uint64_t size_of_pack(const struct content *contents, size_t count)
 {
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++)
         total = size_add(total, round_up(form_span(&contents[i].form), BLOCK_ALIGNMENT));
-    if (total == 0)
-        return 0;
-    const struct storage *first = contents[0].storage;
-    AUTO(block_free) struct block whole = {0};
-    TRY(block_allocate_for_pack(spill_first_holder(first, total), first->pinned_for, total, &whole));
+    return total;
+}
+
+static void share_out(struct block whole, struct content *contents, size_t count)
+{
     struct pack *pack = NULL;
     for (struct content *content = contents; content < contents + count; content++)
         if (form_span(&content->form) > 0) {
             storage_replace_block(content->storage, block_cut(&whole, form_span(&content->form)));
             pack_join(&pack, content->storage);
         }
+    block_free(&whole);
+}
+
+int pack_fill(struct content *contents, size_t count)
+{
+    uint64_t total = size_of_pack(contents, count);
+    if (total == 0)
+        return 0;
+    const struct storage *first = contents[0].storage;
+    struct block whole;
+    TRY(block_allocate_for_pack(spill_first_holder(first, total), first->pinned_for, total, &whole));
+    share_out(whole, contents, count);
+    return 0;
+}
+
+/* Unlocked. Clears all of a region of the host's that the contents will not cover. */
+static void clear_gaps(const struct region *region, const struct content *contents, size_t count)
+{
+    char *memory = pointer_to(region->address);
+    uint64_t at = 0;
+    for (const struct content *content = contents; content < contents + count; content++) {
+        uint64_t end = at + form_bytes(&content->form);
+        at += round_up(form_span(&content->form), BLOCK_ALIGNMENT);
+        memset(memory + end, 0, at - end);
+    }
+    memset(memory + at, 0, region->size - at);
+}
+
+int pack_fill_for_overwriting(struct content *contents, size_t count, uint64_t sandbox)
+{
+    uint64_t total = size_of_pack(contents, count);
+    struct region *region = leftover_take(contents[0].storage->account, sandbox, round_up(total, GRANULE));
+    if (!region)
+        return pack_fill(contents, count);
+    lock_drop();
+    clear_gaps(region, contents, count);
+    lock_take();
+    share_out(block_for_pack(region, total), contents, count);
     return 0;
 }
 

@@ -31,6 +31,8 @@ size_t pack_count(const struct pack *pack);
 
 /* Waits. Gives zeroed memory to contents whose storages are empty, and of one account. */
 int pack_fill(struct content *contents, size_t count);
+/* Likewise, but the bytes of the contents themselves may be a leftover's: see leftover.h. */
+int pack_fill_for_overwriting(struct content *contents, size_t count, uint64_t sandbox);
 /* Follows whatever may have left it with memory to give back. */
 void pack_disturb(struct pack *pack);
 /* Makes the pack if that is NULL. */

@@ -15,6 +15,7 @@ struct region {
     struct account *account;
     struct device *pinned_for; /* the device for which host memory is page-locked, or NULL */
     struct pinning *pinning;   /* in a spill: see pinning.h */
+    struct leftover *leftover; /* see leftover.h; or NULL */
     uint64_t address, size, reserved;
     struct chunk *chunks;
     size_t chunk_count;

@@ -3,6 +3,7 @@
 
 #include "gpu/memory/fault.h"
 #include "gpu/memory/lane.h"
+#include "gpu/memory/leftover.h"
 #include "gpu/records/lock.h"
 
 /* Each step adds a chunk, so steps grow with the buffer; the cap bounds what is taken and never used. */
@@ -32,6 +33,7 @@ uint64_t version_new(void)
 void storage_new_generation(struct storage *storage)
 {
     storage->generation = version_new();
+    leftover_forget(storage->block.region);
     record_touch(storage->id);
 }
 

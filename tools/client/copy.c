@@ -7,12 +7,13 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
-/* Each copy leaves the bus idle for some microseconds, so a block is long. */
-#define BLOCK (4 * MIB)
+#define BLOCK HUGE_PAGE
 #define THREADS_MAX 16
-/* MADV_COLLAPSE, which is newer than some C libraries. */
-#define MAKE_HUGE 25
+#define CACHE_LINE 64
 
 struct stage {
     int device;
@@ -96,18 +97,28 @@ static bool next_piece(struct cursor *cursor, struct span *piece)
     return true;
 }
 
-/* Shared memory has small pages unless it is asked for huge ones, which are several times as quick to make,
- * to map and to free. The kernel wants one page there first. Where it refuses, the small ones serve. */
+/* Each huge page is made for the piece in which it starts, unless the memory is an earlier load's. */
 static void make_pages(const struct job *job, struct cursor block)
 {
-    for (struct span piece; job->flags & COPY_TO_NEW && next_piece(&block, &piece);) {
-        uint64_t start = round_up(address_of(piece.to), HUGE_PAGE);
-        uint64_t end = round_up(address_of(piece.to) + piece.size, HUGE_PAGE);
-        for (uint64_t page = start; page < end; page += HUGE_PAGE)
-            (void)*(volatile char *)pointer_to(page);
-        if (start < end)
-            madvise(pointer_to(start), end - start, MAKE_HUGE);
+    for (struct span piece; job->flags & COPY_TO_LOAD && next_piece(&block, &piece);) {
+        char *page = pointer_to(round_up(address_of(piece.to), HUGE_PAGE));
+        unsigned char present = 0;
+        if (page < piece.to + piece.size && mincore(page, 1, &present) == 0 && !(present & 1))
+            make_pages_huge(page, HUGE_PAGE);
     }
+}
+
+/* An ordinary store first reads its line from memory, whose speed is what bounds many threads. */
+static void copy_past_cache(char *to, const char *from, uint64_t size)
+{
+    uint64_t done = MIN(size, round_up(address_of(to), CACHE_LINE) - address_of(to));
+    memcpy(to, from, done);
+#ifdef __SSE2__
+    for (; done + sizeof(__m128i) <= size; done += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(to + done), _mm_loadu_si128((const __m128i *)(from + done)));
+    _mm_sfence();
+#endif
+    memcpy(to + done, from + done, size - done);
 }
 
 static int queue_pieces(const struct job *job, struct cursor block, const struct stage *stage)
@@ -129,7 +140,7 @@ static int finish_block(const struct job *job, struct cursor block, const struct
     make_pages(job, block);
     TRY(driver_stream_wait(stage->device, stage->stream));
     for (struct span piece; job->flags & COPY_FROM_GPU && next_piece(&block, &piece);)
-        memcpy(piece.to, stage->memory + block.offset - piece.size, piece.size);
+        copy_past_cache(piece.to, stage->memory + block.offset - piece.size, piece.size);
     return 0;
 }
 
@@ -165,7 +176,7 @@ static int copy_on_host(void *argument, uint64_t number)
     struct cursor block = job->blocks[number];
     make_pages(job, block);
     for (struct span piece; next_piece(&block, &piece);)
-        memcpy(piece.to, piece.from, piece.size);
+        copy_past_cache(piece.to, piece.from, piece.size);
     return 0;
 }
 
@@ -182,7 +193,7 @@ static int copy_on_gpus(int device, const struct span *spans, size_t count)
 int copy_spans(int device, unsigned flags, const struct span *spans, size_t count)
 {
     bool uses_gpu = flags & (COPY_FROM_GPU | COPY_TO_GPU);
-    assert(!(flags & COPY_TO_GPU && flags & COPY_TO_NEW));
+    assert(!(flags & COPY_TO_GPU && flags & COPY_TO_LOAD));
     if (uses_gpu)
         TRY(driver_open(device));
     if (flags & COPY_FROM_GPU && flags & COPY_TO_GPU)

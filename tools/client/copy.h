@@ -13,7 +13,7 @@ struct span {
 enum copy_flag {
     COPY_FROM_GPU = 1,
     COPY_TO_GPU = 2,
-    COPY_TO_NEW = 4, /* in the host memory of a load, which has not been touched */
+    COPY_TO_LOAD = 4, /* to a load's host memory, which may have no pages yet */
 };
 
 /* Returns once the bytes are there. It works in the primary context of `device`, if either side is a GPU, and
