@@ -99,7 +99,7 @@ for array, cause in (
     (ones.to_sparse(), "dense"),
     (ones.to_sparse_csr(), "dense"),
     (torch.nested.nested_tensor([ones, ones[:1]]), "dense"),
-    (torch.quantize_per_tensor(ones, 0.5, 0, torch.qint8), "qint8"),
+    (torch.quantize_per_tensor(ones, 0.5, 0, torch.quint4x2), "quint4x2"),
     (torch.masked.masked_tensor(ones, torch.eye(2).bool()), "no mask"),
     (np.ma.masked_equal([1, 2], 2), "no mask"),
 ):
@@ -121,7 +121,7 @@ gpufs.publish("x", np.arange(3, dtype="u1"))
 before = used()
 for number in (signal.SIGTERM, signal.SIGKILL):
     if os.fork() == 0:
-        gpufs._arrays.Array.host_bytes = lambda array: signal.raise_signal(number) if used() > before else os._exit(1)
+        gpufs._arrays.Array.dense = lambda array: signal.raise_signal(number) if used() > before else os._exit(1)
         gpufs.publish("x", np.ones(20 * MIB, "u1"))
     assert os.waitstatus_to_exitcode(os.wait()[1]) == -number
     assert os.listdir() == ["x"] and Path("x").read_bytes() == b"\0\1\2"
@@ -145,37 +145,16 @@ PY
 @test "a publish goes on when the server is lost half-way" {
     py <<'PY'
 from attaching import *
-host_bytes = gpufs._arrays.Array.host_bytes
+dense = gpufs._arrays.Array.dense
 def crash_first(array):
-    gpufs._arrays.Array.host_bytes = host_bytes
+    gpufs._arrays.Array.dense = dense
     crash()
-    return host_bytes(array)
+    return dense(array)
 for path, what, member in (("x", [1, 2], "x"), ("d", {"x": [1, 2]}, "d/x")):
-    gpufs._arrays.Array.host_bytes = crash_first
+    gpufs._arrays.Array.dense = crash_first
     gpufs.publish(path, what)
     assert np.fromfile(member, "i8").tolist() == [1, 2]
 assert sorted(os.listdir()) == ["d", "x"]
-PY
-}
-
-@test "arrays that are stored through a mapping, as those on a GPU are, arrive among the others" {
-    py <<'PY'
-from attaching import *
-Array = gpufs._arrays.Array
-Array.on_gpu = property(lambda array: array.type == "u16")
-Array.store = lambda array, buffer: store(buffer, array.array) or True
-sizes = (0, 1, 300, 3 * MIB)
-arrays = {f"{kind}-{size}": np.arange(size).astype(kind) for size in sizes for kind in ("u2", "u1")}
-gpufs.publish("d", arrays | {"tied": arrays["u2-300"], "inner": {"last": arrays["u2-300"] + 1}})
-assert all(Path("d", name).read_bytes() == array.tobytes() for name, array in arrays.items())
-assert Path("d/inner/last").read_bytes() == (arrays["u2-300"] + 1).tobytes()
-for size in sizes:
-    gpufs.publish("x", array := arrays[f"u2-{size}"])
-    assert Path("x").read_bytes() == array.tobytes() == values(gpufs.attach("x")).tobytes()
-before = used()
-for number in range(20):
-    gpufs.publish(f"small{number}", arrays["u2-300"])
-eventually(lambda: used() <= before + 4 * MIB)
 PY
 }
 

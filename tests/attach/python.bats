@@ -382,7 +382,10 @@ def check(got, expected):
 gpufs.publish("d", tree)
 check(gpufs.attach("d", recursive=True), tree)
 check(gpufs.attach(".", recursive=True, readonly=True), {"d": tree})
-check(gpufs.attach("d"), {name: value for name, value in tree.items() if not isinstance(value, dict)})
+check(gpufs.attach("d"), tree)
+check(gpufs.attach("d/a%2Fb"), tree["a/b"])
+check(gpufs.attach("."), {})
+check(gpufs.attach_directory("d"), {name: value for name, value in tree.items() if not isinstance(value, dict)})
 assert os.path.samefile("d/w", "d/a%2Fb/tied") and not os.path.samefile("d/w", "d/turned")
 assert np.array_equal(np.load("d/.as/turned.npy"), grid.T)
 gpufs.publish("d", {"other": grid})
@@ -395,7 +398,7 @@ PY
 @test "a dict larger than the frame that it passes through arrives whole" {
     py <<'PY'
 from attaching import *
-gpufs._load.FRAME = 3 * MIB + 1
+gpufs._load.FRAME, gpufs._load.MAPPED_FROM = 3 * MIB + 1, 100 * MIB
 arrays = {f"t{size}": np.random.default_rng(size).integers(256, size=size, dtype="u1") for size in (1, 7 * MIB, 5, 2 * MIB, 0, 9)}
 gpufs.publish("d", arrays)
 assert all(Path("d", name).read_bytes() == array.tobytes() for name, array in arrays.items())
@@ -410,9 +413,9 @@ gpufs.publish("d", {"old": one, "inner": {"x": one + 1}})
 loop = {}
 loop["again"] = loop
 with raises(TypeError, "a/b: gpufs has no type for str"):
-    gpufs.publish("d", {"a": {"b": "text"}})
-with raises(TypeError, "3 is not"):
-    gpufs.publish("d", {3: one})
+    gpufs.publish("d", {"a": {"b": np.array(["text"])}})
+with raises(TypeError, "not plain data"):
+    gpufs.publish("d", {len: one})
 with raises(ValueError, "nested"):
     gpufs.publish("d", loop)
 with raises(OSError, "axes"):

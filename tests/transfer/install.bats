@@ -105,17 +105,18 @@ from gpufs._load import Plan, loading
 gpufs.publish("neighbour", np.frombuffer(b"secret" * 600, "u1"))
 before = used()
 
-def fill(buffer):
-    assert ON_GPU or b"secret" not in mapping_of(buffer)
-    store(buffer, array)
-    return True
+def check_mapping(load):
+    (memory,) = attach(load)
+    assert ON_GPU or b"secret" not in mapping_of(memory)
+    return [memory]
 
+attach, gpufs._load.Load.attach = gpufs._load.Load.attach, check_mapping
 for size in 5 * MIB, 4096:
     array = np.random.default_rng(1).integers(256, size=size, dtype="u1")
-    plan = Plan(np.zeros_like(array))
-    plan.arrays[0].on_gpu, plan.arrays[0].store = True, fill
+    plan = Plan(array)
     with loading("x", one_buffer=True) as load:
-        load.fill(plan)
+        load.lay_out(plan.entries)
+        load._store_mapped(plan.arrays)
         load.commit()
     assert Path("x").read_bytes() == array.tobytes()
 eventually(lambda: used() == before)

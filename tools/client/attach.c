@@ -28,6 +28,7 @@ struct attachment {
     atomic_size_t users;
     struct hold *hold; /* NULL for a duplicate */
     pid_t duplicator;
+    struct gpufs_library library;
 };
 
 static void hold_put(struct hold *hold)
@@ -123,7 +124,7 @@ int batch_buffer(struct batch *batch, const struct gpufs_entry *entry, const str
     struct attachment *attachment = malloc(sizeof *attachment);
     if (!attachment)
         return fail(ENOMEM, "out of host memory");
-    *attachment = (struct attachment){describe(batch->hold, entry), 1, batch->hold, 0};
+    *attachment = (struct attachment){describe(batch->hold, entry), 1, batch->hold, 0, entry->kept.library};
     batch->hold->users++;
     *buffer = &attachment->buffer;
     return 0;
@@ -170,7 +171,7 @@ int attach_duplicate(const struct gpufs_buffer *buffer, uint64_t item_size, cons
     struct attachment *made = malloc(sizeof *made);
     if (!made)
         return fail(ENOMEM, "out of host memory");
-    *made = (struct attachment){*buffer, 1, NULL, getpid()};
+    *made = (struct attachment){*buffer, 1, NULL, getpid(), {""}};
     made->buffer.flags = GPUFS_COPY;
     int result = duplicate_memory(&made->buffer, span_of(buffer, item_size));
     if (result < 0)
@@ -178,6 +179,11 @@ int attach_duplicate(const struct gpufs_buffer *buffer, uint64_t item_size, cons
     else
         *copy = &made->buffer;
     return result;
+}
+
+const char *attach_library(const struct gpufs_buffer *buffer)
+{
+    return CONTAINER(buffer, struct attachment, buffer)->library.name;
 }
 
 const struct gpufs_buffer *attach_again(const struct gpufs_buffer *buffer)

@@ -25,6 +25,8 @@ int batch_open(int fd, const struct gpufs_pass *wanted, struct batch *batch);
 int batch_buffer(struct batch *batch, const struct gpufs_entry *entry, const struct gpufs_buffer **buffer);
 void batch_close(struct batch *batch);
 
+/* See struct gpufs_library. */
+const char *attach_library(const struct gpufs_buffer *buffer);
 /* Makes it take one more gpufs_detach() to let go. */
 const struct gpufs_buffer *attach_again(const struct gpufs_buffer *buffer);
 /* Waits for this process's work on the buffer's GPU, and copies what is there into the process's own

@@ -39,19 +39,6 @@ static int map_files(const struct mapping *mapping, const struct chunks *chunks)
     return 0;
 }
 
-/* Huge pages can be mapped only at a multiple of their size. */
-static int reserve_aligned(uint64_t size, char **data)
-{
-    char *range = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (range == MAP_FAILED)
-        return fail_errno("cannot reserve %" PRIu64 " bytes of addresses", size);
-    uint64_t before = round_up(address_of(range), HUGE_PAGE) - address_of(range);
-    *data = range + before;
-    munmap(range, before);
-    munmap(*data + size, HUGE_PAGE - before);
-    return 0;
-}
-
 static int map(struct mapping *mapping, const struct chunks *chunks)
 {
     for (size_t i = 0; i < chunks->count; i++)
@@ -64,7 +51,8 @@ static int map(struct mapping *mapping, const struct chunks *chunks)
         mapping->data = data;
         return 0;
     }
-    TRY(reserve_aligned(mapping->size, &mapping->data));
+    if (!(mapping->data = huge_range(mapping->size)))
+        return -ENOMEM;
     int result = map_files(mapping, chunks);
     if (result == 0 && mapping->place == GPUFS_IN_PINNED)
         result = driver_pin(mapping->device, mapping->data, mapping->size, mapping->readonly);

@@ -1,120 +1,163 @@
 """Other libraries' arrays, as far as storing them takes."""
 
-import ctypes
 import importlib
 import sys
 from collections.abc import Hashable
 from typing import Any
 
-from gpufs._buffer import Buffer
-from gpufs._types import type_named
+from gpufs._copies import Memory
+from gpufs._types import type_of
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """No value is of a library that has not been imported."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
 class Array:
     """Whatever NumPy accepts."""
 
-    on_gpu = False
+    library = "numpy"
+    device: int | None = None  # CUDA's index of the GPU that it is on
 
-    def __init__(self, array: Any, dtype: str) -> None:
+    def __init__(self, array: Any) -> None:
         self.array = array
-        self.type = type_named(dtype)
+        self.type = type_of(array.dtype)
         self.shape = tuple(array.shape)
-
-    def size(self) -> int:
-        return int(self.array.nbytes)
+        self.size = int(array.nbytes)
 
     def identity(self) -> Hashable:
         """Equal for arrays that are the same elements of the same memory, for as long as both live."""
         return self.array.ctypes.data, self.array.dtype, self.shape, self.array.strides
 
-    def host_bytes(self) -> Any:
+    def facts(self) -> dict[str, Any]:
+        """What it takes, besides the elements, to make it again."""
+        return {"type": self.library} if self.device is None else {"type": self.library, "gpu": self.device}
+
+    def dense(self) -> Memory:
+        """Its values, little-endian and in rows."""
         array = self.array
-        if array.dtype.byteorder == ">":
-            array = array.astype(array.dtype.newbyteorder("<"))
-        return array.ravel().view("u1")
+        if array.dtype.byteorder == ">" or not array.flags.c_contiguous:
+            array = array.astype(array.dtype.newbyteorder("="), order="C")
+        return Memory(array.ctypes.data, None, array, None, array is not self.array)
 
-    def store_on_host(self, buffer: Buffer) -> None:
-        held = self.host_bytes()
-        ctypes.memmove(buffer.address, held.ctypes.data, held.nbytes)
 
-    def store(self, buffer: Buffer) -> bool:
-        """For an array on a GPU: copies it without the host, if it can, and waits."""
-        raise NotImplementedError
+def _wait_for_torch(device: int) -> None:
+    sys.modules["torch"].cuda.current_stream(device).synchronize()
 
 
 class TorchArray(Array):
+    library = "torch"
+
     def __init__(self, tensor: Any) -> None:
         torch = sys.modules["torch"]
         if tensor.is_nested or tensor.layout != torch.strided:
             raise TypeError("a sparse or nested tensor is not an array: make it dense first")
-        if torch.masked.is_masked_tensor(tensor):
+        # A subclass may compute its values, and its address then says nothing of them.
+        self._plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.data_ptr() != 0
+        if not self._plain and torch.masked.is_masked_tensor(tensor):
             raise TypeError("a buffer has no mask: say what the masked elements hold, with to_tensor()")
-        super().__init__(tensor.detach(), str(tensor.dtype).removeprefix("torch."))
-        if self.size() and self.array.untyped_storage().device.type == "meta":
+        super().__init__(tensor)
+        if not self._plain and self.size and tensor.untyped_storage().device.type == "meta":
             raise TypeError("a meta or fake tensor has no values")
-        self.on_gpu = tensor.is_cuda
-        self._given = tensor
-        # A subclass may compute its values, as a quantizer's does, and its address then says nothing of them.
-        self._plain = type(self.array) is torch.Tensor and self.array.data_ptr() != 0
+        self._signs = tensor.is_conj(), tensor.is_neg()
+        self._in_rows = tensor.is_contiguous()
+        if tensor.is_cuda:
+            self.device = tensor.get_device()
 
     def identity(self) -> Hashable:
         tensor = self.array
         if not self._plain:
-            return id(self._given)
-        signs = tensor.is_conj(), tensor.is_neg()
-        return tensor.device, tensor.data_ptr(), tensor.dtype, self.shape, tensor.stride(), signs
+            return id(tensor)
+        return self.device, tensor.data_ptr(), self.type, self.shape, tensor.stride(), self._signs
 
-    def _values(self) -> Any:
-        """A tensor whose memory holds just what it shows."""
-        tensor = self.array
-        if self._plain:
-            return tensor.resolve_conj().resolve_neg()
-        values = sys.modules["torch"].zeros(self.shape, dtype=tensor.dtype, device=tensor.device)
+    def facts(self) -> dict[str, Any]:
+        facts, tensor = super().facts(), self.array
+        if self._plain and not self._in_rows:
+            facts["order"] = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+        if tensor.requires_grad:
+            facts["requires_grad"] = True
+        if type(tensor) is sys.modules["torch"].nn.Parameter:
+            facts["parameter"] = True
+        return facts
+
+    def dense(self) -> Memory:
+        tensor, on_host = self.array, self.device is None
+        if not (self._plain and self._in_rows) or any(self._signs) or (on_host and not tensor.is_cpu):
+            tensor = self._copy()
+        wait = None if on_host else _wait_for_torch
+        return Memory(tensor.data_ptr(), self.device, tensor, wait, tensor is not self.array)
+
+    def _copy(self) -> Any:
+        torch, tensor = sys.modules["torch"], self.array.detach()
+        # PyTorch has no copy for some of its narrowest types.
+        if self._plain and tensor.element_size() == 1:
+            tensor = tensor.resolve_neg().view(torch.uint8)
+        device = "cpu" if self.device is None else tensor.device
+        values = torch.zeros(self.shape, dtype=tensor.dtype, device=device)
         values.copy_(tensor)
         return values
 
-    def host_bytes(self) -> Any:
-        dense = _copyable(self._values()).cpu().contiguous()
-        return dense.as_strided((dense.numel(),), (1,)).view(sys.modules["torch"].uint8).numpy()
 
-    def store(self, buffer: Buffer) -> bool:
-        torch = sys.modules["torch"]
-        target = _copyable(torch.from_dlpack(buffer)).copy_(_copyable(self._values()))
-        for device in {self.array.device, target.device} - {torch.device("cpu")}:
-            torch.cuda.current_stream(device).synchronize()
-        return True
-
-
-def _copyable(tensor: Any) -> Any:
-    """PyTorch has no copy for some of its narrowest types."""
-    return tensor.view(sys.modules["torch"].uint8) if tensor.element_size() == 1 else tensor
+def _wait_for_cupy(device: int) -> None:
+    sys.modules["cupy"].cuda.get_current_stream(device).synchronize()
 
 
 class CupyArray(Array):
-    on_gpu = True
+    library = "cupy"
+
+    def __init__(self, array: Any) -> None:
+        super().__init__(array)
+        self.device = array.device.id
 
     def identity(self) -> Hashable:
-        return self.array.device.id, self.array.data.ptr, self.array.dtype, self.shape, self.array.strides
+        return self.device, self.array.data.ptr, self.type, self.shape, self.array.strides
 
-    def host_bytes(self) -> Any:
-        return self.array.get().ravel().view("u1")
-
-    def store(self, buffer: Buffer) -> bool:
-        cupy = sys.modules["cupy"]
-        if buffer.device != self.array.device.id:
-            return False
+    def dense(self) -> Memory:
         with self.array.device:
-            cupy.copyto(cupy.from_dlpack(buffer), self.array)
-            cupy.cuda.get_current_stream().synchronize()
-        return True
+            array = sys.modules["cupy"].ascontiguousarray(self.array)
+        return Memory(array.data.ptr, self.device, array, _wait_for_cupy, array is not self.array)
+
+
+class JaxArray(Array):
+    """One that is spread over several devices is gathered on the host."""
+
+    library = "jax"
+
+    def __init__(self, array: Any) -> None:
+        if not array.is_fully_addressable:
+            raise TypeError("other processes have parts of this array: publish its addressable_shards")
+        super().__init__(array)
+        first, *others = array.devices()
+        if first.platform == "gpu" and not others:
+            self.device = first.local_hardware_id
+
+    def identity(self) -> Hashable:
+        return id(self.array)
+
+    def dense(self) -> Memory:
+        if self.device is None:
+            return Array(sys.modules["numpy"].asarray(self.array)).dense()._replace(temporary=True)
+        array = self.array.ravel().block_until_ready()  # JAX does not promise rows for several axes.
+        return Memory(array.unsafe_buffer_pointer(), self.device, array, None, True)
 
 
 def adopt(array: Any) -> Array:
-    if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+    if is_instance(array, "torch", "Tensor"):
         return TorchArray(array)
-    if "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
-        return CupyArray(array, array.dtype.name)
+    if is_instance(array, "cupy", "ndarray"):
+        return CupyArray(array)
+    if is_instance(array, "jax", "Array"):
+        return JaxArray(array)
     if "numpy.ma" in sys.modules and sys.modules["numpy.ma"].is_masked(array):
         raise TypeError("a buffer has no mask: say what the masked elements hold, with filled()")
-    array = importlib.import_module("numpy").asarray(array)
-    return Array(array, array.dtype.name)
+    numpy = importlib.import_module("numpy")
+    converted = numpy.asarray(array)
+    if converted.dtype.kind == "O" and converted is not array:
+        raise TypeError(
+            f"an object of the class {type(array).__qualname__} is neither an array nor plain data"
+        )
+    adopted = Array(converted)
+    if isinstance(array, numpy.generic):
+        adopted.library = "scalar"
+    return adopted

@@ -16,6 +16,13 @@ from gpufs._buffer import Buffer, flags_for
 THREADS = 4
 # A directory may be replaced just as it is being attached.
 TRIES = 100
+SUBDIRECTORIES = protocol.RECURSIVE | protocol.NESTED
+
+
+class Tree(dict[str, Any]):
+    """A directory's buffers and subdirectories, by name."""
+
+    metadata = ""  # as JSON
 
 
 class Apart(NamedTuple):
@@ -33,9 +40,13 @@ class Replaced(Exception):
 def attach(
     path: str | os.PathLike[str], *, readonly: bool = False, copy: bool = False, recursive: bool = False
 ) -> Any:
-    """Gives a Buffer for a file, or a dict of them for a directory."""
+    """Gives a Buffer for a file, or a dict of them for a directory, which is nested as it was published.
+
+    With `recursive`, every subdirectory is a nested dict.
+    """
     if os.path.isdir(path):
-        return attach_tree(os.fspath(path), flags_for(readonly, copy) | protocol.RECURSIVE * recursive)[0]
+        depth = protocol.RECURSIVE if recursive else protocol.NESTED
+        return attach_tree(os.fspath(path), flags_for(readonly, copy) | depth)[0]
     return attach_buffer(path, readonly=readonly, copy=copy)
 
 
@@ -51,11 +62,12 @@ def attach_directory(
     return attach_tree(os.fspath(path), flags_for(readonly, copy))[0]
 
 
-def attach_tree(path: str, wants: int, origin: bytes = protocol.NO_ORIGIN) -> tuple[dict[str, Any], str]:
+def attach_tree(path: str, wants: int, origin: bytes = protocol.NO_ORIGIN) -> tuple[Tree, str]:
     """Gives the buffers, and the directory's metadata."""
     for _ in range(TRIES):
         with suppress(Replaced):
-            return Attempt(wants, origin).attach(path)
+            tree = Attempt(wants, origin).attach(path)
+            return tree, tree.metadata
     raise OSError(errno.EBUSY, "the directory keeps being replaced", path)
 
 
@@ -64,14 +76,14 @@ class Attempt:
 
     def __init__(self, wants: int, origin: bytes) -> None:
         self.wants, self.origin = wants, origin
-        self.trees: list[dict[str, Any]] = []
+        self.trees: list[Tree] = []
         self.waiting: deque[Apart] = deque()
         self.controls: dict[str, int] = {}  # the inode number of each .ctl that listed something apart
 
-    def attach(self, path: str) -> tuple[dict[str, Any], str]:
+    def attach(self, path: str) -> Tree:
         try:
             try:
-                metadata = self.gather(path, {})
+                self.gather(path, Tree())
                 _attach_apart(self.waiting, self.wants)
             except OSError:
                 self.check_in_place()
@@ -84,7 +96,7 @@ class Attempt:
             raise
         for tree in self.trees:
             tree.update({name: tree.pop(name) for name in sorted(tree)})
-        return self.trees[0], metadata
+        return self.trees[0]
 
     def check_in_place(self) -> None:
         """The kernel never caches a .ctl, and its inode number comes from its directory's."""
@@ -94,19 +106,20 @@ class Attempt:
                     continue
             raise Replaced
 
-    def gather(self, top: str, into: dict[str, Any]) -> str:
-        """Takes what the server gives at once, and notes the rest. Gives the metadata."""
+    def gather(self, top: str, into: Tree) -> None:
+        """Takes what the server gives at once, and notes the rest."""
         listing, inode = _list(top, self.wants, self.origin)
         directories = {0: (into, os.path.join(top, ""))}
         self.trees.append(into)
-        metadata: str = listing[0][4]
+        into.metadata = listing[0][4]
         apart = []
         for number, (kind, parent, name, file, content) in enumerate(listing[1:], 1):
             tree, folder = directories[parent]
             if name in tree:  # A file was given the name that a tensor came with.
                 name = file
             if kind == protocol.DIRECTORY:
-                tree[name] = {}
+                tree[name] = Tree()
+                tree[name].metadata = content
                 self.trees.append(tree[name])
                 directories[number] = tree[name], f"{folder}{file}/"
             elif kind == protocol.APART:
@@ -121,11 +134,8 @@ class Attempt:
         for each in apart:
             if os.path.isfile(each.path):
                 self.waiting.append(each)
-            elif (
-                self.wants & protocol.RECURSIVE and os.path.isdir(each.path) and not os.path.islink(each.path)
-            ):
-                self.gather(each.path, each.tree.setdefault(each.name, {}))
-        return metadata
+            elif self.wants & SUBDIRECTORIES and os.path.isdir(each.path) and not os.path.islink(each.path):
+                self.gather(each.path, each.tree.setdefault(each.name, Tree()))
 
 
 def _is_in_mount(path: str) -> bool:
@@ -145,20 +155,23 @@ def _list(path: str, wants: int, origin: bytes) -> tuple[list[tuple[int, int, st
                 break
             # A folder on the host may hold symlinks to buffers.
             top = (protocol.DIRECTORY, 0, "", "", "")
-            return [top, *((protocol.APART, 0, name, name, None) for name in os.listdir(path))], None
+            names = [
+                each.name for each in os.scandir(path) if wants & protocol.RECURSIVE or not each.is_dir()
+            ]
+            return [top, *((protocol.APART, 0, name, name, None) for name in names)], None
     raise OSError(errno.ENOENT, "not a directory on a gpufs device", path)
 
 
 def _attach_apart(waiting: deque[Apart], wants: int) -> None:
     failures: list[Exception] = []
     done: list[tuple[Apart, Buffer]] = []
-    readonly, copy = bool(wants & protocol.READONLY), bool(wants & protocol.COPY)
+    flags = wants & (protocol.READONLY | protocol.COPY | protocol.COPY_ON_WRITE)
 
     def work() -> None:
         try:
             while True:
                 each = waiting.popleft()
-                done.append((each, Buffer(each.path, readonly=readonly, copy=copy)))
+                done.append((each, Buffer._of(each.path, _native.attach(each.path, flags))))
         except IndexError:
             pass
         except Exception as error:

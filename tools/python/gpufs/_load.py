@@ -1,99 +1,54 @@
 """Making a buffer or a directory of them aside, and putting it in its place all at once."""
 
-import json
+import ctypes
+import mmap
 import os
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpufs import _native
 from gpufs import _protocol as protocol
-from gpufs._arrays import Array, adopt
-from gpufs._buffer import Buffer
+from gpufs._arrays import Array
+from gpufs._copies import Copies, Memory, memory_of
+from gpufs._plan import Entry, Plan
 
-# Host data goes to the server in pieces of this size, so that a process with no CUDA can fill a GPU.
+__all__ = ["Entry", "Load", "Plan", "loading", "publish"]
+
+# Data may go to the server in pieces of this size, so that a process with no CUDA can fill a GPU.
 FRAME = 32 << 20
-# A lone array of this size is worth mapping host memory for, which saves two copies.
+# For less than this, that is quicker than mapping the load's memory.
 MAPPED_FROM = 2 << 20
-DEPTH_MAX = 32
 # A server that is lost takes the load with it, and the next one is asked again.
 TRIES = 3
 
-_spare_frames: list[int] = []
+
+class Frame:
+    """A file in memory. It is kept for the next load, since new pages take longer to get than to fill."""
+
+    def __init__(self) -> None:
+        self.file = open(os.memfd_create("gpufs-frame"), "rb", buffering=0)
+        os.ftruncate(self.file.fileno(), FRAME)
+        mapping = mmap.mmap(self.file.fileno(), FRAME)
+        self.memory = Memory(ctypes.addressof(ctypes.c_char.from_buffer(mapping)), None, mapping)
+
+    def __del__(self) -> None:
+        self.file.close()
 
 
-def _drop_spare_frames() -> None:
-    while _spare_frames:
-        os.close(_spare_frames.pop())
-
-
-os.register_at_fork(after_in_child=_drop_spare_frames)
-
-
-class Entry(NamedTuple):
-    kind: int
-    parent: int
-    name: bytes
-    link: int = 0
-    type: str = ""
-    shape: tuple[int, ...] = ()
-    metadata: str = ""
-
-
-class Plan:
-    """The entries of an array or a dict, and the arrays that fill their buffers."""
-
-    def __init__(self, top: Any, metadata: dict[str, str] | None = None) -> None:
-        self.entries: list[Entry] = []
-        self.arrays: list[Array] = []
-        self._numbers: dict[Hashable, int] = {}
-        if isinstance(top, Mapping):
-            self.entries.append(
-                Entry(protocol.DIRECTORY, 0, b"", metadata=json.dumps(metadata) if metadata else "")
-            )
-            self._add_members(top, ())
-        else:
-            self._add_array(adopt(top), 0, b"")
-
-    def _add_members(self, tree: Mapping[str, Any], keys: tuple[str, ...]) -> None:
-        """To the directory that was added last."""
-        if len(keys) > DEPTH_MAX:
-            raise ValueError(f"dicts may be nested {DEPTH_MAX} deep, and {keys[0]!r} goes deeper")
-        parent = len(self.entries) - 1
-        for key, value in tree.items():
-            if not isinstance(key, str):
-                raise TypeError(f"a name is a str, and {key!r} is not")
-            if isinstance(value, Mapping):
-                self.entries.append(Entry(protocol.DIRECTORY, parent, key.encode()))
-                self._add_members(value, (*keys, key))
-                continue
-            try:
-                self._add_array(adopt(value), parent, key.encode())
-            except TypeError as error:
-                raise TypeError(f"{'/'.join((*keys, key))}: {error}") from None
-
-    def _add_array(self, array: Array, parent: int, name: bytes) -> None:
-        """The first array of each identity is kept alive, so no later one can be given its address."""
-        number = len(self.entries)
-        first = self._numbers.setdefault(array.identity(), number) if array.size() else number
-        if first == number:
-            self.entries.append(Entry(protocol.BUFFER, parent, name, 0, array.type, array.shape))
-            self.arrays.append(array)
-        else:
-            self.entries.append(Entry(protocol.LINK, parent, name, first))
+_spare_frames: list[Frame] = []
+os.register_at_fork(after_in_child=_spare_frames.clear)
 
 
 @contextmanager
-def _frame() -> Iterator[int]:
-    """Lends a file in memory. It is kept for the next load, since new pages take longer to get than to fill."""
+def _frame() -> Iterator[Frame]:
     try:
         frame = _spare_frames.pop()
     except IndexError:
-        frame = os.memfd_create("gpufs-frame")
-    try:
-        yield frame
-    finally:
-        _spare_frames.append(frame)
+        frame = Frame()
+    yield frame
+    # After a failure the server may still be reading it.
+    _spare_frames.append(frame)
 
 
 class Load:
@@ -102,48 +57,66 @@ class Load:
         self.needed = needed
         """False if the directory is already just as it was loaded from the same origin."""
 
+    def ask(
+        self,
+        verb: int,
+        fd: int = -1,
+        at: int = 0,
+        size: int = 0,
+        *,
+        origin: bytes = protocol.NO_ORIGIN,
+        start: int = 0,
+    ) -> int:
+        return _native.load_ask(self._connection, verb, fd, at, size, b"", origin, start)
+
+    def lay_out(self, entries: list[Entry], wants: int = 0, *, cache: bytes | None = None) -> bool:
+        """Gives whether their memory is the host's. `cache` is the origin, for a load that is one."""
+        verb = protocol.CACHE_LAY_OUT if cache else protocol.LAY_OUT
+        with open(_native.pack_entries(entries), "rb", buffering=0) as file:
+            return bool(self.ask(verb, file.fileno(), wants, origin=cache or protocol.NO_ORIGIN))
+
+    def attach(self) -> list[Memory]:
+        """Maps the buffers that were laid out."""
+        return [memory_of(attachment) for *_, attachment in _native.load_attach(self._connection)]
+
     def fill(self, plan: Plan) -> None:
-        with open(_native.pack_entries(plan.entries), "rb", buffering=0) as entries:
-            on_host = _native.load_ask(self._connection, protocol.LAY_OUT, entries.fileno())
-        if on_host and plan.entries[0].kind == protocol.BUFFER:
-            (array,) = plan.arrays
-            if array.size() >= MAPPED_FROM and not array.on_gpu:
-                array.store_on_host(*self._attach())
-                return
-        stored = self._store_from_gpus(plan.arrays) if any(array.on_gpu for array in plan.arrays) else set()
-        with _frame() as frame:
-            self._store_from_host(plan.arrays, stored, frame)
+        on_host = self.lay_out(plan.entries, protocol.OVERWRITES)
+        can_map = on_host or any(array.device is not None for array in plan.arrays)
+        if can_map and sum(array.size for array in plan.arrays) >= MAPPED_FROM:
+            self._store_mapped(plan.arrays)
+        else:
+            with _frame() as frame:
+                self._store_framed(plan.arrays, frame)
 
     def commit(self) -> None:
-        _native.load_ask(self._connection, protocol.COMMIT)
+        self.ask(protocol.COMMIT)
 
-    def _attach(self) -> list[Buffer]:
-        return [Buffer._of("", attachment) for *_, attachment in _native.load_attach(self._connection)]
+    def _store_mapped(self, arrays: list[Array]) -> None:
+        copies = Copies(to_load=True)
+        for array, memory in zip(arrays, self.attach(), strict=True):
+            if array.size:
+                copies.add(memory, array.dense(), array.size)
+        copies.run()
 
-    def _store_from_gpus(self, arrays: list[Array]) -> set[Array]:
-        pairs = zip(arrays, self._attach(), strict=True)
-        return {array for array, buffer in pairs if array.on_gpu and array.size() and array.store(buffer)}
+    def _store_framed(self, arrays: list[Array], frame: Frame) -> None:
+        copies, start, held = Copies(), 0, 0
 
-    def _store_from_host(self, arrays: list[Array], stored: set[Array], frame: int) -> None:
-        start = held = 0
-
-        def flush(skipped: int = 0) -> None:
+        def flush() -> None:
             nonlocal start, held
-            if held:
-                _native.load_ask(self._connection, protocol.FILL, frame, start, held)
-            start, held = start + held + skipped, 0
+            copies.run()
+            self.ask(protocol.FILL, frame.file.fileno(), start, held)
+            start, held = start + held, 0
 
         for array in arrays:
-            if array in stored:
-                flush(array.size())
-                continue
-            rest = memoryview(array.host_bytes() if array.size() else b"")
-            while rest:
-                written = os.pwrite(frame, rest[: FRAME - held], held)
-                rest, held = rest[written:], held + written
+            source, done = array.dense() if array.size else Memory(0), 0
+            while done < array.size:
+                size = min(array.size - done, FRAME - held)
+                copies.add(frame.memory.at(held), source.at(done), size)
+                done, held = done + size, held + size
                 if held == FRAME:
                     flush()
-        flush()
+        if held:
+            flush()
 
 
 @contextmanager
@@ -162,16 +135,16 @@ def loading(
             _native.load_end(connection)
 
 
-def publish(path: str | os.PathLike[str], array: Any) -> None:
-    """Replaces `path`, all at once, with a copy of a PyTorch tensor, a CuPy array or whatever NumPy accepts.
+def publish(path: str | os.PathLike[str], state: Any) -> None:
+    """Replaces `path`, all at once, with a copy of an array or of a whole checkpoint.
 
-    A dict of those, nested or not, becomes a directory. Data that is on a GPU, and goes to a GPU, does not pass
-    through the host.
+    An array of PyTorch, CuPy, JAX or NumPy becomes a buffer. Dicts, lists and tuples of those and of plain
+    data become directories. Data that is on a GPU, and goes to a GPU, is copied there.
     """
-    plan = Plan(array)
+    plan = Plan(state)
     for tries in range(1, TRIES + 1):
         try:
-            with loading(path, one_buffer=not isinstance(array, Mapping)) as load:
+            with loading(path, one_buffer=plan.entries[0].kind == protocol.BUFFER) as load:
                 load.fill(plan)
                 load.commit()
             return

@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-READONLY, COPY, LISTING, RECURSIVE, ORIGIN = 1, 2, 8, 16, 32
+READONLY, COPY, LISTING, RECURSIVE, ORIGIN, NESTED = 1, 2, 8, 16, 32, 1024
 BUFFER, LINK, DIRECTORY, APART = range(4)
 LOAD_BEGIN, LAY_OUT, FILL, COMMIT, BUFFER_BEGIN = 4, 5, 6, 8, 14
 CACHE_LAY_OUT = 35
 COPY_ON_WRITE = 1 << 16  # the client's own: see tools/client/attach.h
+OVERWRITES = 1
 NO_ORIGIN = bytes(16)
 
 

@@ -1,5 +1,7 @@
 """gpufs's element types, as other libraries spell them."""
 
+from collections.abc import Hashable
+from functools import cache
 from typing import NamedTuple
 
 
@@ -42,8 +44,11 @@ def scalar_named(name: str) -> Scalar:
     return SCALARS[name]
 
 
-def type_named(dtype: str) -> str:
+@cache
+def type_of(dtype: Hashable) -> str:
+    """Takes any library's dtype."""
+    spelled = getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
     for name, scalar in SCALARS.items():
-        if scalar.dtype == dtype:
+        if scalar.dtype == spelled:
             return name
-    raise TypeError(f"gpufs has no type for {dtype}")
+    raise TypeError(f"gpufs has no type for {spelled}")

@@ -2,6 +2,7 @@
 #include "tools/python/native/native.h"
 
 #include "common/model/model.h"
+#include "tools/client/copy.h"
 
 #define CONNECTION "gpufs.connection"
 
@@ -76,15 +77,16 @@ static int add_entry(struct entries *entries, PyObject *row)
     struct listed listed = {.entry = {.has_original = true, .form.channels = 1}};
     struct gpufs_entry *entry = &listed.entry;
     Py_ssize_t name_size, text_size;
-    const char *scalar;
+    const char *scalar, *library;
     PyObject *shape;
-    if (!PyArg_ParseTuple(row, "IIy#IsOs#", &entry->kind, &entry->parent, &listed.original, &name_size,
-                          &entry->link, &scalar, &shape, &listed.text, &text_size))
+    if (!PyArg_ParseTuple(row, "IIy#IsOs#s", &entry->kind, &entry->parent, &listed.original, &name_size,
+                          &entry->link, &scalar, &shape, &listed.text, &text_size, &library))
         return -EINVAL;
     entry->kept.mode = entry->kind == GPUFS_DIRECTORY ? ACCESSPERMS : DEFFILEMODE;
     entry->original_size = (uint32_t)MIN((uint64_t)name_size, ENTRIES_MAX);
     entry->text_size = (uint32_t)MIN((uint64_t)text_size, ENTRIES_MAX);
     snprintf(entry->form.scalar, sizeof entry->form.scalar, "%s", scalar);
+    snprintf(entry->kept.library.name, sizeof entry->kept.library.name, "%s", library);
     TRY(read_shape(shape, &entry->form));
     return entries_add(entries, &listed);
 }
@@ -120,6 +122,25 @@ static PyObject *load_end(PyObject *module, PyObject *capsule)
     connection = connection_ref(connection);
     connection_close(&connection);
     Py_RETURN_NONE;
+}
+
+static PyObject *copy(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    int device;
+    unsigned flags;
+    PyObject *rows;
+    if (!PyArg_ParseTuple(arguments, "iIO!", &device, &flags, &PyList_Type, &rows))
+        return NULL;
+    AUTO_FREE struct span *spans = NULL;
+    size_t count = 0;
+    for (Py_ssize_t i = 0; i < PyList_Size(rows); i++) {
+        unsigned long long to, from, size;
+        if (!PyArg_ParseTuple(PyList_GetItem(rows, i), "KKK", &to, &from, &size))
+            return NULL;
+        *APPEND(spans, count) = (struct span){pointer_to(to), pointer_to(from), size};
+    }
+    return answer(UNLOCKED(copy_spans(device, flags, spans, count)));
 }
 
 /* A file that is missing counts by its name. */
@@ -168,6 +189,7 @@ PyMethodDef load_functions[] = {
     {"load_attach", load_attach, METH_O, "Lists the buffers, mapped for writing."},
     {"load_end", load_end, METH_O, "Abandons whatever was not committed."},
     {"pack_entries", pack_entries, METH_O, "Gives a new descriptor, of a file of entries."},
+    {"copy_spans", copy, METH_VARARGS, "Takes a device, flags, and a list of where to, where from and size."},
     {"add_to_origin", add_to_origin, METH_VARARGS, "Gives the origin that a name, and any file, lead to."},
     {"read_model", read_model, METH_VARARGS, "Gives the shards of a folder's weights, and may check them."},
     {NULL, NULL, 0, NULL},

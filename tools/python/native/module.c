@@ -163,9 +163,10 @@ static PyObject *describe(PyObject *module, PyObject *capsule)
         return NULL;
     static const char *const places[] = {
         [GPUFS_IN_HOST] = "host", [GPUFS_IN_DEVICE] = "device", [GPUFS_IN_PINNED] = "pinned"};
-    return Py_BuildValue("NsisNNI", PyLong_FromVoidPtr(buffer->data), places[buffer->place], buffer->device,
+    return Py_BuildValue("NsisNNIN", PyLong_FromVoidPtr(buffer->data), places[buffer->place], buffer->device,
                          buffer->type, tuple_of(buffer->shape, buffer->axes),
-                         tuple_of(buffer->strides, buffer->axes), buffer->flags);
+                         tuple_of(buffer->strides, buffer->axes), buffer->flags,
+                         PyUnicode_DecodeFSDefault(attach_library(buffer)));
 }
 
 static void end_loan(struct loan *loan)
@@ -252,7 +253,7 @@ static PyMethodDef functions[] = {
     {"attach_listing", attach_listing, METH_VARARGS,
      "Lists a directory, with an attachment for what is in a pack."},
     {"describe", describe, METH_O,
-     "Gives an attachment's address, memory, device, type, shape, strides and flags."},
+     "Gives an attachment's address, memory, device, type, shape, strides, flags and library."},
     {"lend", lend, METH_VARARGS, "Makes a DLPack capsule of an attachment, or of a copy of it."},
     {"wait", wait_for_version, METH_VARARGS, "Waits for a version other than the present one, or than that."},
     {NULL, NULL, 0, NULL},
