@@ -23,7 +23,7 @@ struct gpufs_wait {
     int32_t error;       /* an errno, explained in `text`. Only EINTR fails the ioctl itself. */
     uint64_t version;    /* the one that was seen, and in the answer the one to go on from */
     uint64_t timeout;    /* nanoseconds */
-    uint64_t inode;      /* in the answer to GPUFS_WAIT_VERSION: of what has the new version */
+    uint64_t inode;      /* in the answer: of what has the new version, or 0 */
     char text[PATH_MAX]; /* the path, from that directory */
 };
 #define GPUFS_IOC_WAIT _IOWR(0xC7, 49, struct gpufs_wait)

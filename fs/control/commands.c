@@ -60,9 +60,9 @@ static const struct command commands[] = {
      "EXPR", "waits, then logs a value or a small array; EXPR may also be what follows = in a reduce"},
     {"diff", command_diff, 2, 2, false, 0, {"rtol", "atol"},
      "A B [rtol=R] [atol=A]", "waits, then logs how two buffers differ, if they do"},
-    {"png", command_png, 2, 3, false, 0, {"range", "cmap", "depth", "crop", "slice", "scale", "fit", "channels"},
+    {"png", command_png, 2, 3, false, 0, {"range", "cmap", "depth", "crop", "slice", "scale", "fit", "channels", "ignore"},
      "NAME FILE [range=LO:HI|auto] [cmap=gray|viridis|magma|turbo|coolwarm] [invert] [depth=8|16] [crop=WxH+X+Y] "
-     "[slice=Z] [scale=linear|log] [fit=WxH] [channels=first|last]",
+     "[slice=Z] [scale=linear|log] [fit=WxH] [channels=first|last] [ignore=V]",
      "waits, then replaces FILE with a picture"},
     {"points", command_points, 3, 3, true, 0, {0},
      "NAME FILE where EXPR", "waits, then replaces FILE with a line for each element where EXPR holds"},

@@ -93,6 +93,7 @@ static uint64_t look_of(const struct waiter *waiter, uint64_t *until)
 {
     AUTO(path_clear) struct path path = {0};
     int result = find(waiter, &path);
+    waiter->wait->inode = result == 0 && path.node ? path.node->number : 0;
     if (result < 0 || !path.node)
         return (uint64_t)(result < 0 ? result : -ENOENT);
     if (path.node->kind == &directory_kind) {

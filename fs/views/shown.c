@@ -135,14 +135,21 @@ int shown_start_summary(const struct node *node, struct user *user, struct strea
 static int print_stats(const struct subject *subject, struct user *user,
                        const struct picture_options *options, struct blob *answer)
 {
-    struct content part = subject->content;
+    AUTO(content_clear) struct content part = content_ref(&subject->content);
     if (options->crop_size[0])
         TRY(plane_choose(&subject->content.form, options, &part.form));
+    enum scalar scalar = part.form.type.scalar;
+    /* A decimal would be rounded to f32. */
+    AUTO_FREE char *masked = format("(double)a == %a ? NAN : (double)a", ignored_in(scalar, options));
+    if (options->ignoring && scalars[scalar].family != FLOATING)
+        scalar = F64;
     struct stream *own = stream_new(subject->node->buffer.device, user);
-    int result = shown_start_summary(subject->node, user, own, &part) ?: stats_wait(own, 1);
+    int result = lend(subject->node, user, own, &part);
+    if (result == 0)
+        result = stats_start_of(own, &part, options->ignoring ? masked : "a") ?: stats_wait(own, 1);
     if (result == 0) {
         FILE *out = blob_open(answer);
-        stats_print(own, subject->content.form.type.scalar, out);
+        stats_print(own, scalar, out);
         result = blob_close(out);
     }
     stream_unref(own);

@@ -14,8 +14,13 @@ static const struct {
 
 int stats_start(struct stream *own, const struct content *of)
 {
+    return stats_start_of(own, of, "a");
+}
+
+int stats_start_of(struct stream *own, const struct content *of, const char *values)
+{
     struct job *job = job_new((struct requester){own, 0});
-    return job_start(job, own, summary_plan(job, of, "a"));
+    return job_start(job, own, summary_plan(job, of, values));
 }
 
 bool stats_takes(struct type type)

@@ -5,6 +5,8 @@
 
 /* Waits. Queues a summary on a stream of the caller's own, whose `result` gets them all in their order. */
 int stats_start(struct stream *own, const struct content *of);
+/* Likewise, of an expression in which `a` stands for the content. */
+int stats_start_of(struct stream *own, const struct content *of, const char *values);
 bool stats_takes(struct type type);
 /* Waits for all `count` that were started. */
 int stats_wait(struct stream *own, size_t count);

@@ -56,6 +56,7 @@ join(child)
 PY
 }
 
+# bats test_tags=slow
 @test "what a waiter opens is never older than the version that it was given" {
     py <<'PY'
 import gpufs

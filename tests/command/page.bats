@@ -112,6 +112,53 @@ PY
 }
 
 # bats test_tags=slow
+@test "buffers of one shape share their zoom, plane, contrast and box, a gap is ignored, and a crowded directory starts closed" {
+    py <<'PY'
+from viewing import browsing, viewing
+from waiting import rests
+a = rng.integers(0, 52, (5, 20, 30)).astype("u4")
+b = a // 2
+a[:, 8:10] = b[:, 8:10] = 2**32 - 1
+put("a", a), put("b", b), put("between", noise("u8", (20, 30))), put("c", b.astype("f8"))
+os.mkdir("many")
+ctl(*(f"alloc many/{number} u8 1" for number in range(1500)))
+def levels(plane):
+    return np.where(plane[..., None] > 51, [36, 56, 92], 5 * plane[..., None])
+with viewing() as viewer, browsing(viewer.address + "#path=a&zoom=4&index=3") as page:
+    page.shows("#tree .name", "a", "b", "between", "c", "many")
+    assert page.texts("#tree .size")[-1] == "1,500 items"
+    page.draws(levels(a[3]), 4)
+    page.shows("#max, #nan", "51", "300")
+    page.press("j")
+    page.draws(levels(b[3]), 4)
+    page.shows("#name, #sampled", "b", "as for a")
+
+    page.point(-4 * 10 + 2, -4 * 5 + 2)
+    page.actions().key_down("\ue008").click_and_hold().move_by_offset(4 * 7, 4 * 6).release().key_up("\ue008").perform()
+    def sums(data):
+        box = data[3, 5:12, 5:13]
+        page.shows("#box-place, #box-sum, #box-nan", "[3, 5:12, 5:13]", str(box[box < 52].sum()), "16")
+    sums(b)
+    page.press("b")
+    sums(a)
+    page.shows("#name, #auto[aria-pressed=true]", "a", "Auto")
+
+    page.press("jj")
+    page.shows("#name, #box-place:not([hidden] *)", "between")
+    page.press("j")
+    page.shows("#name, #max", "c", "4294967295")
+    page.point(0, -6)
+    page.shows("#value", "4294967295")
+    page.press("x")
+    sums(b)
+    page.shows("#max, #sampled", "", "25")
+    eventually(lambda: rests(viewer.process.pid, seconds=1.5))
+    page.find("[value=many]").click()
+    page.shows("#tree .note", "500 more: use the filter")
+PY
+}
+
+# bats test_tags=slow
 @test "the page says why it shows no empty, complex or evicted buffer, and leaves them and the log alone" {
     py <<'PY'
 from viewing import browsing, viewing

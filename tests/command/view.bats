@@ -85,6 +85,8 @@ with viewing(user=ANN, group=ANN, extra_groups=[]) as viewer:
     equal(viewer.picture("a", "slice=2 crop=400x600+400+0 fit=60x60 range=0:255"), data[2, ::10, 400::10])
     assert int(status()["bytes_out"]) - taken == 40 * 60 * 4
     equal(np.frombuffer(viewer.get("sample", "a", "slice=0 fit=80x80"))[5:], data[0, ::10, ::10].ravel())
+    gap = data[0, 0, 0]
+    equal(np.isnan(np.frombuffer(viewer.get("sample", "a", f"slice=0 fit=80x80 ignore={gap}"))[5:]), data[0, ::10, ::10].ravel() == gap)
     boxes = line.reshape(100, 40)
     close(np.frombuffer(viewer.get("outline", "line", "fit=100x1")),
           [line.min(), line.max(), 100, 3, 1, *boxes.min(1), *boxes.max(1), *boxes.mean(1)], 1e-12)
@@ -100,24 +102,72 @@ PY
 @test "view sends only the newest frame and only if it differs, and does nothing while no one asks" {
     py <<'PY'
 from viewing import viewing
+from waiting import rests
 ctl("alloc a u8 4x4")
 with viewing() as viewer:
     tags = {route: viewer.ask(route, "a").headers["ETag"] for route in ("info", "picture")}
-    assert [viewer.ask(route, "a", If_None_Match=tag).status for route, tag in tags.items()] == [304, 304]
+    assert viewer.ask("picture", "a", If_None_Match=tags["picture"]).status == 304
     ctl(*(f"fill a {value}" for value in range(1, 50)), "sync")
     assert [viewer.ask(route, "a", If_None_Match=tag).status for route, tag in tags.items()] == [200, 200]
     equal(viewer.picture("a"), np.full((4, 4), 49))
-    folder = Path(f"/proc/{viewer.process.pid}")
-    held = [os.path.realpath(link) for link in [folder / "cwd", *folder.glob("fd/*")]]
-    assert not [path for path in held if path.startswith(str(MNT))], held
-    def wakings():
-        return [re.findall(r"ctxt_switches:\s+(\d+)", task.read_text()) for task in folder.glob("task/*/status")]
-    def rests():
-        with contextlib.suppress(OSError):
-            before = wakings()
-            ctl("fill a 1")
-            time.sleep(1.5)
-            return wakings() == before
-    eventually(rests)
+    assert not viewer.holds_mount()
+    eventually(lambda: rests(viewer.process.pid, lambda: ctl("fill a 1")))
+PY
+}
+
+@test "view holds a request until there is news, sleeps meanwhile, and lets the mount go when the page hangs up" {
+    need_plain_library
+    py <<'PY'
+from viewing import attached, viewing
+from waiting import rests
+ctl("alloc a u8 4x4 memory=pinned", "alloc m u8 2048,2048 memory=managed", "sync")
+with viewing() as viewer:
+    def pending(route, path):
+        return viewer.begin(route, path, If_None_Match=viewer.ask(route, path).headers["ETag"])
+    def answer(route, path, change):
+        with contextlib.closing(pending(route, path)) as link:
+            change()
+            response = link.getresponse()
+            return response.status, response.read()
+    with contextlib.closing(pending("info", "a")), contextlib.closing(pending("change", "")):
+        eventually(lambda: viewer.holds_mount() and rests(viewer.process.pid, lambda: read("a")))
+    eventually(lambda: not viewer.holds_mount(), seconds=15)
+    assert answer("change", "", lambda: os.mkdir("d"))[0] == 200
+    assert answer("info", "d/new", lambda: ctl("alloc d/new u8 4"))[0] == 200
+    assert answer("info", "d/new", lambda: os.unlink("d/new"))[0] == 404
+    assert b"resident no" in answer("info", "m", lambda: ctl("evict m"))[1]
+    assert b"attached yes" in answer("info", "a", lambda: attached("a", "u1", (4, 4)))[1]
+    assert answer("info", "a", tuple)[0] == 200
+PY
+}
+
+# bats test_tags=slow
+@test "a value to ignore is left out of a picture, its means, its range and the statistics, and a box has its own" {
+    py <<'PY'
+from viewing import viewing
+def summary(*asked):
+    return {key: float(value) for key, value in map(str.split, viewer.get("stats", *asked).decode().splitlines())}
+with viewing() as viewer:
+    for dtype, gap in (("u4", "4294967295"), ("f4", "-9999.9"), ("i8", "-16777217")):
+        data = rng.integers(0, 100, (2, 8, 64)).astype(dtype)
+        data[0, 0, 0] = float(gap) + (-1 if dtype == "u4" else 1)
+        data[:, 2:5], data[:, :, 7] = float(gap), float(gap)
+        put("a", data)
+        plane = np.ma.masked_equal(data, data[0, 2, 0])[1].astype("f8")
+        options = f"slice=1 ignore={gap}"
+        equal(viewer.picture("a", f"{options} range=0:255"), np.where(plane.mask[..., None], [36, 56, 92], plane.data[..., None]))
+        close(np.frombuffer(viewer.get("sample", "a", f"{options} range=1%:99%"))[:2], np.percentile(plane.compressed(), [1, 99]))
+        means = plane.reshape(4, 2, 32, 2).mean((1, 3))
+        close(np.array(viewer.get("text", "a", f"{options} fit=32x32").split(), float), means.filled(np.nan).ravel())
+        close(float(viewer.get("text", "a", f"{options} fit=1x1")), plane.mean())
+        box, facts = plane[1:7, 5:25], summary("a", f"{options} crop=20x6+5+1")
+        close([facts[key] for key in ("count", "nan", "min", "max", "sum", "std")], [box.count(), box.mask.sum(), box.min(), box.max(), box.sum(), box.std()])
+        assert summary("a", f"ignore={gap}")["nan"] == (data == data[0, 2, 0]).sum()
+        ctl(f"png a shot {options} range=0:255")
+        equal(picture("shot"), viewer.picture("a", f"{options} range=0:255"))
+        os.unlink("a")
+    photo = put("photo", noise("u8", (3, 10, 12)))
+    assert summary("photo", "channels=first slice=0 crop=4x3+2+5")["sum"] == photo[:, 5:8, 2:6].sum()
+    assert viewer.ask("picture", "photo", "ignore=gap").status == viewer.ask("stats", "photo", "crop=99x1").status == 400
 PY
 }

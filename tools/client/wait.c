@@ -6,13 +6,15 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 
+#include <sched.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
 #define SYMLINKS_MAX 40
-/* For the kernel to hear of a new name: how long that usually takes, and how long it is given. */
+/* For the kernel to hear of a new name: how long that usually takes, and how often it is given that. It never
+ * does if something else is mounted on the path. */
 #define NOTICE_TAKES MILLISECOND
-#define NOTICE_PATIENCE SECOND
+#define NOTICE_TRIES 500
 
 /* A path in two parts. Any directory below the first may be replaced during the wait. */
 struct route {
@@ -92,36 +94,34 @@ static int ask(const struct route *route, uint64_t deadline, struct gpufs_wait *
 }
 
 /* The server changes a name a moment before the kernel hears of it. A program that opened the path in between
- * would take the old file for the new version. */
-static bool kernel_knows(const struct route *route, uint64_t inode)
+ * would take the old file for the new version. Gives up soon, since the name may have changed again. */
+static bool await_kernel(const struct route *route, uint64_t inode)
 {
-    struct statx found;
-    return statx(route->top, route->rest, AT_STATX_DONT_SYNC, STATX_INO, &found) == 0 &&
-           found.stx_ino == inode;
+    for (uint64_t start = clock_now(); clock_now() - start < NOTICE_TAKES; sched_yield()) {
+        struct statx found;
+        if (statx(route->top, route->rest, AT_STATX_DONT_SYNC, STATX_INO, &found) == 0 &&
+            found.stx_ino == inode)
+            return true;
+    }
+    usleep(NOTICE_TAKES / MICROSECOND);
+    return false;
 }
 
 int wait_for_change(const char *path, enum gpufs_wait_kind kind, uint64_t deadline, uint64_t *version)
 {
     AUTO(route_clear) struct route route = {.top = -1};
     TRY(route_open(path, &route));
-    for (uint64_t inode = 0, changed_at = 0;;) {
+    for (unsigned tries = 0;;) {
         struct gpufs_wait wait = {.kind = kind, .version = *version};
         bool last = clock_now() >= deadline;
         TRY(ask(&route, deadline, &wait));
-        if (wait.version == *version && last)
-            return fail(ETIMEDOUT, "no change came in time");
-        if (wait.version == *version)
-            continue;
-        if (wait.inode != inode)
-            changed_at = clock_now();
-        inode = wait.inode;
-        uint64_t since = clock_now() - changed_at;
-        if (!inode || kernel_knows(&route, inode) || since > NOTICE_PATIENCE) {
+        if (wait.version == *version) {
+            if (last)
+                return fail(ETIMEDOUT, "no change came in time");
+        } else if (!wait.inode || await_kernel(&route, wait.inode) || ++tries == NOTICE_TRIES) {
             *version = wait.version;
             return 0;
         }
-        if (since > NOTICE_TAKES)
-            usleep(NOTICE_TAKES / MICROSECOND);
     }
 }
 

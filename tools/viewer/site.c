@@ -204,6 +204,9 @@ static int await_info(const struct question *question, struct answer *answer)
     bool inside = resolve(question->root, question->root, question->path, real) == 0;
     TRY(await_change(question, inside ? path : question->root, answer));
     AUTO_CLOSE int fd = open_asked(question, "info");
+    /* The page soon asks again after an answer with no tag. */
+    if (fd < 0 && fd != -ENOENT && fd != -EACCES)
+        *answer->tag = '\0';
     TRY(fd);
     if (!(answer->body.bytes = text_read(fd)))
         return -EIO;

@@ -32,6 +32,8 @@ import { isTreeEmpty, markChosen, refreshTree, stepBuffer } from "./tree.js";
 /** @typedef {import("./stage.js").View} View */
 
 const SAMPLE_SIZE = 32768;
+/** Milliseconds. Names tend to change several at a time, and the kernel hears of each after the server. */
+const SETTLING = 30;
 
 /** @param {Response} response */
 const linesIn = async (response) => (await response.text()).trim().split("\n");
@@ -218,7 +220,7 @@ function drawControls(plane, range) {
   element("invert").hidden = Boolean(plane?.isPlot);
   const taken = sample.latest?.answer;
   const partial = plane && taken && taken.width * taken.height < plane.width * plane.height;
-  const source = choices.from ? `as for ${readable(choices.from).split("/").pop()}` : "";
+  const source = choices.from ? `as for ${readable(choices.from)}` : "";
   label("sampled", source || (partial ? "from a sample" : ""));
   drawIgnored(ignoredIn(plane?.type ?? ""), stats.latest?.answer);
   drawContrast(taken, range, coloured);
@@ -318,13 +320,14 @@ async function refreshDevice() {
   Object.assign(element("device-bar"), { max: Number(facts.size), value: Number(facts.used) });
 }
 
-/** A large tree is listed less often. */
+/** A large tree that keeps changing is listed less often. */
 async function followTree() {
-  for await (const { text, trouble } of changesOf("change")) {
+  for await (const { trouble } of changesOf("change")) {
     const start = Date.now();
     label("connection", trouble ? "offline" : "live");
     element("connection").classList.toggle("lost", Boolean(trouble));
-    if (text === undefined) continue;
+    if (trouble) continue;
+    await sleep(SETTLING);
     await refreshTree();
     await refreshDevice();
     update();
