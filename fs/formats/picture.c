@@ -3,7 +3,6 @@
 #include "fs/formats/picture.h"
 
 #include "fs/formats/jpeg.h"
-#include "fs/formats/range.h"
 #include "gpu/base/reserve.h"
 #include "gpu/base/threads.h"
 #include "gpu/operations/png.h"
@@ -15,6 +14,7 @@ struct request {
     const struct content *plane;
     enum scalar source;
     const struct picture_options *options;
+    const struct range_survey *survey;
     struct user *user;
 };
 
@@ -74,13 +74,16 @@ static int choose_colours(const struct request *request, struct png_work *work, 
     if (is_exact(request))
         return 0;
     const struct form *form = &request->plane->form;
-    struct extremes extremes;
+    const struct range_survey *known = request->survey;
+    struct range_survey survey = {0};
     struct range range;
-    bool has_nan = false, surveyed = work && range_takes_extremes(form->type.scalar, request->options);
-    if (surveyed)
-        TRY(png_survey(work, form, &extremes));
+    bool has_nan = false;
+    if (!known && work && range_takes_extremes(form->type.scalar, request->options)) {
+        TRY(png_survey(work, form, &survey.extremes));
+        known = &survey;
+    }
     lock_drop_for_long();
-    int result = range_find(request->plane, request->options, surveyed ? &extremes : NULL, &range, &has_nan);
+    int result = range_find(request->plane, request->options, known, &range, &has_nan);
     lock_take();
     TRY(result);
     *picture = picture_for(request, has_nan);
@@ -199,13 +202,14 @@ static int encode_somewhere(const struct request *request, enum encoder *encoder
 }
 
 int picture_draw(const struct content *plane, enum scalar source, const struct picture_options *options,
-                 struct user *user, enum encoder *encoder, struct blob *file)
+                 const struct range_survey *survey, struct user *user, enum encoder *encoder,
+                 struct blob *file)
 {
     struct use use;
     lock_assert_held();
     *file = (struct blob){0};
     TRY(content_begin(&use, plane, READ, 0, ALL_BYTES));
-    int result = encode_somewhere(&(struct request){plane, source, options, user}, encoder, file);
+    int result = encode_somewhere(&(struct request){plane, source, options, survey, user}, encoder, file);
     use_end(&use);
     return result;
 }
@@ -216,5 +220,5 @@ int picture_render(const struct content *content, const struct picture_options *
     struct content plane = *content;
     TRY(plane_choose(&content->form, options, &plane.form));
     TRY(picture_check(plane.form.type, &plane.form.shape, options));
-    return picture_draw(&plane, plane.form.type.scalar, options, user, encoder, file);
+    return picture_draw(&plane, plane.form.type.scalar, options, NULL, user, encoder, file);
 }

@@ -1,152 +1,90 @@
-/* Finding a picture's range. Percentiles are exact, though no more than a strip of the values is ever on the
- * host: each pass counts them in bins, and the next looks only inside the bin that holds the wanted rank. */
+/* Finding a picture's range. The device finds percentiles. The host can find the extremes, a strip at a time,
+ * so that a plain picture needs no worker. */
 #include "fs/formats/range.h"
 
 #include "gpu/base/reserve.h"
 #include "gpu/base/threads.h"
 #include "gpu/kernels/gpufs_summary.h"
+#include "gpu/operations/reduce.h"
 #include "gpu/records/lock.h"
 
 #include <math.h>
 #include <pthread.h>
 
 #define STRIP_PIXELS (UINT64_C(1) << 17)
-#define BIN_BITS 10
-#define SEARCHES 4 /* each end lies between two values */
 
-/* Values by their keys, whose order is theirs. */
-struct bin {
-    uint64_t count, least, greatest;
-};
-
-struct search {
-    struct bin within;
-    uint64_t rank; /* among those */
-};
-
-struct counts {
-    struct bin all, bins[SEARCHES][1 << BIN_BITS];
-    bool has_nan;
-};
+static const struct extremes no_values = {0, INFINITY, -INFINITY, false};
 
 struct scan {
     const struct content *plane;
     bool log;
-    struct search searches[SEARCHES];
-    unsigned search_count;
-    pthread_mutex_t mutex; /* for the counts */
-    struct counts counts;
+    pthread_mutex_t mutex; /* for what is found */
+    struct extremes found;
 };
 
-static uint64_t key_of(double value)
+static void merge(struct extremes *into, struct extremes other)
 {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return rank_of_double(bits);
-}
-
-static double value_of(uint64_t key)
-{
-    return scalar_load(F64, &(uint64_t){double_of_rank(key)});
-}
-
-static void merge(struct bin *into, struct bin other)
-{
-    if (other.count == 0)
-        return;
-    into->least = into->count ? MIN(into->least, other.least) : other.least;
-    into->greatest = MAX(into->greatest, other.greatest);
     into->count += other.count;
+    into->least = MIN(into->least, other.least);
+    into->greatest = MAX(into->greatest, other.greatest);
+    into->has_nan |= other.has_nan;
 }
 
-static void count_value(const struct scan *scan, double value, struct counts *counts)
-{
-    if (isnan(value))
-        counts->has_nan = true;
-    if (!isfinite(value) || (scan->log && value <= 0))
-        return;
-    uint64_t key = key_of(value);
-    merge(&counts->all, (struct bin){1, key, key});
-    for (unsigned i = 0; i < scan->search_count; i++) {
-        const struct bin *within = &scan->searches[i].within;
-        int shift = MAX(64 - __builtin_clzll((within->greatest - within->least) | 1) - BIN_BITS, 0);
-        if (key >= within->least && key <= within->greatest)
-            merge(&counts->bins[i][(key - within->least) >> shift], (struct bin){1, key, key});
-    }
-}
-
-static int count_strip(void *argument, uint64_t index)
+static int scan_strip(void *argument, uint64_t index)
 {
     struct scan *scan = argument;
     const struct form *form = &scan->plane->form;
     uint64_t strip = STRIP_PIXELS * type_size(form->type),
              size = MIN(strip, form_bytes(form) - index * strip);
     TRY(lock_check_context());
-    AUTO_FREE struct counts *counts = NULL;
-    TRY(host_allocate(sizeof *counts + size, &counts));
-    char *values = (char *)(counts + 1);
+    AUTO_FREE char *values = NULL;
+    TRY(host_allocate(size, &values));
     TRY(transfer_run(scan->plane, index * strip, size, values, READ));
-    for (uint64_t at = 0; at < size; at += scalars[form->type.scalar].size)
-        count_value(scan, scalar_load(form->type.scalar, values + at), counts);
+    struct extremes found = no_values;
+    for (uint64_t at = 0; at < size; at += scalars[form->type.scalar].size) {
+        double value = scalar_load(form->type.scalar, values + at);
+        if (isnan(value))
+            found.has_nan = true;
+        else if (isfinite(value) && (!scan->log || value > 0))
+            merge(&found, (struct extremes){1, value, value, false});
+    }
     pthread_mutex_lock(&scan->mutex);
-    scan->counts.has_nan = scan->counts.has_nan || counts->has_nan;
-    merge(&scan->counts.all, counts->all);
-    for (unsigned i = 0; i < scan->search_count; i++)
-        for (size_t bin = 0; bin < COUNT(counts->bins[i]); bin++)
-            merge(&scan->counts.bins[i][bin], counts->bins[i][bin]);
+    merge(&scan->found, found);
     pthread_mutex_unlock(&scan->mutex);
     return 0;
 }
 
-static int count_all(struct scan *scan)
+bool range_has_percentiles(const struct picture_options *options)
 {
-    memset(&scan->counts, 0, sizeof scan->counts);
-    return parallel_for(divide_up(shape_count(&scan->plane->form.shape), STRIP_PIXELS), core_count(),
-                        count_strip, scan);
+    return options->ranged && (options->ends[0].percent || options->ends[1].percent);
 }
 
-/* Returns whether more than one value is left. An attached program may have taken the rank away. */
-static bool narrow(struct search *search, const struct bin *bins)
+/* A summary leaves out an infinity, and counts NaN apart. A quantile leaves out NaN. */
+int range_survey(struct stream *own, const struct content *plane, const struct picture_options *options,
+                 struct range_survey *survey)
 {
-    search->within.greatest = search->within.least;
-    for (const struct bin *bin = bins; bin < bins + (1 << BIN_BITS); search->rank -= bin++->count)
-        if (search->rank < bin->count) {
-            search->within = *bin;
-            break;
-        }
-    return search->within.least < search->within.greatest;
-}
-
-/* Replaces each end that is a percentage, interpolating as NumPy does. */
-static int find_percentiles(struct scan *scan, const struct range_end ends[2], double values[2])
-{
-    struct bin all = scan->counts.all;
-    double places[2];
-    for (unsigned i = 0; i < SEARCHES; i++) {
-        places[i / 2] = ends[i / 2].percent ? ends[i / 2].value / 100 * (double)(all.count - 1) : 0;
-        scan->searches[i] = (struct search){all, MIN((uint64_t)places[i / 2] + i % 2, all.count - 1)};
-    }
-    scan->search_count = SEARCHES;
-    for (bool more = true; more;) {
-        TRY(count_all(scan));
-        more = false;
-        for (unsigned i = 0; i < SEARCHES; i++)
-            more |= narrow(&scan->searches[i], scan->counts.bins[i]);
-    }
+    enum scalar scalar = plane->form.type.scalar;
+    const char *ranked = scalars[scalar].family == FLOATING ? "isinf(a) ? NAN : a" : "a";
+    if (options->log)
+        ranked = "isinf(a) || a <= 0 ? NAN : a";
+    struct job *job = job_new((struct requester){own, 0});
+    TRY(job_start(job, own, summary_plan(job, plane, options->log ? "a <= 0 ? INFINITY : a" : "a")));
     for (size_t end = 0; end < 2; end++) {
-        double share = places[end] - floor(places[end]),
-               below = value_of(scan->searches[2 * end].within.least),
-               above = value_of(scan->searches[2 * end + 1].within.least);
-        if (ends[end].percent)
-            values[end] = below == above ? below : below * (1 - share) + above * share;
+        double q = options->ends[end].percent ? options->ends[end].value / 100 : 0;
+        job = job_new((struct requester){own, 0});
+        TRY(job_start(job, own, quantile_plan(job, plane, ranked, q)));
     }
+    TRY(job_wait(own));
+    if (own->result.size != sizeof(struct summary) + sizeof survey->percentiles)
+        return fail(EIO, "a reset dropped the work");
+    survey->extremes = stats_extremes(own, options->log ? F64 : scalar);
+    memcpy(survey->percentiles, own->result.bytes + sizeof(struct summary), sizeof survey->percentiles);
     return 0;
 }
 
 static bool needs_no_values(enum scalar scalar, const struct picture_options *options)
 {
-    return options->ranged && !options->ends[0].percent && !options->ends[1].percent &&
-           scalars[scalar].family != FLOATING;
+    return options->ranged && !range_has_percentiles(options) && scalars[scalar].family != FLOATING;
 }
 
 bool range_takes_extremes(enum scalar scalar, const struct picture_options *options)
@@ -155,39 +93,28 @@ bool range_takes_extremes(enum scalar scalar, const struct picture_options *opti
 }
 
 int range_find(const struct content *plane, const struct picture_options *options,
-               const struct extremes *known, struct range *range, bool *has_nan)
+               const struct range_survey *known, struct range *range, bool *has_nan)
 {
-    AUTO_FREE struct scan *scan = NULL;
-    TRY(host_allocate(sizeof *scan, &scan));
-    scan->plane = plane;
-    scan->log = options->log;
-    pthread_mutex_init(&scan->mutex, NULL);
+    assert(known || !range_has_percentiles(options));
     const struct range_end *ends = options->ends;
     bool given[] = {options->ranged && !ends[0].percent, options->ranged && !ends[1].percent};
     if (options->log && ((given[0] && ends[0].value <= 0) || (given[1] && ends[1].value <= 0)))
         return fail(EINVAL,
                     "scale=log needs a range above 0: range=0%%:HI starts at the least value that is");
-    if (known) {
-        scan->counts.all = (struct bin){known->count, key_of(known->least), key_of(known->greatest)};
-        scan->counts.has_nan = known->has_nan;
-    } else if (!needs_no_values(scan->plane->form.type.scalar, options)) {
-        TRY(count_all(scan));
-    }
-    struct bin all = scan->counts.all;
-    *has_nan = scan->counts.has_nan;
-    *range = (struct range){INFINITY, -INFINITY, options->log};
-    if (all.count > 0)
-        *range = (struct range){value_of(all.least), value_of(all.greatest), options->log};
-    if (given[0])
-        range->low = ends[0].value;
-    if (given[1])
-        range->high = ends[1].value;
-    if (!options->ranged || (given[0] && given[1]) || all.count == 0)
+    struct scan scan = {plane, options->log, PTHREAD_MUTEX_INITIALIZER, known ? known->extremes : no_values};
+    if (!known && !needs_no_values(plane->form.type.scalar, options))
+        TRY(parallel_for(divide_up(shape_count(&plane->form.shape), STRIP_PIXELS), core_count(), scan_strip,
+                         &scan));
+    *has_nan = scan.found.has_nan;
+    struct extremes all = scan.found.count > 0 ? scan.found : no_values;
+    *range = (struct range){given[0] ? ends[0].value : all.least, given[1] ? ends[1].value : all.greatest,
+                            options->log};
+    if (!known || !range_has_percentiles(options) || all.count == 0)
         return 0;
-    double values[] = {range->low, range->high};
-    TRY(find_percentiles(scan, ends, values));
+    double low = given[0] ? range->low : known->percentiles[0];
+    double high = given[1] ? range->high : known->percentiles[1];
     /* Where nearly all values are alike, the percentiles meet, and the rest are what there is to see. */
-    if (values[0] < values[1])
-        *range = (struct range){values[0], values[1], options->log};
+    if (low < high)
+        *range = (struct range){low, high, options->log};
     return 0;
 }

@@ -57,14 +57,28 @@ static int shrink(const struct node *node, struct user *user, const struct shape
     return result;
 }
 
+/* It comes before the picture's own use of the plane, behind which a job might wait for ever. A plane that is
+ * a `copy` is the user's already. */
+static int find_percentiles(const struct node *node, struct user *user, const struct content *plane,
+                            bool copy, const struct picture_options *options, struct range_survey *survey)
+{
+    struct stream *own = stream_new(node->buffer.device, user);
+    AUTO(content_clear) struct content lent = content_ref(plane);
+    int result = copy ? 0 : lend(node, user, own, &lent);
+    if (result == 0)
+        result = range_survey(own, &lent, options, survey);
+    stream_unref(own);
+    return result;
+}
+
 /* Unlocked. */
 static int print_values(const struct content *plane, const struct picture_options *options,
-                        const char *values, FILE *out)
+                        const struct range_survey *survey, const char *values, FILE *out)
 {
     const struct form *form = &plane->form;
     struct range range;
     bool has_nan;
-    TRY(range_find(plane, options, NULL, &range, &has_nan));
+    TRY(range_find(plane, options, survey, &range, &has_nan));
     fwrite(&(struct gpufs_values){range.low, range.high, (double)form->shape.size[0],
                                   (double)form->shape.size[1], form->type.channels},
            sizeof(struct gpufs_values), 1, out);
@@ -75,7 +89,8 @@ static int print_values(const struct content *plane, const struct picture_option
 
 /* The quota is charged for the values, and for the answer as it grows. */
 static int print_plane(const struct content *plane, const struct picture_options *options,
-                       enum gpufs_look_kind kind, uid_t uid, struct blob *answer)
+                       const struct range_survey *survey, enum gpufs_look_kind kind, uid_t uid,
+                       struct blob *answer)
 {
     struct type type = plane->form.type;
     uint64_t size = form_bytes(&plane->form), count = shape_count(&plane->form.shape) * type.channels;
@@ -91,7 +106,7 @@ static int print_plane(const struct content *plane, const struct picture_options
     if (result == 0 && kind == GPUFS_LOOK_TEXT)
         values_print(type.scalar, values, 0, count, type.channels, out);
     else if (result == 0)
-        result = print_values(plane, options, values, out);
+        result = print_values(plane, options, survey, values, out);
     result = blob_close(out) ?: result;
     lock_take();
     storage_device(plane->storage)->bytes_out += size;
@@ -119,9 +134,15 @@ int shown_make(const struct node *node, struct user *user, const struct content 
     enum encoder encoder = spares_gpu ? THREAD_ENCODER : ANY_ENCODER;
     if (!shape_within(&form.shape, &size) || options->ignoring)
         TRY(shrink(node, user, &size, shrinkings[kind], ignored_in(form.type.scalar, options), &plane));
+    struct range_survey found;
+    const struct range_survey *survey = NULL;
+    if (range_has_percentiles(options) && kind != GPUFS_LOOK_TEXT) {
+        TRY(find_percentiles(node, user, &plane, plane.storage != content->storage, options, &found));
+        survey = &found;
+    }
     if (kind == GPUFS_LOOK_PNG)
-        return picture_draw(&plane, form.type.scalar, options, user, &encoder, answer);
-    return print_plane(&plane, options, kind, user->uid, answer);
+        return picture_draw(&plane, form.type.scalar, options, survey, user, &encoder, answer);
+    return print_plane(&plane, options, survey, kind, user->uid, answer);
 }
 
 int shown_start_summary(const struct node *node, struct user *user, struct stream *own,

@@ -38,6 +38,8 @@ for options, levels in ("", [0, 0, 0, 51, 153, 255]), ("range=0.01:1000", [0, 0,
 put("counts", np.array([[0, 1, 2, 32]], "u1"))
 ctl("png counts shot scale=log")
 equal(picture("shot"), [[0, 0, 51, 255]])
+ctl("png a shot scale=log range=0%:50%")
+equal(picture("shot"), [[0, 0, 0, round(255 * np.log(10) / np.log(505)), 255, 255]])
 refused("png a shot scale=log range=0:1", EINVAL, "above 0")
 PY
 }
