@@ -66,6 +66,7 @@ static struct operand *add_operand(struct call *call, const char *name, struct p
 {
     struct operand *operand = NEW(struct operand);
     operand->name = copy_text(name);
+    operand->mentions = 1;
     operand->path = *path;
     operand->mode = path->node ? path->node->mode & DEFFILEMODE : DEFFILEMODE;
     path->directory = path->node = NULL;
@@ -79,8 +80,10 @@ static int find_operand(struct call *call, const char *name, const struct form *
                         struct operand **operand)
 {
     *operand = find_by_name(call, name);
-    if (*operand)
+    if (*operand) {
+        (*operand)->mentions++;
         return 0;
+    }
     AUTO(path_clear) struct path path = {0};
     TRY(resolve(call, name, &path));
     struct node *node = path.node;
@@ -243,7 +246,7 @@ int call_own_stream(struct call *call, struct stream **own)
     return 0;
 }
 
-static int prepare(struct call *call, const struct change *change, struct op *const *ops, size_t count)
+static int prepare(struct call *call, struct op *const *ops, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (ops[i]->remote)
@@ -251,17 +254,20 @@ static int prepare(struct call *call, const struct change *change, struct op *co
         TRY(op_prepare(ops[i], call->stream));
     }
     TRY(call_check_unchanged(call));
-    return change ? change_check(change) : 0;
+    for (const struct operand *operand = call->operands; operand; operand = operand->next)
+        if (operand->change)
+            TRY(change_check(operand->change));
+    return 0;
 }
 
 int call_commit(struct call *call, struct op *op)
 {
-    return call_commit_all(call, NULL, &op, op != NULL);
+    return call_commit_all(call, &op, op != NULL);
 }
 
-int call_commit_all(struct call *call, struct change *change, struct op *const *ops, size_t count)
+int call_commit_all(struct call *call, struct op *const *ops, size_t count)
 {
-    int result = prepare(call, change, ops, count);
+    int result = prepare(call, ops, count);
     if (result < 0) {
         for (size_t i = 0; i < count; i++)
             op_discard(ops[i]);
@@ -277,10 +283,11 @@ int call_commit_all(struct call *call, struct change *change, struct op *const *
         operand->made = true;
     }
     call_take_effect(call);
-    if (change) {
-        call_label(call, change->op);
-        change_queue(change, call->stream);
-    }
+    DL_FOREACH (call->operands, operand)
+        if (operand->change) {
+            call_label(call, operand->change->op);
+            change_queue(operand->change, call->stream);
+        }
     if (count > 0) {
         copy_lent(call, call->stream);
         /* Each of many gets only the start of the line, which may be as long as they are many. */
@@ -331,6 +338,9 @@ void call_clear_operands(struct call *call)
     DL_FOREACH_SAFE (call->operands, operand, next) {
         content_clear(&operand->content);
         content_clear(&operand->lent);
+        if (operand->change)
+            change_clear(operand->change);
+        free(operand->change);
         path_clear(&operand->path);
         free(operand->name);
         free(operand);

@@ -20,6 +20,9 @@ struct operand {
     enum access access; /* the rights that it takes; 0 for its shape alone */
     mode_t mode;        /* its buffer's, or what a missing result gets before the umask */
     bool made;
+    unsigned mentions;     /* how often the call has asked for it by this name */
+    bool grows;            /* by `append` */
+    struct change *change; /* or NULL. The commit applies it, ahead of the call's ops */
     struct content lent;   /* a private copy for the worker, if it may not have the original */
     struct operand *whole; /* of NAME[...]: NAME's operand, which has the path, the revision and the rights */
     struct operand *prev, *next;
@@ -125,8 +128,8 @@ int call_own_stream(struct call *call, struct stream **own);
 int call_check_unchanged(const struct call *call);
 /* Makes the missing results, and submits `op`, which may be NULL and is taken over in any case. */
 int call_commit(struct call *call, struct op *op);
-/* Likewise for several ops, which are queued at one moment, after `change` unless that is NULL. */
-int call_commit_all(struct call *call, struct change *change, struct op *const *ops, size_t count);
+/* Likewise for several ops, which are queued at one moment. */
+int call_commit_all(struct call *call, struct op *const *ops, size_t count);
 /* Marks the buffers that the call writes, and its line as done, before anything that may wait. */
 void call_take_effect(struct call *call);
 /* Tells the kernel of those buffers. */

@@ -28,7 +28,7 @@ static const struct command commands[] = {
      "SRC DST [from=+X+Y+Z] [to=+X+Y+Z] [size=EXTENT]", "copies a buffer or a box, between any layouts and devices"},
     {"stack", command_stack, 2, ANY, false, IN_GRAPH, {0},
      "SRC... DST", "joins buffers along a new first axis; a SRC may be a pattern, such as frame_*"},
-    {"append", command_append, 2, 2, false, 0, {0},
+    {"append", command_append, 2, 2, false, IN_GRAPH, {0},
      "SRC DST", "adds one more along DST's first axis"},
     {"map", command_map, 0, 0, true, IN_GRAPH, {0},
      "OUT[:TYPE] = EXPR", "computes every element from a CUDA C expression"},
@@ -208,10 +208,11 @@ static int perform(struct call *call)
     const struct user_state *state = user_state_find(call->directory, call->user->uid);
     if (state && state->capture && !(flags & WHILE_RECORDING)) {
         if (!(flags & IN_GRAPH))
-            return fail(EINVAL,
-                        "a graph cannot hold %s: it takes run, map, fill, copy, stack, matmul, transpose, "
-                        "reduce, hist, sort, cumsum, label, fft and note, until end or reset",
-                        call->command->verb);
+            return fail(
+                EINVAL,
+                "a graph cannot hold %s: it takes run, map, fill, copy, stack, append, matmul, transpose, "
+                "reduce, hist, sort, cumsum, label, fft and note, until end or reset",
+                call->command->verb);
         return graph_record(call);
     }
     TRY(call->command->run(call));

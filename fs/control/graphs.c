@@ -72,6 +72,7 @@ static int check_line(struct call *call, const struct graph *graph)
     if (graph->line_count >= LINES_MAX)
         return fail(E2BIG, "a graph is limited to %d commands", LINES_MAX);
     call_job(call)->header.graph = true;
+    call->job->op.rounds = 0;
     call->bindings = graph->bindings;
     TRY(call->command->run(call));
     TRY(job_check(call->job));
@@ -111,6 +112,16 @@ int command_end(struct call *call)
     return 0;
 }
 
+/* A buffer that the graph appends to gets its last length before the first round, which another line would
+ * see. */
+static int check_grown(const struct call *call, const struct operand *grown)
+{
+    for (const struct operand *other = call->operands; other; other = other->next)
+        if (other == grown ? grown->mentions > 1 : grown->path.node && other->path.node == grown->path.node)
+            return fail(EINVAL, "a graph that appends to \"%s\" may name it only that once", grown->name);
+    return 0;
+}
+
 static int plan_lines(struct call *call, const struct graph *graph)
 {
     for (size_t i = 0; i < graph->line_count; i++) {
@@ -118,6 +129,9 @@ static int plan_lines(struct call *call, const struct graph *graph)
         if (result < 0)
             return fail(-result, "in its line \"%.200s\": %s", graph->lines[i], error_text());
     }
+    for (const struct operand *operand = call->operands; operand; operand = operand->next)
+        if (operand->grows)
+            TRY(check_grown(call, operand));
     return 0;
 }
 

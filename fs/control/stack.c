@@ -138,8 +138,7 @@ static int plan_copies(struct call *call, const struct content *stack, const str
     return job_check(call->job);
 }
 
-static int commit_copies(struct call *call, struct change *change, const struct content *stack,
-                         const struct source_list *sources)
+static int commit_copies(struct call *call, const struct content *stack, const struct source_list *sources)
 {
     AUTO_FREE struct op **ops = NULL;
     size_t count = 0;
@@ -147,57 +146,98 @@ static int commit_copies(struct call *call, struct change *change, const struct 
         struct content to = place_for(stack, sources, i);
         *APPEND(ops, count) = edit_copy(&to, &sources->each[i]->content);
     }
-    return call_commit_all(call, change, ops, count);
-}
-
-static int stack_into(struct call *call, const struct form *form, const struct source_list *sources)
-{
-    struct operand *target;
-    TRY(find_exact_result(call, target_name(call), form, &target));
-    for (size_t i = 0; i < sources->count; i++)
-        keep_as_private(target, sources->each[i]);
-    bool overlaps = overlaps_a_source(&target->content, sources);
-    if (!call->job && !overlaps && !wants_kernels(call, target, &target->content, sources))
-        return commit_copies(call, NULL, &target->content, sources);
-    struct content out, stack;
-    TRY(call_lend(call, &target, 1, &out));
-    TRY(job_begin_result(call_job(call), &out, overlaps, &stack));
-    TRY(plan_copies(call, &stack, sources));
-    return job_end_result(call->job, &out, &stack);
+    return call_commit_all(call, ops, count);
 }
 
 int command_stack(struct call *call)
 {
     AUTO(source_list_clear) struct source_list sources = {0};
+    struct operand *target;
     struct form form;
     TRY(find_sources(call, &sources, &form));
-    return stack_into(call, &form, &sources);
+    TRY(find_exact_result(call, target_name(call), &form, &target));
+    for (size_t i = 0; i < sources.count; i++)
+        keep_as_private(target, sources.each[i]);
+    bool overlaps = overlaps_a_source(&target->content, &sources);
+    if (!call->job && !overlaps && !wants_kernels(call, target, &target->content, &sources))
+        return commit_copies(call, &target->content, &sources);
+    struct content out, stack;
+    TRY(call_lend(call, &target, 1, &out));
+    TRY(job_begin_result(call_job(call), &out, overlaps, &stack));
+    TRY(plan_copies(call, &stack, &sources));
+    return job_end_result(call->job, &out, &stack);
+}
+
+/* Gives the destination as it will be, with `added` more along its first axis, and with no reference. */
+static int lengthen(struct call *call, struct operand *target, struct form form, uint64_t added,
+                    struct content *longer)
+{
+    const struct form *old = &target->content.form;
+    struct shape one = shape_of(form.shape.axes - 1, form.shape.size);
+    form.shape.size[one.axes] = old->shape.size[one.axes];
+    if (old->plain)
+        return fail(EINVAL, "\"%s\" is a plain file: reshape it first", target->name);
+    if (!type_equal(old->type, form.type) || !shape_equal(&old->shape, &form.shape))
+        return fail(EINVAL, "the source is %s of shape %s, and \"%s\", %s of shape %s, is no stack of those",
+                    type_name(form.type).text, shape_numpy(&one).text, target->name,
+                    type_name(old->type).text, shape_numpy(&old->shape).text);
+    *longer = target->content;
+    if (added == 0 || target->change || !target->path.node)
+        return 0;
+    TRY(call_check_unchanged(call));
+    target->change = NEW(struct change);
+    TRY(plan_lengthening(target->change, &target->path.node->buffer, added));
+    *longer = target->change->to;
+    return 0;
+}
+
+/* The device counts the rounds, and so knows where each one's sources go. */
+static int append_each_round(struct call *call, struct operand *target, const struct content *stack,
+                             const struct source_list *sources, const struct form *form)
+{
+    struct content lent, batch, rounds;
+    TRY(call_lend(call, &target, 1, &lent));
+    /* Where it moves to may have its owner's other buffers beside it. */
+    if (call->user->uid != 0 && call->user->uid != stack->storage->account->uid)
+        return fail(EACCES, "a graph can append only to a buffer of your own, and \"%s\" is not",
+                    target->name);
+    struct job *job = call->job;
+    uint64_t count = shape_count(&form->shape);
+    TRY(job_scratch(job, form_make(form->type, &form->shape, LINEAR), &batch));
+    TRY(job_scratch(job, form_make((struct type){U32, 1}, &form->shape, LINEAR), &rounds));
+    TRY(plan_copies(call, &batch, sources));
+    TRY(job_builtin(job, launch_for(count), "gpufs_rearrange.cuh", "gpufs::append<%u>",
+                    type_size(form->type)));
+    job_address(job, ARG_POINTER, &batch, READ);
+    job_address(job, ARG_POINTER, &rounds, UPDATE);
+    job_number(job, count);
+    job_number(job, shape_count(&stack->form.shape) - count * job->op.rounds);
+    job_rows(job, stack, UPDATE);
+    job_extent(job, &stack->form);
+    return 0;
 }
 
 int command_append(struct call *call)
 {
     AUTO(source_list_clear) struct source_list sources = {0};
-    AUTO(change_clear) struct change change = {0};
     struct operand *target;
+    struct content stack;
     struct form form;
     TRY(find_sources(call, &sources, &form));
-    if (!call_names_slice(call, target_name(call)))
-        return stack_into(call, &form, &sources);
-    TRY(call_operand(call, target_name(call), WRITE, &target));
-    const struct form *old = &target->content.form, *one = &sources.each[0]->content.form;
-    form.shape.size[one->shape.axes] = old->shape.size[one->shape.axes];
-    if (old->plain)
-        return fail(EINVAL, "\"%s\" is a plain file: reshape it first", target->name);
-    if (!type_equal(old->type, form.type) || !shape_equal(&old->shape, &form.shape))
-        return fail(EINVAL, "the source is %s of shape %s, and \"%s\", %s of shape %s, is no stack of those",
-                    type_name(one->type).text, shape_numpy(&one->shape).text, target->name,
-                    type_name(old->type).text, shape_numpy(&old->shape).text);
-    TRY(call_check_unchanged(call));
-    TRY(plan_lengthening(&change, &target->path.node->buffer, sources.count));
-    if (!wants_kernels(call, target, &change.to, &sources))
-        return commit_copies(call, &change, &change.to, &sources);
-    TRY(plan_copies(call, &change.to, &sources));
-    struct op *op = &call->job->op;
-    call->job = NULL;
-    return call_commit_all(call, &change, &op, 1);
+    struct shape whole = form.shape;
+    uint64_t added = whole.size[whole.axes - 1] =
+        size_mul(sources.count, call->job ? call->job->op.rounds : 1);
+    struct form made = form_make(form.type, &whole, form.layout);
+    if (!call_names_buffer(call, target_name(call)) && call_names_slice(call, target_name(call)))
+        return fail(EINVAL, "a slice cannot grow: append to the whole buffer");
+    TRY(call_result(call, target_name(call), &made, &target));
+    for (size_t i = 0; i < sources.count; i++)
+        keep_as_private(target, sources.each[i]);
+    target->grows = true;
+    TRY(lengthen(call, target, form, added, &stack));
+    if (call->job)
+        return append_each_round(call, target, &stack, &sources, &form);
+    if (wants_kernels(call, target, &stack, &sources))
+        return plan_copies(call, &stack, &sources);
+    return commit_copies(call, &stack, &sources);
 }

@@ -1,4 +1,4 @@
-// Kernels with no expression in them: transpose, a graph's fill, the product where there is no BLAS, and what
+// Kernels with no expression in them: transpose, a graph's fill and append, the product where there is no BLAS, and what
 // finishes a Fourier transform.
 #include "gpufs_elements.cuh"
 
@@ -22,6 +22,19 @@ __global__ void fill(char *base, index_t pitch, index_t slice, index_t width, in
     else
         for (int i = 0; i < size; i++)
             to[i] = ((const char *)pattern)[i];
+}
+
+// Each launch puts `count` more elements after the `first` that `out` had. A thread keeps its own count of them.
+template <int Size>
+__global__ void append(const char *in, u32_t *rounds, index_t count, index_t first, char *out, index_t pitch,
+                       index_t slice, index_t width, index_t height, index_t)
+{
+    if (thread_index() >= count)
+        return;
+    const place at = place_of(first + rounds[thread_index()]++ * count + thread_index(), width, height);
+    pack<u8_t, Size> element;
+    element.load(in + thread_index() * Size);
+    element.store(out + at.z * slice + at.y * pitch + at.x * Size);
 }
 
 // A block turns a tile in shared memory, so that it both reads and writes along rows.

@@ -44,6 +44,25 @@ assert 40 * MIB < int(info("many")["capacity"]) <= 60 * MIB, info("many")
 PY
 }
 
+# bats test_tags=slow
+@test "a graph appends at each round, to buffers that it names nowhere else" {
+    py <<'PY'
+ctl("alloc a i32 3x2", "begin g", "map a = a + @i", "append a frames", "append a[1,2] corners", "end")
+assert get("frames").shape == (0, 2, 3)
+ctl("replay g 5", "replay g", "replay g 300")
+expected = np.arange(1, 307)[:, None, None] * np.arange(6).reshape(2, 3)
+equal(get("frames"), expected)
+os.remove("corners")
+ctl("replay g 2")
+equal(get("corners"), [307 * 5, 308 * 5])
+for other in "append a frames", "fill ./frames 0", "copy frames[0] a":
+    ctl("begin bad", "append a frames", other, "end")
+    refused("replay bad 2", EINVAL, "only that once")
+    ctl("forget bad")
+assert len(get("frames")) == 308
+PY
+}
+
 @test "a bad stack or append says why, and changes nothing" {
     py <<'PY'
 data = put("s", noise("f32", (2, 3)))
@@ -52,13 +71,10 @@ write("text", "abc")
 for line, code, cause in [
     ("stack a b new", EINVAL, "shape 3.*shape 4"), ("stack a c new", EINVAL, "f32.*i32"), ("stack a s", EINVAL, "shape 1,3.*shape 2,3"),
     ("stack x* new", ENOENT, "matches"), ("stack a none new", ENOENT, "none"), ("stack deep new", EINVAL, "8 axes"),
-    ("append b s", EINVAL, "no stack of those"), ("append s s", EINVAL, "no stack of those"), ("append a s[1:]", ENOENT, "slice"),
+    ("append b s", EINVAL, "no stack of those"), ("append s s", EINVAL, "no stack of those"), ("append a s[1:]", EINVAL, "slice"),
     ("append text[0] text", EINVAL, "plain"),
 ]:
     refused(line, code, cause)
-ctl("begin g")
-refused("append a s", EINVAL, "graph cannot hold")
-ctl("end")
 equal(get("s"), data)
 assert not os.path.exists("new")
 PY
