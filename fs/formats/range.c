@@ -67,11 +67,10 @@ int range_survey(struct stream *own, const struct content *plane, const struct p
     const char *ranked = scalars[scalar].family == FLOATING ? "isinf(a) ? NAN : a" : "a";
     if (options->log)
         ranked = "isinf(a) || a <= 0 ? NAN : a";
-    struct job *job = job_new((struct requester){own, 0});
-    TRY(job_start(job, own, summary_plan(job, plane, options->log ? "a <= 0 ? INFINITY : a" : "a")));
+    TRY(stats_start_of(own, plane, options->log ? "a <= 0 ? INFINITY : a" : "a"));
     for (size_t end = 0; end < 2; end++) {
         double q = options->ends[end].percent ? options->ends[end].value / 100 : 0;
-        job = job_new((struct requester){own, 0});
+        struct job *job = job_new((struct requester){own, 0});
         TRY(job_start(job, own, quantile_plan(job, plane, ranked, q)));
     }
     TRY(job_wait(own));
