@@ -9,7 +9,7 @@
 
 static enum access choice_access(const struct choice *choice)
 {
-    return choice->wants & (GPUFS_WANT_READONLY | GPUFS_WANT_COPY) ? READ : UPDATE;
+    return choice->wants & (GPUFS_WANT_READONLY | GPUFS_WANT_COPY) ? READ : EXCLUSIVE;
 }
 
 static void end_uses(struct choice *choice)
@@ -84,13 +84,13 @@ static void close_holes_for(const struct choice *choice, const struct node *node
 /* Returns 1 to be tried again. */
 static int try_buffer(struct choice *choice, struct node *node)
 {
-    enum access access = may_stay(choice, node) ? choice_access(choice) : UPDATE;
+    enum access access = may_stay(choice, node) ? choice_access(choice) : EXCLUSIVE;
     choice->device = node->buffer.device;
     TRY(capture_tree(&choice->manifest, node, NULL, NULL));
     int result = choice_begin(choice, access);
     if (result != 0 || may_stay(choice, node))
         return result;
-    if (access != UPDATE)
+    if (access != EXCLUSIVE)
         return 1;
     struct storage *storage = choice->manifest.parts->content.storage;
     if (storage->attached)
@@ -118,7 +118,7 @@ int choose_parts(struct choice *choice, const struct manifest *body)
         return fail(EINVAL, "there is nothing to attach");
     struct storage *first = choice->manifest.parts->content.storage;
     choice->device = storage_device(first);
-    TRY(choice_begin(choice, UPDATE));
+    TRY(choice_begin(choice, EXCLUSIVE));
     return first->block.slab && !block_in_pack(&first->block) ? pack_step_out(first) : 0;
 }
 

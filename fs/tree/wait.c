@@ -41,7 +41,7 @@ static int find(const struct waiter *waiter, struct path *path)
 
 static uint64_t version_of(const struct node *node)
 {
-    return node->kind == &buffer_kind ? node->buffer.content.storage->generation : node->directory.version;
+    return node->kind == &buffer_kind ? node->buffer.content.storage->version : node->directory.version;
 }
 
 /* One command may give a buffer two versions: as it makes the memory, and as it starts to write there. So a
@@ -106,7 +106,7 @@ static uint64_t look_of(const struct waiter *waiter, uint64_t *until)
     if (tick > 0)
         *until = MIN(*until, (tick + 1) * LIVE_EVERY);
     const struct use *writer = storage_writers(storage);
-    uint64_t facts[] = {storage->generation,
+    uint64_t facts[] = {storage->version,
                         buffer->revision,
                         form_bytes(&buffer->content.form),
                         storage->attached > 0,

@@ -202,7 +202,7 @@ static int open_info(struct handle *handle, const struct subject *subject)
             form_bytes(form), shape_name(&form->room).text);
     fprintf(out, "resident %s\n", storage_is_evicted(content->storage) ? "no" : "yes");
     fprintf(out, "attached %s\n", content->storage->attached ? "yes" : "no");
-    fprintf(out, "version %" PRIu64 "\n", content->storage->generation);
+    fprintf(out, "version %" PRIu64 "\n", content->storage->version);
     progress_print(storage_writers(content->storage) ? storage_writers(content->storage)->op : NULL, out);
     fclose(out);
     return 0;

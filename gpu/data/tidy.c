@@ -49,7 +49,7 @@ static int gather(struct pack *pack)
     size_t count = 0;
     for (struct storage *member = pack->members; member; member = pack_next(member))
         if (!member->attached) {
-            uses[count] = (struct use){.storage = member, .access = UPDATE, .end = ALL_BYTES};
+            uses[count] = (struct use){.storage = member, .access = EXCLUSIVE, .end = ALL_BYTES};
             members[count++] = member;
         }
     TRY(uses_begin(uses, count));

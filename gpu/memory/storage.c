@@ -30,11 +30,17 @@ uint64_t version_new(void)
     return next_in_mount(&versions);
 }
 
-void storage_new_generation(struct storage *storage)
+void storage_doubt_caches(struct storage *storage)
 {
     storage->generation = version_new();
     leftover_forget(storage->block.region);
     record_touch(storage->id);
+}
+
+void storage_new_generation(struct storage *storage)
+{
+    storage_doubt_caches(storage);
+    storage->version = storage->generation;
 }
 
 void storage_expose(struct storage *storage)

@@ -32,6 +32,7 @@ struct storage {
     bool exposed; /* it was lent to another user, who may keep it mapped whatever the mode says later */
     unsigned attached;
     uint64_t generation; /* unique to this storage's present bytes */
+    uint64_t version;    /* the generation at which they last changed, as far as the server knows */
 
     /* Each subsystem's part. */
     struct claims claims;       /* claim.h */
@@ -94,7 +95,10 @@ static inline struct storage *pack_next(const struct storage *member)
 
 /* Generations and directories' versions are one series, which starts at 1. */
 uint64_t version_new(void);
+/* For a change of its bytes, which is also a new version. */
 void storage_new_generation(struct storage *storage);
+/* A new generation alone, for when the trace of who has had its memory mapped is lost. */
+void storage_doubt_caches(struct storage *storage);
 void storage_expose(struct storage *storage);
 
 void code_shape(struct coder *coder, struct shape *shape);

@@ -18,8 +18,11 @@ static int code_storage(struct coder *coder, void *object)
     CODE(coder, storage->where.displaced);
     code_text(coder, &storage->traffic.lost_upload);
     code_borne_faults(coder, storage);
+    CODE(coder, storage->version);
     if (!coder->reading)
         return 0;
+    if (storage->version == 0)
+        storage->version = storage->generation;
     storage->id = coder->id;
     storage->refs = 1;
     storage->first_served = storage->account->uid;

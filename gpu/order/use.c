@@ -71,7 +71,9 @@ void use_start(struct use *use)
 {
     assert(use_may_go(use) && use->active);
     storage_await_transfers(use->storage, use->begin, use->end, use->access & WRITE);
-    if (use->access & WRITE)
+    if (use->access == EXCLUSIVE)
+        storage_doubt_caches(use->storage);
+    else if (use->access & WRITE)
         storage_new_generation(use->storage);
 }
 
@@ -225,7 +227,7 @@ int storage_isolate(struct storage *storage)
     if (storage->block.slab || storage->pack || storage->where.moving ||
         (!storage->block.region && storage->queue)) {
         AUTO(use_end) struct use use = {0};
-        TRY(use_begin(&use, storage, UPDATE, 0, ALL_BYTES));
+        TRY(use_begin(&use, storage, EXCLUSIVE, 0, ALL_BYTES));
         if (storage->block.slab)
             return storage_move(storage, storage->block.size);
         pack_leave(storage);

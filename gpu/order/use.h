@@ -5,8 +5,9 @@
 
 #include "gpu/memory/fault.h"
 
-/* WRITE alone replaces all that it covers; with READ, it needs the old bytes to be good. */
-enum access { ORDER_ONLY = 0, READ = 1, WRITE = 2, UPDATE = READ | WRITE };
+/* WRITE alone replaces all that it covers; with READ, it needs the old bytes to be good. EXCLUSIVE is
+ * ordered as UPDATE is, but leaves the bytes as they are, as when it moves them. */
+enum access { ORDER_ONLY = 0, READ = 1, WRITE = 2, UPDATE = READ | WRITE, EXCLUSIVE = UPDATE | 4 };
 
 struct use {
     struct storage *storage;

@@ -86,6 +86,25 @@ for path, (change, content) in ways.items():
 PY
 }
 
+# bats test_tags=slow
+@test "attaching, moving and evicting a buffer give it no new version, and a writer's detach does" {
+    py <<'PY'
+import gpufs
+ctl("alloc small u8 4", "alloc large u8 2048,2048 memory=managed", "map small = 1", "map large = 1", "sync")
+def versions():
+    return [gpufs.wait(name, 0) for name in ("small", "large")]
+before, room = versions(), used()
+for options in ({"readonly": True}, {"copy": True}):
+    gpufs.attach("small", **options), gpufs.attach("large", **options)
+held = [gpufs.attach("small"), gpufs.attach("large")]
+assert versions() == before
+del held
+assert not set(after := versions()) & set(before)
+eventually(lambda: used() <= room)
+assert versions() == after
+PY
+}
+
 @test "a wait outlives a restart and a crash, which are no change, and still ends at Ctrl-C" {
     py <<'PY'
 from waiting import waiter
