@@ -268,7 +268,7 @@ static void arrive_on_host(const struct leg *leg, bool displaced)
     device->bytes_unchanged += old.size - leg->copied;
     /* The new region will not show that a process could have written to the old one. */
     if (old.region->shared)
-        storage_new_generation(storage);
+        storage_doubt_caches(storage);
     if (!leg->is_current)
         host_digests_keep(storage, leg->digests);
     block_free(&old);
