@@ -20,6 +20,7 @@
 #define WRITERS 2
 #define SHARED_SIZE ((size_t)GPUFS_SAVE_FRAMES * GPUFS_SAVE_FRAME)
 #define FIRST_SLACK (2 * KIB)
+#define BEGIN_TRIES 100
 
 _Static_assert(GPUFS_SAVE_FRAME % CHECKSUM_BLOCK == 0, "a frame holds whole blocks");
 
@@ -63,11 +64,25 @@ static int ask_for_tree(struct save *save)
     return manifest_receive(&save->tree, answer.carried, entries_measure(answer.carried));
 }
 
-static int begin(struct save *save, int control)
+static int try_begin(struct save *save, const char *directory, struct answer *answer)
+{
+    AUTO_CLOSE int control = control_open_as(directory, O_RDONLY);
+    TRY(control);
+    connection_close(&save->server);
+    TRY(connection_open(control, GPUFS_WANT_SAVE, (struct watcher){0}, &save->server));
+    return connection_ask(save->server, (struct gpufs_request){.verb = GPUFS_SAVE_BEGIN}, -1, answer);
+}
+
+/* A publish may replace the directory between the open and the request. */
+static int begin(struct save *save, const char *directory)
 {
     AUTO(answer_clear) struct answer answer = NO_ANSWER;
-    TRY(connection_open(control, GPUFS_WANT_SAVE, (struct watcher){0}, &save->server));
-    TRY(connection_ask(save->server, (struct gpufs_request){.verb = GPUFS_SAVE_BEGIN}, -1, &answer));
+    int result = -ENOENT;
+    for (int tries = 0; result == -ENOENT && tries < BEGIN_TRIES; tries++) {
+        answer = NO_ANSWER;
+        result = try_begin(save, directory, &answer);
+    }
+    TRY(result);
     TRY(ask_for_tree(save));
     void *shared = mmap(NULL, SHARED_SIZE, PROT_READ, MAP_SHARED | MAP_POPULATE, answer.carried, 0);
     if (shared == MAP_FAILED)
@@ -210,11 +225,11 @@ static int write_header(struct save *save)
     return draft_write(save->draft, header.bytes, header.size, 0);
 }
 
-static int converse(struct save *save, int control, uint64_t slack)
+static int converse(struct save *save, const char *directory, uint64_t slack)
 {
     if (ftruncate(save->draft->fd, 0) < 0)
         return fail_errno("cannot write the file");
-    TRY(begin(save, control));
+    TRY(begin(save, directory));
     TRY(plan(save, slack));
     for (size_t i = 0; i < save->tree.count; i++)
         if (save->tree.parts[i].kept.failed) {
@@ -232,11 +247,11 @@ static int converse(struct save *save, int control, uint64_t slack)
 }
 
 /* This and the next return how many entries are marked as failed. */
-static int try_save(int control, const struct draft *draft, uint64_t slack)
+static int try_save(const char *directory, const struct draft *draft, uint64_t slack)
 {
     struct save save = {
         .draft = draft, .writing = PTHREAD_RWLOCK_INITIALIZER, .turn = PTHREAD_MUTEX_INITIALIZER};
-    int result = converse(&save, control, slack);
+    int result = converse(&save, directory, slack);
     if (save.shared)
         munmap(save.shared, SHARED_SIZE);
     connection_close(&save.server);
@@ -259,7 +274,7 @@ static int save_as(const char *directory, const char *path)
     /* Only many buffers that change their forms meanwhile outgrow the slack, and each only by so much. */
     int result = -EOVERFLOW;
     for (uint64_t slack = FIRST_SLACK; result == -EOVERFLOW && slack < SAFETENSORS_HEADER_MAX; slack *= 16)
-        result = try_save(control, &draft, slack);
+        result = try_save(directory, &draft, slack);
     TRY(result);
     TRY(draft_commit(&draft));
     return result;

@@ -20,7 +20,7 @@ from suite.report import Report
 from suite.rows import Row
 
 # A group is the CASES of the module that has its name.
-NAMES = "io png view waiting compute load models managed saving restarts resources growth"
+NAMES = "io png view waiting compute load models checkpoints managed saving restarts resources growth"
 GROUPS: dict[str, list[Case]] = {
     name: importlib.import_module(f"suite.{name}").CASES for name in NAMES.split()
 }
@@ -70,10 +70,10 @@ def run_groups(wanted: list[str], bench: Bench, server: Server, report: Report) 
         if not cases:
             continue
         start = time.monotonic()
-        if group in ("view", "compute", "load", "models"):
+        if group in ("view", "compute", "load", "checkpoints", "models"):
             with suppress(ImportError):  # The cases that need it say so.
                 importlib.import_module("torch")
-        if group in ("io", "load", "managed") and not bench.raw:
+        if group in ("io", "load", "checkpoints", "managed") and not bench.raw:
             for result in run_case(pinned.CASE, bench, server):
                 report.add(result)
                 if isinstance(result, Row):
