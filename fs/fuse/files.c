@@ -283,6 +283,7 @@ union ioctl_data {
     struct gpufs_sizes sizes;
     struct gpufs_restart restart;
     struct gpufs_look look;
+    struct gpufs_parcel parcel;
     struct gpufs_wait wait;
     uint64_t size;
 };
@@ -342,6 +343,10 @@ static ssize_t answer_ioctl(fuse_req_t request, unsigned command, struct node *n
         result = data->restart.wanted ? mount_restart(caller) : 0;
         data->restart.keeper = keeper_pid();
         TRY(explain(result, &data->restart.error, data->restart.text, sizeof data->restart.text));
+        break;
+    case GPUFS_IOC_PARCEL:
+        result = load_parcel(handle, &data->parcel);
+        TRY(explain(result, &data->parcel.error, data->parcel.text, sizeof data->parcel.text));
         break;
     case GPUFS_IOC_LOOK:
         result = look_answer(handle, &data->look);

@@ -9,6 +9,7 @@
  *   put.c, load.c and save.c answer the requests that move files and trees */
 #pragma once
 
+#include "common/ioctls.h"
 #include "fs/server.h"
 #include "fs/tree/node.h"
 
@@ -33,6 +34,8 @@ extern const struct record_kind listener_records, client_records, hold_records;
 int pass_issue(struct handle *handle, const struct caller *caller, struct gpufs_pass *pass);
 /* Waits. */
 void ticket_revoke(struct handle *handle);
+/* Waits. `handle` may be NULL here too. */
+int load_parcel(const struct handle *handle, struct gpufs_parcel *parcel);
 
 struct client {
     uint32_t id;

@@ -1,6 +1,7 @@
 /* Loads: imports that a client describes with a manifest, and makes in several requests. */
 #include "fs/socket/attach.h"
 
+#include "fs/control/control.h"
 #include "fs/transfer/import.h"
 #include "fs/tree/origin.h"
 #include "gpu/base/list.h"
@@ -27,14 +28,26 @@ static bool must_wait(const struct load *load)
     return false;
 }
 
-void load_end(struct client *client)
+/* Waits. A load is made even where this then fails, unless the name is bad. */
+static int take_turn(struct node *directory, const char *name, uid_t uid, struct load **made)
+{
+    if (!*name || strchr(name, '/') || strlen(name) > NAME_MAX)
+        return fail(EINVAL, "a name has 1 to %d bytes, and no \"/\"", NAME_MAX);
+    struct load *load = *made = NEW(struct load);
+    *load = (struct load){.directory = node_ref(directory), .name = copy_text(name), .uid = uid};
+    DL_APPEND(loads, load);
+    while (must_wait(load))
+        TRY(lock_wait());
+    return 0;
+}
+
+static void load_free(struct load **owned)
 {
     lock_assert_held();
-    struct load *load = client->load;
+    struct load *load = *owned;
     if (!load)
         return;
-    client->load = NULL;
-    record_touch(client->id);
+    *owned = NULL;
     if (load->import)
         import_free(load->import);
     DL_DELETE(loads, load);
@@ -42,6 +55,13 @@ void load_end(struct client *client)
     node_unref(load->directory);
     free(load->name);
     free(load);
+}
+
+void load_end(struct client *client)
+{
+    if (client->load)
+        record_touch(client->id);
+    load_free(&client->load);
 }
 
 static enum import_kind kind_of(enum gpufs_verb verb)
@@ -57,15 +77,8 @@ int load_begin(struct exchange *exchange)
     struct client *client = exchange->client;
     if (client->load)
         return fail(EPROTO, "a connection has one load at a time");
-    if (!*request->name || strchr(request->name, '/') || strlen(request->name) > NAME_MAX)
-        return fail(EINVAL, "a name has 1 to %d bytes, and no \"/\"", NAME_MAX);
-    struct load *load = client->load = NEW(struct load);
-    *load = (struct load){.directory = node_ref(exchange->directory),
-                          .name = copy_text(request->name),
-                          .uid = exchange->user->uid};
-    DL_APPEND(loads, load);
-    while (must_wait(load))
-        TRY(lock_wait());
+    TRY(take_turn(exchange->directory, request->name, exchange->user->uid, &client->load));
+    struct load *load = client->load;
     const struct node *old = directory_find(load->directory, load->name);
     enum import_kind kind = kind_of(request->verb);
     if (kind == IMPORT_TREE && old && origin_holds(old, request->origin, load->uid)) {
@@ -141,4 +154,26 @@ int load_commit(struct exchange *exchange)
     TRY(import_finish(import));
     load_end(exchange->client);
     return 0;
+}
+
+/* A server that is lost leaves the request to the next, which may so publish the same bytes a second time. */
+int load_parcel(const struct handle *handle, struct gpufs_parcel *parcel)
+{
+    if (!handle || handle->node->kind != &control_kind || (handle->flags & O_ACCMODE) == O_RDONLY)
+        return fail(EACCES, "publishing needs a .ctl that is open for writing");
+    parcel->name[sizeof parcel->name - 1] = '\0';
+    AUTO(load_free) struct load *load = NULL;
+    TRY(take_turn(handle->node->parent, parcel->name, handle->user->uid, &load));
+    const struct node *old = directory_find(load->directory, load->name);
+    if (old && old->kind == &symlink_kind)
+        return fail(ELOOP, "\"%s\" is a symlink", load->name);
+    TRY(import_begin(load->directory, load->name, IMPORT_ARRAY, handle->user, 0, &load->import));
+    AUTO_CLOSE int entries =
+        entries_save(&(struct entries){.bytes = (char *)&parcel->entry, .size = sizeof parcel->entry});
+    TRY(entries);
+    TRY(import_lay_out(load->import, entries));
+    if (parcel->size != load->import->size || parcel->size > sizeof parcel->bytes)
+        return fail(EPROTO, "the bytes are not those of the buffer");
+    TRY(import_write(load->import, 0, parcel->bytes, parcel->size));
+    return import_finish(load->import);
 }
