@@ -34,6 +34,7 @@ struct device {
     unsigned freeing;  /* regions that are counted as used, and on their way out */
     uint64_t bytes_in, bytes_out, bytes_copied, launches, faults;
     uint64_t spilled, evictions, returns, bytes_evicted, bytes_unchanged, bytes_returned;
+    bool is_prepared;          /* for eviction */
     struct storage *evictable; /* the managed that are resident, least recently used first */
 
     struct lane *idle_lanes; /* under the lock in lane.c */

@@ -5,7 +5,7 @@
 
 #include "gpu/memory/region.h"
 
-#define WINDOW (32 * MIB)
+#define WINDOW (64 * MIB)
 
 /* For the thread that moves. It comes before the next, whenever the region may have grown. */
 int pinning_begin(struct region *region);

@@ -2,8 +2,13 @@
 #include "gpu/memory/spill.h"
 
 #include "gpu/base/list.h"
+#include "gpu/base/threads.h"
+#include "gpu/memory/lane.h"
 #include "gpu/memory/storage.h"
 #include "gpu/records/lock.h"
+
+/* A device that holds less is seldom evicted from. */
+#define WORTH_PREPARING GIB
 
 static struct storage *copied; /* those with a host copy, oldest first */
 
@@ -17,6 +22,20 @@ struct account *spill_first_holder(const struct storage *storage, uint64_t bytes
     if (storage->managed && account_is_outgrown(storage->account, bytes))
         return spill_account(storage->account);
     return storage->account;
+}
+
+static void *digest_nothing(void *device)
+{
+    device_digest(device, NULL, 0);
+    return NULL;
+}
+
+/* A GPU's first digest takes a tenth of a second, and some of its memory. An eviction has neither to spare.
+ */
+static void prepare_for_eviction(struct device *device)
+{
+    if (!device->is_prepared && device->used >= WORTH_PREPARING)
+        device->is_prepared = thread_start(digest_nothing, device) == 0;
 }
 
 static void list_as_evictable(struct storage *storage, bool evictable)
@@ -76,6 +95,8 @@ void storage_recount(struct storage *storage)
         list_as_evictable(storage, evictable);
         storage_note_use(storage);
     }
+    if (evictable && !storage->stranded_by)
+        prepare_for_eviction(storage_device(storage));
     storage_settle_payer(storage);
 }
 
