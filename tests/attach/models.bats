@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# gpufs.from_pretrained, against transformers' own.
+# gpufs.from_pretrained, against transformers' own. Starting transformers takes seconds, so a test has several parts.
 
 load ../lib
 load ../support/package
@@ -18,15 +18,6 @@ setup() {
     fresh_dir
 }
 teardown() { cd / && rm -rf "${TEST_DIR:-}" "$DEV"/models-*; }
-
-need_hub() {
-    local verdict=$BATS_FILE_TMPDIR/hub
-    [[ -e $verdict ]] || timeout 20 "$PYTHON" - >"$verdict" 2>/dev/null 3>&- <<'PY' || true
-from huggingface_hub import get_hf_file_metadata, hf_hub_url
-print(get_hf_file_metadata(hf_hub_url("distilbert/distilgpt2", "config.json")).commit_hash)
-PY
-    [[ -s $verdict ]] || skip "needs the Hugging Face hub"
-}
 
 @test "eight architectures, a sharded mixture of experts among them, give transformers' bits from the mount's memory" {
     py <<'PY'
@@ -117,9 +108,9 @@ PY
 from attaching import *
 from pretrained import *
 def fresh(architecture="LlamaForCausalLM", cls=None, **kwargs):
-    before, ours = moved(), gpufs.from_pretrained(folder, "m", cls=cls, **kwargs)
-    assert moved() > before
-    same(ours, getattr(transformers, architecture).from_pretrained(folder, **kwargs))
+    for _ in range(2):
+        ours = gpufs.from_pretrained(folder, "m", cls=cls, **kwargs)
+        same(ours, getattr(transformers, architecture).from_pretrained(folder, **kwargs))
     return ours
 
 folder = make()
@@ -142,23 +133,59 @@ fresh(config=transformers.AutoConfig.from_pretrained(folder, rms_norm_eps=0.25))
 fresh(config=transformers.AutoConfig.from_pretrained(folder, rms_norm_eps=0.125))
 folder = make("BertForMaskedLM")
 fresh("BertModel", transformers.BertModel, add_pooling_layer=False)
+
+# The user's own class, edited under the same name, at each point where it could touch the weights.
+def own_class(factor, where):
+    class Mine(transformers.LlamaForCausalLM):
+        def tie_weights(self, **options):
+            super().tie_weights(**options)
+            weight = self.model.norm.weight
+            if where == "writes" and not weight.is_meta:
+                weight.data.mul_(factor)
+            if where == "reads":
+                self.lm_head.bias = torch.nn.Parameter(self.lm_head.weight.detach().sum(1) * factor + torch.rand(1))
+            if where == "keeps":
+                self.kept = weight.detach()[factor:]
+    return Mine
+
+folder = make()
+for where, factor in (("nowhere", 0), ("writes", 2), ("writes", 3), ("nowhere", 0), ("reads", 2), ("reads", 3), ("keeps", 2)):
+    torch.manual_seed(1)
+    ours, state = gpufs.from_pretrained(folder, "m", cls=own_class(factor, where)), torch.get_rng_state()
+    torch.manual_seed(1)
+    theirs = own_class(factor, where).from_pretrained(folder)
+    assert torch.equal(state, torch.get_rng_state()) and all_shared(ours)
+    assert all(map(torch.equal, results(ours), results(on_device(theirs)))), (where, factor)
+assert torch.equal(ours.kept, torch.ones(62))
 PY
 }
 
 # bats test_tags=slow
-@test "later calls read no weights, and each source and kwargs has a directory of its own under models-UID" {
+@test "nine spellings give one copy under models-UID, and later calls read no weights, even to cast or fuse them" {
     py <<'PY'
 from attaching import *
 from pretrained import *
 folder, models = make(), Path(os.environ["DEV"], f"models-{os.geteuid()}")
-expected = results(gpufs.from_pretrained(folder))
-gpufs.from_pretrained(folder, dtype=torch.bfloat16)
-assert len(os.listdir(models)) == 2 and models.stat().st_mode & 0o777 == 0o700
-opened, before = [], moved()
-sys.addaudithook(lambda event, arguments: opened.append(str(arguments[0])) if event == "open" else None)
-transformers.LlamaForCausalLM.from_pretrained = None
-assert all(map(torch.equal, results(gpufs.from_pretrained(f"{folder}/", device_map="auto")), expected))
-assert moved() == before and not any(name.endswith(".safetensors") for name in opened)
+expected, before = results(gpufs.from_pretrained(folder)), moved()
+(TMP / "other").symlink_to(folder)
+for source, options in (
+    (f"{folder}/", {}), (os.path.relpath(folder, os.getcwd()), {}), (TMP / "other", {}), (folder, {"dtype": "float32"}),
+    (folder, {"dtype": torch.float32}), (folder, {"torch_dtype": "auto"}), (folder, {"device_map": "auto"}),
+    (folder, {"cls": transformers.AutoModelForCausalLM}), (folder, {"use_safetensors": True, "use_cache": True}),
+):
+    assert all(map(torch.equal, results(gpufs.from_pretrained(source, **options)), expected))
+(name,) = os.listdir(models)
+assert moved() == before and models.stat().st_mode & 0o777 == 0o700
+assert json.loads((models / ".as" / f"{name}.metadata").read_text())["source"] == str(folder)
+assert "memory managed" in (models / name / ".as/lm_head.weight.info").read_text()
+
+experts = make("MixtralForCausalLM", "experts")
+calls = [(folder, {}), (folder, {"dtype": torch.bfloat16}), (experts, {})]
+expected = [results(gpufs.from_pretrained(source, **options)) for source, options in calls]
+transformers.modeling_utils.safe_open, before = None, moved()
+for (source, options), wanted in zip(calls, expected):
+    assert all(map(torch.equal, results(gpufs.from_pretrained(source, **options)), wanted))
+assert moved() == before and len(os.listdir(models)) == 3
 models.chmod(0o755)
 with raises(PermissionError, "mode 700"):
     gpufs.from_pretrained(folder)
@@ -171,20 +198,71 @@ PY
 }
 
 # bats test_tags=slow
-@test "copy=True trains privately, and training the mount's own parameters is refused in words" {
+@test "the model is all that the loader built: its attention, head, config, saved keys and code" {
     py <<'PY'
 from attaching import *
 from pretrained import *
+from safetensors.torch import load_file, save_file
+def both(folder, cls, **options):
+    """Gives transformers' model, after a first call and a later one have been found equal to it."""
+    for _ in range(2):
+        theirs = cls.from_pretrained(folder, **options)
+        ours = gpufs.from_pretrained(folder, cls=cls, **options)
+        same(ours, theirs)
+    return ours, theirs
+
+folder = make("Gemma2ForCausalLM")
+eager = transformers.AutoConfig.from_pretrained(folder, attn_implementation="eager")
+by_object = both(folder, transformers.Gemma2ForCausalLM, config=eager)[0]
+config = json.loads((folder / "config.json").read_text())
+(folder / "config.json").write_text(json.dumps(config | {"attn_implementation": "eager"}))
+for ours in (by_object, both(folder, transformers.Gemma2ForCausalLM)[0]):
+    assert ours(**inputs_for(ours), output_attentions=True).attentions[1].shape == (2, 4, 9, 9)
+
+folder, heads, cls = make("BertForMaskedLM", vocab_size=50000), [], transformers.AutoModelForSequenceClassification
+before = used()
+for seed in (1, 2, 3, 1):
+    torch.manual_seed(seed)
+    heads.append(gpufs.from_pretrained(folder, cls=cls))
+    torch.manual_seed(seed)
+    same(heads[-1], cls.from_pretrained(folder))
+assert len({head.classifier.weight.sum().item() for head in heads}) == 3 and used() - before <= (14 + 2 * 2) * MIB
+
+both(make("Mamba2ForCausalLM"), transformers.Mamba2ForCausalLM)
+
+folder = make("CLIPTextModel", "clip")
+weights = {f"text_model.{name}": tensor for file in folder.glob("*.safetensors") for name, tensor in load_file(file).items()}
+for file in folder.glob("model*"):
+    file.unlink()
+save_file(weights, folder / "model.safetensors")
+for model in both(folder, transformers.CLIPTextModel):
+    model.save_pretrained(TMP / "saved")
+    assert load_file(TMP / "saved/model.safetensors").keys() == weights.keys()
+
 folder = make()
-shared, private = gpufs.from_pretrained(folder, "m"), gpufs.from_pretrained(folder, "m", copy=True)
-expected, inputs, before = results(shared), inputs_for(shared), moved()
-assert private.lm_head.weight is private.model.embed_tokens.weight
-private.train()(**inputs, labels=inputs["input_ids"]).loss.backward()
-torch.optim.SGD(private.parameters(), 1).step()
-assert not torch.equal(results(private.eval())[0], expected[0])
-assert all(map(torch.equal, results(gpufs.from_pretrained(folder, "m")), expected)) and moved() == before
-with raises(RuntimeError, "copy=True"):
-    shared(**inputs, labels=inputs["input_ids"]).loss.backward()
+(folder / "custom_generate").mkdir()
+(folder / "custom_generate/generate.py").write_text("def generate(model, **options):\n    return 'custom'\n")
+(folder / "mine.py").write_text("import transformers\nclass Mine(transformers.LlamaForCausalLM):\n    pass\n")
+config = json.loads((folder / "config.json").read_text())
+config |= {"architectures": ["Mine"], "auto_map": {"AutoModelForCausalLM": "mine.Mine"}}
+(folder / "config.json").write_text(json.dumps(config))
+script = """import gpufs, sys
+model = gpufs.from_pretrained(sys.argv[1], trust_remote_code=True)
+assert type(model).__name__ == "Mine" and model.generate() == "custom"
+"""
+homes = [os.environ | {"HF_HOME": str(TMP / home)} for home in "ab"]
+assert [subprocess.run([sys.executable, "-c", script, folder], env=home).returncode for home in homes] == [0, 0]
+
+model, report = gpufs.from_pretrained(make(), output_loading_info=True)
+assert all_shared(model) and not report["missing_keys"]
+PY
+}
+
+# bats test_tags=slow
+@test "a sample of transformers' architectures gives the same tensors, outputs, saved keys and random state" {
+    py <<'PY'
+import architectures
+architectures.sweep(6)
 PY
 }
 
@@ -196,6 +274,7 @@ from pretrained import *
 folder, before = make(), moved()
 expected = float(results(gpufs.from_pretrained(folder, "alone"))[0].sum())
 once, before = moved() - before, moved()
+shutil.rmtree("alone")
 script = """from pretrained import *
 transformers.LlamaForCausalLM
 print(flush=True)
@@ -209,7 +288,7 @@ PY
 }
 
 # bats test_tags=slow
-@test "a damaged folder, an unsupported argument or Ctrl-C names its cause, and leaves the old directory whole" {
+@test "a damaged folder, a trainer's directory or Ctrl-C names its cause, and leaves the old directory whole" {
     py <<'PY'
 from attaching import *
 from pretrained import *
@@ -236,22 +315,14 @@ for damage, cause in (
     with raises(OSError, cause):
         gpufs.from_pretrained(folder, "m")
 make()
-with raises(ValueError, "output_loading_info"):
-    gpufs.from_pretrained(folder, "m", output_loading_info=True)
-with raises(TypeError, "cannot tell one object"):
-    gpufs.from_pretrained(folder, "m", anything=object())
-
-class Adapted(transformers.LlamaForCausalLM):
-    @classmethod
-    def from_pretrained(cls, *arguments, **kwargs):
-        model = transformers.LlamaForCausalLM.from_pretrained(*arguments, **kwargs)
-        model.lm_head = torch.nn.Identity()
-        return model
-
-with raises(ValueError, "'lm_head'"):
-    gpufs.from_pretrained(folder, "m", cls=Adapted)
-fill = gpufs._load.Load.fill
-gpufs._load.Load.fill = lambda *arguments: fill(*arguments) or signal.raise_signal(signal.SIGINT)
+with raises(ValueError, "use_kernels"):
+    gpufs.from_pretrained(folder, "m", use_kernels=True)
+gpufs.publish("trained", {"lm_head.weight": torch.arange(3.0)})
+with raises(FileExistsError, "not a cache"):
+    gpufs.from_pretrained(folder, "trained")
+assert values(gpufs.attach("trained/lm_head.weight")).tolist() == [0, 1, 2]
+shutil.rmtree("trained")
+gpufs._load.Load.commit = lambda _: signal.raise_signal(signal.SIGINT)
 with raises(KeyboardInterrupt):
     gpufs.from_pretrained(folder, "m")
 assert os.listdir() == ["m"] and Path(".as/m.safetensors").read_bytes() == old

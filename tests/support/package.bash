@@ -39,3 +39,12 @@ install_package() {
 }
 
 need_package() { [[ -n ${SITE:-} ]] || skip "needs pip, setuptools and Python's headers"; }
+
+need_hub() {
+    local verdict=$BATS_FILE_TMPDIR/hub
+    [[ -e $verdict ]] || timeout 20 "$PYTHON" - >"$verdict" 2>/dev/null 3>&- <<'PY' || true
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
+print(get_hf_file_metadata(hf_hub_url("distilbert/distilgpt2", "config.json")).commit_hash)
+PY
+    [[ -s $verdict ]] || skip "needs the Hugging Face hub"
+}

@@ -8,6 +8,7 @@ import gpufs
 import torch
 import transformers
 from attaching import MIB, TMP, TORCH_DEVICE, figure, used
+from modules import all_shared, guard_as_on_a_gpu, is_shared  # noqa: F401
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -25,13 +26,24 @@ ARCHITECTURES = {
     # Its weights are parametrized.
     "Wav2Vec2ForCTC": WIDTHS | {"conv_dim": [16] * 7},
 }
+OTHERS = {
+    "Gemma2ForCausalLM": TEXT | {"head_dim": 16},
+    # Its config holds an infinity.
+    "Mamba2ForCausalLM": TEXT
+    | {"num_heads": 8, "head_dim": 16, "n_groups": 1, "state_size": 8, "chunk_size": 8},
+    "CLIPTextModel": TEXT | {"bos_token_id": 1, "eos_token_id": 2},
+    # It rescales its weights as it runs.
+    "RwkvForCausalLM": TEXT | {"rescale_every": 1},
+}
 
 
-def make(architecture="LlamaForCausalLM", folder="model"):
+def make(architecture="LlamaForCausalLM", folder="model", **settings):
     """Saves new random weights, in shards."""
     cls = getattr(transformers, architecture)
     shutil.rmtree(TMP / folder, ignore_errors=True)
-    cls(cls.config_class(**ARCHITECTURES[architecture])).save_pretrained(TMP / folder, max_shard_size="150KB")
+    cls(cls.config_class(**(ARCHITECTURES | OTHERS)[architecture] | settings)).save_pretrained(
+        TMP / folder, max_shard_size="150KB"
+    )
     return TMP / folder
 
 
@@ -67,10 +79,15 @@ def results(model):
     return found
 
 
-def same(ours, theirs):
-    # On the host, transformers leaves weights in a mapping of the file, and their alignment there picks kernels.
+def on_device(theirs):
+    """On the host, transformers leaves weights in a mapping of the file, and their alignment there picks kernels."""
     for parameter in theirs.to(TORCH_DEVICE).parameters():
         parameter.data = parameter.data.clone()
+    return theirs
+
+
+def same(ours, theirs):
+    on_device(theirs)
     assert type(ours) is type(theirs) and not ours.training
     assert ours.config.to_json_string(use_diff=False) == theirs.config.to_json_string(use_diff=False)
     assert ours.config._attn_implementation == theirs.config._attn_implementation
@@ -93,9 +110,9 @@ def check(source, architecture, path, **kwargs):
         used() - before
         <= 1.02 * sum(each.nbytes for each in (*theirs.parameters(), *theirs.buffers())) + 4 * MIB
     )
-    buffers = gpufs.attach(path, readonly=True)
+    assert gpufs.attach(path, readonly=True).keys() == theirs.state_dict().keys()
     for model in (first, later):
-        assert all(tensor.data_ptr() == buffers[name].address for name, tensor in model.named_parameters())
+        assert all_shared(model)
         same(model, theirs)
 
 

@@ -1,16 +1,49 @@
 """An attached buffer, and the protocols by which array libraries borrow it."""
 
-from typing import Any, Literal, NoReturn
+import importlib
+import os
+import sys
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from gpufs import _native
 from gpufs._protocol import COPY, READONLY
 from gpufs._types import scalar_named
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
+LOANS_UNSWEPT = 1 << 15
 
 
 def flags_for(readonly: bool, copy: bool) -> int:
     return (READONLY if readonly else 0) | (COPY if copy else 0)
+
+
+class Loan(NamedTuple):
+    """How an array's memory was attached, so that another process can do the same."""
+
+    path: str
+    flags: int
+
+
+# By address. An array dies with no word to Python, so those that are no longer mapped are swept out.
+_loans: dict[int, Loan] = {}
+_sweep_at = LOANS_UNSWEPT
+
+
+def loan_at(address: int) -> Loan | None:
+    loan = _loans.get(address)
+    return loan if loan and _native.identify(address) else None
+
+
+def _note_loan(address: int, loan: Loan) -> None:
+    global _sweep_at
+    if len(_loans) >= _sweep_at:
+        for stale in [each for each in list(_loans) if not loan_at(each)]:
+            _loans.pop(stale, None)
+        _sweep_at = 2 * len(_loans) + LOANS_UNSWEPT
+    _loans[address] = loan
+    if "torch" in sys.modules and "gpufs._sending" not in sys.modules:
+        importlib.import_module("gpufs._sending")
 
 
 class Buffer:
@@ -84,6 +117,7 @@ class Buffer:
         device = self.__dlpack_device__()
         if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(f"{self!r} is only lent where it is: move the array that you make from it")
+        self._note_loan()
         versioned = max_version is not None and max_version[0] >= 1
         return _native.lend(self._attachment, device, scalar_named(self.type).dlpack, versioned, copy)
 
@@ -100,7 +134,15 @@ class Buffer:
         # NumPy takes a null pointer for a missing one, even with no elements.
         return self._interface() | ({} if self.address else {"data": bytearray(), "strides": None})
 
+    def _note_loan(self) -> None:
+        facts = _native.describe(self._attachment)
+        path = self.path
+        with suppress(FileNotFoundError):  # The working directory has been removed.
+            path = path if path.startswith("/") else f"{os.getcwd()}/{path}"
+        _note_loan(facts[0], Loan(path, facts[6]))
+
     def _interface(self) -> dict[str, Any]:
+        self._note_loan()
         return {
             "version": 3,
             "data": (self.address, self.readonly),

@@ -1,35 +1,47 @@
-"""A transformers model whose parameters are the mount's memory."""
+"""The calls that share a model. Its library builds it, and the mount supplies only the memory."""
 
 import errno
-import hashlib
+import gc
+import importlib
 import json
 import os
-import re
-import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gpufs import _native
-from gpufs import _protocol as protocol
-from gpufs._attach import attach_tree
-from gpufs._load import Plan, loading
-from gpufs._source import ACCESS, add_source, check_folder
+from gpufs._place import Place
 
-MOUNTS = Path("/proc/self/mounts")
-RECIPE = "gpufs.recipe"  # its key in the directory's metadata
-RECIPE_VERSION = 1
-# Another process may replace the directory between this one's load and its attach.
-TRIES = 4
-# Each changes the model, or what is returned, in a way that its tensors do not record.
-UNSUPPORTED = (
-    "state_dict",
-    "output_loading_info",
-    "use_kernels",
-    "kernel_config",
-    "tp_plan",
-    "distributed_config",
-)
+Whole = TypeVar("Whole")
+
+# These say where to find the files.
+ACCESS = "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"
+# With these the loader chooses by the device that the model is on, or puts it on several.
+UNSUPPORTED = "use_kernels", "kernel_config", "tp_plan", "tp_size", "device_mesh", "distributed_config"
+
+
+def _need(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"{error}: install gpufs[{name}]", name=error.name) from None
+
+
+def share(module: Whole, path: str | os.PathLike[str] | None = None, *, copy: bool = False) -> Whole:
+    """Does `module.to(device)` into the mount's memory, where processes with the same weights hold one copy.
+
+    It also takes an object with modules in it, such as a pipeline. `path` is the directory for the tensors,
+    and so picks the device. With `copy`, the module gets a private copy of them.
+    """
+    _need("torch")
+    from gpufs._share import Model
+
+    model, place = Model(module), Place(path, type(module).__name__)
+    source = getattr(module, "name_or_path", None)
+    about = {"source": source} if source and isinstance(source, str) else {}
+    model.move(model.pieces(place, copy), place, copy, about)
+    return module
 
 
 def from_pretrained(
@@ -40,79 +52,103 @@ def from_pretrained(
     copy: bool = False,
     **kwargs: Any,
 ) -> Any:
-    """Gives the model in a folder or on the hub. The first call fills `path`, and later ones read no weights.
+    """Gives `share(cls.from_pretrained(source, **kwargs), path, copy=copy)`, and does so sooner.
 
-    `cls` is a model class or an Auto class, by default the config's own architecture, and `kwargs` are
-    transformers'. The parameters are attached read-only, or with `copy` are private and trainable.
+    `cls` is by default the class that the model's files name.
     """
-    try:
-        import torch
-        import transformers
-
-        from gpufs import _recipe
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(f"{error}: install gpufs[transformers]", name=error.name) from None
+    _need("torch")
+    from gpufs._share import Model
 
     source = os.fspath(source)
-    kwargs.pop("device_map", None)  # The path says where the model is.
     if refused := [key for key in UNSUPPORTED if kwargs.get(key)]:
         raise ValueError(f"gpufs.from_pretrained does not take {refused[0]}")
-    request = [
-        os.path.abspath(source) if os.path.exists(source) else source,
-        cls and [cls.__module__, cls.__qualname__],
-        {key: value for key, value in kwargs.items() if key not in ACCESS},
-        torch.get_default_dtype(),
-    ]
-    path = os.fspath(path) if path is not None else _default_path(request)
-    request += [RECIPE_VERSION, transformers.__version__]
-    wants = protocol.ORIGIN | (protocol.COPY if copy else protocol.READONLY)
-    for _ in range(TRIES):
-        origin = _origin(request, kwargs)
-        try:
-            buffers, metadata = attach_tree(path, wants, origin)
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ESTALE):
-                raise
-            _fill(source, path, cls, kwargs, request, origin)
-        else:
-            return _recipe.put_together(buffers, json.loads(json.loads(metadata)[RECIPE]), cls, copy, kwargs)
-    raise OSError(errno.EBUSY, "the source or the directory keeps changing", path)
+    about = {"source": os.path.abspath(source) if os.path.exists(source) else source}
+    place = Place(path, os.path.basename(about["source"]))
+    placed = kwargs.pop("device_map", None)
+    _check_folder(source, kwargs)
+    with _collector_paused():
+        cls = cls or _class_of(source, kwargs)
+        if any(kind.__module__.startswith("transformers.") for kind in getattr(cls, "__mro__", ())):
+            # A quantizer's results depend on where it runs.
+            if placed is not None and kwargs.get("quantization_config"):
+                kwargs["device_map"] = "cuda" if place.on_gpu else "cpu"
+            return _from_transformers(lambda: cls.from_pretrained(source, **kwargs), place, copy, about)
+    loaded = cls.from_pretrained(source, **kwargs)
+    model = Model(_without_report(loaded))
+    model.move(model.pieces(place, copy), place, copy, about)
+    return loaded
 
 
-def _origin(request: list[Any], kwargs: dict[str, Any]) -> bytes:
-    origin = add_source(_native.add_to_origin(protocol.NO_ORIGIN, _spelled(request)), request[0], kwargs)
-    if isinstance(kwargs.get("config"), str | os.PathLike):
-        return add_source(origin, os.fspath(kwargs["config"]), kwargs)
-    return origin
+def _without_report(loaded: Any) -> Any:
+    return loaded[0] if isinstance(loaded, tuple) else loaded
 
 
-def _fill(
-    source: str, path: str, cls: Any, kwargs: dict[str, Any], request: list[Any], origin: bytes
-) -> None:
-    from gpufs import _recipe
+def _from_transformers(load: Any, place: Place, copy: bool, about: dict[str, str]) -> Any:
+    import torch
 
-    with loading(path, origin) as load:
-        if not load.needed:
+    from gpufs._share import Model
+    from gpufs._step import Step
+
+    def attempt(step: Step) -> Any:
+        with step.watching():
+            loaded = load()
+            model = Model(_without_report(loaded))
+            pieces = model.pieces(place, copy)
+            step.name_hollow(pieces)
+            model.move(pieces, place, copy, about | step.metadata)
+        step.check_all_replaced()
+        return loaded
+
+    random, quick = torch.get_rng_state(), Step(place, may_skip=True)
+    try:
+        return attempt(quick)
+    except Exception:
+        # Any error may come of the hollow tensors, and a true one comes again.
+        if not quick.skipped:
+            raise
+    torch.set_rng_state(random)
+    return attempt(Step(place, may_skip=False))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A model is thousands of objects and no garbage, and a collection takes several times as long as making it."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _check_folder(source: str, kwargs: dict[str, Any]) -> None:
+    """Refuses damage that transformers would load as random or arbitrary weights, or blame on something else."""
+    if not os.path.isdir(source) or kwargs.get("use_safetensors") is False:
+        return
+    folder = Path(source, kwargs.get("subfolder") or "")
+    variant = f".{kwargs['variant']}" if kwargs.get("variant") else ""
+    for file in folder.glob("*config.json"):
+        if not file.exists():
+            raise OSError(errno.ENOENT, "a symlink to nothing", str(file))
+    for name in (f"model{variant}.safetensors", f"model.safetensors.index{variant}.json"):
+        if os.path.lexists(folder / name):
+            _native.check_model(bytes(folder), os.fsencode(name))
             return
-        check_folder(source, kwargs)
-        model = (cls or _architecture(source, kwargs)).from_pretrained(source, **kwargs)
-        tensors, recipe = _recipe.take_apart(model, cls, kwargs)
-        load.fill(Plan(tensors, {"format": "pt", RECIPE: json.dumps(recipe)}))
-        if _origin(request, kwargs) == origin:
-            load.commit()
 
 
-def _architecture(source: str, kwargs: dict[str, Any]) -> Any:
-    import transformers
-
+def _class_of(source: str, kwargs: dict[str, Any]) -> Any:
+    transformers = _need("transformers")
+    access = {key: kwargs[key] for key in ACCESS if key in kwargs}
     config = kwargs.get("config") or source
     if isinstance(config, str | os.PathLike):
-        wanted = {
-            key: kwargs[key]
-            for key in (*ACCESS, "revision", "subfolder", "trust_remote_code")
-            if key in kwargs
-        }
-        config = transformers.AutoConfig.from_pretrained(config, **wanted)
+        wanted = {key: kwargs[key] for key in ("trust_remote_code", "gguf_file") if key in kwargs}
+        try:
+            config = transformers.AutoConfig.from_pretrained(config, **access, **wanted)
+        except (OSError, ValueError):
+            if found := _class_of_another_kind(source, access, kwargs):
+                return found
+            raise
     for name in config.architectures or ():
         autos = [
             auto for auto, code in getattr(config, "auto_map", {}).items() if str(code).endswith(f".{name}")
@@ -125,50 +161,24 @@ def _architecture(source: str, kwargs: dict[str, Any]) -> Any:
     return transformers.AutoModel
 
 
-def _spell(value: Any) -> Any:
-    """For what JSON does not know. A repr() may hide a difference, and so give stale weights."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
-        return str(value)
-    if hasattr(value, "to_dict"):
-        return [type(value).__qualname__, value.to_dict()]
-    raise TypeError(f"gpufs.from_pretrained cannot tell one {type(value).__name__} from another")
+def _class_of_another_kind(source: str, access: dict[str, Any], kwargs: dict[str, Any]) -> Any:
+    """For an adapter, which transformers loads over its base, or a pipeline or a model of diffusers."""
+    from transformers.utils import cached_file
 
+    def read(name: str) -> Any:
+        with suppress(OSError, TypeError, ValueError):
+            return dict(json.loads(Path(cached_file(source, name, **access)).read_bytes()))
+        return {}
 
-def _spelled(request: list[Any]) -> bytes:
-    return json.dumps(request, sort_keys=True, default=_spell).encode()
-
-
-def _mount() -> Path:
-    if named := os.environ.get("GPUFS_MOUNT"):
-        return Path(named)
-    mounts = {}
-    for line in os.fsdecode(MOUNTS.read_bytes()).split("\n")[:-1]:
-        _, point, kind, options, *_ = line.split(" ")
-        if kind == "fuse.gpufs":
-            mounts[re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point)] = options.split(",")
-    if "/gpu" in mounts:
-        return Path("/gpu")
-    # Any other user's server could make up the weights.
-    for uid in (os.geteuid(), 0):
-        points = [point for point, options in mounts.items() if f"user_id={uid}" in options]
-        if len(points) > 1:
-            raise OSError(
-                errno.EINVAL, f"{' and '.join(points)} are all gpufs: give a path, or set GPUFS_MOUNT"
-            )
-        if points:
-            return Path(points[0])
-    raise OSError(errno.ENOENT, "gpufs is not mounted: run `gpufs mount`")
-
-
-def _default_path(request: list[Any]) -> str:
-    models = _mount() / "default" / f"models-{os.geteuid()}"
-    with suppress(FileExistsError):
-        models.mkdir(0o700)
-    status = models.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o777 != 0o700:
-        raise OSError(errno.EACCES, "this must be a directory of your own, with mode 700", str(models))
-    name = re.sub(r"[^\w.-]", "_", os.path.basename(request[0]), flags=re.ASCII)[:100]
-    # Under another spelling, what an earlier release loaded would stay in the mount unused.
-    return str(models / f"{name}-{hashlib.blake2b(_spelled(request), digest_size=16).hexdigest()[:12]}")
+    base = read("adapter_config.json").get("base_model_name_or_path")
+    if base and base != source:
+        return _class_of(
+            base, {key: value for key, value in kwargs.items() if key not in ("revision", "subfolder")}
+        )
+    if read("model_index.json"):
+        return importlib.import_module("diffusers").DiffusionPipeline
+    return (
+        importlib.import_module("diffusers").AutoModel
+        if "_diffusers_version" in read("config.json")
+        else None
+    )

@@ -158,29 +158,14 @@ static PyObject *add_to_origin(PyObject *module, PyObject *arguments)
     return PyBytes_FromStringAndSize((char *)origin.bytes, sizeof origin.bytes);
 }
 
-static PyObject *list_shards(const struct model *model)
-{
-    PyObject *list = PyList_New((Py_ssize_t)model->shard_count);
-    for (size_t i = 0; list && i < model->shard_count; i++) {
-        PyObject *name = PyUnicode_DecodeFSDefault(model->files[i].name);
-        if (!name || PyList_SetItem(list, (Py_ssize_t)i, name) < 0)
-            Py_CLEAR(list);
-    }
-    return list;
-}
-
-static PyObject *read_model(PyObject *module, PyObject *arguments)
+static PyObject *check_model(PyObject *module, PyObject *arguments)
 {
     (void)module;
     const char *folder, *weights;
-    int checks;
-    if (!PyArg_ParseTuple(arguments, "yyp", &folder, &weights, &checks))
+    if (!PyArg_ParseTuple(arguments, "yy", &folder, &weights))
         return NULL;
     AUTO(model_clear) struct model model = {0};
-    int result = UNLOCKED(model_add_weights(&model, folder, weights));
-    if (result == 0 && checks)
-        result = UNLOCKED(model_check(&model));
-    return result < 0 ? answer(result) : list_shards(&model);
+    return answer(UNLOCKED(model_add_weights(&model, folder, weights) ?: model_check(&model)));
 }
 
 PyMethodDef load_functions[] = {
@@ -191,6 +176,6 @@ PyMethodDef load_functions[] = {
     {"pack_entries", pack_entries, METH_O, "Gives a new descriptor, of a file of entries."},
     {"copy_spans", copy, METH_VARARGS, "Takes a device, flags, and a list of where to, where from and size."},
     {"add_to_origin", add_to_origin, METH_VARARGS, "Gives the origin that a name, and any file, lead to."},
-    {"read_model", read_model, METH_VARARGS, "Gives the shards of a folder's weights, and may check them."},
+    {"check_model", check_model, METH_VARARGS, "Refuses a folder's weights if they are damaged."},
     {NULL, NULL, 0, NULL},
 };

@@ -1,0 +1,152 @@
+"""Copy on write, for shared weights on a GPU. Its memory has no such thing, and a write to it would be a fault.
+
+So the methods that write to a tensor first move it to memory of its own, and so does an optimizer. Those that
+make a view pass the guard on. Reading costs nothing. A parameter keeps its class, which optimizers, compilers
+and pickles look at, and so the methods are set on torch.nn.Parameter itself, when a guard is first needed.
+"""
+
+import copy
+import sys
+import weakref
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+import torch
+from torch.nn import Parameter
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from gpufs._pieces import is_wrapper, leaves, repoint
+
+# These end as the methods that write do, and change no element.
+HARMLESS = set(
+    """as_strided_ detach_ rename_ requires_grad_ set_ share_memory_ squeeze_ swapaxes_ swapdims_ t_ transpose_
+    unsqueeze_""".split()
+)
+OPERATORS = "add and floordiv lshift mod mul or pow rshift sub truediv xor".split()
+VIEW_METHODS = """__getitem__ as_strided chunk detach diagonal expand expand_as flatten movedim narrow permute
+    reshape reshape_as select split squeeze swapaxes t transpose unbind unflatten unsqueeze view view_as""".split()
+VIEW_PROPERTIES = "T", "data", "mT"
+# These take no subclass of Tensor, and write through no view.
+COMPILERS = (
+    "torch._dynamo",
+    "torch._functorch",
+    "torch._inductor",
+    "torch._subclasses",
+    "torch.export",
+    "torch.fx",
+)
+# A guarded storage has the tensors that are on it under this name. They all move when any is written.
+FAMILY = "_gpufs_tensors"
+
+
+class Guarded(torch.Tensor):
+    """A view of a shared weight. What is computed from it is a plain tensor."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def _plain(self) -> Any:
+        plain = torch.Tensor.detach(self)
+        if vars(self).get("_is_param"):
+            return Parameter(plain, self.requires_grad)
+        return plain.requires_grad_(self.requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._plain().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self._plain(), memo)
+
+    def __repr__(self, **_: Any) -> str:
+        return repr(self._plain())
+
+
+def _family_of(tensor: Any) -> Any:
+    try:
+        return getattr(torch.Tensor.untyped_storage(tensor), FAMILY, None)
+    except (RuntimeError, ValueError):  # It is sparse or lazy, and has no storage.
+        return None
+
+
+def make_private(tensor: Any) -> None:
+    for _, leaf in leaves("", tensor) if is_wrapper(tensor) else [("", tensor)]:
+        family = _family_of(leaf)
+        if family is None:
+            continue
+        with torch.inference_mode(False):
+            storage = leaf.untyped_storage().clone()
+        for member in (leaf, *family.values()):
+            if _family_of(member) is family:
+                repoint(member, storage, member.storage_offset() * member.element_size())
+
+
+def _writer(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def write(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        make_private(self)
+        return method(self, *arguments, **keywords)
+
+    return write
+
+
+def _viewer(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def view(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = method(self, *arguments, **keywords)
+        family = _family_of(self)
+        if family is None or sys._getframe(1).f_globals.get("__name__", "").startswith(COMPILERS):
+            return result
+        for each in result if isinstance(result, tuple) else (result,):
+            if type(each) is torch.Tensor and _family_of(each) is family:
+                each.__class__ = Guarded
+            family[id(each)] = each
+        return result
+
+    return view
+
+
+def _detach_guarded(self: Guarded) -> Any:
+    """Parameter() takes only a subclass that detach() keeps."""
+    result = torch.Tensor.detach(self)
+    result.__class__ = Guarded
+    return result
+
+
+def _before_step(optimizer: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """A closure makes the gradients later."""
+    has_closure = any(map(callable, (*arguments[1:], *keywords.values())))
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter.grad is not None or (has_closure and parameter.requires_grad):
+                make_private(parameter)
+
+
+@cache
+def _guard_writers(kind: type) -> None:
+    writers = [name for name in dir(torch.Tensor) if name.endswith("_") and not name.startswith("_")]
+    for name in {*writers, "__setitem__", *(f"__i{name}__" for name in OPERATORS)} - HARMLESS:
+        setattr(kind, name, _writer(getattr(kind, name)))
+
+
+@cache
+def _install() -> None:
+    for kind in (Parameter, Guarded):
+        _guard_writers(kind)
+        for name in VIEW_METHODS:
+            setattr(kind, name, _viewer(getattr(torch.Tensor, name)))
+        for name in VIEW_PROPERTIES:
+            plain = getattr(torch.Tensor, name)
+            setattr(kind, name, property(_viewer(plain.__get__), plain.__set__))
+    Guarded.detach = _viewer(_detach_guarded)  # type: ignore[method-assign]
+    register_optimizer_step_pre_hook(_before_step)
+
+
+def protect(tensor: Any, leaf: Any) -> None:
+    """Guards a leaf's memory against writes through the tensor, which is the leaf itself or has it inside."""
+    _install()
+    vars(leaf.untyped_storage()).setdefault(FAMILY, weakref.WeakValueDictionary())[id(leaf)] = leaf
+    if is_wrapper(tensor):
+        _guard_writers(type(tensor))
+    elif type(tensor) is torch.Tensor:
+        # It is the one other class that compilers take.
+        tensor.__class__ = Parameter
