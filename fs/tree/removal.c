@@ -3,6 +3,7 @@
 
 #include "fs/tree/file.h"
 #include "gpu/base/list.h"
+#include "gpu/data/spare.h"
 #include "gpu/records/lock.h"
 
 /* Those that only the kernel still knows, oldest first. Its count of lookups keeps each alive. */
@@ -54,6 +55,7 @@ void node_removed(struct node *node)
 void tree_collect(void)
 {
     lock_assert_held();
+    spares_drop();
     for (uint64_t start = clock_now(); removed && removed->removed_at <= start;) {
         struct node *node = removed;
         if (clock_now() - node->removed_at < REMOVAL_GRACE) {

@@ -12,5 +12,5 @@
 void node_removed(struct node *node);
 /* Follows each close and each forgetting, and frees a removed buffer's memory if it is time. */
 void node_reap(struct node *node);
-/* Waits. Frees the buffers that were removed so far, and that no one has open. */
+/* Waits. Frees the buffers that were removed so far, and that no one has open; and the idle spares. */
 void tree_collect(void);

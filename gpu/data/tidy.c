@@ -3,6 +3,7 @@
 #include "gpu/data/tidy.h"
 
 #include "gpu/base/list.h"
+#include "gpu/data/spare.h"
 #include "gpu/memory/leftover.h"
 #include "gpu/order/residence.h"
 #include "gpu/records/lock.h"
@@ -161,5 +162,6 @@ int tidy_start(void)
 {
     device_reclaim = reclaim;
     TRY(leftovers_start());
+    TRY(spares_start());
     return chore_start(&tidying, LOOK_EVERY, tidy_those_due);
 }

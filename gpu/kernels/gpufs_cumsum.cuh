@@ -57,75 +57,70 @@ template <class Out> GPUFS_INLINE auto as_held(Out value)
 template <class In, class Out, bool Single> struct block {
     typedef decltype(as_held(Out())) held_t;
     typedef decltype(as_sum(held_t())) sum_t;
-    static constexpr int SLOTS = CUMSUM_SLOTS(sizeof(held_t)), BATCH = 16;
+    static constexpr int BATCH = 16;
 
-    held_t padded[SLOTS + SLOTS / 32];
+    held_t values[CUMSUM_SLOTS(sizeof(held_t)) + TURNS];
     sums<sum_t> runs, earlier;
     sum_t carries[Single ? 1 : TURNS]; // of each row, what its line has before this tile
-    index_t starts[Single ? 1 : TURNS];
 
-    // The gaps keep runs that start 32 apart out of each other's banks.
-    GPUFS_INLINE held_t &value(int slot) { return padded[slot + (slot >> 5)]; }
+    // One turn's share of a row. Runs of an odd length, and a gap between rows, keep turns out of each other's banks.
+    struct lane {
+        int row, number, first, end; // the last two bound its run
+        held_t *values;
+        int step;
 
-    GPUFS_INLINE void find_starts(const lines &all, const tile<Single> &here, const line_strides &strides)
+        GPUFS_INLINE held_t &operator[](int place) const { return values[place * step]; }
+    };
+
+    static GPUFS_INLINE int lanes_of(const lines &all) { return Single ? TURNS : TURNS >> (__ffs(all.rows) - 1); }
+
+    template <class F> GPUFS_INLINE void each_lane(const lines &all, const tile<Single> &here, F work)
     {
-        each_turn([&](int row) {
+        const int lanes = lanes_of(all), faster = here.crosswise ? all.rows : lanes;
+        const int length = (here.span + lanes - 1) >> (__ffs(lanes) - 1) | 1;
+        each_turn([&](int turn) {
+            const int slow = Single ? 0 : turn >> (__ffs(faster) - 1), fast = turn & (faster - 1);
+            const int row = here.crosswise ? fast : slow, number = here.crosswise ? slow : fast;
             if (row < here.rows)
-                starts[row] = here.offset_of(all, strides, row) + here.begin * strides.along;
+                work(lane{row, number, number * length, ::min((number + 1) * length, here.span),
+                          values + row * (here.crosswise ? 1 : here.span + lanes), here.crosswise ? all.rows : 1});
         });
     }
 
-    GPUFS_INLINE index_t offset_of(const tile<Single> &here, const line_strides &strides, int slot) const
+    // Copies the tile in or out. Where a row lies in one piece, its lanes take turns along it, so that a GPU's threads
+    // touch neighbouring words.
+    template <bool Loads>
+    GPUFS_INLINE void move(const lines &all, const tile<Single> &here, char *base, const line_strides &strides)
     {
-        const auto at = here.spot_of(slot);
-        return starts[at.row] + at.place * strides.along;
-    }
-
-    GPUFS_INLINE void load(const tile<Single> &here, const char *in, const line_strides &strides)
-    {
-        for (int first = threadIdx.x; first < here.slots; first += BATCH * THREADS) {
-            In loaded[BATCH] = {};
+        each_lane(all, here, [&](lane mine) {
+            const bool alternates = THREADS > 1 && !here.crosswise;
+            const int step = alternates ? lanes_of(all) : 1, end = alternates ? here.span : mine.end;
+            int place = alternates ? mine.number : mine.first;
+            char *at = base + here.offset_of(all, strides, mine.row) + (here.begin + place) * strides.along;
+            for (const index_t stride = step * strides.along; place < end; place += BATCH * step) {
+                In loaded[BATCH] = {};
 #pragma unroll
-            for (int i = 0; i < BATCH; i++)
-                if (first + i * THREADS < here.slots)
-                    loaded[i] = *(const In *)(in + offset_of(here, strides, first + i * THREADS));
+                for (int i = 0; i < BATCH; i++, at += stride)
+                    if (place + i * step < end && Loads)
+                        loaded[i] = *(const In *)at;
+                    else if (place + i * step < end)
+                        *(Out *)at = narrow<Out>(mine[place + i * step]);
 #pragma unroll
-            for (int i = 0; i < BATCH; i++)
-                if (first + i * THREADS < here.slots)
-                    value(first + i * THREADS) = (held_t)widen(loaded[i]);
-        }
-        __syncthreads();
-    }
-
-    GPUFS_INLINE void store(const tile<Single> &here, char *out, const line_strides &strides)
-    {
-#pragma unroll 8
-        for (int slot = threadIdx.x; slot < here.slots; slot += THREADS)
-            *(Out *)(out + offset_of(here, strides, slot)) = narrow<Out>(value(slot));
-        __syncthreads();
-    }
-
-    // Calls work(row, lane) for each lane of each row.
-    template <class F> static GPUFS_INLINE void each_lane(const lines &all, const tile<Single> &here, F work)
-    {
-        const int rows = Single ? 1 : all.rows, lanes = TURNS / rows;
-        each_turn([&](int turn) {
-            const int row = here.crosswise ? turn % rows : turn / lanes;
-            if (row < here.rows)
-                work(row, here.crosswise ? turn / rows : turn % lanes);
+                for (int i = 0; i < BATCH; i++)
+                    if (place + i * step < end && Loads)
+                        mine[place + i * step] = (held_t)widen(loaded[i]);
+            }
         });
     }
 
     // Adds a lane's run to `sum`. With `Keeps`, the values are replaced by the sums so far.
-    template <bool Keeps> GPUFS_INLINE sum_t add_run(const tile<Single> &here, int row, int lane, int lanes, sum_t sum)
+    template <bool Keeps> static GPUFS_INLINE sum_t add_run(lane mine, sum_t sum)
     {
-        const int length = (here.span + lanes - 1) / lanes, end = ::min((lane + 1) * length, here.span);
 #pragma unroll 8
-        for (int place = lane * length; place < end; place++) {
-            held_t &held = value(here.slot_of(row, place));
-            sum += as_sum(held);
+        for (int place = mine.first; place < mine.end; place++) {
+            sum += as_sum(mine[place]);
             if constexpr (Keeps)
-                held = narrow<held_t>(sum);
+                mine[place] = narrow<held_t>(sum);
         }
         return sum;
     }
@@ -134,13 +129,14 @@ template <class In, class Out, bool Single> struct block {
     // far, and each other part its own. So no lane waits for more than one message.
     GPUFS_INLINE void take_carries(const lines &all, const tile<Single> &here, message<sum_t> *messages)
     {
-        const int lanes = Single ? TURNS : TURNS / all.rows, within = (int)here.part & (lanes - 1);
+        const int lanes = lanes_of(all), within = (int)here.part & (lanes - 1);
         const auto of_row = [&](int row) { return messages + (here.first_line + row) * all.parts; };
-        each_lane(all, here, [&](int row, int lane) {
-            const index_t sender = here.part - within - 1 + lane;
-            if (lane == 0 && within < lanes - 1)
-                of_row(row)[here.part].send(runs.of(row * lanes, lanes));
-            earlier.terms[row * lanes + lane] = lane <= within && sender >= 0 ? of_row(row)[sender].await() : 0;
+        each_lane(all, here, [&](lane mine) {
+            const index_t sender = here.part - within - 1 + mine.number;
+            if (mine.number == 0 && within < lanes - 1)
+                of_row(mine.row)[here.part].send(runs.of(mine.row * lanes, lanes));
+            const bool awaits = mine.number <= within && sender >= 0;
+            earlier.terms[mine.row * lanes + mine.number] = awaits ? of_row(mine.row)[sender].await() : 0;
         });
         earlier.gather();
         each_turn([&](int row) {
@@ -155,39 +151,39 @@ template <class In, class Out, bool Single> struct block {
 // With no `tickets`, a block takes all the parts of its lines, one after another. Otherwise it takes the part that its
 // ticket numbers, so the blocks that it waits for have all started. The messages follow the count of tickets.
 template <class In, class Out, bool Single>
-__global__ void __launch_bounds__(THREADS)
-    cumsum(lines all, const char *in, line_strides in_strides, char *out, line_strides out_strides, u64_t *tickets)
+__global__ void __launch_bounds__(THREADS, Single ? 6 : 4)
+    cumsum(lines all, char *in, line_strides in_strides, char *out, line_strides out_strides, u64_t *tickets)
 {
     typedef block<In, Out, Single> block_t;
     typedef typename block_t::sum_t sum_t;
     __shared__ block_t own;
     __shared__ index_t ticket;
-    const int lanes = Single ? TURNS : TURNS / all.rows;
+    const int lanes = own.lanes_of(all);
     each_turn([&](int turn) {
         if (turn == 0 && tickets)
             ticket = (index_t)atomicAdd(tickets, 1ULL);
         if (turn < all.rows)
             own.carries[turn] = 0;
     });
-    for (index_t part = 0; part < (tickets ? 1 : all.parts); part++) {
+    for (index_t part = 0;; part++) {
         const tile<Single> here = tickets ? tile<Single>::numbered(all, ticket) : tile<Single>(all, blockIdx.x, part);
-        own.find_starts(all, here, in_strides);
-        own.load(here, in, in_strides);
-        own.each_lane(all, here, [&](int row, int lane) {
-            own.runs.terms[row * lanes + lane] = own.template add_run<false>(here, row, lane, lanes, 0);
+        own.template move<true>(all, here, in, in_strides);
+        own.each_lane(all, here, [&](auto mine) {
+            own.runs.terms[mine.row * lanes + mine.number] = own.template add_run<false>(mine, 0);
         });
         own.runs.gather();
         if (tickets)
             own.take_carries(all, here, (message<sum_t> *)(tickets + 1));
-        own.each_lane(all, here, [&](int row, int lane) {
-            own.template add_run<true>(here, row, lane, lanes, own.carries[row] + own.runs.of(row * lanes, lane));
+        own.each_lane(all, here, [&](auto mine) {
+            own.template add_run<true>(mine, own.carries[mine.row] + own.runs.of(mine.row * lanes, mine.number));
         });
+        own.template move<false>(all, here, out, out_strides);
+        if (tickets || part + 1 == all.parts)
+            return;
         each_turn([&](int row) {
-            if (row < here.rows && !tickets)
+            if (row < here.rows)
                 own.carries[row] += own.runs.of(row * lanes, lanes);
         });
-        own.find_starts(all, here, out_strides);
-        own.store(here, out, out_strides);
     }
 }
 

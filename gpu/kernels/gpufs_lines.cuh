@@ -22,20 +22,17 @@ template <class F> GPUFS_INLINE void each_turn(F work)
     __syncthreads();
 }
 
-// Its slots number its values in the order that they have in memory. With `Single`, it has one row.
+// With `Single`, a tile has one row.
 template <bool Single> struct tile {
     index_t first_line, part, begin;
-    int rows, span, slots;
+    int rows, span;
     bool crosswise;
-    unsigned inverse; // 2^31 over the length of the faster axis, so that a multiplication divides by that
 
     GPUFS_INLINE tile(const lines &all, index_t number, index_t of_part)
         : first_line(number * all.rows), part(of_part), begin(of_part * all.span), crosswise(!Single && all.crosswise)
     {
         rows = Single ? 1 : (int)::min((index_t)all.rows, all.count - first_line);
         span = (int)::min((index_t)all.span, all.length - begin);
-        slots = rows * span;
-        inverse = 0x7fffffffU / (crosswise ? rows : span) + 1;
     }
 
     // Tiles that are neighbours in memory get neighbouring numbers. Either way, a line's parts come in order.
@@ -46,29 +43,19 @@ template <bool Single> struct tile {
         return tile(all, all.crosswise ? within : above, all.crosswise ? above : within);
     }
 
-    struct spot {
-        int row, place;
-    };
-
-    GPUFS_INLINE spot spot_of(int slot) const
-    {
-        const int slower = Single ? 0 : (int)((u64_t)(unsigned)slot * inverse >> 31);
-        return crosswise ? spot{slot - slower * rows, slower} : spot{slower, slot - slower * span};
-    }
-
-    GPUFS_INLINE int slot_of(int row, int place) const { return crosswise ? place * rows + row : row * span + place; }
-
-    // Where a row's whole line starts.
+    // Where a row's whole line starts. Indexing a parameter by a variable would have each thread copy it to memory.
     GPUFS_INLINE index_t offset_of(const lines &all, const line_strides &strides, int row) const
     {
         index_t offset = 0, line = first_line + row;
-#pragma unroll 1
-        for (int loop = 0; loop + 1 < all.loops; loop++) {
+#pragma unroll
+        for (int loop = 0; loop < LINE_LOOPS; loop++) {
+            if (line < all.sizes[loop])
+                return offset + line * strides.across[loop];
             const index_t above = quotient(line, all.sizes[loop]);
             offset += (line - above * all.sizes[loop]) * strides.across[loop];
             line = above;
         }
-        return offset + line * strides.across[all.loops - 1];
+        return offset;
     }
 };
 

@@ -19,7 +19,7 @@ struct line_strides {
 };
 
 /* The most values in a tile, by their size. */
-#define CUMSUM_SLOTS(size) (32768 / ((size) < 4 ? 4 : (size)))
+#define CUMSUM_SLOTS(size) ((size) > 8 ? 1024 : 32768 / ((size) < 4 ? 4 : (size)))
 #define SORT_SLOTS(size) ((size) < 8 ? 4096 : 2048)
 
 #define SORT_DIGITS 256

@@ -33,8 +33,12 @@ GPUFS_INLINE unsigned take_place(u16_t *counts, unsigned digit)
     unsigned peers = ~0U;
 #pragma unroll
     for (int bit = 0; bit < 8; bit++) {
-        const bool set = digit >> bit & 1;
-        peers &= __ballot_sync(~0U, set) ^ (set ? 0 : ~0U);
+        // The compiler would take twice the instructions to find the threads whose bit is the same.
+        unsigned alike;
+        asm volatile("{ .reg .pred set; setp.ne.u32 set, %1, 0; vote.sync.ballot.b32 %0, set, -1; @!set not.b32 %0, %0; }"
+                     : "=r"(alike)
+                     : "r"(digit & 1 << bit));
+        peers &= alike;
     }
     const unsigned place = counts[digit] + __popc(peers & ((1U << threadIdx.x % WARP) - 1));
     __syncwarp();
@@ -58,10 +62,10 @@ template <class T, bool Tagged> struct block {
 };
 
 // A thread's items. Each warp has a stretch of the tile's slots, in which its threads alternate.
-template <class T, bool Tagged> struct hand {
+template <class T, bool Tagged, bool Single> struct hand {
     static constexpr int ITEMS = SORT_SLOTS(sizeof(T)) / THREADS;
     block<T, Tagged> &shared;
-    const int slots, items = (slots + THREADS - 1) / THREADS, warp = threadIdx.x / WARP;
+    const int slots, items = Single && THREADS > 1 ? ITEMS : (slots + THREADS - 1) / THREADS, warp = threadIdx.x / WARP;
     T values[ITEMS];
     u32_t tags[ITEMS];
 
@@ -122,34 +126,51 @@ template <class T, bool Tagged> struct hand {
     }
 };
 
+// A tile's slots number its values in the order that they have in memory.
+template <bool Single> struct slotted : tile<Single> {
+    const int slots = this->rows * this->span, faster = this->crosswise ? this->rows : this->span;
+    const unsigned inverse = 0x7fffffffU / faster + 1; // so that a multiplication divides
+
+    struct spot {
+        int row, place;
+    };
+
+    GPUFS_INLINE spot spot_of(int slot) const
+    {
+        const int slow = Single ? 0 : (int)((u64_t)(unsigned)slot * inverse >> 31), fast = slot - slow * faster;
+        return this->crosswise ? spot{fast, slow} : spot{slow, fast};
+    }
+};
+
 // `table` has, for each line, digit and part in that order, how many such values there are; or for SORT_DEAL, the
 // cumulative sums of those. Tags lie line after line, and with no `tags_in` they start as the values' places.
-template <class T, bool Tagged>
-__global__ void __launch_bounds__(THREADS, 3)
+template <class T, bool Tagged, bool Single>
+__global__ void __launch_bounds__(THREADS, Tagged ? 3 : 4)
     sort(lines all, sort_pass pass, const char *in, line_strides in_strides, char *out, line_strides out_strides,
          const u32_t *tags_in, u32_t *tags_out, u32_t *table)
 {
     __shared__ block<T, Tagged> shared;
-    const tile<false> here = tile<false>::numbered(all, blockIdx.x);
+    const slotted<Single> here = {tile<Single>::numbered(all, blockIdx.x)};
+    const bool deals = Single && pass.stage == SORT_DEAL;
     const auto entry = [&](int digit) { return table + (here.first_line * SORT_DIGITS + digit) * all.parts + here.part; };
     each_turn([&](int turn) {
         shared.digits.terms[turn] = 0;
-        if (pass.stage == SORT_DEAL)
+        if (deals)
             shared.moves[turn] = turn == 0 && here.part == 0 ? 0 : entry(turn)[-1];
         if (turn < here.rows) {
             shared.starts[0][turn] = here.offset_of(all, in_strides, turn) + here.begin * in_strides.along;
             shared.starts[1][turn] = here.offset_of(all, out_strides, turn);
         }
     });
-    hand<T, Tagged> mine(shared, here.slots);
+    hand<T, Tagged, Single> mine(shared, here.slots);
     mine.each([&](int item, int slot) {
         const auto at = here.spot_of(slot < here.slots ? slot : 0);
         mine.values[item] = *(const T *)(in + shared.starts[0][at.row] + at.place * in_strides.along);
         const u32_t place = (u32_t)here.begin + at.place;
-        mine.tags[item] = Tagged && tags_in ? tags_in[here.first_line * all.length + place] : at.row << 16 | place;
+        mine.tags[item] = Tagged && Single && tags_in ? tags_in[here.first_line * all.length + place] : at.row << 16 | place;
     });
 
-    if (pass.stage == SORT_COUNT) {
+    if (Single && pass.stage == SORT_COUNT) {
         mine.each([&](int item, int slot) {
             u32_t &count = shared.digits.terms[digit_of(mine.values[item], pass, pass.shift)];
             if (THREADS == 1)
@@ -164,22 +185,22 @@ __global__ void __launch_bounds__(THREADS, 3)
 
     // Several rows are sorted as one, and then by their numbers, as if those were one more digit.
     constexpr int BITS = 8 * sizeof(T);
-    const int last = pass.stage == SORT_DEAL ? pass.shift : here.rows > 1 ? BITS : BITS - 8;
+    const int last = deals ? pass.shift : here.rows > 1 ? BITS : BITS - 8;
     for (int shift = pass.shift;; shift += 8, mine.pick_up()) {
-        mine.deal([&](int item) { return Tagged && shift == BITS ? mine.tags[item] >> 16 : digit_of(mine.values[item], pass, shift); });
+        mine.deal([&](int item) { return !Single && shift == BITS ? mine.tags[item] >> 16 : digit_of(mine.values[item], pass, shift); });
         if (shift == last)
             break;
     }
 
-    if (pass.stage == SORT_DEAL)
+    if (deals)
         each_turn([&](int digit) { shared.moves[digit] -= shared.counts[0][digit]; });
 #pragma unroll 4
     for (int turn = threadIdx.x; turn < here.slots; turn += THREADS) {
         const auto at = here.spot_of(turn);
         const int slot = at.row * here.span + at.place;
         const T value = shared.values[slot];
-        const u32_t place = at.place + (pass.stage == SORT_DEAL ? shared.moves[digit_of(value, pass, pass.shift)] : 0);
-        const u32_t tag = shared.tags[Tagged ? slot : 0] & (pass.stage == SORT_DEAL ? ~0U : 0xffff);
+        const u32_t place = at.place + (deals ? shared.moves[digit_of(value, pass, pass.shift)] : 0);
+        const u32_t tag = shared.tags[Tagged ? slot : 0] & (deals ? ~0U : 0xffff);
         char *to = out + shared.starts[1][at.row] + place * out_strides.along;
         // A program that has the buffer attached may have changed it since it was counted.
         if (place >= all.length)

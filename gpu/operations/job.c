@@ -1,6 +1,7 @@
 /* Building jobs. */
 #include "gpu/operations/job.h"
 
+#include "gpu/data/spare.h"
 #include "gpu/operations/runner.h"
 #include "gpu/records/lock.h"
 
@@ -8,8 +9,6 @@
 
 /* A step grows by so many. */
 #define ARGS_AT_ONCE 16
-/* How many of a stream's latest ops are asked for spare memory. */
-#define SPARE_REACH 64
 
 static void free_job(void *argument)
 {
@@ -272,39 +271,18 @@ int job_scratch(struct job *job, struct form form, struct content *scratch)
     return 0;
 }
 
-static bool has_spare(const struct job *job, const struct storage *storage)
-{
-    for (size_t i = 0; i < job->spare_count; i++)
-        if (job->spares[i] == storage)
-            return true;
-    return false;
-}
-
-/* One of about that size, which a job shortly before this one has, or NULL. */
-static struct storage *find_spare(const struct job *job, uint64_t size)
-{
-    const struct op *first = job->requester.stream->ops, *op = first;
-    for (int looked = 0; first && looked < SPARE_REACH && (looked == 0 || op != first); looked++) {
-        op = op->prev;
-        const struct job *earlier = CONTAINER(op, struct job, op);
-        for (size_t i = 0; op->kind == &job_kind && !op->dropped && i < earlier->spare_count; i++) {
-            uint64_t held = earlier->spares[i]->block.size;
-            if (held >= size && held <= 2 * size + BLOCK_ALIGNMENT && !has_spare(job, earlier->spares[i]))
-                return earlier->spares[i];
-        }
-    }
-    return NULL;
-}
-
 int job_spare(struct job *job, enum scalar scalar, uint64_t count, struct content *spare)
 {
     struct shape shape = shape_of(1, &count);
     spare->form = form_make((struct type){(uint8_t)scalar, 1}, &shape, LINEAR);
-    spare->storage = find_spare(job, form_bytes(&spare->form));
-    if (spare->storage)
+    const struct stream *stream = job->requester.stream;
+    spare->storage = spare_find(stream, form_bytes(&spare->form), job->spares, job->spare_count);
+    if (spare->storage) {
         *APPEND(job->scratch, job->scratch_count) = content_ref(spare);
-    else
+    } else {
         TRY(job_scratch(job, spare->form, spare));
+        spare_keep(stream, spare->storage);
+    }
     *APPEND(job->spares, job->spare_count) = spare->storage;
     return 0;
 }

@@ -73,8 +73,7 @@ void job_workspace(struct job *job);
 
 /* Waits. Makes zeroed memory of the requester's, which lives as long as the job. */
 int job_scratch(struct job *job, struct form form, struct content *scratch);
-/* Waits. Likewise for `count` values, but of any content. Jobs that are queued on one stream share this
- * memory, so a long queue takes no more of it than one job, and no time to make it. */
+/* Waits. Likewise for `count` values, but of any content: see gpu/data/spare.h. */
 int job_spare(struct job *job, enum scalar scalar, uint64_t count, struct content *spare);
 
 /* Whether the job stayed within the limits. */

@@ -10,8 +10,8 @@ static_assert(LINE_LOOPS == NEST_AXES - 1, "all loops but one may be across the 
 
 /* With this many, the device is full though each block takes whole lines. */
 #define BLOCKS_ENOUGH 512
-/* The rows that make a tile's loads whole, where lines lie side by side. */
 #define ROWS_WORTH_A_LOAD 32
+#define LANES_WORTH_A_LOAD 8
 #define SORT_LENGTH_MAX UINT32_MAX
 
 /* Lines in one buffer. */
@@ -85,13 +85,17 @@ int cumsum_form(const struct form *in, struct form *out)
     return 0;
 }
 
-/* A tile's rows share its threads evenly, so they are a power of two. */
+/* A tile's rows share its threads evenly, so they are a power of two. It takes several threads side by side
+ * to make a whole load, whether that is along a row or across the rows. */
 static int rows_to_sum(const struct lines *lines, int slots)
 {
+    long long wanted = slots / lines->length;
+    if (lines->crosswise)
+        wanted = MAX(wanted, MIN(2 * lines->sizes[0] - 1, ROWS_WORTH_A_LOAD));
+    else
+        wanted = MIN(wanted, TILE_LINES / MIN(lines->length / 4 + 1, LANES_WORTH_A_LOAD));
     int rows = 1;
-    while (rows < TILE_LINES && rows < lines->count &&
-           (lines->length * rows * 2 <= slots ||
-            (lines->crosswise && rows < MIN(lines->sizes[0], ROWS_WORTH_A_LOAD))))
+    while (rows < TILE_LINES && rows < lines->count && rows * 2LL <= wanted)
         rows *= 2;
     return rows;
 }
@@ -160,7 +164,8 @@ static int add_sort_stage(struct sorting *sorting, enum sort_stage stage, const 
     struct job *job = sorting->job;
     uint64_t tiles = tiles_across(&sorting->lines) * (uint64_t)sorting->lines.parts;
     TRY(job_builtin(job, launch_of_tiles(job, tiles), "gpufs_sort.cuh",
-                    "gpufs::sorting::sort<gpufs::%s_t, %d>", scalars[sorting->scalar].name, sorting->tagged));
+                    "gpufs::sorting::sort<gpufs::%s_t, %d, %d>", scalars[sorting->scalar].name,
+                    sorting->tagged, sorting->lines.rows == 1));
     sorting->pass.stage = stage;
     job_record(job, &sorting->lines, sizeof sorting->lines);
     job_value(job, &sorting->pass, sizeof sorting->pass);

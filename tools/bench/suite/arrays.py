@@ -148,5 +148,5 @@ CASES = [
     Case("sort", sorts, 90),
     Case("cumsum", cumsums, 60),
     Case("label", partial(with_cupy, labels), 60),
-    Case("weights", partial(with_cupy, weighted_hists), 60),
+    Case("weighted", partial(with_cupy, weighted_hists), 60),
 ]
