@@ -111,3 +111,32 @@ PY
         same "$(tr -d A <a)" ""
     done
 }
+
+@test "arrays on a GPU and on the host are published together to either, and retrieved" {
+    py <<'PY'
+from attaching import *
+from gpufs._copies import memory_of
+
+class OnGpu(gpufs._arrays.Array):
+    def __init__(self, array):
+        super().__init__(array)
+        Path(name := f"source{array.size}").write_bytes(array.tobytes())
+        self.buffer = gpufs.attach(name)
+        self.device = self.buffer.device
+    def dense(self):
+        return memory_of(self.buffer._attachment)
+
+gpufs._plan.adopt = lambda array: OnGpu(array) if array.dtype == "u2" else gpufs._arrays.adopt(array)
+chance = np.random.default_rng(1)
+arrays = {f"{kind}-{size}": chance.integers(256, size=size, dtype=kind) for size in (1, 301, 3 * MIB + 1) for kind in ("u2", "u1")}
+small = {name: array for name, array in arrays.items() if array.size < MIB}
+for folder in Path("."), Path(os.environ["MNT"], "cpu"):
+    for state in arrays, small:
+        gpufs.publish(folder / "d", state)
+        got = gpufs.retrieve(folder / "d")
+        assert all((folder / "d" / name).read_bytes() == array.tobytes() == got[name].tobytes() for name, array in state.items())
+    for array in arrays.values():
+        gpufs.publish(folder / "x", array)
+        assert (folder / "x").read_bytes() == array.tobytes()
+PY
+}

@@ -150,11 +150,28 @@ def crash_first(array):
     gpufs._arrays.Array.dense = dense
     crash()
     return dense(array)
-for path, what, member in (("x", [1, 2], "x"), ("d", {"x": [1, 2]}, "d/x")):
+for path, what, member in (("x", [1, 2], "x"), ("y", [1, 2] * 5000, "y"), ("d", {"x": [1, 2]}, "d/x")):
     gpufs._arrays.Array.dense = crash_first
     gpufs.publish(path, what)
-    assert np.fromfile(member, "i8").tolist() == [1, 2]
-assert sorted(os.listdir()) == ["d", "x"]
+    assert np.fromfile(member, "i8").tolist()[-2:] == [1, 2]
+assert sorted(os.listdir()) == ["d", "x", "y"]
+PY
+}
+
+@test "an array of any size around that of one request replaces the last, whether or not anyone looked at that" {
+    py <<'PY'
+from attaching import *
+for size in 0, 1, gpufs._load.PARCEL, gpufs._load.PARCEL + 1:
+    for value in range(1, 7):
+        changed = os.stat(".").st_mtime_ns
+        gpufs.publish("x", np.full(size, value, "u1"))
+        assert os.stat(".").st_mtime_ns > changed
+        if value % 3 == 0:
+            assert Path("x").read_bytes() == bytes([value]) * size
+    for name in ".", "..", ".ctl", "x/below", "n" * 300:
+        with raises(OSError):
+            gpufs.publish(name, np.ones(size, "u1"))
+assert os.listdir() == ["x"]
 PY
 }
 

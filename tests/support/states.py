@@ -35,7 +35,9 @@ def every_kind():
 
 def made_up(chance, depth=4):
     def plain():
-        return chance.choice([None, True, 0, 1, -5, 1 << 64, 0.5, 1.0, "", "0", "1", "a/b", ".ctl", b"1", (), (1, "1")])
+        return chance.choice(
+            [None, True, 0, 1, -5, 1 << 64, 0.5, 1.0, "", "0", "1", "a/b", ".ctl", b"1", (), (1, "1")]
+        )
 
     kind = chance.choice(["plain", "array", dict, list, tuple][: 5 if depth else 2])
     if kind == "plain":
@@ -58,7 +60,11 @@ def same(got, expected, where=""):
         for index, pair in enumerate(zip(got, expected, strict=True)):
             same(*pair, f"{where}/{index}")
     elif isinstance(expected, np.ndarray | np.generic):
-        assert (got.dtype, got.shape, got.tobytes()) == (expected.dtype, expected.shape, expected.tobytes()), where
+        assert (got.dtype, got.shape, got.tobytes()) == (
+            expected.dtype,
+            expected.shape,
+            expected.tobytes(),
+        ), where
     elif isinstance(expected, float):
         assert struct.pack("d", got) == struct.pack("d", expected), where
     elif hasattr(expected, "is_cuda"):
@@ -70,6 +76,10 @@ def same(got, expected, where=""):
 
 def plant(name, structure):
     """Makes a directory with one buffer, `x`, and any structure, as a file from someone else would."""
-    metadata = {"gpufs.structure": structure if isinstance(structure, str) else json.dumps({"version": 1} | structure)}
-    header = json.dumps({"__metadata__": metadata, "x": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}})
+    metadata = {
+        "gpufs.structure": structure if isinstance(structure, str) else json.dumps({"version": 1} | structure)
+    }
+    header = json.dumps(
+        {"__metadata__": metadata, "x": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}}
+    )
     Path(f".as/{name}.safetensors").write_bytes(struct.pack("<Q", len(header)) + header.encode() + b"\1\2")

@@ -10,7 +10,6 @@ import tempfile
 import traceback
 
 import gpufs
-import gpufs.checkpoint
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -48,7 +47,9 @@ def digest(tensors):
 def make_model(seed):
     torch.manual_seed(seed)
     nn = torch.nn
-    return nn.Sequential(nn.Linear(9, 601), nn.BatchNorm1d(601), nn.Dropout(), nn.Linear(601, 601), nn.Linear(601, 1))
+    return nn.Sequential(
+        nn.Linear(9, 601), nn.BatchNorm1d(601), nn.Dropout(), nn.Linear(601, 601), nn.Linear(601, 1)
+    )
 
 
 def train(device, steps, path, report):
@@ -63,7 +64,10 @@ def train(device, steps, path, report):
     randoms = {
         "python": (random.getstate, random.setstate),
         "numpy": (np.random.get_state, np.random.set_state),
-        "generator": (lambda: generator.bit_generator.state, lambda state: setattr(generator.bit_generator, "state", state)),
+        "generator": (
+            lambda: generator.bit_generator.state,
+            lambda state: setattr(generator.bit_generator, "state", state),
+        ),
         "torch": (torch.get_rng_state, torch.set_rng_state),
     }
     if device != "cpu":
@@ -88,7 +92,9 @@ def train(device, steps, path, report):
         state = {name: part.state_dict() for name, part in parts.items()}
         if path:
             report(f"publishing {step}")
-            gpufs.publish(path, state | {"step": step, "random": {name: get() for name, (get, _) in randoms.items()}})
+            gpufs.publish(
+                path, state | {"step": step, "random": {name: get() for name, (get, _) in randoms.items()}}
+            )
     report(f"ended {digest(model.state_dict().values())} {scaler.get_scale()} {scheduler.get_last_lr()}")
 
 
@@ -123,11 +129,16 @@ class Sharded:
         self.extra["steps"] += 1
 
     def state(self):
-        return dict(zip(("model", "optimizer"), get_state_dict(self.model, self.optimizer), strict=True), extra=self.extra)
+        return dict(
+            zip(("model", "optimizer"), get_state_dict(self.model, self.optimizer), strict=True),
+            extra=self.extra,
+        )
 
     def load(self, reader):
         dcp.load(state := self.state(), storage_reader=reader)
-        set_state_dict(self.model, self.optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"])
+        set_state_dict(
+            self.model, self.optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+        )
 
     def digest(self):
         """Of the whole, however it is sharded."""

@@ -35,7 +35,12 @@ def make_model(bench: Bench) -> Any:
     width, inner, words = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
     narrow = width * config["num_key_value_heads"] // config["num_attention_heads"]
     layer = [(rows, width) for rows in (width, width, narrow, narrow, inner, inner, inner)] + [(width,)] * 2
-    shapes: list[tuple[int, ...]] = [(words, width), *layer * config["num_hidden_layers"], (width,), (words, width)]
+    shapes: list[tuple[int, ...]] = [
+        (words, width),
+        *layer * config["num_hidden_layers"],
+        (width,),
+        (words, width),
+    ]
     make = partial(torch.zeros, dtype=torch.bfloat16, device=bench.torch_device)
     return torch.nn.ParameterList(make(shape) for shape in shapes).requires_grad_(False)
 
@@ -106,13 +111,21 @@ def checkpoint(bench: Bench) -> Rows:
     ours = list(stalls(bench, model, partial(gpufs.publish, paths["the device"]), 8))
     digests["the device"] = digest(model)
     work = f"stall for a checkpoint of {size / 1e9:.3g} GB"
-    yield Row(work, statistics.median(ours) * 1e3, "ms", {"async_save": theirs * 1e3}, [Target(15, "async_save")])
+    yield Row(
+        work, statistics.median(ours) * 1e3, "ms", {"async_save": theirs * 1e3}, [Target(15, "async_save")]
+    )
     yield Row("the first", ours[0] * 1e3, "ms", {"async_save": first * 1e3})
 
     rates = [size / each / 1e9 for each in stalls(bench, model, partial(gpufs.publish, paths["cpu"]), 6)]
     digests["cpu"] = digest(model)
     target = Target(0.8, "pinned copy")
-    yield Row("a checkpoint on cpu, after the first", statistics.median(rates[1:]), "GB/s", bench.pinned("read"), [target])
+    yield Row(
+        "a checkpoint on cpu, after the first",
+        statistics.median(rates[1:]),
+        "GB/s",
+        bench.pinned("read"),
+        [target],
+    )
     yield Row("the first", rates[0], "GB/s")
     yield Row("the second, which is also into new memory", rates[1], "GB/s")
 
@@ -125,7 +138,13 @@ def checkpoint(bench: Bench) -> Rows:
         place = "cpu" if "cpu" in work else "the device"
         seconds, found = newcomer()
         verify(found == digests[place], f"the values from {place} differ")
-        yield Row(work, seconds * 1e3, "ms", {"dcp.load": theirs * 1e3}, [Target(20 if place == "cpu" else 100, "dcp.load")])
+        yield Row(
+            work,
+            seconds * 1e3,
+            "ms",
+            {"dcp.load": theirs * 1e3},
+            [Target(20 if place == "cpu" else 100, "dcp.load")],
+        )
 
 
 def with_cpu(bench: Bench) -> str:

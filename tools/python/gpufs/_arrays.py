@@ -54,7 +54,10 @@ class TorchArray(Array):
         if tensor.is_nested or tensor.layout != torch.strided:
             raise TypeError("a sparse or nested tensor is not an array: make it dense first")
         # A subclass may compute its values, and its address then says nothing of them.
-        self._plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.data_ptr() != 0
+        computes = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        self._plain = (
+            not computes and not torch.overrides.has_torch_function_unary(tensor) and tensor.data_ptr() != 0
+        )
         if not self._plain and torch.masked.is_masked_tensor(tensor):
             raise TypeError("a buffer has no mask: say what the masked elements hold, with to_tensor()")
         super().__init__(tensor)
@@ -77,7 +80,7 @@ class TorchArray(Array):
             facts["order"] = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
         if tensor.requires_grad:
             facts["requires_grad"] = True
-        if type(tensor) is sys.modules["torch"].nn.Parameter:
+        if issubclass(type(tensor), sys.modules["torch"].nn.Parameter):
             facts["parameter"] = True
         return facts
 

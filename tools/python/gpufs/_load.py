@@ -19,6 +19,8 @@ __all__ = ["Entry", "Load", "Plan", "loading", "publish"]
 FRAME = 32 << 20
 # For less than this, that is quicker than mapping the load's memory.
 MAPPED_FROM = 2 << 20
+# A buffer of up to this size goes in one request: see common/ioctls.h.
+PARCEL = 12 << 10
 # A server that is lost takes the load with it, and the next one is asked again.
 TRIES = 3
 
@@ -135,6 +137,26 @@ def loading(
             _native.load_end(connection)
 
 
+def _publish_parcel(path: str, plan: Plan) -> None:
+    """For a small buffer. Each trip to the server counts, so the path is resolved only if it has to be."""
+    (array,), (entry,) = plan.arrays, plan.entries
+    data, copies = ctypes.create_string_buffer(array.size), Copies()
+    if array.size:
+        copies.add(Memory(ctypes.addressof(data)), array.dense(), array.size)
+        copies.run()
+
+    def send(parent: str, name: str) -> None:
+        with protocol.naming(path), protocol.control_of(parent or ".") as control:
+            _native.load_parcel(control, os.fsencode(name), entry, data.raw)
+
+    try:
+        send(*os.path.split(path))
+    except OSError:
+        if not os.path.islink(path):
+            raise
+        send(*os.path.split(os.path.realpath(path)))
+
+
 def publish(path: str | os.PathLike[str], state: Any) -> None:
     """Replaces `path`, all at once, with a copy of an array or of a whole checkpoint.
 
@@ -142,9 +164,12 @@ def publish(path: str | os.PathLike[str], state: Any) -> None:
     data become directories. Data that is on a GPU, and goes to a GPU, is copied there.
     """
     plan = Plan(state)
+    one_buffer = plan.entries[0].kind == protocol.BUFFER
+    if one_buffer and plan.arrays[0].size <= PARCEL:
+        return _publish_parcel(os.fspath(path), plan)
     for tries in range(1, TRIES + 1):
         try:
-            with loading(path, one_buffer=plan.entries[0].kind == protocol.BUFFER) as load:
+            with loading(path, one_buffer=one_buffer) as load:
                 load.fill(plan)
                 load.commit()
             return

@@ -34,12 +34,11 @@ class Entry(NamedTuple):
 class Plan:
     """The entries of a state, and the arrays that fill their buffers."""
 
-    def __init__(self, state: Any, metadata: dict[str, str] | None = None) -> None:
+    def __init__(self, state: Any) -> None:
         self.entries: list[Entry] = []
         self.arrays: list[Array] = []
         self._numbers: dict[Hashable, int] = {}
         self._keys: list[Any] = []  # that lead to the value at hand
-        self._metadata = metadata or {}
         try:
             self._add(state, 0, "")
             if not self.entries:
@@ -120,8 +119,6 @@ class Plan:
         # transformers refuses a safetensors file that has any metadata but lacks this.
         if any(array.library == "torch" for array in self.arrays[first_array:]):
             metadata["format"] = "pt"
-        if number == 0:
-            metadata |= self._metadata
         self.entries[number] = self.entries[number]._replace(metadata=json.dumps(metadata))
         return {"type": "directory", "file": name}
 

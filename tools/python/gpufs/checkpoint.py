@@ -150,7 +150,9 @@ def _share_out(plans: list[Any]) -> list[list[Any]]:
         held[plan.storage_data.identity].update(item.index for item in plan.items)
     for plan, items in zip(plans, shares, strict=True):
         there = held[plan.storage_data.identity]
-        items += [item for item in plan.storage_data.items if item.index in wanted and item.index not in there]
+        items += [
+            item for item in plan.storage_data.items if item.index in wanted and item.index not in there
+        ]
         there.update(item.index for item in items)
     return shares
 
@@ -169,7 +171,12 @@ def _describe(plans: list[Any], shares: list[list[Any]]) -> dict[str, Any]:
                     raise TypeError(f"{item.index.fqn}: {error}") from None
                 value.setdefault("shards", []).append([data.chunk.offsets, data.chunk.sizes])
             ranks[name].append(rank)
-    keys = {fqn: path for plan in plans if isinstance(plan.planner_data, dict) for fqn, path in plan.planner_data.items()}
+    keys = {
+        fqn: path
+        for plan in plans
+        if isinstance(plan.planner_data, dict)
+        for fqn, path in plan.planner_data.items()
+    }
     folders = [str(plan.storage_data.folder.path) for plan in plans]
     return {"version": _saves.VERSION, "values": values, "keys": keys, "ranks": ranks, "folders": folders}
 
@@ -192,7 +199,9 @@ class Reader(_Storage, StorageReader):  # type: ignore[misc]
         try:
             self._indices = {save: self._folder.index(save) for save in self._folder.candidates()}
             if not self._indices:
-                whose = f", so the shards of rank {kwargs['rank']} are out of reach" if "rank" in kwargs else ""
+                whose = (
+                    f", so the shards of rank {kwargs['rank']} are out of reach" if "rank" in kwargs else ""
+                )
                 raise OSError(errno.ENOENT, f"no checkpoint is saved here{whose}", str(self._folder.path))
             self._fill_metadata(list(self._indices.values()))
         except (OSError, ValueError) as error:
@@ -209,7 +218,9 @@ class Reader(_Storage, StorageReader):  # type: ignore[misc]
             for fqn, value in index["values"].items():
                 values[fqn] = value if values.get(fqn, value).get("shape") == value.get("shape") else {}
         self._metadata.state_dict_metadata = {fqn: _metadata_of(value) for fqn, value in values.items()}
-        self._metadata.planner_data = {fqn: tuple(path) for index in indices for fqn, path in index["keys"].items()}
+        self._metadata.planner_data = {
+            fqn: tuple(path) for index in indices for fqn, path in index["keys"].items()
+        }
 
     def set_up_storage_reader(self, metadata: Any, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if self._failure:
@@ -227,7 +238,9 @@ class Reader(_Storage, StorageReader):  # type: ignore[misc]
     def read_data(self, plan: Any, planner: Any) -> Any:
         save, rank = plan.storage_data
         if save not in self._indices:
-            cause = f"the shards of rank {rank} are out of reach: this host has no part of the last complete save"
+            cause = (
+                f"the shards of rank {rank} are out of reach: this host has no part of the last complete save"
+            )
             raise OSError(errno.ENOENT, cause, str(self._folder.of(save)))
         if len(self._indices) > 1:
             self._fill_metadata([self._indices[save]])
@@ -262,7 +275,9 @@ class _Shards:
             if rank not in self._opened:
                 self._opened[rank] = self._open(rank)
             if shards := self._opened[rank]:
-                return shards["objects"][fqn] if item.type == LoadItemType.BYTE_IO else shards["tensors"][name]
+                return (
+                    shards["objects"][fqn] if item.type == LoadItemType.BYTE_IO else shards["tensors"][name]
+                )
         cause = f"the shard {name} is out of reach: rank {ranks[0]} saved it, and this mount does not have it"
         raise OSError(errno.ENOENT, cause, str(self._folder.shards(self._save, ranks[0])))
 
@@ -294,7 +309,10 @@ def _narrowed(shard: Any, item: Any) -> Any:
 def _copy(target: Any, source: Any, copies: Copies) -> None:
     if target.shape != source.shape:
         raise ValueError(f"a shard has the shape {tuple(source.shape)} where {tuple(target.shape)} is wanted")
-    plain = all(type(each) is torch.Tensor and each.is_contiguous() and not each.is_quantized for each in (target, source))
+    plain = all(
+        type(each) is torch.Tensor and each.is_contiguous() and not each.is_quantized
+        for each in (target, source)
+    )
     if plain and target.dtype == source.dtype and target.numel() and not target.is_meta:
         to = adopt(target).dense()
         if not to.temporary:

@@ -1,6 +1,7 @@
 /* The requests of a load, and the reader of models, for Python. Ctrl-C ends any wait. */
 #include "tools/python/native/native.h"
 
+#include "common/ioctls.h"
 #include "common/model/model.h"
 #include "tools/client/copy.h"
 
@@ -101,6 +102,35 @@ static PyObject *pack_entries(PyObject *module, PyObject *rows)
     return answer(result < 0 ? result : entries_save(&entries));
 }
 
+static int deliver(int control, struct gpufs_parcel *parcel)
+{
+    if (ioctl(control, GPUFS_IOC_PARCEL, parcel) < 0)
+        return fail_errno("cannot ask the server");
+    return parcel->error > 0 ? fail(parcel->error, "%.*s", (int)sizeof parcel->text, parcel->text) : 0;
+}
+
+static PyObject *load_parcel(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    int control, result;
+    const char *name, *bytes;
+    Py_ssize_t size;
+    PyObject *row;
+    if (!PyArg_ParseTuple(arguments, "iyOy#", &control, &name, &row, &bytes, &size))
+        return NULL;
+    AUTO(entries_clear) struct entries entries = {0};
+    if ((result = add_entry(&entries, row)) < 0)
+        return answer(result);
+    struct gpufs_parcel parcel = {.size = (uint32_t)size};
+    strncpy(parcel.name, name, sizeof parcel.name - 1);
+    memcpy(&parcel.entry, entries.bytes, sizeof parcel.entry);
+    memcpy(parcel.bytes, bytes, MIN((size_t)size, sizeof parcel.bytes));
+    do
+        result = UNLOCKED(deliver(control, &parcel));
+    while (result == -EINTR && PyErr_CheckSignals() == 0);
+    return answer(result);
+}
+
 static PyObject *load_attach(PyObject *module, PyObject *capsule)
 {
     (void)module;
@@ -172,6 +202,7 @@ PyMethodDef load_functions[] = {
     {"load_open", load_open, METH_O, "Gives a connection for the directory of a .ctl."},
     {"load_ask", load_ask, METH_VARARGS, "Sends a request, and gives 1 if its reply has any `done`."},
     {"load_attach", load_attach, METH_O, "Lists the buffers, mapped for writing."},
+    {"load_parcel", load_parcel, METH_VARARGS, "Takes a .ctl, a name, an entry and its bytes: a whole load."},
     {"load_end", load_end, METH_O, "Abandons whatever was not committed."},
     {"pack_entries", pack_entries, METH_O, "Gives a new descriptor, of a file of entries."},
     {"copy_spans", copy, METH_VARARGS, "Takes a device, flags, and a list of where to, where from and size."},
