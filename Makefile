@@ -33,15 +33,17 @@ code_flags := $(CFLAGS) -pthread -fsigned-char \
 	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 compile = $(includes) $(warnings) $(code_flags) -MMD -MP -c $< -o $@
 link = $(code_flags) $(LDFLAGS) -o $@ -Wl,--as-needed
-libraries := $(shell pkg-config --libs fuse3 2>/dev/null) -llodepng -lz -ltiff -ldeflate -ljpeg -lzip -ljansson -ledit -ldw -lmicrohttpd -lseccomp -lstdc++ -lm -ldl
+hdf5 := $(shell pkg-config --exists hdf5-serial 2>/dev/null && echo hdf5-serial || echo hdf5)
+libraries := $(shell pkg-config --libs fuse3 2>/dev/null) -llodepng -lz -ltiff -ldeflate -ljpeg -lzip -ljansson -ledit -ldw -lmicrohttpd -lseccomp \
+	$(shell pkg-config --libs $(hdf5) 2>/dev/null) -lhdf5_hl -llz4 -lstdc++ -lm -ldl
 # clang does not say that it sanitizes, as gcc does.
 fuzz_flags := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D__SANITIZE_ADDRESS__
 
 unbuilt := $(if $(toolkit),,gpu/cuda/% tools/preload/% tests/doubles/stand_in/%)
 # gpufs carries these programs inside itself.
-carried := $(addprefix $(BUILD)/programs/,compiler decoder viewer)
+carried := $(addprefix $(BUILD)/programs/,compiler decoder importer viewer)
 command := tools/cli/main.c tools/cli/programs.c
-core := $(filter-out $(unbuilt) $(command) tools/%/main.c,$(call find,common fs gpu keeper tools/base tools/cli tools/client tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
+core := $(filter-out $(unbuilt) $(command) tools/%/main.c,$(call find,common fs gpu keeper tools/base tools/cli tools/client tools/importer tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
 client := $(wildcard tools/client/*.c common/*.c)
 benchmarks := $(call programs,bench,tools/bench)
 test_servers := $(addprefix $(BUILD)/gpufs-,faulty yielding mortal)
@@ -182,6 +184,9 @@ $(BUILD)/objects/%.tidy: $(BUILD)/objects/%.o .clang-tidy
 # pip builds the Python module; only lint compiles it here.
 $(BUILD)/objects/tools/python/%: private includes += \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags python3 2>/dev/null))
+
+$(addsuffix /%,$(foreach kind,objects fuzzed,$(addprefix $(BUILD)/$(kind)/,fs/formats/hdf5 tools/importer))): \
+	private includes += $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(hdf5) 2>/dev/null))
 
 # The assembler includes these, so the compiler's list of dependencies misses them.
 $(foreach kind,objects fuzzed,$(call objects,$(kind),gpu/kernels/embedded.c)): $(call find,gpu/kernels,*.*)

@@ -182,7 +182,7 @@ struct gpufs_kept {
 /* Entries make a tree, and are counted from 0, which is its top: a directory or a lone buffer, with no name.
  * Each is followed by three texts. `original` is the tensor's name, where that may not be the file's, and may
  * hold any bytes. `name` is the file's, which for a load the server spells. `text` is a directory's metadata
- * as JSON, a symlink's target, or in a restore the name of a buffer's tensor. */
+ * as JSON, a symlink's target, or the names of a buffer's columns. */
 struct gpufs_entry {
     uint32_t kind;
     uint32_t parent, link; /* earlier entries */

@@ -1,11 +1,12 @@
 /* What the decoders share, and the list in which they tell the server of a file's parts. */
 #include "fs/formats/decoding.h"
 
+#include "fs/formats/columns.h"
 #include "fs/formats/png.h"
 
 int decoding_add(struct decoding *decoding, const struct part *part, unsigned char **elements)
 {
-    uint64_t size = form_bytes(&part->content.form);
+    uint64_t size = part->kind == GPUFS_BUFFER ? form_bytes(&part->content.form) : 0;
     *elements = NULL;
     if (decoding->step != UNPACK_PARTS)
         return part_send(part, decoding->list);
@@ -45,12 +46,12 @@ int decoded_list_check(struct manifest *manifest, bool named)
 {
     for (size_t i = 0; i < manifest->count; i++) {
         struct part *part = &manifest->parts[i];
-        enum gpufs_entry_kind kind = named && i == 0 ? GPUFS_DIRECTORY : GPUFS_BUFFER;
-        if (part->kind != kind || (kind == GPUFS_BUFFER && !is_decodable(part)))
+        enum gpufs_entry_kind top = named ? GPUFS_DIRECTORY : GPUFS_BUFFER;
+        if (part->kind > GPUFS_DIRECTORY || manifest->parts->kind != top ||
+            (part->kind == GPUFS_BUFFER && !is_decodable(part)) ||
+            (part->text && (named || strlen(part->text) > COLUMNS_TEXT_MAX)))
             return fail(EPROTO, "the decoder sent a bad answer");
         part->kept = (struct gpufs_kept){0};
-        free(part->text);
-        part->text = NULL;
     }
     manifest_place(manifest);
     return manifest_name_files(manifest);

@@ -1,4 +1,4 @@
-/* Files that a worker decodes: PNG, TIFF, JPEG, .npz and text. Each holds one or more parts.
+/* Files that a worker decodes: PNG, TIFF, JPEG, .npz, HDF5 and text. Each holds one or more parts.
  *
  * The worker gets a file in steps, so that the server can refuse what is too large before it is unpacked.
  * Only decoded_list_check() runs in the server. */
@@ -9,8 +9,10 @@
 enum decode_step {
     CHECK_START,  /* the bytes are the first of the file. Fails only if nothing that follows could mend it */
     LIST_PARTS,   /* answers with a file of entries */
-    UNPACK_PARTS, /* answers with their dense elements, end to end */
+    UNPACK_PARTS, /* answers with their dense elements, end to end, and then WARNING_SIZE bytes of text */
 };
+
+#define WARNING_SIZE 384
 
 struct decoding {
     enum decode_step step;
@@ -19,20 +21,24 @@ struct decoding {
     struct entries *list; /* for LIST_PARTS */
     unsigned char *next;  /* for UNPACK_PARTS: zeros, of which `room` are left */
     uint64_t room;
+    const char *pages; /* an index that picks some of a TIFF's, or NULL */
+    char warning[WARNING_SIZE];
 };
 
 /* ENODATA means that the file is short. */
 typedef int decoder(struct decoding *);
-decoder decode_png, decode_tiff, decode_jpeg, decode_npz, decode_text;
+decoder decode_png, decode_tiff, decode_jpeg, decode_npz, decode_hdf5, decode_text, decode_csv, decode_tsv;
 
-/* Takes a part's form, order and name, if any. Gives the place for its elements, or NULL if they are not
- * wanted in this step. */
+/* Takes a part's form, order, name and columns, if any. Gives the place for its elements, or NULL if they are
+ * not wanted in this step. */
 int decoding_add(struct decoding *decoding, const struct part *part, unsigned char **elements);
+/* For the user's log. */
+#define decoding_warn(decoding, ...) snprintf((decoding)->warning, WARNING_SIZE, __VA_ARGS__)
 /* Whether the file starts with as much of `magic` as it has bytes for. */
 bool decoding_starts_with(const struct decoding *decoding, const char *magic, size_t size);
 int decoding_check_pixels(uint64_t width, uint64_t height);
 
-/* Checks what a worker listed: a directory of buffers if `named`, and otherwise one buffer. The parts get
+/* Checks what a worker listed: a tree of buffers if `named`, and otherwise one buffer. The parts get
  * their places among the unpacked elements, and their files' names. */
 int decoded_list_check(struct manifest *manifest, bool named);
 

@@ -75,7 +75,18 @@ static int by_offset(const void *a, const void *b)
 
 void manifest_sort(struct manifest *manifest)
 {
-    qsort(manifest->parts + 1, manifest->count - 1, sizeof *manifest->parts, by_offset);
+    struct part *parts = manifest->parts;
+    for (uint32_t i = 0; i < manifest->count; i++)
+        parts[i].unsorted = i;
+    qsort(parts + 1, manifest->count - 1, sizeof *parts, by_offset);
+    AUTO_FREE uint32_t *sorted = must(calloc(manifest->count, sizeof *sorted));
+    for (uint32_t i = 0; i < manifest->count; i++)
+        sorted[parts[i].unsorted] = i;
+    for (struct part *part = parts; part < parts + manifest->count; part++) {
+        part->parent = sorted[part->parent];
+        if (part->kind == GPUFS_LINK)
+            part->link = sorted[part->link];
+    }
 }
 
 void manifest_place(struct manifest *manifest)

@@ -12,14 +12,16 @@
 #include "gpu/memory/storage.h"
 
 #define NPY_HEADER_MAX (64 * KIB)
+#define HDF5_DEPTH_MAX 32
 
 /* It owns its texts, of which each may be NULL. */
 struct part {
     enum gpufs_entry_kind kind;
     uint32_t parent, link; /* earlier parts */
+    uint32_t unsorted;     /* its number before manifest_sort() */
     char *name;            /* of its file in the mount */
     struct original *original;
-    char *text;
+    char *text; /* a directory's metadata, a symlink's target, or a buffer's columns */
     struct gpufs_kept kept;
     struct content content; /* of a buffer. It has no storage when just parsed */
 
@@ -50,6 +52,8 @@ int npy_describe(struct manifest *manifest);
 int safetensors_describe(struct manifest *manifest);
 int tiff_describe(struct manifest *manifest);
 int npz_describe(struct manifest *manifest);
+/* This one takes subdirectories and hard links too. */
+int hdf5_describe(struct manifest *manifest);
 /* Leaves the parts in the order that they have. */
 int safetensors_describe_in_order(struct manifest *manifest);
 
@@ -61,7 +65,8 @@ struct part *manifest_next(const struct manifest *manifest, const struct part *a
 char *manifest_path(const struct manifest *manifest, const struct part *part);
 /* Puts that path before the error's message. */
 int manifest_blame(const struct manifest *manifest, const struct part *part, int error);
-/* Puts all but the top in the order of their offsets, after which `parent` and `link` may be wrong. */
+/* Puts all but the top in the order of their offsets, after which a `parent` or a `link` may be a later part.
+ */
 void manifest_sort(struct manifest *manifest);
 /* Puts the parts end to end, as they come. */
 void manifest_place(struct manifest *manifest);

@@ -1,6 +1,8 @@
 /* What the writer of saved files, their reader and the server share. */
 #include "fs/formats/saved.h"
 
+#include "fs/formats/columns.h"
+
 #include <jansson.h>
 #include <limits.h>
 #include <sys/stat.h>
@@ -56,6 +58,8 @@ int saved_check(const struct manifest *tree, const struct part *part)
         return fail(EINVAL, "its owner is out of range");
     if (part->kind == GPUFS_BUFFER && most_bytes(&part->content.form) > BYTES_MAX)
         return fail(EFBIG, "it is larger than any buffer");
+    if (part->kind == GPUFS_BUFFER && strlen(part->text ?: "") > COLUMNS_TEXT_MAX)
+        return fail(EFBIG, "the names of its columns are too long");
     return 0;
 }
 

@@ -175,6 +175,8 @@ static int read_buffer(const json_t *line, struct part *part)
     form->pinned = strcmp(memory, "pinned") == 0;
     if (!form->pinned && !form->managed && strcmp(memory, "device") != 0)
         return bad("memory");
+    if (has(line, "columns"))
+        TRY(get_text(line, "columns", &part->text));
     snprintf(part->kept.library.name, sizeof part->kept.library.name, "%s", get_word(line, "library", ""));
     if (part->kept.failed)
         return 0;
@@ -252,9 +254,9 @@ static int read_line(const char *text, size_t size, struct manifest *tree, struc
 static int take_tensor(const struct manifest *file, json_t *untaken, struct manifest *tree,
                        struct part *buffer)
 {
-    buffer->text = saved_tensor_name(tree, buffer);
-    const struct part *tensor = &file->parts[json_integer_value(json_object_get(untaken, buffer->text))];
-    if (json_object_del(untaken, buffer->text) < 0)
+    AUTO_FREE char *name = saved_tensor_name(tree, buffer);
+    const struct part *tensor = &file->parts[json_integer_value(json_object_get(untaken, name))];
+    if (json_object_del(untaken, name) < 0)
         return fail(EINVAL, "it has no tensor of its own");
     buffer->offset = tensor->offset - file->parts[1].offset;
     if (buffer->content.form.plain)

@@ -56,6 +56,8 @@ static void set_buffer(json_t *line, const struct part *part)
     if (form->pinned || form->managed)
         set(line, "memory", json_string(form->pinned ? "pinned" : "managed"));
     set_flag(line, "inferred", form->inferred);
+    if (part->text)
+        set_text(line, "columns", part->text, strlen(part->text));
     if (*part->kept.library.name)
         set_text(line, "library", part->kept.library.name, strlen(part->kept.library.name));
 }

@@ -1,6 +1,12 @@
 /* Reading TIFF files, through libtiff: giving it the file, and hearing what it finds wrong. */
 #include "fs/formats/tiff_reading.h"
 
+#include "fs/formats/strided.h"
+#include "gpu/base/threads.h"
+
+#define THREADS_MAX 16
+#define BYTES_FOR_A_THREAD MIB
+
 /* libtiff passes over some reads that fail, and would take a stack that is cut short for a smaller one. */
 struct source {
     const struct decoding *file;
@@ -42,7 +48,7 @@ static int close_source(thandle_t handle)
 }
 
 /* Of each kind the first is the cause, and those after it tell what that led to. */
-static struct {
+static _Thread_local struct {
     enum tiff_subject subject;
     char error[ERROR_MAX]; /* perhaps of a field that does not matter */
     char harm[ERROR_MAX];  /* after which the pixels would be wrong */
@@ -102,39 +108,92 @@ int tiff_check(bool succeeded)
     return fail(EINVAL, "bad TIFF, perhaps cut short: %s", *cause ? cause : "it cannot be read");
 }
 
-static int go_to_page(TIFF *tiff, tdir_t directory)
+int tiff_go_to(TIFF *tiff, uint64_t place)
 {
     tiff_listen(TIFF_FIELDS);
-    return tiff_check(TIFFSetDirectory(tiff, directory));
+    return tiff_check(TIFFSetSubDirectory(tiff, place));
 }
 
-static int read_file(struct decoding *decoding, TIFF *tiff)
+/* Calls `read` with a TIFF of its own, which no other thread may use. */
+static int with_tiff(const struct decoding *file, int (*read)(TIFF *, void *), void *argument)
 {
-    struct reading reading = {.file = decoding, .tiff = tiff};
-    struct part part = {0};
+    tiff_listen(TIFF_FIELDS);
+    struct source source = {.file = file};
+    TIFF *tiff = TIFFClientOpen("", "r", &source, read_source, read_source, seek_source, close_source,
+                                source_size, NULL, NULL);
+    int result = tiff_check(tiff != NULL) ?: read(tiff, argument);
+    if (tiff)
+        TIFFClose(tiff);
+    return source.cut ? fail(ENODATA, "bad TIFF: it is cut short") : result;
+}
+
+/* Each page is cut into as many bands as there are threads, and each thread takes as many bands, in a row, as
+ * there are pages. */
+struct share {
+    struct reading reading;
     unsigned char *elements;
+    uint64_t index;
+    unsigned threads;
+};
+
+static void copy_band(const struct reading *reading, uint64_t page, struct band band, unsigned char *elements)
+{
+    uint64_t element = scalars[reading->scalar].size, values = reading->page_values;
+    uint64_t start = values * band.start / band.of * element, end = values * band.end / band.of * element;
+    const unsigned char *run = reading->file->bytes + reading->run_at;
+    memcpy(elements + start, run + tiff_page_number(reading, page) * values * element + start, end - start);
+    if (TIFFIsBigEndian(reading->tiff))
+        swap_bytes(reading->scalar, elements + start, end - start);
+}
+
+static int unpack_share(TIFF *tiff, void *argument)
+{
+    struct share *share = argument;
+    struct reading *reading = &share->reading;
+    reading->tiff = tiff;
+    for (uint64_t at = share->index * reading->pages, end = at + reading->pages; at < end;) {
+        uint64_t page = at / share->threads, start = at % share->threads;
+        struct band band = {start, MIN(start + end - at, share->threads), share->threads};
+        unsigned char *elements =
+            share->elements + page * reading->page_values * scalars[reading->scalar].size;
+        if (reading->run_at) {
+            copy_band(reading, page, band, elements);
+        } else {
+            TRY(tiff_go_to(tiff, reading->places[tiff_page_number(reading, page)]));
+            TRY(tiff_unpack_band(reading, band, elements));
+        }
+        at += band.end - band.start;
+    }
+    return 0;
+}
+
+static int take_share(void *argument, uint64_t index)
+{
+    struct share share = *(const struct share *)argument;
+    share.index = index;
+    return with_tiff(share.reading.file, unpack_share, &share);
+}
+
+static int read_file(TIFF *tiff, void *argument)
+{
+    struct decoding *decoding = argument;
+    struct share share = {.reading = {.file = decoding, .tiff = tiff}};
+    struct part part = {0};
+    uint64_t first = TIFFCurrentDirOffset(tiff);
     int found = tiff_find_page(tiff, false);
     TRY(found);
     /* A file of nothing but reduced pages gives its first. */
     if (!found)
-        TRY(go_to_page(tiff, 0));
-    tdir_t first = TIFFCurrentDirectory(tiff);
-    TRY(tiff_survey(&reading, &part.content.form));
-    part.big_endian = reading.run_at && TIFFIsBigEndian(tiff);
-    TRY(decoding_add(decoding, &part, &elements));
-    if (!elements)
-        return 0;
-    if (reading.run_at) {
-        memcpy(elements, decoding->bytes + reading.run_at, form_bytes(&part.content.form));
-        return 0;
+        TRY(tiff_go_to(tiff, first));
+    int result =
+        tiff_survey(&share.reading, &part.content.form) ?: decoding_add(decoding, &part, &share.elements);
+    if (share.elements) {
+        uint64_t worth = divide_up(form_bytes(&part.content.form), BYTES_FOR_A_THREAD);
+        share.threads = (unsigned)MIN(MIN(core_count(), THREADS_MAX), worth);
+        result = parallel_for(share.threads, share.threads, take_share, &share);
     }
-    TRY(go_to_page(tiff, first));
-    for (uint64_t page = 0; page < reading.pages; page++) {
-        if (page > 0)
-            TRY(tiff_check(tiff_find_page(tiff, true) > 0));
-        TRY(tiff_unpack_page(&reading, elements + page * reading.page_values * scalars[reading.scalar].size));
-    }
-    return 0;
+    free(share.reading.places);
+    return result;
 }
 
 int decode_tiff(struct decoding *decoding)
@@ -146,12 +205,5 @@ int decode_tiff(struct decoding *decoding)
         return 0;
     TIFFSetErrorHandler(on_error);
     TIFFSetWarningHandler(on_warning);
-    tiff_listen(TIFF_FIELDS);
-    struct source source = {.file = decoding};
-    TIFF *tiff = TIFFClientOpen("", "r", &source, read_source, read_source, seek_source, close_source,
-                                source_size, NULL, NULL);
-    int result = tiff_check(tiff != NULL) ?: read_file(decoding, tiff);
-    if (tiff)
-        TIFFClose(tiff);
-    return source.cut ? fail(ENODATA, "bad TIFF: it is cut short") : result;
+    return with_tiff(decoding, read_file, decoding);
 }

@@ -18,7 +18,8 @@ struct unpacking {
     unsigned char *row;              /* room for a row of its elements */
     TIFFRGBAImage *colours;          /* if libtiff converts them */
     struct canvas canvas;
-    size_t pixel_size; /* of a piece's elements */
+    size_t pixel_size;    /* of a piece's elements */
+    uint64_t top, bottom; /* of the band */
 };
 
 /* The part of a piece that is in the picture. */
@@ -190,7 +191,7 @@ static int copy_piece(const struct unpacking *unpacking, struct piece piece)
 static int unpack_plane(const struct unpacking *unpacking, uint16_t plane)
 {
     const struct page *page = &unpacking->reading->page;
-    for (uint64_t y = 0; y < page->height; y += unpacking->height)
+    for (uint64_t y = unpacking->top; y < unpacking->bottom; y += unpacking->height)
         for (uint64_t x = 0; x < page->width; x += unpacking->width) {
             struct piece piece = {(uint32_t)x, (uint32_t)y, (uint32_t)MIN(unpacking->width, page->width - x),
                                   (uint32_t)MIN(unpacking->height, page->height - y), plane};
@@ -235,7 +236,7 @@ static int unpack_colours(struct unpacking unpacking, unsigned char *elements)
     return result;
 }
 
-int tiff_unpack_page(const struct reading *reading, unsigned char *elements)
+int tiff_unpack_band(const struct reading *reading, struct band band, unsigned char *elements)
 {
     TIFF *tiff = reading->tiff;
     const struct page *page = &reading->page;
@@ -252,6 +253,11 @@ int tiff_unpack_page(const struct reading *reading, unsigned char *elements)
     if (size == 0 || size > 2 * reading->page_values * element + OVERHANG_MAX)
         return fail(EFBIG, "bad TIFF: its tiles of %ux%u do not suit its size", unpacking.width,
                     unpacking.height);
+    uint64_t down = divide_up(page->height, unpacking.height);
+    unpacking.top = down * band.start / band.of * unpacking.height;
+    unpacking.bottom = down * band.end / band.of * unpacking.height;
+    if (unpacking.top == unpacking.bottom)
+        return 0;
     unpacking.room = MAX(size, TIFFIsTiled(tiff) ? TIFFTileSize64(tiff) : TIFFStripSize64(tiff));
     if (reading->to_rgb)
         unpacking.room = MAX(unpacking.room, size_mul(sizeof(uint32_t) * unpacking.width, unpacking.height));

@@ -1,4 +1,4 @@
-/* What the files that read a TIFF share. They run in the decoder, one file at a time. */
+/* What the files that read a TIFF share. They run in the decoder or the importer. */
 #pragma once
 
 #include "fs/formats/decoding.h"
@@ -20,7 +20,15 @@ struct reading {
     enum scalar scalar;
     unsigned samples;
     uint64_t page_values, pages;
-    uint64_t run_at; /* in a stack that has one page's directory: where all the pages lie */
+    uint64_t first; /* the file's number for the first of those pages */
+    int64_t step;
+    uint64_t *places; /* of each directory that has been passed, for the caller to free */
+    uint64_t run_at;  /* in a stack that has one page's directory: where all the pages lie */
+};
+
+/* The rows of a page from one fraction of its height to another. */
+struct band {
+    uint64_t start, end, of;
 };
 
 /* libtiff goes on after much that it finds wrong, and makes up what it lacks. tiff_check() fails with the
@@ -31,10 +39,16 @@ int tiff_check(bool succeeded);
 
 /* Moves on to a page that is no thumbnail, level of a pyramid or mask. Returns 0 if there is none. */
 int tiff_find_page(TIFF *tiff, bool after_this);
+int tiff_go_to(TIFF *tiff, uint64_t place);
 /* Fills in `reading`, from its current page to the last, and gives the form of the whole. */
 int tiff_survey(struct reading *reading, struct form *form);
-/* Unpacks the current page into `elements`, which are zeros. */
-int tiff_unpack_page(const struct reading *reading, unsigned char *elements);
+/* Unpacks a band of the current page into the page's `elements`, which are zeros. */
+int tiff_unpack_band(const struct reading *reading, struct band band, unsigned char *elements);
+
+static inline uint64_t tiff_page_number(const struct reading *reading, uint64_t page)
+{
+    return reading->first + page * (uint64_t)reading->step;
+}
 
 static inline uint16_t short_field(TIFF *tiff, uint32_t tag)
 {

@@ -1,6 +1,7 @@
 /* The type and shape of a TIFF. Samples keep their values and their type, and pages are stacked. */
 #include "fs/formats/tiff.h"
 #include "fs/formats/tiff_reading.h"
+#include "gpu/shape/slice.h"
 
 #include <jansson.h>
 
@@ -219,25 +220,54 @@ static uint64_t find_run(const struct reading *reading, uint64_t values)
     return size_add(at, reading->page_values * value_size + PADDING_MAX) < reading->file->size ? at : 0;
 }
 
+static void add_page(struct reading *reading, uint64_t place)
+{
+    *APPEND(reading->places, reading->pages) = place;
+}
+
+/* For a page after the first, which is the file's page `number`. */
+static int check_alike(const struct reading *reading, uint64_t number)
+{
+    struct page page = page_of(reading->tiff);
+    const struct page *first = &reading->page;
+    if (memcmp(&page, first, sizeof page) == 0)
+        return 0;
+    return fail(EINVAL,
+                "the pages of a stack must be alike, but the first is %ux%u with %u samples of %u bits, and "
+                "page [%" PRIu64
+                "] is %ux%u with %u of %u, or is stored in another way: take one at a time, as "
+                "in `gpufs import 'FILE[%" PRIu64 "]' NAME`",
+                first->width, first->height, first->samples, first->bits, number, page.width, page.height,
+                page.samples, page.bits, number);
+}
+
 /* Also tells whether tifffile began another series, where that or the first has more than a page. */
 static int count_pages(struct reading *reading, uint64_t stated_values, bool *several_series)
 {
     int more;
-    for (reading->pages = 1; (more = tiff_find_page(reading->tiff, true)) > 0; reading->pages++) {
-        struct page page = page_of(reading->tiff), *first = &reading->page;
-        if (memcmp(&page, first, sizeof page) != 0)
-            return fail(
-                EINVAL,
-                "the pages of a TIFF must be alike, but page 1 is %ux%u with %u samples of %u bits, and "
-                "page %" PRIu64 " is %ux%u with %u of %u, or is stored in another way",
-                first->width, first->height, first->samples, first->bits, reading->pages + 1, page.width,
-                page.height, page.samples, page.bits);
+    add_page(reading, TIFFCurrentDirOffset(reading->tiff));
+    while ((more = tiff_find_page(reading->tiff, true)) > 0) {
+        TRY(check_alike(reading, reading->pages));
+        add_page(reading, TIFFCurrentDirOffset(reading->tiff));
         struct axes axes;
         if (tifffile_axes(reading->tiff, &axes) &&
             MAX(count_values(&axes), stated_values) > reading->page_values)
             *several_series = true;
     }
     return more;
+}
+
+/* Finds the other pages of a stack that has a directory for its first alone. Returns 1 if it is one. */
+static int take_run(struct reading *reading, uint64_t run_at, uint64_t values)
+{
+    uint64_t element = scalars[reading->scalar].size;
+    if (reading->pages > 1 || !run_at || values <= reading->page_values)
+        return 0;
+    if (size_add(run_at, size_mul(values, element)) > reading->file->size)
+        return fail(ENODATA, "bad TIFF: it ends within its stack");
+    reading->run_at = run_at;
+    reading->pages = values / reading->page_values;
+    return 1;
 }
 
 static int choose_axes(struct reading *reading, bool from_imagej, struct axes *axes)
@@ -252,12 +282,9 @@ static int choose_axes(struct reading *reading, bool from_imagej, struct axes *a
         return fail(EINVAL, "the TIFF holds several series, and a buffer holds one: save each by itself");
     if (as_stated)
         return 0;
-    if (reading->pages == 1 && run_at && values > reading->page_values) {
-        if (size_add(run_at, size_mul(values, scalars[reading->scalar].size)) > reading->file->size)
-            return fail(ENODATA, "bad TIFF: it ends within its stack");
-        reading->run_at = run_at;
-        return 0;
-    }
+    int is_run = take_run(reading, run_at, values);
+    if (is_run != 0)
+        return MIN(is_run, 0);
     *axes = (struct axes){0};
     if (reading->pages > 1)
         add_axis(axes, reading->pages);
@@ -283,10 +310,9 @@ static int choose_form(const struct reading *reading, const struct axes *axes, s
     return 0;
 }
 
-int tiff_survey(struct reading *reading, struct form *form)
+static int take_first_page(struct reading *reading, bool from_imagej)
 {
     const struct page *page = &reading->page;
-    bool from_imagej = after_prefix(description_of(reading->tiff), "ImageJ=") != NULL;
     reading->page = page_of(reading->tiff);
     if (!page->width || !page->height || long_field(reading->tiff, TIFFTAG_IMAGEDEPTH) > 1)
         return fail(EINVAL, "a TIFF's page must have a width and a height, and no depth");
@@ -294,7 +320,60 @@ int tiff_survey(struct reading *reading, struct form *form)
     reading->page_values = size_mul((uint64_t)page->width * page->height, reading->samples);
     if (reading->page_values > BYTES_MAX)
         return fail(EFBIG, "a page of %ux%u is larger than any device", page->width, page->height);
+    return 0;
+}
+
+/* Lists every page, whatever each is like. Only a file of one directory needs its first to be usable. */
+static int list_pages(struct reading *reading, bool from_imagej)
+{
+    int more;
+    do
+        add_page(reading, TIFFCurrentDirOffset(reading->tiff));
+    while ((more = tiff_find_page(reading->tiff, true)) > 0);
+    if (more < 0 || reading->pages > 1)
+        return more;
+    TRY(tiff_go_to(reading->tiff, *reading->places));
+    TRY(take_first_page(reading, from_imagej));
+    struct axes stated = stated_axes(reading, from_imagej);
+    return MIN(take_run(reading, find_run(reading, count_values(&stated)), count_values(&stated)), 0);
+}
+
+/* The index is over the pages alone, whatever axes the file states for them. */
+static int pick_pages(struct reading *reading, bool from_imagej, struct axes *axes)
+{
+    TRY(list_pages(reading, from_imagej));
+    struct shape all = shape_of(1, &reading->pages);
+    struct form picked = form_make((struct type){U8, 1}, &all, LINEAR);
+    AUTO_FREE char *text = format("the list of pages%s", reading->file->pages);
+    TRY(slice_apply(&picked, text, strlen(text) - strlen(reading->file->pages)));
+    reading->pages = shape_count(&picked.shape);
+    reading->first = form_slice(&picked).start;
+    reading->step = form_slice(&picked).stride[0];
+    if (reading->pages == 0 || picked.shape.axes > 1)
+        return fail(EINVAL, "the index must pick one or more of its %" PRIu64 " pages", all.size[0]);
+    for (uint64_t page = 0; page < reading->pages && !reading->run_at; page++) {
+        uint64_t number = tiff_page_number(reading, page);
+        TRY(tiff_go_to(reading->tiff, reading->places[number]));
+        TRY(page == 0 ? take_first_page(reading, from_imagej) : check_alike(reading, number));
+    }
+    stated_axes(reading, from_imagej);
+    *axes = (struct axes){0};
+    if (picked.shape.axes > 0)
+        add_axis(axes, reading->pages);
+    add_page_axes(reading, axes);
+    return 0;
+}
+
+int tiff_survey(struct reading *reading, struct form *form)
+{
+    bool from_imagej = after_prefix(description_of(reading->tiff), "ImageJ=") != NULL;
     struct axes axes;
-    TRY(choose_axes(reading, from_imagej, &axes));
+    reading->step = 1;
+    if (reading->file->pages) {
+        TRY(pick_pages(reading, from_imagej, &axes));
+    } else {
+        TRY(take_first_page(reading, from_imagej));
+        TRY(choose_axes(reading, from_imagej, &axes));
+    }
     return choose_form(reading, &axes, form);
 }

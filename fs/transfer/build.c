@@ -2,6 +2,7 @@
 #include "fs/transfer/install.h"
 
 #include "fs/formats/saved.h"
+#include "fs/tree/buffer_file.h"
 #include "fs/tree/cache.h"
 #include "fs/tree/origin.h"
 #include "fs/tree/path.h"
@@ -105,6 +106,8 @@ static int make_node(const struct install *install, struct part *part, struct no
             TRY(install_begin_buffer(install, part, uid));
         struct content content = content_ref(&part->content);
         *made = node_new_buffer(parent, mode, uid, user->gid, &content);
+        if (install->saved && part->text)
+            node_set_columns(*made, part->text);
         (*made)->library = kept->library;
     } else if (part->kind == GPUFS_DIRECTORY) {
         *made = make_directory(part, parent, mode, uid, user->gid);
@@ -232,7 +235,8 @@ static int build_nodes(struct install *install, struct manifest *manifest, struc
 int install_build_file(struct install *install, struct manifest *file, mode_t mode)
 {
     for (size_t i = 0; i < file->count; i++)
-        file->parts[i].kept = (struct gpufs_kept){.mode = i == 0 ? ACCESSPERMS : mode, .imported = true};
+        file->parts[i].kept = (struct gpufs_kept){
+            .mode = file->parts[i].kind == GPUFS_DIRECTORY ? ACCESSPERMS : mode, .imported = true};
     AUTO_FREE struct built *built = NULL;
     return build_nodes(install, file, &built);
 }

@@ -41,7 +41,7 @@ static int take_node(struct walk *walk, struct part *part, struct node *node)
     if (node->kind == &buffer_kind) {
         part->content = content_ref(&node->buffer.content);
         part->revision = node->buffer.revision;
-        return 0;
+        return take_text(walk, part, node->buffer.columns);
     }
     if (node->kind == &directory_kind) {
         part->kind = GPUFS_DIRECTORY;

@@ -13,4 +13,6 @@ struct decode_request {
 };
 
 /* Inside the worker. Runs until it fails. */
-int serve_decodes(void);
+int serve_decodes(decoder *const by_kind[]);
+/* Takes a step, and leaves its answer in an empty memfd. For UNPACK_PARTS, `room` must be set. */
+int decode_into(decoder *decode, struct decoding *decoding, int answer);

@@ -21,6 +21,15 @@ const struct format file_formats[] = {
     [IMPORT_PNG] = {{"png"}, .placement = STORE_BUFFER, .decoded = true},
     [IMPORT_JPEG] = {{"jpg", "jpeg"}, .placement = STORE_BUFFER, .decoded = true},
     [IMPORT_TEXT] = {{"txt"}, .placement = STORE_BUFFER, .decoded = true, .rows = true},
+    [IMPORT_CSV] = {{"csv"}, .placement = STORE_BUFFER, .decoded = true, .rows = true},
+    [IMPORT_TSV] = {{"tsv"}, .placement = STORE_BUFFER, .decoded = true, .rows = true},
+    [IMPORT_HDF5] = {{"h5", "hdf5"},
+                     .placement = REPLACE_DIRECTORY,
+                     .decoded = true,
+                     .needs_libhdf5 = true,
+                     .describe = hdf5_describe,
+                     .slow_to_describe = true,
+                     .nested = true},
 };
 
 enum import_kind import_kind_of(const char *name)

@@ -1,5 +1,5 @@
 /* The forms in which buffers arrive and leave. All that differs between them is in one table, but for the
- * decoders, which only a worker has: see decoder.c. */
+ * decoders, which only a worker has: see tools/decoder and tools/importer. */
 #pragma once
 
 #include "fs/transfer/install.h"
@@ -18,6 +18,9 @@ enum import_kind {
     IMPORT_NPZ = 9,
     IMPORT_TEXT = 10,
     IMPORT_ARRAY = 11,
+    IMPORT_HDF5 = 12,
+    IMPORT_CSV = 13,
+    IMPORT_TSV = 14,
 };
 
 struct format {
@@ -27,18 +30,21 @@ struct format {
     enum placement placement;
     int64_t (*parse)(const char *bytes, size_t size, struct manifest *); /* a header, before the parts */
     bool decoded;                                                        /* by a worker */
+    bool needs_libhdf5;                                                  /* and so a worker of its own */
     bool laid_out;                                                       /* by a client's manifest */
     bool rows; /* of text, which programs create empty and append to */
 
     /* Out: a header, and then the buffers. */
     int (*describe)(struct manifest *);
     bool slow_to_describe; /* even for one buffer */
+    bool nested;           /* it holds subdirectories and hard links */
     bool summed;           /* its header has each part's CRC */
 };
 
 extern const struct format file_formats[];
 
-#define NOT_IMPORTED "only a .png, .tif, .jpg, .npy, .npz, .safetensors or .txt file can be imported"
+#define NOT_IMPORTED                                                                                         \
+    "only a .png, .tif, .jpg, .npy, .npz, .safetensors, .h5, .csv, .tsv or .txt file can be imported"
 
 /* Of the file NAME.EXTENSION, or NO_IMPORT. */
 enum import_kind import_kind_of(const char *name);

@@ -20,12 +20,12 @@ static int check_stamp(const struct install *install, const struct node *old)
         install->name);
 }
 
-static int store_buffer(const struct install *install, struct content *content, mode_t mode)
+static int store_buffer(const struct install *install, struct part *part, mode_t mode)
 {
     AUTO(path_clear) struct path path = {0};
     TRY(path_resolve(install->user, install->directory, install->name, &path));
     TRY(check_stamp(install, path.node));
-    return path_import(&path, install->user, mode, content, install->format);
+    return path_import(&path, install->user, mode, &part->content, install->format, part->text);
 }
 
 /* In a sticky directory only an owner may remove: an old directory's files, and it from its parent. */
@@ -255,7 +255,7 @@ int install_commit(struct install *install, struct manifest *file, mode_t mode)
 {
     lock_assert_held();
     if (install->placement == STORE_BUFFER)
-        return store_buffer(install, &file->parts[0].content, mode);
+        return store_buffer(install, file->parts, mode);
     TRY(install_check(install));
     if (!install->top)
         TRY(install_build_file(install, file, mode));

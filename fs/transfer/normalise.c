@@ -1,6 +1,7 @@
 /* Arrays that came big-endian or in Fortran order. They are put right a tile at a time, through the host. */
 #include "fs/transfer/import.h"
 
+#include "fs/formats/strided.h"
 #include "gpu/base/threads.h"
 #include "gpu/records/lock.h"
 
@@ -14,17 +15,6 @@ struct tiling {
     uint64_t across[AXES_MAX];
 };
 
-static void swap_bytes(struct type type, unsigned char *bytes, uint64_t size)
-{
-    unsigned width = scalars[type.scalar].size / (scalars[type.scalar].family == COMPLEX ? 2 : 1);
-    for (unsigned char *value = bytes; value < bytes + size; value += width)
-        for (unsigned i = 0; i < width / 2; i++) {
-            unsigned char byte = value[i];
-            value[i] = value[width - 1 - i];
-            value[width - 1 - i] = byte;
-        }
-}
-
 static void reverse(uint64_t *values, uint32_t count)
 {
     for (uint32_t i = 0; i < count / 2; i++) {
@@ -35,21 +25,16 @@ static void reverse(uint64_t *values, uint32_t count)
 }
 
 /* `box` is the shape that comes out. */
-static void reverse_axes(const struct shape *box, size_t element, const unsigned char *in, unsigned char *out)
+static void reverse_axes(const struct shape *box, size_t element, unsigned char *in, unsigned char *out)
 {
-    uint64_t stride[AXES_MAX] = {0}, at[AXES_MAX] = {0}, step = element;
-    for (uint32_t axis = box->axes; axis-- > 0; step *= box->size[axis])
-        stride[axis] = step;
-    for (uint64_t left = shape_count(box); left > 0; left--, out += element) {
-        memcpy(out, in, element);
-        for (uint32_t axis = 0; axis < box->axes; axis++) {
-            in += stride[axis];
-            if (++at[axis] < box->size[axis])
-                break;
-            in -= at[axis] * stride[axis];
-            at[axis] = 0;
-        }
-    }
+    uint64_t count[AXES_MAX], in_stride[AXES_MAX], out_stride[AXES_MAX];
+    memcpy(count, box->size, sizeof count);
+    strides_of_dense(box->axes, count, element, in_stride);
+    reverse(in_stride, box->axes);
+    reverse(count, box->axes);
+    strides_of_dense(box->axes, count, element, out_stride);
+    strided_copy((struct strided){out, out_stride}, (struct strided){in, in_stride}, box->axes, count,
+                 element);
 }
 
 static int fix_tile(void *argument, uint64_t index)
@@ -74,7 +59,7 @@ static int fix_tile(void *argument, uint64_t index)
     unsigned char *out = turns ? in + size : in;
     TRY(transfer_box(&tiling->from, from_corner, &from_box, in, READ));
     if (tiling->part->big_endian)
-        swap_bytes(form->type, in, size);
+        swap_bytes(form->type.scalar, in, size);
     if (turns)
         reverse_axes(&box, type_size(form->type), in, out);
     return transfer_box(&tiling->to, corner, &box, out, WRITE);

@@ -241,9 +241,11 @@ bool received_whole(const struct import *import)
 int receive_finish(struct import *import)
 {
     for (struct part *part = NULL; (part = manifest_next(&import->manifest, part));) {
-        if (part->kept.checksum != 0)
+        if (part->kept.checksum != 0) {
+            AUTO_FREE char *path = manifest_path(&import->manifest, part);
             return fail(EBADMSG, "the file is damaged: the bytes of \"%.255s\" do not match their checksum",
-                        part->text ?: part->name);
+                        path);
+        }
         TRY(storage_report_lost_upload(part->content.storage, false));
         if (part->big_endian && !part->column_major)
             import_checkpoint_unrepeatable(import);

@@ -6,6 +6,7 @@
 #include "common/wire.h"
 #include "fs/transfer/decoder.h"
 #include "fs/tree/directory.h"
+#include "fs/tree/user_state.h"
 #include "gpu/base/threads.h"
 #include "gpu/records/lock.h"
 #include "gpu/worker/clerk.h"
@@ -26,6 +27,7 @@
 static const struct role decoders[] = {CLERK_ROLE("decode"), CLERK_ROLE("decode"), CLERK_ROLE("decode"),
                                        CLERK_ROLE("decode"), CLERK_ROLE("decode"), CLERK_ROLE("decode"),
                                        CLERK_ROLE("decode"), CLERK_ROLE("decode")};
+static const struct role hdf5_decoder = CLERK_ROLE("h5decode");
 
 int spool_open(struct import *import)
 {
@@ -60,8 +62,9 @@ static int ask(struct import *import, enum decode_step step, uint64_t size, int 
     struct user own = {.uid = geteuid(), .gid = getegid(), .sandbox = import->install.user->sandbox};
     struct decode_request request = {import->install.format, step, size, import->manifest.size};
     struct clerk *clerk;
-    TRY(clerk_claim(decoders, MIN(COUNT(decoders), core_count()), import->install.device,
-                    own.uid == 0 ? import->install.user : &own, &clerk));
+    bool apart = import->format->needs_libhdf5;
+    TRY(clerk_claim(apart ? &hdf5_decoder : decoders, apart ? 1 : MIN(COUNT(decoders), core_count()),
+                    import->install.device, own.uid == 0 ? import->install.user : &own, &clerk));
     int fd = fcntl(import->spool.fd, F_DUPFD_CLOEXEC, 0);
     return clerk_ask(clerk, &request, sizeof request, fd < 0 ? fail_errno("cannot pass the file on") : fd, 0,
                      answer);
@@ -165,6 +168,18 @@ static int take_list(struct import *import, int answer)
     return receive_prepare(import);
 }
 
+static int take_warning(const struct import *import, int answer)
+{
+    char warning[WARNING_SIZE + 1] = "";
+    lock_drop();
+    int result = read_exactly(answer, warning, WARNING_SIZE, import->manifest.size);
+    lock_take();
+    struct log *log = *warning ? user_log(import->install.directory, import->install.user->uid) : NULL;
+    if (log)
+        log_line(log, 0, "warning: import %s: %s", import->name, warning);
+    return result;
+}
+
 static int take_elements(struct import *import, int answer)
 {
     struct slot *slot;
@@ -179,7 +194,7 @@ static int take_elements(struct import *import, int answer)
             result = receive_store(import, offset, (char *)slot->payload, size, NULL);
     }
     slot_give_back(slot);
-    return result;
+    return result ?: take_warning(import, answer);
 }
 
 /* numpy.savetxt makes an empty file, and then opens it again only if it is there. */

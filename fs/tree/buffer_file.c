@@ -165,10 +165,21 @@ static void release_buffer(struct handle *handle)
     }
 }
 
+void node_set_columns(struct node *node, const char *columns)
+{
+    uint64_t others =
+        node->memory_charge.amount - MIN(strlen(node->buffer.columns ?: ""), node->memory_charge.amount);
+    free(node->buffer.columns);
+    node->buffer.columns = columns ? copy_text(columns) : NULL;
+    charge_force(&node->memory_charge, node->uid, QUOTA_MEMORY, others + strlen(columns ?: ""));
+    record_touch(node->id);
+}
+
 static void destroy_buffer(struct node *node)
 {
     assert(!node->mapping);
     rewrite_drop(node);
+    free(node->buffer.columns);
     content_clear(&node->buffer.content);
 }
 
@@ -183,6 +194,7 @@ static int code_buffer(struct coder *coder, struct node *node)
     code_rewrite(coder, node);
     size_t length = code_value(coder, strlen(node->library.name));
     code_bytes(coder, node->library.name, MIN(length, sizeof node->library.name - 1));
+    code_text(coder, &node->buffer.columns);
     if (coder->reading)
         node->buffer.id = node->id;
     return 0;

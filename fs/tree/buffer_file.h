@@ -10,6 +10,8 @@
 
 /* Takes over `content`. */
 void node_replace_content(struct node *node, struct content *content);
+/* Copies the names of a table's columns, or takes NULL. They outlast the content. */
+void node_set_columns(struct node *node, const char *columns);
 /* Makes the present content the handle's snapshot until it is closed, in whatever order it reads. Gives its
  * size. */
 int handle_keep_snapshot(struct handle *handle, uint64_t *size);

@@ -139,7 +139,7 @@ void path_make(struct path *path, const struct user *user, mode_t mode, struct c
 }
 
 int path_import(struct path *path, const struct user *user, mode_t mode, struct content *content,
-                uint32_t format)
+                uint32_t format, const char *columns)
 {
     /* The name may have come or gone while the content was being made. */
     struct node *now = directory_find(path->directory, path->name);
@@ -159,6 +159,8 @@ int path_import(struct path *path, const struct user *user, mode_t mode, struct 
     } else {
         path_make(path, user, mode, content);
     }
+    if (format)
+        node_set_columns(path->node, columns);
     stamp_record(path->node, format);
     tree_notify(now ? now : path->directory, NULL);
     return 0;
@@ -166,5 +168,5 @@ int path_import(struct path *path, const struct user *user, mode_t mode, struct 
 
 int path_store(struct path *path, const struct user *user, mode_t mode, struct content *content)
 {
-    return path_import(path, user, mode, content, 0);
+    return path_import(path, user, mode, content, 0, NULL);
 }

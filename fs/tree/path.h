@@ -31,4 +31,4 @@ void path_make(struct path *path, const struct user *user, mode_t mode, struct c
 int path_store(struct path *path, const struct user *user, mode_t mode, struct content *content);
 /* Likewise, and stamps it before anyone else can see it: see origin.h. */
 int path_import(struct path *path, const struct user *user, mode_t mode, struct content *content,
-                uint32_t format);
+                uint32_t format, const char *columns);

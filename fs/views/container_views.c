@@ -1,5 +1,5 @@
-/* NAME.npy, NAME.tif, DIR.safetensors and DIR.npz, which stream from the buffers as they are read, and
- * DIR.metadata. */
+/* NAME.npy, NAME.tif, DIR.safetensors, DIR.npz and DIR.h5, which stream from the buffers as they are read,
+ * and DIR.metadata. */
 #include "fs/views/view.h"
 
 #include "fs/formats/saved.h"
@@ -13,64 +13,67 @@
 /* About what a part, its claim and its line of the header take. */
 #define BYTES_FOR_A_PART 512
 
+struct gathering {
+    struct handle *handle;
+    const struct format *format;
+    struct charge *charge;
+    struct node *named; /* of those that are left out, a subdirectory if there is one */
+    size_t left_out;
+};
+
+/* Names and metadata are held twice while the header is written. */
 static int judge_node(void *context, struct node *node, unsigned depth, uint64_t cost)
 {
-    (void)cost;
-    const struct handle *handle = context;
+    struct gathering *gathering = context;
+    const struct user *user = gathering->handle->user;
+    bool is_directory = node->kind == &directory_kind;
+    TRY(charge_set(gathering->charge, user->uid, QUOTA_OPEN, 2 * cost));
     if (depth == 0)
         return TAKE;
-    if (node->kind != &buffer_kind)
+    if (node->kind != &buffer_kind && !(is_directory && gathering->format->nested)) {
+        if (gathering->left_out++ == 0 || (is_directory && gathering->named->kind != &directory_kind))
+            gathering->named = node;
         return LEAVE_OUT;
-    if (!node_allows(handle->node->view.subject, handle->user, X_OK) ||
-        !node_allows(node, handle->user, R_OK))
+    }
+    if (is_directory && depth > HDF5_DEPTH_MAX)
+        return fail(EINVAL, "an HDF5 file may nest groups %d deep", HDF5_DEPTH_MAX);
+    if (!node_allows(gathering->handle->node->view.subject, user, X_OK) ||
+        !node_allows(node, user, is_directory ? R_OK | X_OK : R_OK))
         return fail(EACCES, "no permission to read it");
     return TAKE;
 }
 
-static void warn_of_omissions(struct handle *handle, const struct node *directory)
+static void warn_of_omissions(const struct gathering *gathering)
 {
-    const struct entry *named = NULL;
-    size_t count = 0;
-    for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next) {
-        if (entry->node->kind == &buffer_kind)
-            continue;
-        if (!named || (S_ISDIR(entry->node->mode) && !S_ISDIR(named->node->mode)))
-            named = entry;
-        count++;
-    }
+    const struct handle *handle = gathering->handle;
+    const struct node *named = gathering->named;
     struct log *log = named ? user_log(handle->node, handle->user->uid) : NULL;
     char more[32] = "";
-    if (count > 1)
-        snprintf(more, sizeof more, " and %zu more", count - 1);
+    if (gathering->left_out > 1)
+        snprintf(more, sizeof more, " and %zu more", gathering->left_out - 1);
     if (log)
         log_line(log, 0, "warning: read .as/%s: only buffers are exported, which leaves out %s\"%s\"%s",
-                 handle->node->view.name, S_ISDIR(named->node->mode) ? "the subdirectory " : "", named->name,
+                 handle->node->view.name, S_ISDIR(named->mode) ? "the subdirectory " : "", named->names->name,
                  more);
 }
 
-/* The formats have no links, so each name of a buffer gets its bytes. */
-static int gather(struct handle *handle, struct node *directory, struct manifest *manifest)
+/* In a format with no links, each name of a buffer gets its bytes. */
+static int gather(struct gathering gathering, struct node *directory, struct manifest *manifest)
 {
-    int result = capture_tree(manifest, directory, judge_node, handle);
+    int result = capture_tree(manifest, directory, judge_node, &gathering);
+    uint64_t cost = 0;
     for (struct part *part = manifest->parts; part < manifest->parts + manifest->count; part++) {
         capture_let_go(part);
-        if (part->kind == GPUFS_LINK) {
+        cost += BYTES_FOR_A_PART + 2 * (original_size(part->original) + strlen(part->text ?: ""));
+        if (part->kind == GPUFS_LINK && !gathering.format->nested) {
             part->kind = GPUFS_BUFFER;
             part->content = content_ref(&manifest->parts[part->link].content);
         }
     }
-    if (result == 0 && !(handle->flags & O_PATH))
-        warn_of_omissions(handle, directory);
-    return result;
-}
-
-/* Names and metadata are held twice while the header is written. */
-static uint64_t cost_of_describing(const struct node *directory)
-{
-    uint64_t cost = directory->directory.metadata ? 2 * strlen(directory->directory.metadata) : 0;
-    for (const struct entry *entry = directory->directory.entries; entry; entry = entry->hh.next)
-        cost += BYTES_FOR_A_PART + 2 * original_size(entry->original);
-    return cost;
+    TRY(result);
+    if (!(gathering.handle->flags & O_PATH))
+        warn_of_omissions(&gathering);
+    return charge_set(gathering.charge, gathering.handle->user->uid, QUOTA_OPEN, cost);
 }
 
 static int read_widened(const struct content *content, uint64_t offset, uint64_t size, unsigned char *to)
@@ -131,10 +134,10 @@ static int write_header(struct manifest *manifest, const struct format *format, 
     int result = format->describe(manifest);
     for (size_t i = 0; i < manifest->count; i++) {
         free(manifest->parts[i].original);
+        free(manifest->parts[i].text);
         manifest->parts[i].original = NULL;
+        manifest->parts[i].text = NULL;
     }
-    free(manifest->parts->text);
-    manifest->parts->text = NULL;
     if (large)
         lock_take();
     return result;
@@ -145,12 +148,10 @@ static int open_container(struct handle *handle, const struct subject *subject)
     const struct format *format = &file_formats[handle->node->view.format->import];
     struct manifest *manifest = handle->state = NEW(struct manifest);
     AUTO(charge_clear) struct charge charge = {0};
-    if (subject->node->kind == &buffer_kind) {
+    if (subject->node->kind == &buffer_kind)
         manifest_add(manifest, (struct part){.content = content_ref(&subject->content)});
-    } else {
-        TRY(charge_set(&charge, handle->user->uid, QUOTA_OPEN, cost_of_describing(subject->node)));
-        TRY(gather(handle, subject->node, manifest));
-    }
+    else
+        TRY(gather((struct gathering){handle, format, .charge = &charge}, subject->node, manifest));
     for (const struct part *part = NULL; (part = manifest_next(manifest, part));)
         handle_hold(handle, part->content.storage);
     /* A probe needs only the size. */

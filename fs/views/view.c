@@ -18,28 +18,57 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+typedef void shown_visitor(void *context, struct node *node);
+
+static void visit_below(struct node *node, unsigned depth, shown_visitor *visit, void *context)
+{
+    visit(context, node);
+    for (const struct entry *entry = node_entries(node); entry && depth > 0; entry = entry->hh.next)
+        visit_below(entry->node, depth - 1, visit, context);
+}
+
+/* Visits a view's subject, and then all in it that the view may show. */
+static void visit_shown(const struct view *view, shown_visitor *visit, void *context)
+{
+    visit_below(view->subject, file_formats[view->format->import].nested ? HDF5_DEPTH_MAX + 1 : 1, visit,
+                context);
+}
+
 static void keep_later(struct timespec *time, struct timespec other)
 {
     if (other.tv_sec > time->tv_sec || (other.tv_sec == time->tv_sec && other.tv_nsec > time->tv_nsec))
         *time = other;
 }
 
+static void take_times(void *view, struct node *node)
+{
+    keep_later(&((struct node *)view)->modified, node->modified);
+    keep_later(&((struct node *)view)->changed, node->changed);
+}
+
+struct mapped {
+    struct node **nodes;
+    size_t count;
+};
+
+static void note_mapped(void *context, struct node *node)
+{
+    struct mapped *mapped = context;
+    if (node->cached)
+        *APPEND(mapped->nodes, mapped->count) = node_ref(node);
+}
+
 /* Waits. What was stored through a mapping must reach the buffers first. The directory may change meanwhile.
  */
-static void write_back(struct node *subject)
+static void write_back(const struct view *view)
 {
-    struct node **mapped = NULL;
-    size_t count = 0;
-    if (subject->cached)
-        *APPEND(mapped, count) = node_ref(subject);
-    for (const struct entry *entry = node_entries(subject); entry; entry = entry->hh.next)
-        if (entry->node->cached)
-            *APPEND(mapped, count) = node_ref(entry->node);
-    for (size_t i = 0; i < count; i++) {
-        tree_notify(mapped[i], NULL);
-        node_unref(mapped[i]);
+    struct mapped mapped = {0};
+    visit_shown(view, note_mapped, &mapped);
+    for (size_t i = 0; i < mapped.count; i++) {
+        tree_notify(mapped.nodes[i], NULL);
+        node_unref(mapped.nodes[i]);
     }
-    free(mapped);
+    free(mapped.nodes);
 }
 
 struct node *view_new(struct node *views, const struct view_format *format, unsigned sub_number,
@@ -51,11 +80,9 @@ struct node *view_new(struct node *views, const struct view_format *format, unsi
                                .name = copy_text(name),
                                .index_at = index_at,
                                .subject = subject ? node_ref(subject) : NULL};
-    for (const struct entry *entry = node_entries(model); subject && entry; entry = entry->hh.next) {
-        keep_later(&node->modified, entry->node->modified);
-        keep_later(&node->changed, entry->node->changed);
-    }
-    if (!subject) {
+    if (subject) {
+        visit_shown(&node->view, take_times, node);
+    } else {
         node->view.is_new = node->sized = true;
         view_offer_new(node);
     }
@@ -86,7 +113,7 @@ int view_take_subject(struct node *node, const struct user *user, struct subject
     struct view *view = &node->view;
     if (!view->subject)
         return -ENOENT;
-    write_back(view->subject);
+    write_back(view);
     if (view->subject->links == 0) {
         struct node *replacement = view_find_subject(node->parent, view->name, view->index_at, user);
         if (!replacement)
@@ -127,24 +154,23 @@ int view_log_failure(const struct handle *handle, const char *prefix, int result
     return result;
 }
 
-static uint64_t add_to_digest(uint64_t digest, const struct view_maker *maker, const struct node *node)
+static void add_to_shown(void *context, struct node *node)
 {
+    struct handle *handle = context;
     uint64_t facts[3] = {node->number};
     if (node->kind == &buffer_kind) {
         facts[1] = node->buffer.revision;
-        facts[2] = maker->streams ? 0 : node->buffer.content.storage->generation;
+        facts[2] = handle->node->view.format->maker->streams ? 0 : node->buffer.content.storage->generation;
     }
-    return XXH3_64bits_withSeed(facts, sizeof facts, digest);
+    handle->shown = XXH3_64bits_withSeed(facts, sizeof facts, handle->shown);
 }
 
 static int open_subject(struct handle *handle, const struct subject *subject)
 {
     const struct node *node = handle->node;
-    const struct view_maker *maker = node->view.format->maker;
-    int result = maker->open(handle, subject);
-    handle->shown = add_to_digest(node->sized ? node->size : 0, maker, subject->node);
-    for (const struct entry *entry = node_entries(subject->node); entry; entry = entry->hh.next)
-        handle->shown = add_to_digest(handle->shown, maker, entry->node);
+    int result = node->view.format->maker->open(handle, subject);
+    handle->shown = node->sized ? node->size : 0;
+    visit_shown(&node->view, add_to_shown, handle);
     record_touch(handle->id);
     return result;
 }

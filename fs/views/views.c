@@ -27,6 +27,12 @@ static const struct view_format formats[] = {
     {"jpeg", OF_BUFFER, &picture_maker, IMPORT_JPEG, "the same as .jpg"},
     {"npz", OF_DIRECTORY, &container_maker, IMPORT_NPZ,
      "a subdirectory's buffers, for NumPy; write one to replace the subdirectory"},
+    {"h5", OF_DIRECTORY, &container_maker, IMPORT_HDF5,
+     "a subdirectory and all below it, as HDF5; write one to replace the subdirectory"},
+    {"hdf5", OF_DIRECTORY, &container_maker, IMPORT_HDF5, "the same as .h5"},
+    {"csv", OF_BUFFER, &text_maker, IMPORT_CSV,
+     "a table for a spreadsheet; write one to import it, and its header is kept"},
+    {"tsv", OF_BUFFER, &text_maker, IMPORT_TSV, "the same, with tabs"},
 };
 static_assert(FIRST_SUB_NUMBER + COUNT(formats) <= INODE_STEP, "each view needs an inode number");
 

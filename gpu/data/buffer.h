@@ -9,6 +9,7 @@ struct buffer {
     struct content content;
     struct device *device; /* differs from the storage's for pinned memory */
     uint64_t revision;     /* changes with the content, except when a plain buffer grows */
+    char *columns;         /* or NULL: the names in the header of the table that it was imported from */
 };
 
 /* Takes over `content`. Work that is queued, and attached processes, keep the old one. */

@@ -20,7 +20,7 @@ static inline void fuzz_decoder(decoder *decode, bool named, const uint8_t *data
         return;
     struct entries list = {0};
     struct manifest manifest = {0};
-    struct decoding decoding = {LIST_PARTS, data, size, &list, NULL, 0};
+    struct decoding decoding = {LIST_PARTS, data, size, .list = &list};
     bool listed = ACCEPTED(decode(&decoding));
     if (listed && ACCEPTED(take_list(&list, named, &manifest)) && manifest.size <= UNPACKED_MAX) {
         unsigned char *elements = decoding.next = must(calloc(1, manifest.size ?: 1));

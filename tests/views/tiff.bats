@@ -128,7 +128,7 @@ old = put("a", noise("f32", (3, 4)))
 with tifffile.TiffWriter(TMP / "unlike") as file:
     file.write(data[0])
     file.write(data[0, 1:])
-for file, cause in ((read(TMP / "unlike"), "page 2 is 6x4"), (b"GIF89a" + good, "signature"), (good[:40], "short")):
+for file, cause in ((read(TMP / "unlike"), r"page \[1\] is 6x4"), (b"GIF89a" + good, "signature"), (good[:40], "short")):
     refused_import(".as/a.tif", file, cause)
     equal(get("a"), old)
 PY

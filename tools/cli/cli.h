@@ -11,9 +11,13 @@ int cli_view(int count, char **words);
 int cli_wait(int count, char **words);
 int cli_diff(int count, char **words);
 int cli_put(int count, char **words);
+int cli_import(int count, char **words);
 int cli_load(int count, char **words);
 int cli_save(int count, char **words);
 int cli_restore(int count, char **words);
 int cli_get(int count, char **words);
 int cli_pipe(int count, char **words);
 int cli_exec(int count, char **words);
+
+/* Returns only if it fails. */
+int become_importer(char *const words[]);

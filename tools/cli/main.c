@@ -24,6 +24,8 @@ static const struct subcommand {
      cli_wait},
     {"put", " [-r] [-L] FILE... DEST", "copy files into the mount at the speed of the bus", cli_put},
     {"get", " [-r] [-L] BUFFER... DEST", "copy buffers or views out of the mount", cli_get},
+    {"import", " FILE[:DATASET][INDEX] DEST", "make a buffer from HDF5, a TIFF's pages or another format",
+     cli_import},
     {"load", " [--managed] SOURCE DIR", "make DIR from a model's folder or a safetensors file", cli_load},
     {"save", " DIR FILE", "write DIR and all below it to one host file", cli_save},
     {"restore", " FILE DIR", "make DIR from what was saved", cli_restore},

@@ -1,6 +1,6 @@
-/* The compiler, the decoder and the viewer are programs of their own, so that only they load their libraries.
- * `gpufs` carries them inside itself: a copy of it is complete, and a server that outlives an upgrade of the
- * files goes on starting workers of its own release. */
+/* The compiler, the decoder, the importer and the viewer are programs of their own, so that only they load
+ * their libraries. `gpufs` carries them inside itself: a copy of it is complete, and a server that outlives
+ * an upgrade of the files goes on starting workers of its own release. */
 #include "tools/cli/cli.h"
 #include "tools/mount/mount.h"
 
@@ -14,13 +14,28 @@
 
 CARRY(compiler);
 CARRY(decoder);
+CARRY(importer);
 CARRY(viewer);
 
 const struct worker_program carried_workers[] = {
     {"compile", compiler_start, compiler_end},
     {"decode", decoder_start, decoder_end},
+    {"h5decode", importer_start, importer_end},
     {0},
 };
+
+static int become(const char *what, const char *start, const char *end, char *const words[])
+{
+    int fd = memfd_of(start, address_of(end) - address_of(start));
+    TRY(fd);
+    fexecve(fd, words, environ);
+    return fail_errno("cannot start the %s", what);
+}
+
+int become_importer(char *const words[])
+{
+    return become("importer", importer_start, importer_end, words);
+}
 
 static int become_viewer(const char *directory, char *port)
 {
@@ -30,10 +45,8 @@ static int become_viewer(const char *directory, char *port)
     /* A working directory in the mount would keep it busy. */
     if (!realpath(directory, root) || chdir("/") < 0)
         return fail_errno("%s", directory);
-    int fd = memfd_of(viewer_start, address_of(viewer_end) - address_of(viewer_start));
-    TRY(fd);
-    fexecve(fd, (char *[]){"gpufs", "view", root, "--port", port, NULL}, environ);
-    return fail_errno("cannot start the viewer");
+    return become("viewer", viewer_start, viewer_end,
+                  (char *[]){"gpufs", "view", root, "--port", port, NULL});
 }
 
 int cli_view(int count, char **words)

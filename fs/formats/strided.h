@@ -1,0 +1,18 @@
+/* Moving elements about in host memory. */
+#pragma once
+
+#include "gpu/shape/type.h"
+
+/* Strides are in bytes. */
+struct strided {
+    unsigned char *start;
+    const uint64_t *stride;
+};
+
+/* Copies a box of elements that take `size` bytes each. Its axes are listed slowest first. */
+void strided_copy(struct strided to, struct strided from, unsigned axes, const uint64_t *count, size_t size);
+/* Gives the strides of such a box with no gaps, and returns its bytes. */
+uint64_t strides_of_dense(unsigned axes, const uint64_t *count, size_t size, uint64_t *stride);
+
+/* From one byte order to the other. */
+void swap_bytes(enum scalar scalar, unsigned char *bytes, uint64_t size);

@@ -1,0 +1,111 @@
+/* What the files that read a table of numbers share. One pass finds the shape and the type, and a second
+ * stores the values. Nothing is dropped that would move a value to another row or column.
+ *
+ *   table.c        the lines of a text, and their separators
+ *   table_cells.c  a number in a cell
+ *   table_sheet.c  what CSV and TSV add: a header, one separator throughout, and cells that may be empty */
+#pragma once
+
+#include "fs/formats/decoding.h"
+
+#define SHOWN_MAX 40
+
+struct span {
+    const char *start, *end;
+};
+
+/* The first text of some kind. Line 0 is none. */
+struct sighting {
+    uint64_t line;
+    struct span text;
+};
+
+/* A row that has a value, in a sheet. */
+struct width {
+    uint64_t line, cells;
+};
+
+struct sheet {
+    struct span header;       /* its start is NULL if there is none */
+    struct width most, least; /* up to the last value, and up to the end of the line */
+    uint64_t values;
+    uint64_t empty_rows, blank_lines; /* since the last value */
+    uint64_t inner_blank_lines;       /* before it, each of which is a row if there is just one column */
+};
+
+struct table {
+    uint64_t line, rows, columns, first_line;
+    char separator; /* of the first row */
+    bool has_float, has_negative, has_large, has_comment;
+    enum scalar scalar; /* in the second pass, as is `next` */
+    unsigned char *next;
+
+    struct sighting gap; /* the lines without values since the last row */
+    struct sighting point, comma;
+    bool comma_is_decimal; /* some number shows that its comma does not group thousands */
+    struct sighting pair;  /* a row such as "1,5, 2,5" */
+    uint64_t paired_rows;
+
+    struct sheet *sheet; /* or NULL */
+};
+
+static inline bool is_blank(char letter)
+{
+    return letter == ' ' || letter == '\t' || letter == '\f' || letter == '\v';
+}
+
+static inline size_t length_of(struct span span)
+{
+    return (size_t)(span.end - span.start);
+}
+
+static inline const char *find(struct span span, char letter)
+{
+    return memchr(span.start, letter, length_of(span));
+}
+
+static inline struct span trimmed(struct span span)
+{
+    while (span.start < span.end && is_blank(*span.start))
+        span.start++;
+    while (span.start < span.end && is_blank(span.end[-1]))
+        span.end--;
+    return span;
+}
+
+static inline const char *skip_sign(const char *text)
+{
+    return text + (*text == '+' || *text == '-');
+}
+
+static inline const char *skip_digits(const char *text)
+{
+    while (*text >= '0' && *text <= '9')
+        text++;
+    return text;
+}
+
+int table_refuse(struct sighting seen, const char *why);
+int table_refuse_comma(struct sighting seen);
+int table_refuse_empty(uint64_t line);
+int table_refuse_width(struct width row, struct width other);
+
+bool word_is_number(struct span word);
+/* Whether it is what a spreadsheet shows for a number that it lacks. */
+bool word_is_error(struct span word);
+/* Surveys or stores a number. It may have a decimal comma if it `takes_comma`, or is in quotes. */
+int table_take_cell(struct table *table, struct span cell, bool takes_comma);
+
+/* Where the line that starts a text ends, and what follows that. */
+struct span table_first_line(struct span text);
+const char *table_after_line(struct span text, const char *end);
+const char *table_find_comment(struct span line);
+/* Of a row with no margins. */
+char table_separator_of(struct span row);
+int table_check_separator(struct table *table, struct span line, struct span row, char separator);
+
+/* Moves past what comes before the first row, and sets the separator unless it is set. */
+void sheet_begin(struct table *table, struct span *text);
+int sheet_take_line(struct table *table, struct span line);
+/* After the first pass. Sets the rows and the columns, and gives the header's names, if any, to free. */
+int sheet_finish(struct table *table, struct decoding *decoding, char **names);

@@ -1,0 +1,189 @@
+#!/usr/bin/env bats
+# `gpufs import`, against h5py, NumPy and tifffile.
+load ../lib
+load ../support/mounted
+
+# IMPORT_ROUNDS lengthens this.
+@test "any slice of a dataset imports, whatever its type, byte order, chunks and filters" {
+    py <<'PY'
+import h5py
+from detector import *
+from importing import *
+def by_h5py(**options):
+    return lambda file, array, chunks: file.create_dataset("x", data=array, chunks=chunks, **options)
+writers = (
+    lambda file, array, chunks: file.create_dataset("x", data=array),
+    by_h5py(), by_h5py(compression="gzip"), by_h5py(compression="gzip", shuffle=True, fletcher32=True), by_h5py(shuffle=True),
+    lambda file, array, chunks: write_bitshuffled(file, "x", array, chunks),
+    lambda file, array, chunks: write_bitshuffled(file, "x", array, chunks, block=136),
+    lambda file, array, chunks: write_bitshuffled(file, "x", array, chunks, lz4=False),
+    lambda file, array, chunks: write_chunks(create_filtered(file, "x", array, chunks, LZ4, ()), array, pack_lz4),
+)
+for turn in range(int(os.environ.get("IMPORT_ROUNDS", "1")) * 2 * len(writers)):
+    axes = int(rng.integers(1, 5))
+    shape = tuple(int(size) for size in rng.integers(1, 30000 ** (1 / axes), axes))
+    array = noise(list(DTYPES)[turn % len(DTYPES)], shape)
+    array[rng.random(shape) < rng.random()] = 0
+    array = array.astype(array.dtype.newbyteorder(rng.choice(["<", ">"])))
+    with h5py.File(TMP / "x.h5", "w", libver=("earliest", "v110") if turn % 2 else "v110") as file:
+        writers[turn % len(writers)](file, array, tuple(int(rng.integers(size // 4, size)) + 1 for size in shape))
+    for index in ((), random_index(rng, shape)):
+        got = imported(f"{TMP}/x.h5:x{spell_index(index)}")
+        equal(got, array[index], (turn, index))
+        assert got.dtype == array.dtype.newbyteorder("<")
+PY
+}
+
+@test "a detector's master file imports by its links and its virtual dataset, and says what it lacks" {
+    py <<'PY'
+import h5py
+from detector import *
+from importing import *
+frames = rng.poisson(2, (7, 50, 61)).astype("u4")
+master = write_master(TMP, frames, per_file=3)
+equal(imported(f"{master}:/entry/data"), frames)
+equal(imported(f"{master}:/entry/data/data[1:7:2, 5:]"), frames[1:7:2, 5:])
+equal(imported(f"{master}:entry/data/data_000002[-1]"), frames[5])
+equal(imported(f"{master}:/entry/instrument"), 0.98)
+equal(imported(TMP / "data_000003.h5"), frames[6:])
+listing = not_imported(master, "5 datasets: name one")
+assert "/entry/data/data_000002  u32 3,50,61\n" in listing and "/entry/data  the frames" in listing, listing
+not_imported(f"{master}:/entry/nothing", "nothing")
+not_imported(f"{master}:/entry/instrument/detector/description", "holds text")
+not_imported(f"{master}:/entry/data/data[7]", "out of range")
+not_imported(f"{master}:/entry/data/data[::-1]", "forwards")
+good = read(second := TMP / "data_000002.h5")
+with h5py.File(second, "r+") as file:
+    _, chunk = file["entry/data/data"].id.read_direct_chunk((1, 0, 0))
+for damaged in (good.replace(chunk, chunk[:12] + b"\x7f" + chunk[13:]), good.replace(chunk, bytes(len(chunk)))):
+    write(second, damaged)
+    not_imported(f"{master}:/entry/data/data", r"data_000002.h5:/entry/data/data: the chunk at \[1,0,0\] is damaged")
+for harm in (lambda: write(second, good[:-100]), second.unlink):
+    harm()
+    for name in ("data", "data/data", "data/data_000002"):
+        not_imported(f"{master}:/entry/{name}", "data_000002.h5")
+equal(imported(f"{master}:/entry/data/data[:3]"), frames[:3])
+with h5py.File(second, "w") as file:
+    file["entry/data/data"] = frames[3:5]
+equal(imported(f"{master}:/entry/data/data[:5]"), frames[:5])
+not_imported(f"{master}:/entry/data/data", "2,50,61, which does not fit")
+PY
+}
+
+@test "virtual datasets import as h5py reads them: interleaved, tiled, reshaped, nested and unlimited" {
+    py <<'PY'
+import h5py
+from importing import *
+def source(name, array):
+    with h5py.File(TMP / name, "w") as file:
+        file.create_dataset("x", data=array, compression="gzip", maxshape=(None, *array.shape[1:]))
+    return h5py.VirtualSource(name, "x", array.shape, maxshape=(None, *array.shape[1:]))
+a, b = source("a.h5", noise("i16", (12, 6, 10))), source("b 2.h5", noise("u8", (12, 6, 10)))
+every, all_ = np.s_, h5py.h5s.UNLIMITED
+cases = {
+    "interleaved": ((24, 6, 10), (every[0::2], a), (every[1::2], b)),
+    "tiled": ((12, 15, 20), (every[:, :6, 3:13], a), (every[:, 8:14, ::2], b)),
+    "overlapping": ((14, 6, 10), (every[:12], a), (every[2:], b)),
+    "reshaped": ((3, 4, 6, 10), (every[:], a)),
+    "picked": ((2, 4, 5), (every[0], a[::3, 2, 1::2]), (every[1], b[5, 1:5, :5])),
+    "blocks": ((24, 6, 10), (h5py.MultiBlockSlice(0, 6, 4, 3), a), (h5py.MultiBlockSlice(3, 6, 4, 3), b)),
+    "nested": ((30, 6, 10), (every[3:27], h5py.VirtualSource(".", "interleaved", (24, 6, 10)))),
+    "unlimited": ((24, 6, 10), (every[0:all_:2], a[0:all_]), (every[1:all_:2], b[0:all_])),
+    "many": ((100, 10), *((every[i], source(f"{i}.h5", noise("i16", 10))) for i in range(100))),
+}
+with h5py.File(TMP / "v.h5", "w") as file:
+    for name, (shape, *mappings) in cases.items():
+        layout = h5py.VirtualLayout(shape, "i4", maxshape=(None, *shape[1:]))
+        for place, mapped in mappings:
+            layout[place] = mapped
+        file.create_virtual_dataset(name, layout, fillvalue=-7)
+with h5py.File(TMP / "v.h5", "r") as file:
+    expected = {name: file[name][()] for name in cases}
+for name, array in expected.items():
+    assert (array != -7).mean() > 0.3, name
+    for index in ((), *(random_index(rng, array.shape) for _ in range(int(os.environ.get("IMPORT_ROUNDS", "1"))))):
+        equal(imported(f"{TMP}/v.h5:{name}{spell_index(index)}"), array[index], (name, index))
+os.remove(TMP / "b 2.h5")
+for name in ("interleaved", "nested", "unlimited"):
+    not_imported(f"{TMP}/v.h5:{name}", "b 2.h5: No such file")
+PY
+}
+
+@test "libhdf5 reads other filters, one that it lacks is named, and unwritten chunks are warned of" {
+    py <<'PY'
+import h5py
+from detector import *
+from importing import *
+array = rng.integers(0, 99, (6, 500)).astype("i4")
+write(TMP / "raw", array.tobytes())
+with h5py.File(TMP / "x [1]:.nxs", "w") as file:
+    file.create_dataset("scaled", data=array, scaleoffset=0, chunks=(4, 300))
+    write_chunks(create_filtered(file, "strange", array, (2, 500), 333, ()), array, np.ndarray.tobytes)
+    file.create_dataset("summed", data=array, fletcher32=True, chunks=(2, 500))
+    file["summed"].id.write_direct_chunk((2, 0), file["summed"].id.read_direct_chunk((2, 0))[1][:-1] + b"?")
+    file.create_dataset("sparse [mm]", (6, 500), "i4", chunks=(2, 500), compression="gzip", fillvalue=-1)[2:4] = array[2:4]
+    file.create_dataset("outside", array.shape, "i4", external=[(str(TMP / "raw"), 0, array.nbytes)])
+path = f"{TMP}/x [1]:.nxs"
+equal(imported(f"{path}:scaled[1:,::7]"), array[1:, ::7])
+equal(imported(f"{path}:outside"), array)
+os.truncate(TMP / "raw", 100)
+not_imported(f"{path}:outside", "raw, which is cut short")
+not_imported(f"{path}:strange", "needs the filter 333")
+not_imported(f"{path}:summed", r"chunk at \[2,0\] is damaged.*checksum")
+not_imported(TMP / "raw", "not .*HDF5")
+not_imported(TMP / "gone.h5", "gone.h5: No such file")
+done = run_import(f"{path}:sparse [mm]", ".")
+assert done.returncode == 0 and "never written" in done.stderr
+array[:2] = array[4:] = -1
+equal(get("sparse [mm]"), array)
+PY
+}
+
+@test "a TIFF's pages import one at a time or by a range, and other formats as through .as" {
+    py <<'PY'
+import tifffile
+from importing import *
+pages = [noise("u16", (5, 7)), noise("u8", (9, 4, 3)), *noise("f32", (3, 600, 500))]
+with tifffile.TiffWriter(TMP / "p.tif") as file:
+    for page in pages:
+        file.write(page, compression="zlib")
+for number in (0, 1, -1):
+    equal(imported(f"{TMP}/p.tif[{number}]"), pages[number])
+equal(imported(f"{TMP}/p.tif[:1:-2]"), pages[:1:-2])
+equal(imported(f"{TMP}/p.tif[2:3]"), pages[2:3])
+not_imported(TMP / "p.tif", r"alike.*gpufs import 'FILE\[1\]'")
+not_imported(f"{TMP}/p.tif[1:]", r"page \[2\] is 500x600")
+not_imported(f"{TMP}/p.tif[5]", "out of range")
+not_imported(f"{TMP}/p.tif[5:]", "of its 5 pages")
+tifffile.imwrite(TMP / "run.tif", stack := noise("u16", (6, 5, 7)), imagej=True, truncate=True, byteorder=">")
+equal(imported(f"{TMP}/run.tif[1::2]"), stack[1::2])
+np.save(TMP / "n.npy", stack)
+np.savez(TMP / "z.npz", x=stack)
+equal(imported(TMP / "n.npy"), stack)
+not_imported(f"{TMP}/n.npy[0]", "takes an index")
+for source, target, made in (("n.npy", ".", "n"), ("z.npz", ".", "z/x"), ("z.npz", "d", "d/x"), ("z.npz", "d", "d/x")):
+    assert run_import(TMP / source, target).returncode == 0
+    equal(get(made), stack)
+assert os.listdir("d") == ["x"]
+assert run_import(TMP / "n.npy", TMP / "outside").returncode == 1
+PY
+}
+
+# bats test_tags=slow
+@test "a large dataset imports in bounded memory, whichever way its chunks lie" {
+    py <<'PY'
+import h5py
+from importing import *
+array = np.arange(160 << 20, dtype="u2").reshape(160, 1024, 1024)
+array[:, 0, 0] = np.arange(160)
+for chunks in ((1, 1024, 1024), (160, 50, 64), (160, 1024, 3), None):
+    with h5py.File(TMP / "x.h5", "w") as file:
+        file.create_dataset("x", data=array, chunks=chunks)
+    # Its windows grow with the cores.
+    script = f"taskset -c {min(os.sched_getaffinity(0))} \"$GPUFS\" import '{TMP}/x.h5[:,1:]' a & " + """
+        while peak=$(grep -s VmHWM /proc/$!/status); do last=$peak; sleep 0.02; done; wait $! && echo $last"""
+    peak = int(subprocess.run(["bash", "-c", script], capture_output=True, check=True).stdout.split()[1]) * 1024
+    assert peak < array.nbytes / 3 or sanitized(), (chunks, peak)
+    assert np.array_equal(get("a"), array[:, 1:])
+PY
+}
