@@ -96,6 +96,7 @@ def versions():
 before, room = versions(), used()
 for options in ({"readonly": True}, {"copy": True}):
     gpufs.attach("small", **options), gpufs.attach("large", **options)
+ctl("evict large", "prefetch large", "sync")
 held = [gpufs.attach("small"), gpufs.attach("large")]
 assert versions() == before
 del held

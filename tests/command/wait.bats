@@ -123,6 +123,15 @@ assert stopped.communicate()[0] == info("a")["version"] + "\n"
 PY
 }
 
+@test "wait works in a bind mount of a part, whose parent is the host's" {
+    need_root
+    unshare -m true || skip "needs the right to make namespaces"
+    mkdir part "$BATS_TEST_TMPDIR/bound"
+    echo 1 >part/a
+    same "$(unshare -m sh -c "mount --bind part '$BATS_TEST_TMPDIR/bound' && cd '$BATS_TEST_TMPDIR/bound' &&
+        '$GPUFS' wait ../bound/a --after 0 --timeout 10")" "$(value_of version part/.as/a.info)"
+}
+
 @test "wait tells a version only to one who may read it" {
     need_root
     py <<'PY'

@@ -71,15 +71,30 @@ static int route_find(const char *directory, const char *path, unsigned symlinks
     return fail(EINVAL, "not in a gpufs mount");
 }
 
-/* The name of a working directory leads to its successor too, once that has been replaced. */
+/* The length of the part that ends with the last "..". */
+static size_t climb_of(const char *path)
+{
+    size_t length = 0;
+    for (const char *dots = path; (dots = strstr(dots, "..")); dots += 2)
+        if ((dots == path || dots[-1] == '/') && (dots[2] == '/' || dots[2] == '\0'))
+            length = (size_t)(dots - path) + 2;
+    return length;
+}
+
+/* The working directory goes by its name, which leads to its successor too. Only the kernel knows what is
+ * above a bind mount, so it resolves "..". */
 static int route_open(const char *path, struct route *route)
 {
-    char here[PATH_MAX] = "";
+    char start[PATH_MAX] = "";
+    size_t climb = climb_of(path);
     if (!*path)
         return fail(ENOENT, "the name is empty");
-    if (*path != '/' && !getcwd(here, sizeof here))
-        return fail_errno("the working directory");
-    return route_find(here, path, 0, route);
+    if (climb == 0 && *path == '/')
+        return route_find("", path, 0, route);
+    AUTO_FREE char *first = climb ? format("%.*s", (int)climb, path) : copy_text(".");
+    if (!realpath(first, start))
+        return fail_errno("%s", first);
+    return route_find(start, path + climb + strspn(path + climb, "/"), 0, route);
 }
 
 static int ask(const struct route *route, uint64_t deadline, struct gpufs_wait *wait)
