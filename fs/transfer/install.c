@@ -250,6 +250,17 @@ static int place_directory(const struct install *install, const struct node *old
     return 0;
 }
 
+/* Having the kernel forget a name is slow. It has none to forget if it was never told of the old node, unless
+ * it has yet to hear of an earlier replacement. */
+static void announce(const struct install *install, bool replaced, bool was_known)
+{
+    static unsigned under_way;
+    bool by_name = replaced && (was_known || under_way > 0);
+    under_way += by_name;
+    tree_notify(install->directory, by_name ? install->name : NULL);
+    under_way -= by_name;
+}
+
 /* Nothing waits between the checks and the change, so no one sees a part of the result. */
 int install_commit(struct install *install, struct manifest *file, mode_t mode)
 {
@@ -260,7 +271,7 @@ int install_commit(struct install *install, struct manifest *file, mode_t mode)
     if (!install->top)
         TRY(install_build_file(install, file, mode));
     const struct node *old = directory_find(install->directory, install->name);
-    const char *stale_name = old ? install->name : NULL;
+    bool replaced = old != NULL, was_known = old && old->lookups > 0;
     if (install->placement == REPLACE_BUFFER)
         replace_buffer(install);
     else
@@ -269,7 +280,7 @@ int install_commit(struct install *install, struct manifest *file, mode_t mode)
         node_unref(install->top);
         install->top = NULL;
     }
-    tree_notify(install->directory, stale_name);
+    announce(install, replaced, was_known);
     return 0;
 }
 
