@@ -381,7 +381,7 @@ int command_print(struct call *call)
     struct reduction reduction;
     struct operand *operands[INPUTS_MAX];
     struct content contents[INPUTS_MAX];
-    struct form form;
+    struct form form = {0};
     bool reduces = starts_with_reduction(call);
     if (reduces) {
         TRY(find_reduction(call, &reduction, &expression, operands, &form));

@@ -6,15 +6,21 @@
 #include <fnmatch.h>
 
 #define SOURCES_MAX 65536
+/* Each reads a whole directory. */
+#define PATTERNS_MAX 64
+/* About what the operand and the op of a source take. */
+#define BYTES_FOR_A_SOURCE (3 * KIB)
 
 struct source_list {
     struct operand **each;
-    size_t count;
+    size_t count, patterns;
+    struct charge charge;
 };
 
 static void source_list_clear(struct source_list *sources)
 {
     free(sources->each);
+    charge_clear(&sources->charge);
 }
 
 static const char *target_name(const struct call *call)
@@ -26,6 +32,8 @@ static int add_source(struct call *call, const char *name, struct source_list *s
 {
     if (sources->count == SOURCES_MAX)
         return fail(E2BIG, "%s is limited to %d sources", call->command->verb, SOURCES_MAX);
+    TRY(charge_set(&sources->charge, call->user->uid, QUOTA_MEMORY,
+                   sources->charge.amount + BYTES_FOR_A_SOURCE + 2 * strlen(name)));
     struct operand **added = APPEND(sources->each, sources->count);
     TRY(call_slice(call, name, READ, added));
     const struct form *form = &(*added)->content.form, *first = &sources->each[0]->content.form;
@@ -52,6 +60,8 @@ static const char *index_of(const char *pattern)
 /* Adds the buffers that a pattern's last name matches, but for the destination. */
 static int add_matches(struct call *call, const char *word, struct source_list *sources)
 {
+    if (++sources->patterns > PATTERNS_MAX)
+        return fail(E2BIG, "a line is limited to %d patterns", PATTERNS_MAX);
     const char *last = strrchr(word, '/') ? strrchr(word, '/') + 1 : word, *index = index_of(last);
     char *folder = call_keep(call, format("%.*s", (int)(last - word), word));
     char *pattern = call_keep(call, format("%.*s", (int)(index - last), last));
@@ -70,13 +80,13 @@ static int add_matches(struct call *call, const char *word, struct source_list *
             continue;
         AUTO_FREE char *name = format("%s%s", folder, entry->name);
         if (call_names_buffer(call, name))
-            *APPEND(names, count) = call_keep(call, format("%s%s", name, index));
+            *APPEND(names, count) = call_keep(call, copy_text(entry->name));
     }
     if (count == 0)
         return fail(ENOENT, "no buffer matches \"%s\"", word);
     qsort(names, count, sizeof *names, compare_names);
     for (size_t i = 0; i < count; i++)
-        TRY(add_source(call, names[i], sources));
+        TRY(add_source(call, call_keep(call, format("%s%s%s", folder, names[i], index)), sources));
     return 0;
 }
 

@@ -68,6 +68,16 @@ struct binning {
     }
 };
 
+#if defined __CUDA_ARCH__ && __CUDA_ARCH__ < 600
+using ::atomicAdd;
+
+GPUFS_INLINE void atomicAdd(double *to, double amount)
+{
+    for (u64_t old = 0, seen; (seen = atomicCAS((u64_t *)to, old, bits_as<u64_t>(bits_as<double>(old) + amount))) != old;)
+        old = seen;
+}
+#endif
+
 struct counts {
     subtotal_t *shared;
     char *out;

@@ -38,11 +38,11 @@ PY
 }
 
 # bats test_tags=slow
-@test "sorts that wait in a queue share their working memory" {
+@test "sorts that wait in a queue share their working memory, and then give it back" {
     py <<'PY'
 data = put("a", noise("f32", 1 << 20))
 kernels("faults.cu")
-ctl("alloc flag i32 1", "sort a b", "sync")
+ctl("alloc flag i32 1", "copy a b", "sync")
 before = used()
 ctl(hold("flag"), *["sort a b"] * 20)
 assert used() - before <= 20 * MIB, used() - before

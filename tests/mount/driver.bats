@@ -223,6 +223,23 @@ PY
     same "$(calls loaded)" 2 # by the server and the runner
 }
 
+# bats test_tags=slow
+@test "NVRTC compiles the kernels that sort, sum along an axis, select, label, weigh and append" {
+    mount_with ""
+    cd 0
+    py <<'PY'
+ctl("alloc f f32 30,5000", "alloc h f16 9,9", "alloc u u16 100,64,64", "alloc z c128 7,9000", "alloc q i64 5,5")
+for number, line in enumerate(["sort f @", "sort q @ indices", "sort h @", "cumsum z @ axis=0", "cumsum h @", "label u @", "hist u @ weights=u",
+                               "reduce @ = median(u) axis=0", "reduce @ = nanquantile(f) q=0.1", "reduce @ = median(q * q)",
+                               "map @ = where(u, clip(u, 1, 2.5), clip(u, 1, 3))", "begin g\nappend h @\nend"]):
+    ctl(line.replace("@", f"out{number}"), "sync")
+assert not log(), log()
+PY
+    for kernel in sort cumsum label hist select; do
+        grep "cubin .*$kernel" "$GPUFS_STAND_IN_LOG"
+    done
+}
+
 @test "NVRTC compiles slices, broadcasts, random and complex numbers and 8-bit floats" {
     mount_with ""
     cd 0
