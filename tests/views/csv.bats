@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # .as/NAME.csv and NAME.tsv, in and out, against NumPy and Python's csv module.
+export SERVER_MAY_DIE='signal 9'
 load ../lib
 load ../support/mounted
 

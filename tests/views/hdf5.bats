@@ -10,12 +10,12 @@ from detector import *
 arrays = {f"types/{name}": noise(name, (3, 4)) for name in DTYPES}
 arrays |= {f"big/endian/{name}": noise(name, 5).astype(">" + dtype) for name, dtype in DTYPES.items() if name != "bool"}
 arrays |= {"scalar": np.float32(2), "empty": np.zeros((0, 3)), "größe": np.arange(3), ".ctl": np.arange(2)}
-frames = noise("u16", (3, 20, 30))
+frames = noise("u16", (40, 100, 130))
 def make(path, **options):
     with h5py.File(path, "w", **options) as file:
         for name, array in arrays.items():
             file.create_dataset(name, data=array, compression="gzip" if "big" in name else None)
-        write_bitshuffled(file, "frames", frames, (1, 20, 30))
+        write_bitshuffled(file, "frames", frames, (1, 100, 130))
         file.create_group("nothing")
         file["a note"], file["twin"], file["types/up"] = "text", file["frames"], file["/"]
         file["soft"], file["broken"] = h5py.SoftLink("/frames"), h5py.SoftLink("/gone")

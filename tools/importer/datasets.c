@@ -21,13 +21,13 @@ static void print_line(const struct listing *listing, const char *path, size_t l
 }
 
 /* One that cannot be opened counts, or the only one might be another than was meant. */
-static int list_link(void *context, const char *path, H5L_type_t kind)
+static int list_link(void *context, const char *path, bool is_soft)
 {
     struct listing *listing = context;
     AUTO_HDF5 hid_t id = 0;
     AUTO(dataset_free) struct dataset *dataset = NULL;
     int result = hdf5_open(listing->group, path, &id) ?: dataset_open(id, &dataset);
-    if (result == -ENOTSUP || (result == -ENOENT && kind == H5L_TYPE_SOFT))
+    if (result == -ENOTSUP || (result == -ENOENT && is_soft))
         return 0;
     const char *name = basename(path);
     if (name > path && strcmp(name, "data_000001") == 0)

@@ -8,6 +8,8 @@
 #include <malloc.h>
 #include <sys/stat.h>
 
+#define LINK_PATH_MAX (64 * KIB)
+
 static bool is_sealed;
 static hid_t link_access;
 static char linked_file[PATH_MAX], linked_path[PATH_MAX]; /* by the last external link that was met */
@@ -83,25 +85,26 @@ int hdf5_open(hid_t from, const char *path, hid_t *object)
                      : fail(EIO, "%s, which is missing or cannot be read", error_text());
 }
 
-struct visiting {
-    hdf5_visitor *visit;
-    void *context;
-    int result;
-};
-
-static herr_t visit_link(hid_t group, const char *path, const H5L_info_t *link, void *argument)
+/* Lists a link as its kind, its path and a NUL. */
+static herr_t list_link(hid_t group, const char *path, const H5L_info_t *link, void *out)
 {
     (void)group;
-    struct visiting *visiting = argument;
-    visiting->result = visiting->visit(visiting->context, path, link->type);
-    return visiting->result < 0;
+    fprintf(out, "%c%s%c", link->type == H5L_TYPE_SOFT ? 's' : '-', path, '\0');
+    return strlen(path) >= LINK_PATH_MAX;
 }
 
+/* libhdf5 holds its lock while it calls back, and a visitor may start threads that need that. */
 int hdf5_visit(hid_t group, hdf5_visitor *visit, void *context)
 {
-    struct visiting visiting = {visit, context, 0};
-    TRY(hdf5_check(H5Lvisit(group, H5_INDEX_NAME, H5_ITER_INC, visit_link, &visiting)));
-    return visiting.result;
+    AUTO(blob_clear) struct blob links = {0};
+    FILE *out = blob_open(&links);
+    herr_t stopped = H5Lvisit(group, H5_INDEX_NAME, H5_ITER_INC, list_link, out);
+    TRY(blob_close(out) ?: hdf5_check(stopped));
+    if (stopped)
+        return fail(EINVAL, "a path in an HDF5 file is limited to %" PRIu64 " bytes", LINK_PATH_MAX - 1);
+    for (const char *link = links.bytes; link < links.bytes + links.size; link += strlen(link) + 1)
+        TRY(visit(context, link + 1, *link == 's'));
+    return 0;
 }
 
 static int learn_shape(struct dataset *dataset)

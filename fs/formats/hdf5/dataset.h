@@ -25,7 +25,7 @@ int hdf5_open_file(const char *path, hid_t *file);
 int hdf5_open(hid_t from, const char *path, hid_t *object);
 /* Calls `visit` with the path of each link below a group, each before those below it. A group with several
  * names is entered by the first alone. */
-typedef int hdf5_visitor(void *context, const char *path, H5L_type_t kind);
+typedef int hdf5_visitor(void *context, const char *path, bool is_soft);
 int hdf5_visit(hid_t group, hdf5_visitor *visit, void *context);
 
 /* Gives the scalar that holds a type's values, and an id for it as gpufs stores it. ENOTSUP if there is none.

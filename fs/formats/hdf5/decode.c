@@ -100,7 +100,7 @@ static int add_group(struct tree *tree, hid_t group, const char *path, unsigned 
     return add_part(tree, part, &(unsigned char *){NULL});
 }
 
-static int add_link(void *context, const char *path, H5L_type_t kind)
+static int add_link(void *context, const char *path, bool is_soft)
 {
     struct tree *tree = context;
     unsigned depth = 0;
@@ -111,7 +111,7 @@ static int add_link(void *context, const char *path, H5L_type_t kind)
     struct part part = {.parent = tree->directories[depth], .name = basename(path)};
     AUTO_HDF5 hid_t object = 0;
     int result = hdf5_open(tree->file, path, &object);
-    if (kind == H5L_TYPE_SOFT && (result == -ENOENT || (result == 0 && H5Iget_type(object) == H5I_GROUP)))
+    if (is_soft && (result == -ENOENT || (result == 0 && H5Iget_type(object) == H5I_GROUP)))
         return leave_out(tree, path);
     TRY(result);
     if (H5Iget_type(object) == H5I_GROUP)

@@ -219,9 +219,9 @@ static bool is_eiger_name(const char *name)
     return number && strlen(number) == 6 && strspn(number, "0123456789") == 6;
 }
 
-static int join_one(void *argument, const char *path, H5L_type_t kind)
+static int join_one(void *argument, const char *path, bool is_soft)
 {
-    (void)kind;
+    (void)is_soft;
     struct dataset *joined = argument;
     if (!is_eiger_name(path))
         return 0;
