@@ -18,11 +18,30 @@ static int is_buffer(void *call, const char *name)
     return call_names_slice(call, name);
 }
 
+static int refuse_inner_reduction(void)
+{
+    return fail(EINVAL, "a reduction cannot be part of an expression: reduce it into a buffer first");
+}
+
+/* `min` and `max` are also functions, of two values. */
+static bool calls_a_reduction(const struct expression *expression)
+{
+    for (const struct token *token = expression->tokens; token->kind != END && !expression->statements;
+         token++)
+        if (token->kind == NAME && token_among(token + 1, "(") &&
+            (token_among(token, "min max") ? token[2].kind == INPUT && token_among(token + 3, ")")
+                                           : reducer_named(token->text, (size_t)token->length) != NULL))
+            return true;
+    return false;
+}
+
 /* Parses an expression, and finds its inputs. */
 static int find_inputs(struct call *call, const char *text, struct expression *expression,
                        struct operand *inputs[INPUTS_MAX])
 {
     TRY(expression_parse(text, is_buffer, call, expression));
+    if (calls_a_reduction(expression))
+        return refuse_inner_reduction();
     for (size_t i = 0; i < expression->input_count; i++) {
         TRY(call_slice(call, expression->inputs[i].name, READ, &inputs[i]));
         expression->inputs[i].form = &inputs[i]->content.form;
@@ -183,7 +202,7 @@ static int take_reduction_option(struct call *call, const char *word, struct red
     const char *q = reducer_takes_q(reduction->reducer) ? after_prefix(word, "q=") : NULL;
     bool keepdims = strcmp(word, "keepdims") == 0;
     if (strchr("+-*/%<>=&|?", *word))
-        return fail(EINVAL, "a reduction cannot be part of an expression: reduce it into a buffer first");
+        return refuse_inner_reduction();
     if (!axes && !q && !keepdims)
         return call_misused(call, "unexpected word", word);
     if ((axes && words->axes) || (q && words->q) || (keepdims && reduction->keepdims))
@@ -346,7 +365,9 @@ static bool starts_with_reduction(struct call *call)
     struct reduction reduction = {0};
     char *expression;
     const char *rest;
-    return take_operation(call, &reduction, &expression, &rest) == 0;
+    if (take_operation(call, &reduction, &expression, &rest) == 0)
+        return true;
+    return reduction.reducer && !after_prefix(call->rest, "min") && !after_prefix(call->rest, "max");
 }
 
 /* The value has its own type, so that nothing saturates. */

@@ -36,14 +36,22 @@ static const struct reducer {
     {"nanquantile", QUANTILE, NULL},
 };
 
+const struct reducer *reducer_named(const char *name, size_t length)
+{
+    for (const struct reducer *reducer = reducers; reducer < reducers + COUNT(reducers); reducer++)
+        if (strlen(reducer->name) == length && memcmp(reducer->name, name, length) == 0)
+            return reducer;
+    return NULL;
+}
+
 int reducer_find(const char *name, size_t length, const struct reducer **reducer)
 {
     char known[192] = "";
-    for (*reducer = reducers; *reducer < reducers + COUNT(reducers); ++*reducer) {
-        if (strlen((*reducer)->name) == length && memcmp((*reducer)->name, name, length) == 0)
-            return 0;
-        snprintf(known + strlen(known), sizeof known - strlen(known), " %s", (*reducer)->name);
-    }
+    *reducer = reducer_named(name, length);
+    if (*reducer)
+        return 0;
+    for (size_t i = 0; i < COUNT(reducers); i++)
+        snprintf(known + strlen(known), sizeof known - strlen(known), " %s", reducers[i].name);
     return fail(EINVAL, "unknown reduction \"%.*s\": expected one of%s", (int)MIN(length, 100), name, known);
 }
 

@@ -16,6 +16,8 @@ struct reduction {
     double q; /* for a reducer that takes one */
 };
 
+/* The first gives NULL where the second fails. */
+const struct reducer *reducer_named(const char *name, size_t length);
 int reducer_find(const char *name, size_t length, const struct reducer **reducer);
 bool reducer_takes_q(const struct reducer *reducer);
 /* The type that NumPy gives a sum. */

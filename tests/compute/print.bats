@@ -16,7 +16,9 @@ ctl("print wide")
 equal(np.array(" ".join(log()[before:]).split(), "f8"), wide)
 ctl("alloc large u8 1001")
 refused("print large", EFBIG, "1000 values")
-refused("print max(a) - min(a)", EINVAL, "part of an expression")
+for line in "print max(a) - min(a)", "print sqrt(max(a))", "map b = a - mean(a)":
+    refused(line, EINVAL, "part of an expression")
+refused("print mean(a, axis=0)", EINVAL, "after the closing bracket")
 refused("print mean(nothing)", EINVAL, "nothing")
 refused("print", EINVAL, "missing")
 PY

@@ -51,20 +51,35 @@ assert abs(get("rotated")[..., :3] - expected).max() < 3 and (get("rotated")[...
 PY
 }
 
-@test "the detector pipeline lists the spots that were planted" {
+# bats test_tags=slow
+@test "the detector script goes from a master file to the spots that SciPy finds, which are those that were planted" {
     py <<'PY'
-dark = rng.integers(900, 1400, (200, 300))
-frame = dark + rng.integers(-40, 40, dark.shape)
-spots = [(x, y) for y in (7, 90, 191) for x in (5 + y, 290)]
-for x, y in spots:
-    frame[y - 1 : y + 2, x - 1 : x + 2] += np.outer([1, 3, 1], [1, 3, 1]) * 200
-np.save(".as/dark.npy", dark.astype("u2"))
-np.save(".as/frame.npy", frame.astype("u2"))
-np.save(TMP / "spots.npy", [(x, y, (frame - dark)[y, x]) for x, y in spots])
-PY
-    example detector
-    py <<'PY'
-equal(np.loadtxt("spots.csv", delimiter=","), np.load(TMP / "spots.npy"))
+from detector import write_master
+from scipy import ndimage
+
+def find_spots(frames):
+    master = write_master(TMP, frames, per_file=5)
+    path = f"{Path(os.environ['GPUFS']).parent}:{os.environ['PATH']}"
+    subprocess.run([TESTS / "../docs/examples/detector.sh", master, TMP / "spots.csv", "."], check=True, env=os.environ | {"PATH": path})
+    heading, *rows = (TMP / "spots.csv").read_text().splitlines()
+    assert heading == "x,y,frame,intensity,pixels" and not os.listdir()
+    return np.array([row.split(",") for row in rows], "f8").reshape(-1, 5)
+
+z, y, x = np.indices((12, 90, 130))
+planted = np.array([(20.3, 11.6, 2.5, 4000), (95.5, 70.2, 7, 2500), (63.8, 30, 9.4, 1500), (31.5, 75.5, 4, 900)])
+light = 20 + x / 10 + sum(peak * np.exp(-((x - a) ** 2 + (y - b) ** 2) / 3 - (z - c) ** 2) for a, b, c, peak in planted)
+frames = rng.poisson(light).astype("u4")
+frames[:, 44:48], frames[:, 5, 100], frames[3, 60, 60] = 2**32 - 1, 50000, 900  # a gap, a hot pixel and a cosmic ray
+
+background = np.median(frames, 0)
+net = frames - background
+labels, count = ndimage.label(net > 5 * np.sqrt(np.maximum(background, 1)))
+numbers = range(1, count + 1)
+spots = np.c_[np.array(ndimage.center_of_mass(net, labels, numbers))[:, ::-1], ndimage.sum(net, labels, numbers), np.bincount(labels.ravel())[1:]]
+found = find_spots(frames)
+close(found, sorted(spots[spots[:, 4] >= 3], key=lambda spot: -spot[3]), 1e-6)
+assert abs(found[:, :3] - planted[:, :3]).max() < 0.1, found
+assert len(find_spots(np.full_like(frames, 7))) == 0
 PY
 }
 
