@@ -4,6 +4,8 @@
  * A process may stay attached through an upgrade, so GPUFS_DETACH keeps its request too. */
 #pragma once
 
+#include "common/program.h"
+
 #include <stdint.h>
 #include <sys/ioctl.h>
 
@@ -106,6 +108,19 @@ enum gpufs_verb {
     GPUFS_SAVE_READ = 12,
     /* The reply carries the entries. A buffer that has been read is as it was then. */
     GPUFS_SAVE_LIST = 13,
+
+    /* For programs: see program.h. Joining shows a ticket for a device's directory. */
+    GPUFS_JOIN = 20,
+    /* These three are answered with the file's number in `hold`, and its chunks unless the process sleeps.
+     * `at` is its address there. To import, `origin` is the run that it belongs to. */
+    GPUFS_ALLOCATE = 21,
+    GPUFS_IMPORT = 22,
+    GPUFS_MAP = 23,
+    GPUFS_FREE = 24, /* a `size` of 1 asks to keep it as a spare, and the reply's `done` says if it is */
+    /* A `size` of 1 says that the waking `hold` has ended. The reply's `done` is the present one. */
+    GPUFS_WAKE = 25,
+    GPUFS_MEASURE = 26, /* the reply's `done` is what is available, and `mapped` the total */
+    GPUFS_MAKE_ROOM = 27,
 };
 
 #define GPUFS_SAVE_FRAMES 4
@@ -115,7 +130,11 @@ struct gpufs_request {
     uint32_t verb;
     uint8_t token[16];
     uint64_t hold;
-    char name[264]; /* to put: "NAME", or ".as/NAME.EXT" to convert */
+    union {
+        char name[264]; /* to put: "NAME", or ".as/NAME.EXT" to convert */
+        struct gpufs_joining joining;
+        struct gpufs_wish wish;
+    };
     uint64_t at, from, size;
     struct gpufs_origin origin;
 };

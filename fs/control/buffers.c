@@ -102,6 +102,9 @@ int command_reshape(struct call *call)
     } else {
         TRY(parse_form(call, old, &form));
     }
+    /* A program has laid its memory out already. */
+    if (!layout && buffer->content.storage->loans)
+        form = form_make(form.type, &form.shape, buffer->content.form.layout);
     return apply(call, &change, plan_reshape(&change, buffer, &form));
 }
 

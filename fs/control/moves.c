@@ -1,6 +1,9 @@
 /* `evict` and `prefetch`. */
 #include "fs/control/commands.h"
 
+#include "gpu/records/lock.h"
+#include "gpu/residence/sleeper.h"
+
 struct collection {
     const struct call *call;
     struct op *op;
@@ -25,9 +28,12 @@ static int collect(struct collection *collection, struct node *node, const char 
     if (node->kind == &directory_kind) {
         *APPEND(collection->directories, collection->directory_count) = node;
     } else if (!node->buffer.content.form.pinned) {
-        if (evicts && node->buffer.content.storage->attached)
+        struct storage *storage = node->buffer.content.storage;
+        if (evicts && storage->attached && !storage->loans)
             return fail(EBUSY, "a process has \"%s\" attached", name);
-        op_use_new(collection->op, node->buffer.content.storage, ORDER_ONLY);
+        if (evicts)
+            storage_forget_refusals(storage);
+        op_use_new(collection->op, storage, ORDER_ONLY);
     }
     return 0;
 }
@@ -56,6 +62,16 @@ static bool has_work_before_it(const struct op *op, const struct stream *stream)
     return stream->ops != NULL;
 }
 
+static int wake_programs(const struct op *op)
+{
+    uint64_t start = clock_now();
+    residence_rouse(op->uses, op->use_count);
+    for (size_t i = 0; i < op->use_count; i++)
+        while (storage_may_wake(op->uses[i].storage, start))
+            TRY(lock_wait());
+    return 0;
+}
+
 /* With nothing to wait for, it is done at once, so that a failure is the command's and not the stream's. */
 static int move_named(struct call *call, enum residence residence)
 {
@@ -70,6 +86,8 @@ static int move_named(struct call *call, enum residence residence)
         return call_commit(call, op);
     if (result == 0)
         result = residence_await(op->uses, op->use_count, residence);
+    if (result == 0 && residence == ON_DEVICE)
+        result = wake_programs(op);
     op_discard(op);
     return result;
 }

@@ -3,6 +3,7 @@
 
 #include "fs/status/status.h"
 #include "fs/tree/directory.h"
+#include "fs/tree/program_files.h"
 #include "fs/tree/user_state.h"
 #include "gpu/records/lock.h"
 
@@ -47,8 +48,10 @@ static double attribute_timeout(const struct node *node)
 
 void describe_entry(struct node *node, struct fuse_entry_param *entry)
 {
-    /* A temporary file in `.as` turns into a view when it is renamed. */
-    bool lasting = !node->kind->per_lookup && !(node->parent && node->parent->kind->adopt);
+    /* A temporary file in `.as` turns into a view when it is renamed. A program's names go with no request
+     * that a later server would repeat, should this one die before it has told the kernel. */
+    bool lasting =
+        !node->kind->per_lookup && !(node->parent && node->parent->kind->adopt) && !node_is_programs(node);
     *entry = (struct fuse_entry_param){
         .ino = id_of(node), .attr_timeout = attribute_timeout(node), .entry_timeout = lasting ? FOREVER : 0};
     node_stat(node, &entry->attr);

@@ -2,7 +2,7 @@
 #include "fs/restart/restart.h"
 
 #include "fs/control/names.h"
-#include "fs/socket/attach.h"
+#include "fs/socket/member.h"
 #include "fs/transfer/import.h"
 #include "fs/tree/directory.h"
 #include "fs/tree/receipt.h"
@@ -39,6 +39,8 @@ const struct record_kind *const record_kinds[] = {
     &listener_records,
     &client_records,
     &hold_records,
+    &member_records,
+    &allocation_records,
     /* Work under way. The old workers are dead first, and then the writes that were answered arrive. */
     &op_records,
     &upload_records,

@@ -6,6 +6,7 @@
  *   hold.c         holding that, and handing it to the client
  *   service.c      the clients and their requests
  *   socket_file.c  the socket's path
+ *   member.h       programs
  *   put.c, load.c and save.c answer the requests that move files and trees */
 #pragma once
 
@@ -48,6 +49,8 @@ struct client {
     uint64_t last_hold;
     struct load *load;
     struct save *save;
+    struct member *member; /* whose line it is */
+    bool repeats; /* it makes a program's requests, and asks the next server what one does not answer */
     struct client *prev, *next;
 };
 
@@ -80,7 +83,7 @@ bool tickets_are_out(void);
 struct grant;
 
 /* What a request must show a ticket for. */
-enum purpose { NO_TICKET, TO_ATTACH, TO_WRITE, TO_SAVE };
+enum purpose { NO_TICKET, TO_ATTACH, TO_WRITE, TO_SAVE, BY_KEY };
 
 /* A request that is being answered. It owns all that is not the client's. */
 struct exchange {
@@ -92,6 +95,7 @@ struct exchange {
     struct grant *grant;
     struct node *directory;
     struct user *user;
+    struct member *member; /* or from its key */
 
     struct gpufs_reply reply;
     int carried; /* by that, or -1 */
@@ -107,6 +111,13 @@ int grant_node(struct node *node, struct user *user, const struct gpufs_pass *wa
 /* For the buffers of a load. */
 int grant_parts(const struct manifest *manifest, struct user *user, struct grant **grant);
 void grant_free(struct grant *grant);
+
+struct exported {
+    struct gpufs_chunk chunk;
+    int fd;
+};
+/* Unlocked. Sends a reply, which carries a descriptor or -1, and then its chunks. */
+int chunks_send(int socket, const struct gpufs_reply *reply, int carried, const struct exported *chunks);
 
 /* Each answers a verb. Those that put and fill send replies on their progress too. */
 typedef int answerer(struct exchange *exchange);

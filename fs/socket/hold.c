@@ -36,10 +36,7 @@ struct grant {
     struct hold *hold;
     struct gpufs_reply reply;
     int entries; /* a descriptor, or -1 */
-    struct exported {
-        struct gpufs_chunk chunk;
-        int fd;
-    } * chunks;
+    struct exported *chunks;
     struct charge descriptors;
 };
 
@@ -251,6 +248,14 @@ void grant_free(struct grant *grant)
     free(grant);
 }
 
+int chunks_send(int socket, const struct gpufs_reply *reply, int carried, const struct exported *chunks)
+{
+    TRY(wire_send(socket, reply, sizeof *reply, carried, 0));
+    for (const struct exported *each = chunks; each < chunks + reply->chunks; each++)
+        TRY(wire_send(socket, &each->chunk, sizeof each->chunk, each->fd, 0));
+    return 0;
+}
+
 int grant_hand_over(struct exchange *exchange)
 {
     struct client *client = exchange->client;
@@ -261,10 +266,7 @@ int grant_hand_over(struct exchange *exchange)
     hold->id = record_new(HOLD_RECORD, hold);
     record_touch(client->id);
     lock_drop();
-    int result = wire_send(client->socket, &grant->reply, sizeof grant->reply, grant->entries, 0);
-    for (const struct exported *each = grant->chunks;
-         result == 0 && each < grant->chunks + grant->reply.chunks; each++)
-        result = wire_send(client->socket, &each->chunk, sizeof each->chunk, each->fd, 0);
+    int result = chunks_send(client->socket, &grant->reply, grant->entries, grant->chunks);
     lock_take();
     TRY(result);
     HASH_ADD(hh, client->holds, number, sizeof hold->number, hold);

@@ -1,5 +1,5 @@
 /* Listening for clients, each of which gets a thread. */
-#include "fs/socket/attach.h"
+#include "fs/socket/member.h"
 
 #include "common/wire.h"
 #include "gpu/base/list.h"
@@ -35,6 +35,14 @@ static const struct {
     [GPUFS_SAVE_BEGIN] = {save_begin, TO_SAVE, save_end},
     [GPUFS_SAVE_READ] = {save_read, NO_TICKET, NULL},
     [GPUFS_SAVE_LIST] = {save_list, NO_TICKET, NULL},
+    [GPUFS_JOIN] = {member_join, TO_WRITE, NULL},
+    [GPUFS_ALLOCATE] = {allocation_make, BY_KEY, NULL},
+    [GPUFS_IMPORT] = {allocation_import, BY_KEY, NULL},
+    [GPUFS_MAP] = {allocation_map, BY_KEY, NULL},
+    [GPUFS_FREE] = {allocation_free, BY_KEY, NULL},
+    [GPUFS_WAKE] = {member_wake, BY_KEY, NULL},
+    [GPUFS_MEASURE] = {member_measure, BY_KEY, NULL},
+    [GPUFS_MAKE_ROOM] = {member_make_room, BY_KEY, NULL},
 };
 
 static int answer(struct exchange *exchange)
@@ -43,11 +51,16 @@ static int answer(struct exchange *exchange)
     uint32_t verb = exchange->request.verb;
     if (verb >= COUNT(verbs) || !verbs[verb].answer)
         return fail(EPROTO, "there is no such request");
-    int result = verbs[verb].ticket ? ticket_redeem(exchange, verbs[verb].ticket) : 0;
+    int result = 0;
+    if (verbs[verb].ticket == BY_KEY)
+        result = member_enter(exchange);
+    else if (verbs[verb].ticket != NO_TICKET)
+        result = ticket_redeem(exchange, verbs[verb].ticket);
     if (result == 0)
         result = verbs[verb].answer(exchange);
     if (result < 0 && verbs[verb].abandon)
         verbs[verb].abandon(exchange->client);
+    member_leave(exchange);
     grant_free(exchange->grant);
     user_unref(exchange->user);
     node_unref(exchange->directory);
@@ -77,11 +90,13 @@ static void await_request(struct client *client)
     lock_drop();
 }
 
-/* A load or a save may wait long for its turn, and its client may go meanwhile. */
+/* A load, a save or a program may wait long for its turn, and its client may go meanwhile. */
 static int check_client(void)
 {
     struct pollfd socket = {served->socket, POLLRDHUP, 0};
-    return (served->load || served->save) && poll(&socket, 1, 0) > 0 ? fail(EPIPE, "the client has gone") : 0;
+    return (served->load || served->save || served->repeats) && poll(&socket, 1, 0) > 0
+               ? fail(EPIPE, "the client has gone")
+               : 0;
 }
 
 /* A client has its socket, and may pass a file. */
@@ -127,9 +142,12 @@ static void *serve_client(void *argument)
     struct wait_context context = {.uid = client->uid, .check = check_client};
     served = client;
     lock_set_context(&context);
-    while (serve_request(client))
+    while (!client->member && serve_request(client))
         continue;
+    if (client->member)
+        member_serve(client);
     lock_take();
+    member_end(client);
     holds_end(client);
     load_end(client);
     save_end(client);
@@ -236,7 +254,7 @@ int attach_check_idle(void)
     lock_assert_held();
     const struct client *client;
     DL_FOREACH (clients, client) {
-        if (!client->busy && !client->load && !client->save)
+        if ((!client->busy || client->repeats) && !client->load && !client->save)
             continue;
         if (!process_is_stopped(client->pid))
             return fail(EBUSY, "process %d of user %u is putting, loading or saving", client->pid,

@@ -1,14 +1,15 @@
 /* The table of processes that have the mount's memory mapped or work for it, as each reader may see it. */
 #include "fs/status/status.h"
 
-#include "fs/socket/attach.h"
+#include "fs/socket/member.h"
 #include "fs/tree/file.h"
 #include "gpu/operations/runner.h"
 #include "gpu/records/lock.h"
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
-/* A worker, or one hold of an attached process. Those that compare as one process make one row. */
+/* A worker, a program's process on one device, or one hold of an attached process. Those that compare as one
+ * process make one row. */
 struct part {
     pid_t pid;
     uid_t uid;
@@ -37,12 +38,31 @@ static void add_hold(void *context, const struct device *device, const struct re
                                                       .bytes = region ? region->size : 0};
 }
 
+static void add_member(struct parts *parts, const struct member *member)
+{
+    uint64_t bytes[GPUFS_SLOTS] = {0};
+    for (const struct allocation *each = member->allocations; each; each = each->hh.next)
+        bytes[each->slot] += each->node ? each->loan.claim.storage->block.size : 0;
+    for (size_t slot = 0; slot < GPUFS_SLOTS; slot++)
+        if (member->directories[slot])
+            *APPEND(parts->all, parts->count) =
+                (struct part){.pid = member->line->pid,
+                              .uid = member->line->uid,
+                              .connection = address_of(member),
+                              .role = member->sleeper.asleep ? "asleep" : "exec",
+                              .device = member->directories[slot]->device,
+                              .bytes = bytes[slot]};
+}
+
 static struct parts gather(uid_t reader)
 {
     struct parts parts = {0};
     for (parts.client = clients; parts.client; parts.client = parts.client->next)
         if (reader == 0 || reader == parts.client->uid)
             holds_visit(parts.client, add_hold, &parts);
+    for (const struct member *member = members; member; member = member->next)
+        if (reader == 0 || reader == member->line->uid)
+            add_member(&parts, member);
     for (const struct worker *worker = workers; worker; worker = worker->next)
         if (worker->pid && (reader == 0 || reader == worker->uid))
             *APPEND(parts.all, parts.count) = (struct part){.pid = worker->pid,

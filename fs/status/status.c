@@ -4,6 +4,7 @@
 #include "fs/control/control.h"
 #include "fs/tree/directory.h"
 #include "fs/tree/file.h"
+#include "fs/tree/program_files.h"
 #include "fs/tree/removal.h"
 #include "fs/tree/user_state.h"
 #include "fs/views/views.h"
@@ -88,6 +89,7 @@ static void print_info(struct node *directory, uid_t uid, FILE *out)
     print_pid("server", getpid(), out);
     print_pid("keeper", keeper_pid(), out);
     fprintf(out, "restarts %" PRIu64 "\n", restart_count);
+    program_print(directory, out);
     /* print_device() waits, and the state may have gone meanwhile. */
     mine = user_state_find(directory, uid);
     progress_print(mine ? mine->stream->ops : NULL, out);

@@ -3,6 +3,7 @@
 
 #include "fs/tree/file.h"
 #include "fs/tree/mapping.h"
+#include "fs/tree/program_files.h"
 #include "fs/tree/receipt.h"
 #include "fs/tree/removal.h"
 #include "fs/tree/rewrite.h"
@@ -178,6 +179,7 @@ void node_set_columns(struct node *node, const char *columns)
 static void destroy_buffer(struct node *node)
 {
     assert(!node->mapping);
+    provenance_drop(node);
     rewrite_drop(node);
     free(node->buffer.columns);
     content_clear(&node->buffer.content);
@@ -195,6 +197,7 @@ static int code_buffer(struct coder *coder, struct node *node)
     size_t length = code_value(coder, strlen(node->library.name));
     code_bytes(coder, node->library.name, MIN(length, sizeof node->library.name - 1));
     code_text(coder, &node->buffer.columns);
+    code_provenance(coder, node);
     if (coder->reading)
         node->buffer.id = node->id;
     return 0;

@@ -2,6 +2,7 @@
 #include "fs/tree/directory.h"
 
 #include "fs/tree/cache.h"
+#include "fs/tree/program_files.h"
 #include "fs/tree/removal.h"
 #include "fs/tree/user_state.h"
 #include "gpu/base/list.h"
@@ -247,6 +248,7 @@ int directory_remove(struct node *directory, const char *name, const struct call
     const struct node *node = directory_find(directory, name);
     if (!node)
         return fail(ENOENT, "no \"%s\"", name);
+    TRY(program_check_removal(directory, node));
     if (node_entries(node))
         return fail(ENOTEMPTY, "\"%s\" is not empty", name);
     directory_drop(directory, name);
@@ -304,6 +306,9 @@ static int code_directory(struct coder *coder, struct node *node)
     CODE(coder, node->stamp.digest);
     CODE(coder, directory->version);
     CODE(coder, directory->cache);
+    code_bytes(coder, &directory->program.run, sizeof directory->program.run);
+    CODE(coder, directory->program.keep);
+    CODE(coder, directory->program.last_number);
     if (coder->reading)
         node->removed_at = clock_now();
     if (coder->reading && directory->cache)

@@ -39,6 +39,15 @@ struct directory {
     /* See cache.h. */
     bool cache;
     struct node *prev_cache, *next_cache;
+
+    /* See program_files.h. */
+    struct program_directory {
+        struct gpufs_origin run; /* zeros if it is no program's */
+        bool keep;
+        uint64_t last_number;
+        unsigned members;
+        uint64_t outside; /* bytes that those have from the driver itself */
+    } program;
 };
 
 struct view {
@@ -86,6 +95,7 @@ struct node {
     struct gpufs_library library;             /* of a buffer */
     struct rewrite *rewrite;                  /* of a buffer, or NULL: see rewrite.h */
     struct mapping *mapping;                  /* likewise: see mapping.h */
+    struct provenance *provenance;            /* likewise: see program_files.h */
     struct node *prev_removed, *next_removed; /* see removal.h */
     union {
         struct buffer buffer;

@@ -152,6 +152,8 @@ int path_import(struct path *path, const struct user *user, mode_t mode, struct 
     struct device *device = storage->pinned_for ? storage->pinned_for : storage_device(storage);
     if (storage->account->uid != path_owner(path, user) || device != path_device(path))
         return fail(EBUSY, "\"%s\" changed its owner or its device meanwhile", path->name);
+    if (now && now->buffer.content.storage->loans)
+        return buffer_check_detached(&now->buffer);
     if (now) {
         node_replace_content(now, content);
         now->mode &= ~(mode_t)(S_ISUID | S_ISGID);

@@ -1,6 +1,7 @@
 /* Renaming, which between devices also moves the data. */
 #include "fs/tree/directory.h"
 
+#include "fs/tree/program_files.h"
 #include "fs/tree/user_state.h"
 #include "gpu/data/change.h"
 
@@ -52,6 +53,7 @@ static int migrate(struct node *top, struct device *device)
     add_member(&members, top);
     for (struct member *member = members; member; member = member->hh.next) {
         struct node *node = member->node;
+        TRY(program_check_removal(node->parent, node));
         if (node->kind == &buffer_kind && node->buffer.device != device)
             TRY(plan_migration(&member->change, &node->buffer, device));
         for (const struct entry *entry = node_entries(node); entry; entry = entry->hh.next)
@@ -84,6 +86,10 @@ static int check(const struct node *from, const char *name, const struct node *t
      * On this error, mv copies instead. */
     if (to != from && (to->kind->adopt || from->kind->adopt))
         return fail(EXDEV, "a file is copied into .as, not moved");
+    if (to != from && node->kind == &buffer_kind)
+        TRY(program_check_removal(from, node));
+    if (old)
+        TRY(program_check_removal(to, old));
     if (flags & RENAME_EXCHANGE) {
         bool possible = old && to->device == from->device && !to->kind->adopt;
         return possible ? 0 : fail(EINVAL, "cannot exchange those");

@@ -75,7 +75,7 @@ static int try_set_rights(struct node *node, const struct attributes *wanted)
     bool loses = storage && (node->must_withdraw || narrows(node, rights));
     if (rights.uid != node->uid && node->file_charge.quota)
         TRY(quota_check(quota_of(rights.uid), QUOTA_FILES, 1));
-    if (storage && (rights.uid != node->uid || (loses && storage->exposed && !storage->attached)))
+    if (storage && (rights.uid != node->uid || (loses && storage->exposed && !storage_is_held(storage))))
         return withdraw(node, wanted);
     apply(node, rights);
     if (loses)

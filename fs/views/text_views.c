@@ -3,6 +3,7 @@
 
 #include "fs/formats/columns.h"
 #include "fs/tree/file.h"
+#include "fs/tree/program_files.h"
 #include "gpu/order/looks.h"
 #include "gpu/records/lock.h"
 
@@ -252,6 +253,7 @@ static int open_info(struct handle *handle, const struct subject *subject)
     fprintf(out, "resident %s\n", storage_is_evicted(content->storage) ? "no" : "yes");
     fprintf(out, "attached %s\n", content->storage->attached ? "yes" : "no");
     fprintf(out, "version %" PRIu64 "\n", content->storage->version);
+    program_print(subject->node, out);
     progress_print(storage_writers(content->storage) ? storage_writers(content->storage)->op : NULL, out);
     fclose(out);
     return 0;

@@ -19,6 +19,8 @@ void buffer_set(struct buffer *buffer, struct content *content)
 
 int buffer_check_detached(const struct buffer *buffer)
 {
+    if (buffer->content.storage->loans)
+        return fail(EBUSY, "the buffer is the memory of a program that is running");
     return buffer->content.storage->attached ? fail(EBUSY, "a process has the buffer attached") : 0;
 }
 

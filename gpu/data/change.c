@@ -61,6 +61,8 @@ int plan_resize(struct change *change, struct buffer *buffer, const struct shape
 {
     const struct form *old = begin(change, buffer);
     TRY(check_axes(old, shape));
+    if (change->from.storage->loans)
+        return buffer_check_detached(buffer);
     struct form form = *old;
     form.shape = *shape;
     bool fits = shape_within(shape, &old->room);

@@ -12,7 +12,7 @@ struct device_options {
     char *devices; /* such as "0:2:cpu"; NULL for all */
     struct amount size, user_size, spill;
     bool managed;
-    double kernel_timeout, compile_timeout, worker_idle; /* seconds */
+    double kernel_timeout, compile_timeout, worker_idle, sleep_timeout; /* seconds */
 };
 
 struct device {
@@ -36,6 +36,9 @@ struct device {
     uint64_t spilled, evictions, returns, bytes_evicted, bytes_unchanged, bytes_returned;
     bool is_prepared;          /* for eviction */
     struct storage *evictable; /* the managed that are resident, least recently used first */
+    struct {
+        uint64_t since, until;
+    } precedence; /* see residence/sleeper.h */
 
     struct lane *idle_lanes; /* under the lock in lane.c */
 };

@@ -42,6 +42,7 @@ struct storage {
     struct pack *pack;          /* pack.h, with the next */
     struct storage *prev_member, *next_member;
     struct use_queue *queue; /* order/use.h */
+    struct loan *loans;      /* residence/sleeper.h */
 };
 
 /* A storage, and the form of its bytes at some moment. Holds a reference. */
@@ -80,6 +81,12 @@ static inline struct device *storage_place(const struct storage *storage)
 static inline bool storage_is_evicted(const struct storage *storage)
 {
     return storage_place(storage)->home != NULL;
+}
+
+/* Whether a process has it attached, or will have again when it wakes. */
+static inline bool storage_is_held(const struct storage *storage)
+{
+    return storage->attached || storage->loans;
 }
 
 static inline uint64_t storage_address(const struct storage *storage)

@@ -345,6 +345,8 @@ static int perform(struct op *op)
     TRY(check_inputs(op));
     for (size_t i = 0; !op->remote && i < op->use_count; i++)
         use_start(&op->uses[i]);
+    if (op->moves_to == ON_DEVICE)
+        residence_rouse(op->uses, op->use_count);
     return op->kind->run(op);
 }
 
@@ -393,6 +395,7 @@ int ops_start(void)
     sem_init(&work_arrived, 0, 0);
     threads = 1;
     TRY(thread_start(run_ready_ops, NULL));
+    TRY(residence_start());
     return guests_start();
 }
 

@@ -9,21 +9,59 @@
 /* How long a request for room waits for buffers that are in use, unless by its own user's kernels. */
 #define PATIENCE (3 * SECOND)
 #define SETTLING_MICROSECONDS 1000
+#define REMIND_EVERY (50 * MILLISECOND)
 
 static bool someone_moves, mover_is_awaited;
 static _Thread_local bool i_move;
 static uint64_t chances;
+/* Patience is counted from the thread's last wait for a sleeper, which may have been a long one. */
+static _Thread_local uint64_t my_last_recall;
+static struct chore reminding;
 
 uint64_t residence_chances(void)
 {
     return chances;
 }
 
-static void announce_chance(void)
+void residence_announce_chance(void)
 {
     chances++;
     ops_retry_parked();
     lock_wake();
+}
+
+/* A sleeper may stop or hang once it has been asked, and an op that is parked would never hear of that. */
+static bool remind(uint64_t elapsed)
+{
+    (void)elapsed;
+    residence_announce_chance();
+    return false;
+}
+
+int residence_start(void)
+{
+    return chore_start(&reminding, REMIND_EVERY, remind);
+}
+
+static int recall(const struct storage *storage, bool at_once)
+{
+    storage_recall(storage, at_once);
+    my_last_recall = clock_now();
+    chore_make_due(&reminding);
+    return -EBUSY_FOR_NOW;
+}
+
+void residence_rouse(const struct use *uses, size_t count)
+{
+    static uint64_t last_mark;
+    last_mark++;
+    for (size_t i = 0; i < count; i++)
+        storage_rouse(uses[i].storage, last_mark);
+}
+
+static bool has_patience(uint64_t since)
+{
+    return clock_now() - MAX(since, my_last_recall) < PATIENCE;
 }
 
 void residence_activate(struct use *uses, size_t count)
@@ -42,7 +80,7 @@ void residence_deactivate(struct use *use)
     use->active = false;
     if (--storage->where.active == 0 && storage->where.wanted) {
         storage->where.wanted = false;
-        announce_chance();
+        residence_announce_chance();
     }
 }
 
@@ -73,7 +111,7 @@ static void end_moving(void)
 static void finish_move(struct movers *movers)
 {
     if (movers_clear(movers))
-        announce_chance();
+        residence_announce_chance();
 }
 
 /* One request for room. */
@@ -95,35 +133,69 @@ static bool is_in_own_kernel(struct storage *unit)
     return false;
 }
 
-static int evict_unit(struct eviction *eviction, struct storage *storage)
+/* Takes those of the survey's units that are still idle, in one move. */
+static int evict_units(struct eviction *eviction, struct storage *const *units, size_t count, bool displaced)
 {
     AUTO(finish_move) struct movers movers = {0};
-    movers_add(&movers, storage);
-    int result = movers_move(&movers, storage->account != eviction->account);
-    if (result == 0)
-        eviction->progressed = true;
-    else if (result == -ENOSPC)
-        survey_note_refusal(storage);
-    return result;
+    for (struct storage *const *unit = units; unit < units + count; unit++)
+        if (((*unit)->account != eviction->account) == displaced && (*unit)->refs > 1 &&
+            storage_is_evictable(*unit) && victim_availability(*unit) == IDLE)
+            movers_add(&movers, *unit);
+    if (movers.count == 0)
+        return 0;
+    bool lent = movers.list[0]->loans;
+    TRY(movers_move(&movers, displaced));
+    eviction->progressed = true;
+    /* Its sleeper must not take the room back before it has been used. */
+    if (lent)
+        precedence_claim(eviction->account->device);
+    return 0;
 }
 
-/* Each move waits, and meanwhile the later ones may be removed or put to use. */
+static int evict_together(struct eviction *eviction, struct storage *const *units, size_t count)
+{
+    TRY(evict_units(eviction, units, count, false));
+    return evict_units(eviction, units, count, true);
+}
+
+/* Each move waits, and meanwhile the later ones may be removed or put to use. A spill that cannot take them
+ * all may take some. */
 static int evict_idle(struct eviction *eviction, const struct survey *survey)
 {
+    int result =
+        survey->idle_count > 1 ? evict_together(eviction, survey->idle, survey->idle_count) : -ENOSPC;
+    if (result != -ENOSPC)
+        return result;
     for (size_t i = 0; i < survey->idle_count; i++) {
-        struct storage *storage = survey->idle[i];
-        if (storage->refs > 1 && storage_is_evictable(storage) && victim_availability(storage) == IDLE)
-            TRY(evict_unit(eviction, storage));
+        result = evict_together(eviction, &survey->idle[i], 1);
+        if (result == -ENOSPC)
+            survey_note_refusal(survey->idle[i]);
+        TRY(result);
     }
     return 0;
+}
+
+/* One that is overdue is hoped for, and not counted on. */
+static void recall_enough(const struct survey *survey, uint64_t lacking)
+{
+    uint64_t found = survey->idle_bytes;
+    for (enum release choice = WHEN_ASKED; choice < NEVER; choice++)
+        for (const struct lent *each = survey->lent; each < survey->lent + survey->lent_count; each++) {
+            if (each->release != choice || found >= lacking)
+                continue;
+            recall(each->storage, false);
+            found += choice == OVERDUE ? 0 : each->storage->block.size;
+        }
 }
 
 /* For when too little is idle. */
 static int explain(struct eviction *eviction, const struct survey *survey, const char *lack,
                    const char *cause)
 {
-    if (survey->idle_bytes + survey->busy_bytes < eviction->least)
-        return fail(ENOSPC, "%s, and no more can be evicted: %s", lack, cause);
+    if (survey->idle_bytes + survey->busy_bytes + survey->lent_bytes < eviction->least)
+        return fail(ENOSPC, "%s, and no more can be evicted: %s", lack,
+                    *survey->obstacle ? survey->obstacle : cause);
+    recall_enough(survey, shortage_bytes(eviction->shortage));
     for (size_t i = 0; i < survey->busy_count && !eviction->own_kernel; i++)
         eviction->own_kernel = is_in_own_kernel(survey->busy[i]);
     return fail(EBUSY_FOR_NOW, "%s, and what could be evicted is in use", lack);
@@ -156,7 +228,7 @@ static int evict(struct eviction *eviction)
     int result = survey_and_evict(eviction);
     survey_forget_refusals(device);
     bool unsettled = device->freeing > 0 || regions_are_arriving(device);
-    if (result != -ENOSPC || !unsettled || clock_now() - eviction->shortage.since >= PATIENCE)
+    if (result != -ENOSPC || !unsettled || !has_patience(eviction->shortage.since))
         return result;
     lock_drop_for_long();
     usleep(SETTLING_MICROSECONDS);
@@ -183,14 +255,14 @@ int residence_make_room(const struct account *account, struct shortage shortage)
     /* The shortage may be another one after this wait. */
     if (someone_moves)
         return await_mover();
-    if (!account->device->evictable && !account->device->options->managed)
+    if (!account->device->evictable && !account->device->options->managed && !thread_acts_for_sleeper())
         return -ENOSPC;
     TRY(begin_moving());
     int result = evict(&eviction);
     end_moving();
     if (result != -EBUSY_FOR_NOW)
         return result;
-    if (eviction.own_kernel || clock_now() - shortage.since < PATIENCE)
+    if (eviction.own_kernel || has_patience(shortage.since))
         return lock_wait();
     return -ENOSPC;
 }
@@ -206,7 +278,7 @@ int residence_make_room_for_worker(const struct account *account, uint64_t bytes
         TRY(begin_moving());
         int result = evict(&eviction);
         end_moving();
-        if (result != -EBUSY_FOR_NOW || clock_now() - eviction.shortage.since >= PATIENCE)
+        if (result != -EBUSY_FOR_NOW || !has_patience(eviction.shortage.since))
             return result;
         lock_wait_firmly();
     }
@@ -271,7 +343,17 @@ bool residence_will_fit(struct use *uses, size_t count)
     mark_needed(uses, count, 1);
     AUTO(survey_clear) struct survey survey = survey_make(account, shortage);
     mark_needed(uses, count, -1);
-    return survey.idle_bytes + survey.busy_bytes >= MAX(shortage.on_device, shortage.of_user);
+    return survey.idle_bytes + survey.busy_bytes + survey.lent_bytes >=
+           MAX(shortage.on_device, shortage.of_user);
+}
+
+uint64_t residence_could_free(const struct account *account, bool own_only)
+{
+    const struct device *device = account->device;
+    struct shortage all = {.on_device = device->limit, .of_user = own_only ? device->limit : 0};
+    AUTO(survey_clear) struct survey survey = survey_make(account, all);
+    return MIN(survey.idle_bytes + survey.busy_bytes + survey.lent_bytes,
+               device->spill->limit - MIN(device->spilled, device->spill->limit));
 }
 
 static int gather(struct use *uses, size_t count, enum residence residence, struct movers *movers)
@@ -290,16 +372,63 @@ static int gather(struct use *uses, size_t count, enum residence residence, stru
     return 0;
 }
 
+/* None is put to sleep unless all can be. */
+static int recall_all(const struct use *uses, size_t count)
+{
+    int result = 0;
+    for (size_t i = 0; i < count; i++)
+        if (storage_is_lent_out(uses[i].storage) && storage_release(uses[i].storage) == NEVER)
+            return -EBUSY;
+    for (size_t i = 0; i < count; i++)
+        if (storage_is_lent_out(uses[i].storage))
+            result = recall(uses[i].storage, true);
+    return result;
+}
+
+static int evict_named(struct use *uses, size_t count)
+{
+    TRY(recall_all(uses, count));
+    AUTO(finish_move) struct movers movers = {0};
+    TRY(gather(uses, count, ON_HOST, &movers));
+    TRY(movers_move(&movers, false));
+    for (size_t i = 0; i < count; i++)
+        if (uses[i].storage->loans)
+            precedence_give_up(storage_device(uses[i].storage));
+    return 0;
+}
+
+/* Two programs can change places through a spill that does not hold both, since what has come back leaves
+ * room there for more to go. */
+static int bring_back_some(struct use *uses, size_t count, const struct account *account)
+{
+    AUTO(finish_move) struct movers movers = {0};
+    uint64_t bytes = 0;
+    for (struct use *use = uses; use < uses + count; use++) {
+        struct storage *storage = use->storage;
+        if (storage->account != account || !must_move(storage, ON_DEVICE) ||
+            unit_availability(storage) != IDLE)
+            continue;
+        struct shortage shortage = account_shortage(account, bytes + storage->block.size);
+        if (shortage_bytes(shortage) > 0 || shortage.of_ram)
+            continue;
+        bytes += storage->block.size;
+        movers_add(&movers, storage);
+    }
+    return bytes > 0 ? movers_move(&movers, false) : -ENOSPC;
+}
+
 /* Room for all is made first, so that work which cannot go on yet does not push out what will be wanted
  * before it. */
-static int move_there(struct use *uses, size_t count, enum residence residence)
+static int bring_back(struct use *uses, size_t count)
 {
     const struct account *account;
-    uint64_t bytes = residence == ON_DEVICE ? bytes_to_bring_back(uses, count, &account) : 0;
-    if (bytes > 0)
-        TRY(account_check(account, bytes));
+    uint64_t bytes = bytes_to_bring_back(uses, count, &account);
+    int result = bytes > 0 ? account_check(account, bytes) : 0;
+    if (result == -ENOSPC && thread_acts_for_sleeper())
+        return bring_back_some(uses, count, account);
+    TRY(result);
     AUTO(finish_move) struct movers movers = {0};
-    TRY(gather(uses, count, residence, &movers));
+    TRY(gather(uses, count, ON_DEVICE, &movers));
     return movers_move(&movers, false);
 }
 
@@ -314,7 +443,7 @@ int residence_try(struct use *uses, size_t count, enum residence residence)
             }
         TRY(begin_moving());
         mark_needed(uses, count, 1);
-        int result = move_there(uses, count, residence);
+        int result = residence == ON_HOST ? evict_named(uses, count) : bring_back(uses, count);
         mark_needed(uses, count, -1);
         end_moving();
         TRY(result);

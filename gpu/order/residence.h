@@ -10,10 +10,13 @@
 
 enum residence { ANYWHERE, ON_DEVICE, ON_HOST };
 
-/* What functions here return while an active use or a move is in the way. */
+/* What functions here return while an active use, a move or a sleeper that has been asked is in the way. */
 #define EBUSY_FOR_NOW EINPROGRESS
 
-/* Waits. Evicts, or drops host copies. See device_reclaim. */
+/* Unlocked. */
+int residence_start(void);
+
+/* Waits. Evicts, puts programs to sleep, or drops host copies. See device_reclaim. */
 int residence_make_room(const struct account *account, struct shortage shortage);
 /* Waits. Evicts up to so many bytes, for what a worker allocates itself. 0 if it is worth its trying again.
  */
@@ -29,8 +32,14 @@ int residence_await(struct use *uses, size_t count, enum residence residence);
 /* Whether there will be room for them on the device once the work that runs now is over. */
 bool residence_will_fit(struct use *uses, size_t count);
 
+/* What evicting could give, of anyone's or of the account's own, as far as the spill has room for it. */
+uint64_t residence_could_free(const struct account *account, bool own_only);
+/* Asks the sleepers that the storages are lent to to wake. */
+void residence_rouse(const struct use *uses, size_t count);
+
 /* Follows residence_try(), and lasts until use_end(). */
 void residence_activate(struct use *uses, size_t count);
 void residence_deactivate(struct use *use);
 /* Goes up whenever something that was in the way has gone. */
 uint64_t residence_chances(void);
+void residence_announce_chance(void);

@@ -37,6 +37,8 @@ enum record_type {
     HOLD_RECORD = 25,
     IMPORT_RECORD = 26,
     PARTS_RECORD = 27,
+    MEMBER_RECORD = 28,
+    ALLOCATION_RECORD = 29,
     RECORD_TYPES
 };
 

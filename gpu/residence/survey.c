@@ -22,7 +22,8 @@ enum availability unit_availability(struct storage *storage)
 enum availability victim_availability(struct storage *storage)
 {
     for (struct storage *member = unit_first(storage); member; member = unit_next(member))
-        if (member->attached || member->where.needed || (member->where.growing && thread_is_growing()))
+        if (member->attached || member->where.needed || (member->where.growing && thread_is_growing()) ||
+            storage_is_own_loan(member))
             return HELD;
     return unit_availability(storage);
 }
@@ -76,6 +77,21 @@ static bool stands_for_unit(const struct storage *storage, uint64_t survey_numbe
     return true;
 }
 
+static void add_lent(struct survey *survey, struct storage *storage)
+{
+    if (storage_is_own_loan(storage) || storage->where.needed)
+        return;
+    enum release release = storage_release(storage);
+    if (release == NEVER) {
+        error_copy(survey->obstacle, sizeof survey->obstacle, error_text());
+        return;
+    }
+    survey->lent_bytes += storage->block.size;
+    if (release == WHEN_ASKED)
+        survey->ready_bytes += storage->block.size;
+    *APPEND(survey->lent, survey->lent_count) = (struct lent){storage, release};
+}
+
 static void add_unit(struct survey *survey, struct storage *storage)
 {
     enum availability availability = victim_availability(storage);
@@ -85,6 +101,8 @@ static void add_unit(struct survey *survey, struct storage *storage)
     } else if (availability == IN_USE) {
         survey->busy_bytes += block_share(&storage->block);
         *APPEND(survey->busy, survey->busy_count) = storage;
+    } else if (storage_is_lent_out(storage)) {
+        add_lent(survey, storage);
     }
 }
 
@@ -95,7 +113,8 @@ struct survey survey_make(const struct account *account, struct shortage shortag
     lock_assert_held();
     uint64_t number = ++last_number, wanted = shortage_bytes(shortage);
     struct survey survey = {0};
-    for (struct storage *storage = account->device->evictable; storage && survey.idle_bytes < wanted;
+    for (struct storage *storage = account->device->evictable;
+         storage && survey.idle_bytes + survey.ready_bytes < wanted;
          storage = storage->where.next_evictable) {
         if (shortage.of_user && storage->account != account)
             continue;
@@ -111,4 +130,5 @@ void survey_clear(struct survey *survey)
         storage_unref(survey->idle[i]);
     free(survey->idle);
     free(survey->busy);
+    free(survey->lent);
 }

@@ -2,7 +2,7 @@
  * stops when it has found enough. */
 #pragma once
 
-#include "gpu/memory/storage.h"
+#include "gpu/residence/sleeper.h"
 
 /* Of a unit. One is HELD by an attached process, a move, or the work that is looking for room. */
 enum availability { IDLE, IN_USE, HELD };
@@ -23,6 +23,15 @@ struct survey {
     struct storage **idle; /* one of each unit, oldest first, with a reference */
     struct storage **busy; /* likewise, with none: they are good until the lock is dropped */
     size_t idle_count, busy_count;
+
+    /* What sleepers would let go of, like `busy`. The `ready` bytes are those of sleepers that are idle. */
+    uint64_t lent_bytes, ready_bytes;
+    struct lent {
+        struct storage *storage;
+        enum release release;
+    } * lent;
+    size_t lent_count;
+    char obstacle[256]; /* why one would not; or empty */
 };
 
 /* What evicting must give. */

@@ -114,16 +114,26 @@ int connection_get(const struct gpufs_pass *pass, struct connection **connection
     return result;
 }
 
+int connection_dial(const struct gpufs_pass *pass, struct connection **connection)
+{
+    lock_list();
+    int result = find_or_dial(pass, false, connection);
+    unlock_list();
+    return result;
+}
+
 int connection_open(int control, unsigned wants, struct watcher watcher, struct connection **connection)
 {
     struct gpufs_pass pass = {.wants = wants};
     TRY(pass_take(control, &pass));
-    lock_list();
-    int result = find_or_dial(&pass, false, connection);
-    unlock_list();
-    TRY(result);
+    TRY(connection_dial(&pass, connection));
     (*connection)->watcher = watcher;
     return 0;
+}
+
+int connection_socket(const struct connection *connection)
+{
+    return connection->socket;
 }
 
 struct connection *connection_ref(struct connection *connection)

@@ -44,6 +44,9 @@ void connection_retire(struct connection *connection);
 
 /* Gives a new one, whose requests show a ticket for the directory of `control`, which is its `.ctl`. */
 int connection_open(int control, unsigned wants, struct watcher watcher, struct connection **connection);
+/* Likewise, for a pass that has been taken. Its address stays good when its ticket has been used. */
+int connection_dial(const struct gpufs_pass *pass, struct connection **connection);
+int connection_socket(const struct connection *connection);
 /* Makes the server drop all that it has for that, whoever still refers to it. It may be NULL. */
 void connection_close(struct connection **connection);
 

@@ -71,6 +71,8 @@ static struct gpu {
 static int gpu_count, start_result;
 static char start_cause[ERROR_MAX];
 
+void *(*driver_lookup)(void *library, const char *name) = dlsym;
+
 static int check(const char *call, int code)
 {
     if (code == 0)
@@ -91,7 +93,7 @@ static int load(void)
     if (!library)
         return fail(ENODEV, "the buffer is on a GPU, and the NVIDIA driver cannot be opened: %s", dlerror());
     for (size_t i = 0; i < COUNT(entries); i++) {
-        void *function = dlsym(library, entries[i].name);
+        void *function = driver_lookup(library, entries[i].name);
         if (!function)
             return fail(ENODEV, "the NVIDIA driver is too old: it lacks %s", entries[i].name);
         memcpy(entries[i].slot, &function, sizeof function);
@@ -127,11 +129,22 @@ static int start_once(void)
     return start_result < 0 ? fail(-start_result, "%s", start_cause) : 0;
 }
 
-int driver_open(int device)
+static int check_device(int device)
 {
     TRY(start_once());
-    if (device < 0 || device >= gpu_count)
-        return fail(ENODEV, "this process has no GPU %d", device);
+    return device >= 0 && device < gpu_count ? 0 : fail(ENODEV, "this process has no GPU %d", device);
+}
+
+int driver_identify(int device, uint8_t uuid[16])
+{
+    TRY(check_device(device));
+    memcpy(uuid, gpus[device].uuid, sizeof gpus[device].uuid);
+    return 0;
+}
+
+int driver_open(int device)
+{
+    TRY(check_device(device));
     /* Threads that race here each retain the one context, which does no harm. */
     if (!gpus[device].context) {
         void *context;
@@ -141,7 +154,7 @@ int driver_open(int device)
     return 0;
 }
 
-int driver_find(const uint8_t uuid[16], int *device)
+int driver_index(const uint8_t uuid[16], int *device)
 {
     TRY(start_once());
     int index = 0;
@@ -150,7 +163,13 @@ int driver_find(const uint8_t uuid[16], int *device)
     if (index == gpu_count)
         return fail(ENODEV, "this process cannot see the buffer's GPU: check CUDA_VISIBLE_DEVICES");
     *device = index;
-    return driver_open(index);
+    return 0;
+}
+
+int driver_find(const uint8_t uuid[16], int *device)
+{
+    TRY(driver_index(uuid, device));
+    return driver_open(*device);
 }
 
 /* The thread's own, between enter() and leave(). */
@@ -158,18 +177,29 @@ static _Thread_local int capture_mode;
 
 /* While any thread captures a graph, a call that is not part of it ruins it, unless the caller is "relaxed".
  * A garbage collector detaches at any moment, and CUDA cannot be asked whether a capture is under way. */
+static void relax(void)
+{
+    capture_mode = CAPTURE_RELAXED;
+    cuda.cuThreadExchangeStreamCaptureMode(&capture_mode);
+}
+
+static int end_relaxing(int result)
+{
+    cuda.cuThreadExchangeStreamCaptureMode(&capture_mode);
+    return result;
+}
+
 static int enter(int device)
 {
     TRY(CALL(cuCtxPushCurrent_v2, gpus[device].context));
-    capture_mode = CAPTURE_RELAXED;
-    CALL(cuThreadExchangeStreamCaptureMode, &capture_mode);
+    relax();
     return 0;
 }
 
 static int leave(int result)
 {
     void *context;
-    CALL(cuThreadExchangeStreamCaptureMode, &capture_mode);
+    end_relaxing(0);
     int left = CALL(cuCtxPopCurrent_v2, &context);
     return result < 0 ? result : left;
 }
@@ -182,13 +212,6 @@ static int map_chunk(uint64_t address, struct chunk_file chunk)
     /* The mapping keeps the memory. */
     CALL(cuMemRelease, memory);
     return result;
-}
-
-static void unmap_range(uint64_t address, uint64_t mapped, uint64_t reserved)
-{
-    if (mapped)
-        CALL(cuMemUnmap, address, mapped);
-    CALL(cuMemAddressFree, address, reserved);
 }
 
 static int grant(int device, uint64_t address, uint64_t size, bool readonly)
@@ -209,10 +232,9 @@ static void grant_to_peers(int device, uint64_t address, uint64_t size, bool rea
             grant(peer, address, size, readonly);
 }
 
-static int map_range(int device, const struct chunks *chunks, uint64_t size, bool readonly, void **data)
+static int map_chunks(int device, uint64_t address, uint64_t size, const struct chunks *chunks, bool readonly)
 {
-    uint64_t address, mapped = 0;
-    TRY(CALL(cuMemAddressReserve, &address, size, 0, 0, 0));
+    uint64_t mapped = 0;
     int result = 0;
     for (size_t i = 0; i < chunks->count; i++) {
         result = map_chunk(address + mapped, chunks->files[i]);
@@ -222,13 +244,47 @@ static int map_range(int device, const struct chunks *chunks, uint64_t size, boo
     }
     if (result == 0)
         result = grant(device, address, size, readonly);
-    if (result < 0) {
-        unmap_range(address, mapped, size);
-        return result;
-    }
-    grant_to_peers(device, address, size, readonly);
-    *data = pointer_to(address);
-    return 0;
+    if (result == 0)
+        grant_to_peers(device, address, size, readonly);
+    else if (mapped)
+        cuda.cuMemUnmap(address, mapped);
+    return result;
+}
+
+static int map_range(int device, const struct chunks *chunks, uint64_t size, bool readonly, void **data)
+{
+    uint64_t address;
+    TRY(CALL(cuMemAddressReserve, &address, size, 0, 0, 0));
+    int result = map_chunks(device, address, size, chunks, readonly);
+    if (result < 0)
+        cuda.cuMemAddressFree(address, size);
+    else
+        *data = pointer_to(address);
+    return result;
+}
+
+int driver_reserve(uint64_t size, uint64_t *address)
+{
+    relax();
+    return end_relaxing(CALL(cuMemAddressReserve, address, size, 0, 0, 0));
+}
+
+int driver_map_at(int device, uint64_t address, uint64_t size, const struct chunks *chunks)
+{
+    relax();
+    return end_relaxing(map_chunks(device, address, size, chunks, false));
+}
+
+int driver_unmap_at(uint64_t address, uint64_t size)
+{
+    relax();
+    return end_relaxing(CALL(cuMemUnmap, address, size));
+}
+
+void driver_unreserve(uint64_t address, uint64_t size)
+{
+    relax();
+    end_relaxing(cuda.cuMemAddressFree(address, size));
 }
 
 int driver_map(int device, const struct chunks *chunks, uint64_t size, bool readonly, void **data)
@@ -324,7 +380,8 @@ void driver_unmap(int device, void *data, uint64_t size)
 {
     if (enter(device) < 0)
         return;
-    unmap_range(address_of(data), size, size);
+    CALL(cuMemUnmap, address_of(data), size);
+    CALL(cuMemAddressFree, address_of(data), size);
     leave(0);
 }
 

@@ -9,6 +9,17 @@ int driver_open(int device);
 /* Finds this process's index for a GPU, and opens it. */
 int driver_find(const uint8_t uuid[16], int *device);
 
+/* How the driver's functions are found, which is dlsym() unless that has been replaced. */
+extern void *(*driver_lookup)(void *library, const char *name);
+
+/* These six need no context, and so no driver_open(). See mapping.h for the last four. */
+int driver_identify(int device, uint8_t uuid[16]);
+int driver_index(const uint8_t uuid[16], int *device);
+int driver_reserve(uint64_t size, uint64_t *address);
+int driver_map_at(int device, uint64_t address, uint64_t size, const struct chunks *chunks);
+int driver_unmap_at(uint64_t address, uint64_t size);
+void driver_unreserve(uint64_t address, uint64_t size);
+
 /* Maps the chunks end to end, for `device` and each GPU that is its peer. They add up to `size`. */
 int driver_map(int device, const struct chunks *chunks, uint64_t size, bool readonly, void **data);
 int driver_pin(int device, void *data, uint64_t size, bool readonly);

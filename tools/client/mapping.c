@@ -39,6 +39,41 @@ static int map_files(const struct mapping *mapping, const struct chunks *chunks)
     return 0;
 }
 
+int range_reserve(int device, uint64_t size, uint64_t *address)
+{
+    if (size > SIZE_MAX / 2)
+        return fail(ENOMEM, "there are not so many addresses");
+    if (device >= 0)
+        return driver_reserve(size, address);
+    *address = address_of(huge_range(size));
+    return *address ? 0 : -ENOMEM;
+}
+
+int range_map(int device, uint64_t address, uint64_t size, const struct chunks *chunks)
+{
+    if (device >= 0)
+        return driver_map_at(device, address, size, chunks);
+    return map_files(&(struct mapping){.data = pointer_to(address)}, chunks);
+}
+
+int range_unmap(int device, uint64_t address, uint64_t size)
+{
+    if (device >= 0)
+        return driver_unmap_at(address, size);
+    if (mmap(pointer_to(address), size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+        MAP_FAILED)
+        return fail_errno("cannot unmap the buffer");
+    return 0;
+}
+
+void range_free(int device, uint64_t address, uint64_t size)
+{
+    if (device >= 0)
+        driver_unreserve(address, size);
+    else
+        munmap(pointer_to(address), size);
+}
+
 static int map(struct mapping *mapping, const struct chunks *chunks)
 {
     for (size_t i = 0; i < chunks->count; i++)

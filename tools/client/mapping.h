@@ -28,3 +28,10 @@ bool mapping_identify(const void *data, uint64_t *memory, uint64_t *offset);
 int mapping_wait(const struct mapping *mapping);
 /* Waits likewise, as cudaFree does. */
 void mapping_put(struct mapping *mapping);
+
+/* For addresses that outlast the memory behind them. A `device` below 0 is the host. The chunks add up to
+ * `size`, and are mapped for reading and writing. */
+int range_reserve(int device, uint64_t size, uint64_t *address);
+int range_map(int device, uint64_t address, uint64_t size, const struct chunks *chunks);
+int range_unmap(int device, uint64_t address, uint64_t size);
+void range_free(int device, uint64_t address, uint64_t size);

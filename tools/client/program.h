@@ -33,8 +33,8 @@ struct program_options {
 void program_start(const struct program_options *options);
 
 /* Wakes the process if it sleeps, which may wait for its turn, and keeps it awake until program_leave(). A
- * thread may enter again while inside. It costs two atomic operations. After a failure, such as ENOMEM when
- * the room has gone for good, the thread is not inside. */
+ * thread may enter again while inside. It costs two atomic operations. It waits for room as long as that
+ * takes, and fails only if the mount or the GPU is lost. The thread is then not inside. */
 int program_enter(void);
 void program_leave(void);
 /* Inside the gate. Puts off any sleep, with the gate open, until as many calls of the second, which any
@@ -59,16 +59,19 @@ struct program_allocation {
     bool imported;
 };
 
-/* The memory is zero. ENOMEM if it cannot fit beside the process's other memory. Any other error, such as
- * ENODEV for a GPU that the mount lacks, means that gpufs cannot serve it. */
+/* Makes the directory now, which the rest otherwise do at their first use of a device. */
+int program_join(int device);
+
+/* The memory may hold what this process has freed. ENOMEM if it cannot fit beside the process's other memory.
+ * Any other error, such as ENODEV for a GPU that the mount lacks, means that gpufs cannot serve it. */
 int program_allocate(const struct program_wish *wish, const struct program_allocation **allocation);
 /* The caller has waited for the work that uses it. An imported one is only let go. */
 void program_free(const struct program_allocation *allocation);
 /* Maps an `unplaced` one, whose size is a multiple of 2 MiB, in addresses that the caller has reserved, for
  * reading and writing by its GPU and that one's peers. An address of 0 unmaps it, and keeps its bytes. */
 int program_place(const struct program_allocation *allocation, uint64_t address);
-/* The one that holds an address, or NULL. It never waits, and may be called inside the gate. */
-const struct program_allocation *program_find(uint64_t address);
+/* Returns a new descriptor of its memory. The process must stay awake for as long as others may map that. */
+int program_descriptor(const struct program_allocation *allocation);
 
 /* A handle names the buffer, for any process of the same user that runs under `gpufs exec`. */
 int program_export(const struct program_allocation *allocation, uint8_t handle[PROGRAM_HANDLE_SIZE]);

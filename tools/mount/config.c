@@ -118,6 +118,7 @@ static const struct key {
     {"kernel_timeout", FIELD(device.kernel_timeout), SECONDS},
     {"compile_timeout", FIELD(device.compile_timeout), SECONDS},
     {"worker_idle", FIELD(device.worker_idle), SECONDS},
+    {"sleep_timeout", FIELD(device.sleep_timeout), SECONDS},
     {"user_files", FIELD(user_files), parse_number, "a number from 1, such as 100000 or 2M"},
     {"user_memory", FIELD(user_memory), AMOUNT},
     {"managed", FIELD(device.managed), parse_switch, "on or off"},
@@ -298,7 +299,10 @@ void config_defaults(struct mount_options *options)
     *options = (struct mount_options){
         .mountpoint = copy_text("/gpu"),
         .allow_other = geteuid() == 0,
-        .device = {.devices = copy_text("all"), .compile_timeout = 60, .worker_idle = 60},
+        .device = {.devices = copy_text("all"),
+                   .compile_timeout = 60,
+                   .worker_idle = 60,
+                   .sleep_timeout = 10},
     };
 }
 

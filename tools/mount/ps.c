@@ -35,7 +35,10 @@ int ps_name_attached(const char *directory, FILE *out)
     struct process each;
     for (char *rest = table; next_process(&rest, &each);) {
         bool unseen = strcmp(each.pid, "-") == 0;
-        if (strcmp(each.role, "attach") == 0)
+        if (strcmp(each.role, "asleep") == 0)
+            fprintf(out, "gpufs: process %s (%s) of user %s is asleep, and needs the mount to wake\n",
+                    each.pid, each.command, each.user);
+        if (strcmp(each.role, "attach") == 0 || strcmp(each.role, "exec") == 0)
             fprintf(out, "gpufs: %s%s (%s) of user %s is still attached, and keeps %s of device %s\n",
                     unseen ? "a process" : "process ", unseen ? "" : each.pid, each.command, each.user,
                     size_name(strtoull(each.bytes, NULL, 10)).text, each.device);

@@ -1,0 +1,231 @@
+#!/usr/bin/env bats
+# Programs that sleep, wake and take turns on a small device.
+load ../lib
+
+setup() {
+    case $BATS_TEST_DESCRIPTION in
+    *"a spill"*) mount_gpufs size=32M,spill=28M ;;
+    *"gives up"* | *hung*) mount_gpufs size=32M,sleep_timeout=0.2 ;;
+    *quota*) need_root && mount_gpufs size=32M,user_size=24M,spill=64M ;;
+    *) mount_gpufs size=32M ;;
+    esac
+    cd "$DEV"
+}
+teardown() { unmount_gpufs; }
+
+@test "evict puts a program to sleep, its files stay usable, and prefetch or its next call wakes it" {
+    py <<'PY'
+from programs import *
+app = Program("app")
+app.make(4, 1)
+app.make(2, 2)
+ctl("evict app")
+assert app.role() == "asleep" and app.resident() == [False, False] and used() == 0
+assert read("app/1") == b"\1" * 4 * MIB
+write("app/2", b"\3" * 2 * MIB)
+assert app.role() == "asleep"
+app.holds(1, 3)
+assert app.role() == "exec" and app.resident() == [True, True]
+ctl("evict app", "prefetch app")
+assert app.role() == "exec" and used() == 6 * MIB
+ctl("evict app")
+app.free(0)
+assert app.role() == "asleep" and app.files() == ["2"]
+ctl("fill 2 8", "evict .", "prefetch .", "sync", where="app")
+eventually(lambda: app.role() == "exec")
+assert app.read(1) == [8]
+
+idler = Program("idler", idle_ms=50)
+idler.make(2, 4)
+eventually(lambda: idler.resident() == [False])
+idler.holds(4)
+PY
+}
+
+@test "a full device evicts the program or buffer that was used least recently, and no more than it needs" {
+    py <<'PY'
+from programs import *
+old, new = Program("old"), Program("new")
+for program in new, old:
+    program.make(6, 1)
+    program.make(6, 2)
+time.sleep(0.25)
+ctl("alloc buffer u8 6291456 memory=managed")
+new.holds(1, 2)
+time.sleep(0.25)
+ctl("alloc first u8 6291456")
+assert (old.role(), new.role(), info("buffer")["resident"]) == ("asleep", "exec", "yes")
+assert sorted(old.resident()) == [False, True]
+ctl("alloc second u8 12582912")
+assert (old.resident(), new.role(), info("buffer")["resident"]) == ([False, False], "exec", "no")
+old.holds(1, 2)
+assert new.role() == "asleep"
+with raises(ENOMEM):
+    old.allocate(4 * MIB)
+new.holds(1, 2)
+PY
+}
+
+# bats test_tags=slow
+@test "busy programs that do not fit together take turns, fairly and without thrashing" {
+    py <<'PY'
+from programs import *
+from managing import metric
+programs = [Program(name) for name in "abc"]
+for program in programs:
+    for byte in range(3):
+        program.make(8, byte)
+start, before = time.monotonic(), metric("evictions_total")
+for program, pause in zip(programs, (0, 1000, 10000), strict=True):
+    program.work(0, pause)
+    program.work(0, pause)
+turns = []
+def note_turn():
+    awake = [pid for pid, (role, _) in rows().items() if role == "exec"]
+    assert len(awake) <= 1
+    if awake and awake != turns[-1:]:
+        turns.extend(awake)
+    return all(turns.count(program.pid) >= 3 for program in programs)
+eventually(note_turn)
+assert len(turns) <= 13, turns
+# A turn lasts a quarter of a second, and a switch moves two or three buffers out.
+assert metric("evictions_total") - before <= 3 * ((time.monotonic() - start) / 0.25 + 4)
+for program in programs:
+    assert min(program.halt()[::2]) > 1
+    assert program.read(1) + program.read(2) == [1, 2]
+PY
+}
+
+@test "two programs change places through a spill that holds only one" {
+    py <<'PY'
+from programs import *
+first, second = Program("first"), Program("second")
+for program in first, second:
+    for byte in range(7):
+        program.make(4, byte)
+for program in first, second, first:
+    program.holds(*range(7))
+PY
+}
+
+@test "a sleep gives up and says why, and the program goes on" {
+    py <<'PY'
+from programs import *
+app = Program("app")
+app.make(20, 1)
+for obstacle, why in (app.hang, "kernels did not end"), (app.stay, "capturing a graph"):
+    obstacle(1)
+    refused("evict app", EBUSY, f"process {app.pid} could not sleep: .*{why}")
+    assert why in errors("app")[-1]
+    refused("alloc big u8 20000000", ENOSPC, why)
+    app.holds(1)
+    obstacle(0)
+with app.stopped():
+    refused("evict app", EBUSY, "stopped")
+ctl("evict app")
+app.holds(1)
+PY
+}
+
+# bats test_tags=slow
+@test "a stopped or hung program holds up no one, and one that cannot wake waits with its data" {
+    py <<'PY'
+from programs import *
+stuck, other, third = Program("stuck"), Program("other"), Program("third")
+stuck.make(14, 1)
+other.make(14, 2)
+with stuck.stopped():
+    third.make(14, 3)
+    other.holds(2)
+    third.holds(3)
+    with raises(ENOMEM):
+        third.allocate(8 * MIB)
+stuck.hang(1)
+other.holds(2)
+third.holds(3)
+assert stuck.role() == "exec"
+stuck.hang(0)
+
+third.end()
+ctl("evict other")
+stuck.make(14, 4)
+with stuck.stopped():
+    other.send("read", 0)
+    assert not other.has_answered(0.5)
+    small = Program("small")
+    small.make(2, 5)
+    ctl("evict small")
+    small.holds(5)
+assert other.answer() == "2"
+
+ctl("evict other")
+stuck.stay(1)
+other.send("read", 0)
+with other.stopped():
+    stuck.stay(0)
+    time.sleep(0.5)
+    stuck.holds(1, 4)
+assert other.answer() == "2"
+PY
+}
+
+# bats test_tags=slow
+@test "another user's pressure costs a program time alone, and a quota evicts only the user's own" {
+    py <<'PY'
+from programs import *
+ann, bob = Program("ann", uid=ANN), Program("bob", uid=BOB)
+ann.make(20, 1)
+with raises(EINVAL):
+    bob.take(ann.export(0))
+with user(BOB):
+    refused("evict ann", EACCES)
+    with raises(EACCES):
+        read("ann/1")
+    ctl("alloc wall u8 20000000")
+assert ann.role() == "asleep"
+ann.send("read", 0)
+assert not ann.has_answered(0.5)
+os.remove("wall")
+assert ann.answer() == "1"
+
+bob.make(6, 2)
+second = Program("second", uid=ANN)
+second.make(6, 3)
+assert (ann.role(), bob.role()) == ("asleep", "exec")
+assert second.measure() == [18 * MIB, 24 * MIB]
+with raises(ENOMEM):
+    second.allocate(20 * MIB)
+ann.holds(1)
+PY
+}
+
+@test "programs live through a crash and a restart, asleep or awake, and one killed with the server leaves nothing" {
+    SERVER_MAY_DIE='signal 9'
+    py <<'PY'
+from programs import *
+awake, asleep, doomed = Program("awake"), Program("asleep"), Program("doomed")
+for byte, program in enumerate((awake, asleep, doomed)):
+    program.make(4, byte)
+awake.outside(77)
+assert os.path.exists("doomed/1")
+os.kill(server(), signal.SIGSTOP)
+doomed.process.kill()
+doomed.process.wait()
+os.kill(server(), signal.SIGCONT)
+for replace in crash, lambda: subprocess.run([os.environ["GPUFS"], "restart", MNT], check=True):
+    ctl("evict asleep")
+    replace()
+    assert (awake.role(), asleep.role()) == ("exec", "asleep")
+    with raises(EBUSY):
+        os.remove("asleep/1")
+    asleep.holds(1)
+    awake.free(awake.make(2, 9))
+    ctl("evict awake")
+    awake.holds(0)
+    eventually(lambda: status("awake")["outside"] == "77")
+assert sorted(os.listdir()) == ["asleep", "awake"] and not os.path.exists("doomed")
+awake.make(2, 1)
+assert awake.files() == ["1", "4"]
+assert subprocess.run(["fusermount3", "-u", MNT], cwd="/", check=False, capture_output=True).returncode != 0
+PY
+}
