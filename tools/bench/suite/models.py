@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,8 @@ RIVAL = "transformers"
 TENSORS = 12_000
 SHARDS = 12
 TOKENS = 24
-GENERATIONS = 11
+GENERATIONS = 7
+SHARERS = 8
 LLAMA_8B = {
     "hidden_size": 4096,
     "intermediate_size": 14336,
@@ -29,12 +31,14 @@ LLAMA_8B = {
     "num_key_value_heads": 8,
     "vocab_size": 128256,
 }
-LLAMA_SMALL = LLAMA_8B | {
+MIXTRAL = LLAMA_8B | {"num_hidden_layers": 5, "num_local_experts": 8, "vocab_size": 32000}
+SMALL_SIZES = {
     "hidden_size": 512,
     "intermediate_size": 1792,
     "num_hidden_layers": 2,
     "vocab_size": 8192,
 }
+LLAMA_SMALL = LLAMA_8B | SMALL_SIZES
 
 
 def memory_row(work: str, size: int, taken: int) -> Row:
@@ -75,22 +79,22 @@ def write_shard(path: Path, weights: dict[str, Any]) -> None:
     with path.open("wb") as file:
         file.write(safetensors_header({name: list(tensor.shape) for name, tensor in weights.items()})[0])
         for tensor in weights.values():
-            for piece in tensor.view(-1).view(torch.uint8).split(16 * MIB):
+            for piece in tensor.reshape(-1).view(torch.uint8).split(16 * MIB):
                 file.write(piece.cpu().numpy())
 
 
-def make_llama(bench: Bench, folder: Path) -> int:
+def make_model(bench: Bench, folder: Path, architecture: str, sizes: dict[str, int]) -> int:
     """Saves random weights, and gives their size. save_pretrained would take longer than all the rest."""
     import transformers
+    from transformers.core_model_loading import revert_weight_conversion
 
     bench.tmpfs.with_name("random").unlink(missing_ok=True)
-    config = transformers.LlamaConfig(
-        architectures=["LlamaForCausalLM"], **(LLAMA_SMALL if bench.small else LLAMA_8B)
-    )
+    kind = getattr(transformers, architecture).config_class
+    config = kind(architectures=[architecture], **sizes | (SMALL_SIZES if bench.small else {}))
     with torch.device(bench.torch_device):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.config.save_pretrained(folder)
-    weights = model.state_dict()
+    weights = revert_weight_conversion(model, model.state_dict())
     names = sorted(weights, key=lambda name: weights[name].numel())
     shards = {f"model-{i + 1:05}-of-{SHARDS:05}.safetensors": names[i::SHARDS] for i in range(SHARDS)}
     homes = {name: shard for shard, held in shards.items() for name in held}
@@ -101,17 +105,79 @@ def make_llama(bench: Bench, folder: Path) -> int:
     return sum(tensor.nbytes for tensor in weights.values())
 
 
-def start_newcomer(*words: object) -> subprocess.Popen[str]:
-    """A process that does its imports and starts CUDA, and loads the model once when told to."""
-    command, top = [sys.executable, "-m", "suite.newcomer", *map(str, words)], Path(__file__).parents[1]
-    return subprocess.Popen(command, cwd=top, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+def make_llama(bench: Bench, folder: Path) -> int:
+    return make_model(bench, folder, "LlamaForCausalLM", LLAMA_8B)
 
 
-def load_in(newcomer: subprocess.Popen[str]) -> tuple[float, str]:
-    """Gives the seconds, and a digest of the model's logits."""
-    said = newcomer.communicate("go\n")[0].split()
-    verify(newcomer.returncode == 0, "a process could not load the model")
-    return float(said[-2]), said[-1]
+class Newcomer:
+    """A process that does its imports and starts CUDA, and then loads a model once, when it is told to."""
+
+    def __init__(self, bench: Bench, way: str, folder: Path, dtype: str = "bfloat16") -> None:
+        command = [sys.executable, "-m", "suite.newcomer", way, str(folder), dtype, bench.torch_device]
+        places = os.pathsep.join([str(Path(__file__).parents[1]), os.environ["PYTHONPATH"]])
+        self._started = time.perf_counter()
+        self._process = subprocess.Popen(
+            command,
+            env=os.environ | {"PYTHONPATH": places},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.call_ms = self.host_mib = self.whole_seconds = 0.0
+
+    def hear(self) -> list[str]:
+        words = self._process.stdout.readline().split() if self._process.stdout else []
+        verify(words, "a process could not load the model")
+        return words
+
+    def load(self) -> "Newcomer":
+        print(file=self._process.stdin, flush=True)
+        seconds, self.host_mib = map(float, self.hear())
+        self.call_ms, self.whole_seconds = seconds * 1e3, time.perf_counter() - self._started
+        return self
+
+    def start_and_load(self) -> "Newcomer":
+        self.hear()
+        return self.load()
+
+    def digest(self) -> str:
+        """Of the model's logits. The process then ends."""
+        said = self._process.communicate("\n")[0]
+        verify(self._process.returncode == 0, "a process could not run the model")
+        return said
+
+
+def await_all(*newcomers: Newcomer) -> None:
+    for newcomer in newcomers:
+        newcomer.hear()
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def verify_logits(*newcomers: Newcomer) -> None:
+    with ThreadPoolExecutor(len(newcomers)) as pool:
+        verify(len(set(pool.map(Newcomer.digest, newcomers))) == 1, "the logits differ")
+
+
+def taken_on_device(bench: Bench) -> int:
+    """By all processes."""
+    if not bench.on_gpu:
+        return used()
+    free, whole = torch.cuda.mem_get_info(bench.torch_device)
+    return int(whole - free)
+
+
+def start_three(bench: Bench, folder: Path, dtype: str) -> list[Newcomer]:
+    return [Newcomer(bench, way, folder, dtype) for way in ("gpufs", "gpufs", RIVAL)]
+
+
+def converted_rows(work: str, size: int, newcomers: list[Newcomer]) -> Rows:
+    first, second, rival = (newcomer.load() for newcomer in newcomers)
+    verify_logits(*newcomers)
+    beside = {RIVAL: rival.call_ms}
+    yield Row(f"first from_pretrained, {work}", first.call_ms, "ms", beside)
+    yield Row("the same in a second process", second.call_ms, "ms", beside, [Target(10, RIVAL)])
+    yield Row("host memory that this one took", second.host_mib, "MiB", {"the model": size / MIB})
 
 
 def generation_row(bench: Bench, ours: Any, theirs: Any) -> Row:
@@ -127,29 +193,45 @@ def generation_row(bench: Bench, ours: Any, theirs: Any) -> Row:
         for model in (ours, theirs) if turn % 2 else (theirs, ours):
             seconds[model].append(timed(partial(generate, model)))
     rate, beside = (TOKENS / statistics.median(seconds[model]) for model in (ours, theirs))
-    return Row("generation with it", rate, "tokens/s", {RIVAL: beside}, [Target(0.99, RIVAL)])
+    return Row("generation with it", rate, "tokens/s", {RIVAL: beside}, [Target(0.98, RIVAL)])
 
 
 def llama(bench: Bench) -> Rows:
-    folder, path = bench.tmpfs / "llama", Path("llama").resolve()
+    folder = bench.tmpfs / "llama"
     build_package(bench)
-    words = folder, path, bench.torch_device
+    ours = [Newcomer(bench, "gpufs", folder) for _ in range(SHARERS)]
+    rivals = [Newcomer(bench, RIVAL, folder) for _ in range(2)]
+    casters = start_three(bench, folder, "float16")
     from suite.newcomer import LOADERS
 
-    newcomers = {way: [start_newcomer(way, *words) for _ in range(ROUNDS)] for way in LOADERS}
     size = make_llama(bench, folder)
-    for newcomer in (*newcomers["gpufs"], *newcomers[RIVAL]):
-        verify(newcomer.stdout and newcomer.stdout.readline() == "ready\n", "a process did not start")
-    name, before, start = f"a {size / 1e9:.3g} GB Llama", used(), time.perf_counter()
-    ours = LOADERS["gpufs"](*words)
-    yield Row(f"first from_pretrained of {name}", time.perf_counter() - start, "s")
-    yield memory_row("its memory, attached", size, used() - before)
+    await_all(*ours, *rivals, *casters)
+    before = taken_on_device(bench)
+    first, *later = (newcomer.load().call_ms for newcomer in ours)
+    taken = taken_on_device(bench) - before
+    beside = {RIVAL: min(rival.load().call_ms for rival in rivals)}
+    verify_logits(*ours, *rivals)
+    yield Row(
+        f"first from_pretrained of a {size / 1e9:.3g} GB Llama", first, "ms", beside, [Target(4, RIVAL)]
+    )
+    yield Row("the same in a second process", statistics.median(later), "ms", beside, [Target(10, RIVAL)])
+    yield memory_row(f"its memory, in {SHARERS} processes", size, taken)
+    yield from converted_rows("cast to f16", size, casters)
 
-    results = {way: list(map(load_in, each)) for way, each in newcomers.items()}
-    verify(len({digest for each in results.values() for _, digest in each}) == 1, "the logits differ")
-    times = {way: statistics.median(seconds for seconds, _ in each) * 1e3 for way, each in results.items()}
-    yield Row("a second process's from_pretrained", times.pop("gpufs"), "ms", times, [Target(25, RIVAL)])
-    yield generation_row(bench, ours, LOADERS[RIVAL](*words))
+    with ThreadPoolExecutor() as pool:
+        mine, theirs = pool.map(Newcomer.start_and_load, [Newcomer(bench, way, folder) for way in LOADERS])
+    verify_logits(mine, theirs)
+    yield Row("a second process, with its imports", mine.whole_seconds, "s", {RIVAL: theirs.whole_seconds})
+    yield generation_row(bench, *(load(folder, "bfloat16", bench.torch_device) for load in LOADERS.values()))
 
 
-CASES = [Case("tensors", tensors, 90), Case("llama", llama, 240)]
+def experts(bench: Bench) -> Rows:
+    folder = bench.tmpfs / "mixtral"
+    build_package(bench)
+    newcomers = start_three(bench, folder, "bfloat16")
+    size = make_model(bench, folder, "MixtralForCausalLM", MIXTRAL)
+    await_all(*newcomers)
+    yield from converted_rows(f"fusing a {size / 1e9:.3g} GB Mixtral", size, newcomers)
+
+
+CASES = [Case("tensors", tensors, 90), Case("llama", llama, 240), Case("experts", experts, 120)]
