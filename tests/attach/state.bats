@@ -20,7 +20,8 @@ setup() {
     py <<'PY'
 from attaching import *
 from states import *
-state = every_kind()
+from collections import deque
+state = every_kind() | {"log": [{"loss": i / 3} for i in range(99)], "last": [deque([1], 5), deque([np.ones(2)])], "long": [bytes(MIB)]}
 alone = [np.arange(3), np.float32(2), 7, [1.5], (1, 2), [], b"ab", "text", None, 1 << 70, [np.ones(2), np.ones(2)]]
 gpufs.publish("d", state)
 for number, value in enumerate(alone):
@@ -32,6 +33,7 @@ for _ in range(2):
     same([gpufs.retrieve(f"alone{number}") for number in range(len(alone))], alone)
     crash()
 assert Path("d/numbers/.as/step.txt").read_text() == "7\n" and np.load("d/lists/.as/even.npy").tolist() == [[1, 2], [3, 4]]
+assert not os.path.exists("d/log") and os.path.getsize("d/long/0") == MIB and gpufs.retrieve("d/last")[0].maxlen == 5
 assert values(gpufs.attach("d")["classes"]["2"]["count"]) == 3
 PY
 }

@@ -4,7 +4,7 @@ import enum
 import json
 import random
 import struct
-from collections import Counter, OrderedDict, namedtuple
+from collections import Counter, OrderedDict, deque, namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +55,7 @@ def same(got, expected, where=""):
         same(list(got), list(expected), f"{where} keys")
         for key in expected:
             same(got[key], expected[key], f"{where}/{key!r}")
-    elif isinstance(expected, list | tuple):
+    elif isinstance(expected, list | tuple | deque):
         assert len(got) == len(expected), (where, got, expected)
         for index, pair in enumerate(zip(got, expected, strict=True)):
             same(*pair, f"{where}/{index}")

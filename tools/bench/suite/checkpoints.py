@@ -104,7 +104,7 @@ def checkpoint(bench: Bench) -> Rows:
     model = make_model(bench)
     size = sum(tensor.nbytes for tensor in model.parameters())
 
-    writer = dcp.FileSystemWriter(folder, thread_count=os.cpu_count(), cache_staged_state_dict=True)
+    writer = dcp.FileSystemWriter(folder, thread_count=os.cpu_count(), cache_staged_state_dict=bench.on_gpu)
     first, theirs = stalls(bench, model, partial(dcp.async_save, storage_writer=writer), 2)
     digests = {"dcp.load": digest(model)}
     del writer

@@ -17,6 +17,8 @@ STRUCTURE = "gpufs.structure"  # its key in a directory's metadata
 VERSION = 1
 DEPTH_MAX = 32
 AXES_MAX = 8
+SEQUENCES = ("list", "tuple", "deque")
+SPELLED_BYTES_MAX = 64 << 10
 NUMBERS = {bool: "bool", int: "i64", float: "f64", complex: "c128"}
 
 
@@ -60,11 +62,22 @@ class Plan:
         if type(value) in (*NUMBERS, list, tuple) and (node := self._add_numbers(value, parent, name)):
             return node
         parts = _take_apart(value)
+        if parts and parts.type in SEQUENCES and (node := self._try_to_spell(value)):
+            return node
         if parts and parts.members is not None:
             return self._add_directory(parts, parent, name)
-        if parts or isinstance(value, int):
+        if parts or (isinstance(value, int | float) and not is_instance(value, "numpy", "generic")):
             return self._spell(value)
         return self._add_array(adopt(value), parent, name)
+
+    def _try_to_spell(self, value: Any) -> Any:
+        """A list with no array in it, such as a log of every step, is not worth a file for each number."""
+        depth = len(self._keys)
+        try:
+            return self._spell(value)
+        except TypeError:
+            del self._keys[depth:]
+            return None
 
     def _add_numbers(self, value: Any, parent: int, name: str) -> dict[str, Any] | None:
         """A number, or a list of them that has a shape, is an array."""
@@ -148,6 +161,8 @@ class Plan:
             return str.__str__(value)
         if is_instance(value, "numpy", "generic") and value.dtype.kind in "biufc":
             return {"type": "scalar", "of": adopt(value).type, "value": value.tobytes().hex()}
+        if isinstance(value, bytes) and len(value) > SPELLED_BYTES_MAX:
+            raise TypeError(f"a key or a member of a set may have {SPELLED_BYTES_MAX} bytes")
         if parts := _values.take_apart_scalar(value):
             return self._spell_parts(parts)
         raise TypeError(f"an object of the class {kind.__qualname__} is not plain data")

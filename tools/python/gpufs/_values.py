@@ -7,7 +7,7 @@ looked for among those that the program already has, and that derive from a know
 import enum
 import importlib
 import sys
-from collections import Counter, OrderedDict, namedtuple
+from collections import Counter, OrderedDict, deque, namedtuple
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -50,6 +50,8 @@ def take_apart(value: Any) -> Parts | None:
         )
     if isinstance(value, list | tuple):
         return Parts("list" if isinstance(value, list) else "tuple", list(enumerate(value)))
+    if isinstance(value, deque):
+        return Parts("deque", list(enumerate(value)), {"maxlen": value.maxlen})
     if isinstance(value, set | frozenset):
         return Parts("set" if isinstance(value, set) else "frozenset", None, {"value": list(value)})
     if isinstance(value, enum.Enum):
@@ -106,6 +108,7 @@ MAKERS: dict[str, Maker] = {
     "Counter": lambda members, _: Counter(members),
     "list": lambda members, _: list(members.values()),
     "tuple": lambda members, _: tuple(members.values()),
+    "deque": lambda members, facts: deque(members.values(), facts["maxlen"]),
     "namedtuple": _named_tuple,
     "set": lambda _, facts: set(facts["value"]),
     "frozenset": lambda _, facts: frozenset(facts["value"]),
