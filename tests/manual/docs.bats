@@ -75,6 +75,15 @@ PY
     awk '$1 == "max" { doubled = $2 > 1.9 && $2 < 2 } END { exit !doubled }' "$MNT/default/.as/x.stats"
 }
 
+# bats test_tags=slow
+@test "the trainer of the checkpoints' page leaves a checkpoint, and resumes from it" {
+    run_python docs/checkpoints.md
+    cp "$MNT/default/run/model/weight" "$HOME/weight"
+    run_python docs/checkpoints.md
+    cmp "$MNT/default/run/model/weight" "$HOME/weight"
+    same "$(cat "$MNT/default/run/.as/step.txt")" 100
+}
+
 @test "the examples of the tree's page run" { run_page docs/tree.md; }
 @test "the examples of the commands' page run" { run_page docs/commands.md; }
 @test "the examples of the slices' page run" { run_page docs/slices.md; }
