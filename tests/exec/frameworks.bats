@@ -1,0 +1,85 @@
+#!/usr/bin/env bats
+# bats file_tags=slow
+# Real programs give the same bits under `gpufs exec` as they do alone, though put to sleep at random moments.
+
+load ../lib
+load ../support/exec
+load ../support/package
+
+setup() {
+    need_gpu
+    need_exec
+    mount_for_exec size=4G
+    export CUDA_VISIBLE_DEVICES=$GPU WORKLOADS=$TESTS/exec/workloads
+}
+
+teardown() { unmount_gpufs; }
+
+# sleeps_unharmed COMMAND...
+sleeps_unharmed() {
+    py "$@" <<'PY'
+from cuda_program import *
+
+command = sys.argv[1:]
+alone = subprocess.Popen(command, stdout=subprocess.PIPE)
+under = subprocess.Popen([os.environ["GPUFS"], "exec", "--name", NAME, *command], stdout=subprocess.PIPE)
+slept, most, refusals = 0, 0, set()
+while under.poll() is None:
+    time.sleep(rng.random() / 10)
+    try:
+        most = max(most, len(files()))
+        if role(under.pid) == "exec":
+            ctl(f"evict {NAME}", "sync", where=HOME.parent)
+            slept += 1
+    except (OSError, StopIteration) as error:
+        refusals.add(str(error)[:200])
+print(f"slept {slept} times, with up to {most} files", *refusals, sep="\n")
+expected = alone.communicate()[0]
+assert (under.communicate()[0], under.returncode, alone.returncode) == (expected, 0, 0) and expected
+assert slept >= 5 and most > 0
+eventually(lambda: not HOME.exists())
+PY
+}
+
+@test "a program built by nvcc" {
+    need nvcc
+    nvcc -arch=native --default-stream per-thread -o runtime "$WORKLOADS/runtime.cu"
+    sleeps_unharmed ./runtime
+}
+
+@test "PyTorch trains with cuDNN, and replays a graph" {
+    need_module torch
+    sleeps_unharmed "$PYTHON" "$WORKLOADS/with_torch.py" train graph
+}
+
+@test "PyTorch runs what it has compiled" {
+    need_module triton
+    sleeps_unharmed "$PYTHON" "$WORKLOADS/with_torch.py" compile
+}
+
+@test "PyTorch sends tensors through a multiprocessing queue" {
+    need_module torch
+    sleeps_unharmed "$PYTHON" "$WORKLOADS/with_torch.py" queue
+}
+
+@test "PyTorch trains in expandable segments, and then shares them" {
+    need_module torch
+    PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True sleeps_unharmed "$PYTHON" "$WORKLOADS/with_torch.py" train graph queue
+}
+
+@test "CuPy" {
+    need_module cupy
+    sleeps_unharmed "$PYTHON" "$WORKLOADS/with_cupy.py"
+}
+
+@test "JAX" {
+    need_module jax
+    # Tuning would pick kernels by their times.
+    XLA_FLAGS=--xla_gpu_autotune_level=0 XLA_PYTHON_CLIENT_MEM_FRACTION=0.02 \
+        sleeps_unharmed "$PYTHON" "$WORKLOADS/with_jax.py"
+}
+
+@test "Numba" {
+    need_module numba
+    sleeps_unharmed "$PYTHON" "$WORKLOADS/with_numba.py"
+}
