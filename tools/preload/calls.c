@@ -51,7 +51,7 @@ static const struct rule {
 
     {"cuMemAlloc_v2", OPEN, HOOK(hook_allocate), .size_at = 2},
     {"cuMemAllocPitch_v2", OPEN, HOOK(hook_allocate_pitched)},
-    {"cuMemAlloc@(Managed|Async|FromPoolAsync)", GATED, HOOK(hook_allocate_outside), .size_at = 2},
+    {"cuMemAlloc@(Managed|Async|FromPoolAsync)", OPEN, HOOK(hook_allocate_outside), .size_at = 2},
     {"cuMemFree_v2", OPEN, HOOK(hook_free)},
     {"cuMemFreeAsync", OPEN, HOOK(hook_free_in_stream)},
     {"cuMemGetInfo_v2", OPEN, HOOK(hook_measure)},

@@ -142,7 +142,7 @@ static int map_outside(CUdeviceptr address, size_t size, size_t offset, memory_h
     if (result == CUDA_SUCCESS &&
         cuda.cuMemGetAllocationPropertiesFromHandle(&properties, handle) == CUDA_SUCCESS &&
         properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE)
-        ledger_add(&(struct lot){.address = address, .size = size, .device = properties.location.id});
+        memory_note_outside(&(struct lot){.address = address, .size = size, .device = properties.location.id});
     return result;
 }
 

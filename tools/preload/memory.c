@@ -5,6 +5,10 @@
 #include "tools/preload/calls.h"
 #include "tools/preload/start.h"
 
+#include <stdatomic.h>
+
+static const char STAYS_OUTSIDE[] = "some GPU memory stays outside the mount";
+
 /* Memory that this process has shared or opened. The list is under the ledger's lock. */
 static struct sharing {
     CUipcMemHandle handle;
@@ -18,8 +22,18 @@ int memory_ask(struct program_wish wish, const struct program_allocation **alloc
     wish.caller = caller_find()->function;
     int result = program_allocate(&wish, allocation);
     if (result < 0 && result != -ENOMEM)
-        say_once("some GPU memory stays outside the mount");
+        say_once(STAYS_OUTSIDE);
     return result;
+}
+
+/* A program that has no buffer on a GPU still gets a directory there, whose `.info` says so. */
+void memory_note_outside(const struct lot *lot)
+{
+    static _Atomic uint64_t joined;
+    uint64_t bit = UINT64_C(1) << lot->device % 64;
+    ledger_add(lot);
+    if (!(atomic_fetch_or(&joined, bit) & bit) && program_join(lot->device) < 0)
+        say_once(STAYS_OUTSIDE);
 }
 
 static struct lot lot_here(uint64_t address, uint64_t size)
@@ -36,7 +50,7 @@ static int note_outside(int result, const CUdeviceptr *address, uint64_t size)
         return result;
     struct lot lot = lot_here(*address, size);
     if (lot.context)
-        ledger_add(&lot);
+        memory_note_outside(&lot);
     return result;
 }
 

@@ -16,5 +16,7 @@ int hook_close_shared(CUdeviceptr address);
 
 /* program_allocate(), with the caller's name. It tells the user of any failure but ENOMEM. */
 int memory_ask(struct program_wish wish, const struct program_allocation **allocation);
+/* Outside the gate. Adds a lot that is the driver's own to the ledger. */
+void memory_note_outside(const struct lot *lot);
 /* Frees all that a context had, now that it has ended. */
 void memory_end_context(CUcontext context);
