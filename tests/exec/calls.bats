@@ -106,7 +106,7 @@ PY
     with_and_without <<'PY'
 from cuda_program import *
 
-out, size, host = np.zeros(1, "u8"), np.zeros(1, "u8"), np.zeros(4 * MIB, "u1")
+out, size, host = np.zeros(1, "u8"), np.zeros(1, "u8"), np.zeros(5 * MIB, "u1")
 cuda = Driver(device=None)
 print("no context", cuda.attempt("cuMemAlloc_v2", out, 3 * MIB))
 cuda.use(GPU)
@@ -115,6 +115,15 @@ evict()
 for attribute, base in {1: cuda.context, 2: 0, 3: address, 9: 0, 10: 0, 11: address, 12: 0}.items():
     print(attribute, cuda.make("cuPointerGetAttribute", attribute, address + 777) - base)
 print(cuda.make("cuMemGetAddressRange_v2", size, address + 777) - address, size)
+
+
+def box(depth):
+    """Planes of 1 MiB and 25 bytes, from the host."""
+    width, unified = MIB + 25, 4
+    source, target = ([0, 0, 0, 0, unified, 0, start, 0, 0, width, 1] for start in (host.ctypes.data, address))
+    return np.array([*source, *target, width, 1, depth], "u8")
+
+
 for call in [
     ("cuMemAlloc_v2", out, 0),
     ("cuMemAlloc_v2", out, 1 << 50),
@@ -125,6 +134,8 @@ for call in [
     ("cuMemcpyHtoD_v2", address + 1, host, 3 * MIB + 100),
     ("cuMemcpyDtoH_v2", host, address, 3 * MIB + 101),
     ("cuMemsetD8Async", address, 0, 3 * MIB + 101, 0),
+    ("cuMemcpy3DAsync_v2", box(3), 0),
+    ("cuMemcpy3DAsync_v2", box(4), 0),
     ("cuMemFree_v2", address + 512),
     ("cuIpcCloseMemHandle", address),
     ("cuMemFree_v2", address),
@@ -226,6 +237,26 @@ for ending in (("cuStreamEndCapture", graph), ("cuStreamDestroy_v2",)):
     assert asking.wait() == 0
     eventually(lambda: role() == "asleep")
 equal(cuda.download(address), np.ones(WORDS))
+PY
+}
+
+@test "a program that uses OptiX, which works past the gate, is not put to sleep" {
+    once
+    cc -shared -fPIC -o libnvoptix.so.1 -x c - -x none "$BUILD/stand-in/libcuda.so.1" <<'CU'
+int cuGetExportTable(void **, const void *);
+int start(void) { void *table; return cuGetExportTable(&table, "sixteen letters.") || !table; }
+CU
+    exec_py <<'PY'
+from cuda_program import *
+
+cuda = Driver()
+cuda.allocate(MIB)
+cuda.make("cuGetExportTable", bytes(16))
+evict()
+assert role() == "asleep" and ctypes.CDLL("./libnvoptix.so.1").start() == 0
+with raises(EBUSY):
+    evict()
+assert role() == "exec"
 PY
 }
 

@@ -23,20 +23,20 @@ from cuda_program import *
 command = sys.argv[1:]
 alone = subprocess.Popen(command, stdout=subprocess.PIPE)
 under = subprocess.Popen([os.environ["GPUFS"], "exec", "--name", NAME, *command], stdout=subprocess.PIPE)
-slept, most, refusals = 0, 0, set()
+slept, most, outside, refusals = 0, 0, 0, set()
 while under.poll() is None:
     time.sleep(rng.random() / 10)
     try:
-        most = max(most, len(files()))
+        most, outside = max(most, len(files())), max(outside, int(status(HOME)["outside"]))
         if role(under.pid) == "exec":
             ctl(f"evict {NAME}", "sync", where=HOME.parent)
             slept += 1
     except (OSError, StopIteration) as error:
         refusals.add(str(error)[:200])
-print(f"slept {slept} times, with up to {most} files", *refusals, sep="\n")
+print(f"slept {slept} times, with up to {most} files and {outside} bytes outside", *refusals, sep="\n")
 expected = alone.communicate()[0]
 assert (under.communicate()[0], under.returncode, alone.returncode) == (expected, 0, 0) and expected
-assert slept >= 5 and most > 0
+assert slept >= 5 and most > 0 and outside < 128 * MIB
 eventually(lambda: not HOME.exists())
 PY
 }

@@ -6,7 +6,6 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <link.h>
 #include <search.h>
 #include <sys/mman.h>
@@ -15,7 +14,13 @@
 
 /* The runtime may be linked into the program, with its own functions' names hidden. */
 #define CUDA_FILES "@(libgpufs-exec|libcuda|libcudart*).so*"
-#define CUDA_FUNCTIONS "@(*cudart*|cudaMalloc*|cudaIpc*|cudaError cudaMalloc*|_Z?(L)+([0-9])cudaMalloc*)"
+#define CUDA_FUNCTIONS "*cudart*|cudaMalloc*|cudaError cudaMalloc*|_Z?(L)+([0-9])cudaMalloc*"
+
+struct caller {
+    const void *address;
+    char *file, *function;
+    bool in_cuda;
+};
 
 struct image {
     const char *bytes;
@@ -64,6 +69,18 @@ static char *name_in_file(const char *path, uint64_t offset)
     return name;
 }
 
+static void drop_parameters(char *name)
+{
+    char *at = strrchr(name, ')');
+    for (int depth = 0; at && at > name; at--) {
+        depth += (*at == ')') - (*at == '(');
+        if (depth == 0) {
+            *at = '\0';
+            return;
+        }
+    }
+}
+
 /* Takes over the name. Loading C++'s library here could keep the program from loading a newer one. */
 static char *demangle(char *name)
 {
@@ -76,6 +93,7 @@ static char *demangle(char *name)
     if (!plain)
         return name;
     free(name);
+    drop_parameters(plain);
     return plain;
 }
 
@@ -86,14 +104,14 @@ static struct caller *describe(const void *address)
     dladdr1(address, &found, (void **)&object, RTLD_DL_LINKMAP);
     struct caller *caller = NEW(struct caller);
     *caller = (struct caller){address, .file = copy_text(basename(found.dli_fname))};
-    caller->in_cuda = fnmatch(CUDA_FILES, caller->file, FNM_EXTMATCH) == 0;
+    caller->in_cuda = matches(CUDA_FILES, caller->file);
     /* A return address may be the first of the next function. */
     uint64_t offset = address_of(address) - 1 - (object ? object->l_addr : 0);
     char *name = NULL;
     if (object && !caller->in_cuda)
         name = name_in_file(*object->l_name ? object->l_name : "/proc/self/exe", offset);
     caller->function = name ? demangle(name) : format("%s+%#" PRIx64, caller->file, offset);
-    if (fnmatch(CUDA_FUNCTIONS, caller->function, FNM_EXTMATCH) == 0)
+    if (matches(CUDA_FUNCTIONS, caller->function))
         caller->in_cuda = true;
     return caller;
 }
@@ -122,11 +140,21 @@ static const struct caller *caller_at(const void *address)
     return caller;
 }
 
-const struct caller *caller_find(void)
+static const struct caller *caller_find(void)
 {
     void *frames[FRAMES_MAX] = {0};
     int count = backtrace(frames, FRAMES_MAX), depth = 0;
     while (depth + 1 < count && caller_at(frames[depth])->in_cuda)
         depth++;
     return caller_at(frames[depth]);
+}
+
+const char *caller_name(void)
+{
+    return caller_find()->function;
+}
+
+bool caller_is_in(const char *files)
+{
+    return matches(files, caller_find()->file);
 }

@@ -1,14 +1,10 @@
-/* Naming the code that has asked for memory. */
+/* Naming the code that has called the driver: the innermost function on this thread's stack that is not
+ * CUDA's or this library's. */
 #pragma once
 
 #include <stdbool.h>
 
-struct caller {
-    const void *address;
-    char *file;     /* of its program or library, with no folder */
-    char *function; /* or FILE+OFFSET if the symbols have been stripped */
-    bool in_cuda;
-};
-
-/* The innermost function on this thread's stack that is not CUDA's or this library's. The result lasts. */
-const struct caller *caller_find(void);
+/* FILE+OFFSET if its symbols have been stripped. The text lasts. */
+const char *caller_name(void);
+/* Whether its program or library has one of these names, as matches() takes them. */
+bool caller_is_in(const char *files);

@@ -2,15 +2,15 @@
 #include "tools/preload/calls.h"
 
 #include "tools/client/program.h"
+#include "tools/preload/bounds.h"
 #include "tools/preload/contexts.h"
 #include "tools/preload/copies.h"
 #include "tools/preload/entries.h"
+#include "tools/preload/escapes.h"
 #include "tools/preload/handles.h"
 #include "tools/preload/memory.h"
 #include "tools/preload/pointers.h"
 #include "tools/preload/start.h"
-
-#include <fnmatch.h>
 
 #define ROOM_TRIES 6
 /* For a call that does not say how much it needs. It doubles at each try. */
@@ -19,7 +19,7 @@
 /* These touch no device memory, so the program is given the driver's own. */
 static const char *const harmless[] = {
     /* Questions, and waiting: idle programs have threads that do these for ever. */
-    "cu@(Init|DriverGetVersion|GetError*|GetExportTable|Logs*|Profiler*|Checkpoint*|Coredump*)",
+    "cu@(Init|DriverGetVersion|GetError*|Logs*|Profiler*|Checkpoint*|Coredump*)",
     "cuDevice@(Get*|CanAccessPeer|TotalMem*|ComputeCapability|PrimaryCtx[GS]et*)",
     "cuCtx@(Get*|SetCurrent|PushCurrent*|PopCurrent*|Synchronize*)",
     "cuStream@(Get*|Query|Synchronize|IsCapturing)|cuThreadExchangeStreamCaptureMode",
@@ -73,8 +73,17 @@ static const struct rule {
     {"cuMemGetAddressRange_v2", OPEN, HOOK(hook_range)},
 
     {"cuMemcpy?(Async)|cuMemcpyHtoD?(Async)_v2", GATED, HOOK(hook_copy_in)},
-    {"cuMemcpyDto[DH]?(Async)_v2", GATED, HOOK(hook_copy)},
-    {"cuMemsetD8@(_v2|Async)", GATED, HOOK(hook_set_bytes)},
+    {"cuMemcpyDto[DH]?(Async)_v2", GATED, HOOK(hook_check_copy)},
+    {"cuMemcpyPeer?(Async)", GATED, HOOK(hook_check_peer_copy)},
+    {"cuMemcpy2D?(Async|Unaligned)_v2", GATED, HOOK(hook_check_rows)},
+    {"cuMemcpy3D?(Async)_v2|cuMemcpy3DPeer?(Async)", GATED, HOOK(hook_check_box)},
+    {"cuMemsetD@(8|16|32)@(_v2|Async)", GATED, HOOK(hook_check_set)},
+    {"cuMemsetD2D@(8|16|32)@(_v2|Async)", GATED, HOOK(hook_check_set_rows)},
+
+    {"cuGetExportTable", OPEN, HOOK(hook_private_table)},
+    {"cuMemGetHandleForAddressRange", GATED, HOOK(hook_lend_range)},
+    {"cuMulticastBindAddr", GATED, HOOK(hook_multicast_range)},
+    {"cuMulticastBindMem", OPEN, HOOK(hook_multicast)},
 
     {"cuDevicePrimaryCtxRetain", OPEN, .device_at = 2},
     {"cuDevicePrimaryCtx@(Release|Reset)?(_v2)", OPEN, HOOK(hook_end_primary)},
@@ -91,12 +100,6 @@ static const struct rule {
 
 _Thread_local struct call *chosen;
 _Thread_local const struct call *hooked;
-
-static bool matches(const char *names, const char *name)
-{
-    AUTO_FREE char *pattern = format("@(%s)", names);
-    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
-}
 
 bool call_prepare(struct call *call, driver_function *function)
 {

@@ -39,7 +39,7 @@ static void handle_put(struct handle *handle)
 }
 
 /* Memory that is made to be shared is meant for peers or a network card, as NCCL's is, and stays outside.
- * PyTorch's allocator asks the same for all of its expandable segments, just in case. */
+ * The allocators of PyTorch and JAX ask the same for all that they make, just in case. */
 static bool can_serve(size_t size, const CUmemAllocationProp *properties)
 {
     if (size < least_size || size % HUGE_PAGE != 0 || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
@@ -49,7 +49,7 @@ static bool can_serve(size_t size, const CUmemAllocationProp *properties)
         return false;
     if (!properties->requestedHandleTypes && !properties->allocFlags.gpuDirectRDMACapable)
         return true;
-    return strcmp(caller_find()->file, "libc10_cuda.so") == 0;
+    return caller_is_in("libc10_cuda.so|xla_cuda_plugin.so");
 }
 
 int hook_create(memory_handle *handle, size_t size, const CUmemAllocationProp *properties, uint64_t flags)
@@ -105,16 +105,36 @@ int hook_export(void *shared, memory_handle handle, CUmemAllocationHandleType ty
     return expose(ours(handle), shared);
 }
 
+/* Gives a handle of the driver's, to release. */
+static int expose_handle(struct handle *handle, memory_handle *real)
+{
+    AUTO_CLOSE int fd = -1;
+    int result = expose(handle, &fd);
+    if (result != CUDA_SUCCESS)
+        return result;
+    return cuda.cuMemImportFromShareableHandle(real, pointer_to((uint64_t)fd),
+                                               CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
+
+int hook_multicast(uint64_t group, size_t at, memory_handle handle, size_t offset, size_t size,
+                   uint64_t flags)
+{
+    memory_handle real = handle;
+    int result = ours(handle) ? expose_handle(ours(handle), &real) : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = REAL(hook_multicast)(group, at, real, offset, size, flags);
+    if (ours(handle))
+        cuda.cuMemRelease(real);
+    return result;
+}
+
 /* The client maps memory once, and whole. */
 static int map_unusually(CUdeviceptr address, size_t size, size_t offset, struct handle *handle,
                          uint64_t flags)
 {
-    AUTO_CLOSE int fd = -1;
     memory_handle real;
-    int result = expose(handle, &fd);
-    if (result == CUDA_SUCCESS)
-        result = cuda.cuMemImportFromShareableHandle(&real, pointer_to((uint64_t)fd),
-                                                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    int result = expose_handle(handle, &real);
     if (result != CUDA_SUCCESS)
         return result;
     result = REAL(hook_map)(address, size, offset, real, flags);
@@ -142,7 +162,8 @@ static int map_outside(CUdeviceptr address, size_t size, size_t offset, memory_h
     if (result == CUDA_SUCCESS &&
         cuda.cuMemGetAllocationPropertiesFromHandle(&properties, handle) == CUDA_SUCCESS &&
         properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE)
-        memory_note_outside(&(struct lot){.address = address, .size = size, .device = properties.location.id});
+        memory_note_outside(
+            &(struct lot){.address = address, .size = size, .device = properties.location.id});
     return result;
 }
 

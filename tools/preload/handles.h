@@ -12,3 +12,5 @@ int hook_unmap(CUdeviceptr address, size_t size);
 int hook_retain(memory_handle *handle, CUdeviceptr address);
 int hook_properties(CUmemAllocationProp *properties, memory_handle handle);
 int hook_export(void *shared, memory_handle handle, CUmemAllocationHandleType type, uint64_t flags);
+int hook_multicast(uint64_t group, size_t at, memory_handle handle, size_t offset, size_t size,
+                   uint64_t flags);

@@ -29,7 +29,7 @@
     X(cuGLMapBufferObjectAsync) X(cuGLMapBufferObjectAsync_v2) X(cuGLMapBufferObjectAsync_v2_ptsz) \
     X(cuGLMapBufferObject_v2) X(cuGLMapBufferObject_v2_ptds) X(cuGLRegisterBufferObject) \
     X(cuGLSetBufferObjectMapFlags) X(cuGLUnmapBufferObject) X(cuGLUnmapBufferObjectAsync) \
-    X(cuGLUnregisterBufferObject) X(cuGetProcAddress) X(cuGetProcAddress_v2) X(cuGraphAddBatchMemOpNode) \
+    X(cuGLUnregisterBufferObject) X(cuGetExportTable) X(cuGetProcAddress) X(cuGetProcAddress_v2) X(cuGraphAddBatchMemOpNode) \
     X(cuGraphAddChildGraphNode) X(cuGraphAddDependencies) X(cuGraphAddDependencies_v2) \
     X(cuGraphAddEmptyNode) X(cuGraphAddEventRecordNode) X(cuGraphAddEventWaitNode) \
     X(cuGraphAddExternalSemaphoresSignalNode) X(cuGraphAddExternalSemaphoresWaitNode) X(cuGraphAddHostNode) \

@@ -19,7 +19,7 @@ static size_t sharing_count;
 
 int memory_ask(struct program_wish wish, const struct program_allocation **allocation)
 {
-    wish.caller = caller_find()->function;
+    wish.caller = caller_name();
     int result = program_allocate(&wish, allocation);
     if (result < 0 && result != -ENOMEM)
         say_once(STAYS_OUTSIDE);

@@ -2,6 +2,7 @@
 #include "tools/preload/cuda.h"
 
 #include <dlfcn.h>
+#include <fnmatch.h>
 #include <stdatomic.h>
 
 struct cuda cuda;
@@ -32,4 +33,10 @@ void *loaded_driver(void)
     if (complete)
         driver = library;
     return driver;
+}
+
+bool matches(const char *names, const char *name)
+{
+    AUTO_FREE char *pattern = format("@(%s)", names);
+    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
 }

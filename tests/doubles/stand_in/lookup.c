@@ -61,3 +61,9 @@ CUresult cuNewAddition(CUdeviceptr address, size_t count)
     REQUIRE(add_to_words(address, count), ILLEGAL_ADDRESS);
     return CUDA_SUCCESS;
 }
+
+CUresult cuGetExportTable(const void **table, const CUuuid *id)
+{
+    *table = id;
+    return CUDA_SUCCESS;
+}

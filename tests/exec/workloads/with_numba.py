@@ -1,8 +1,11 @@
 """A kernel, on arrays that come and go."""
 
 import numpy as np
-from numba import cuda
 from steps import report, steps
+
+# numba-cuda 0.30 needs this name, which NumPy 2.5 has dropped.
+np.row_stack = np.vstack
+from numba import cuda  # noqa: E402
 
 
 @cuda.jit

@@ -1,0 +1,44 @@
+/* Keeping a process awake once its memory has gone where the gate cannot see. */
+#include "tools/preload/escapes.h"
+
+#include "tools/preload/caller.h"
+#include "tools/preload/calls.h"
+#include "tools/preload/ledger.h"
+
+/* The runtime and the math libraries ask for the driver's private functions too, but do their work by the
+ * public ones. These libraries drive other engines: ray tracing, video and storage. */
+#define OTHER_ENGINES "lib@(nvoptix|nvcuvid|nvidia-encode|nvidia-opticalflow|cufile).so*"
+
+static int stay_awake(void)
+{
+    int result = gate_enter();
+    if (result != CUDA_SUCCESS)
+        return result;
+    program_stay_awake();
+    program_leave();
+    return CUDA_SUCCESS;
+}
+
+static int stay_awake_for(CUdeviceptr address, size_t size)
+{
+    struct lot lot;
+    return ledger_find_within(address, size, &lot) && lot.allocation ? stay_awake() : CUDA_SUCCESS;
+}
+
+int hook_private_table(const void **table, const CUuuid *id)
+{
+    int result = REAL(hook_private_table)(table, id);
+    if (result == CUDA_SUCCESS && caller_is_in(OTHER_ENGINES))
+        return stay_awake();
+    return result;
+}
+
+int hook_lend_range(void *handle, CUdeviceptr address, size_t size, int type, uint64_t flags)
+{
+    return REAL(hook_lend_range)(handle, address, size, type, flags) ?: stay_awake_for(address, size);
+}
+
+int hook_multicast_range(uint64_t group, size_t offset, CUdeviceptr address, size_t size, uint64_t flags)
+{
+    return REAL(hook_multicast_range)(group, offset, address, size, flags) ?: stay_awake_for(address, size);
+}
