@@ -57,6 +57,7 @@ static void *entry_for(void *function, const char *name)
         fputs("gpufs: this NVIDIA driver has too many functions for `gpufs exec`: upgrade gpufs\n", stderr);
         abort();
     }
+    spare_calls[number].symbol = copy_text(call.symbol);
     spare_calls[number].rule = call.rule;
     spare_calls[number].per_thread = call.per_thread;
     spare_calls[number].function = function;
