@@ -169,6 +169,20 @@ PY
     eventually rm -r "$MNT/$GPU/$NAME"
 }
 
+@test "--keep outlasts a reset before the exit, but not one after which the program goes on" {
+    exec_py --keep <<'PY'
+from cuda_program import *
+
+cuda = Driver()
+for value in (1, 2):
+    cuda.use(GPU)
+    cuda.upload(np.full(MIB, value, "u1"))
+    cuda.call("cuDevicePrimaryCtxReset_v2", GPU)
+PY
+    same "$(ls "$MNT/$GPU/$NAME")" 2
+    cmp "$MNT/$GPU/$NAME/2" <(head -c 1M /dev/zero | tr '\0' '\2')
+}
+
 @test "small allocations and pools stay outside and are counted, and --least moves the line" {
     exec_py --least 64K <<'PY'
 from cuda_program import *

@@ -98,6 +98,13 @@ CU
     )
 }
 
+@test "a mount that is made under gpufs exec keeps its memory to itself" {
+    "$GPUFS" exec --name "$NAME" "$GPUFS" mount inner -o devices=0
+    run sh -c 'head -c 3M /dev/zero >inner/0/zeros && ls "$MNT/0"'
+    "$GPUFS" umount inner
+    [[ $status == 0 && $output != *"$NAME"* ]]
+}
+
 @test "an installation finds its library, under a prefix with a blank too" {
     for prefix in "$PWD/plain" "$PWD/my tools"; do
         (cd "$TESTS/.." && tools/packaging/files install "$BUILD" "$prefix")

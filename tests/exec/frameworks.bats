@@ -47,6 +47,30 @@ PY
     sleeps_unharmed ./runtime
 }
 
+@test "a program built by nvcc that dies of an illegal access leaves its picture" {
+    need nvcc
+    cat >crash.cu <<'CU'
+__global__ void paint(unsigned char *pixels, size_t pitch) { pixels[blockIdx.x * pitch + threadIdx.x] = blockIdx.x ^ threadIdx.x; }
+int main()
+{
+    unsigned char *pixels;
+    size_t pitch;
+    cudaMallocPitch(&pixels, &pitch, 200, 100);
+    paint<<<100, 200>>>(pixels, pitch);
+    paint<<<100, 200>>>(nullptr, pitch);
+    return cudaDeviceSynchronize() == cudaErrorIllegalAddress ? 42 : 1;
+}
+CU
+    nvcc -arch=native -o crash crash.cu
+    run "$GPUFS" exec --name "$NAME" --keep ./crash
+    same "$status" 42
+    py <<'PY'
+from cuda_program import *
+
+equal(picture(HOME / ".as/1.png"), np.arange(100)[:, None] ^ np.arange(200))
+PY
+}
+
 @test "PyTorch trains with cuDNN, and replays a graph" {
     need_module torch
     sleeps_unharmed "$PYTHON" "$WORKLOADS/with_torch.py" train graph

@@ -90,7 +90,7 @@ static const struct rule {
     {"cuCtxCreate?(_v2)", OPEN, HOOK(hook_create_context), .device_at = 3},
     {"cuCtxCreate_v3", OPEN, HOOK(hook_create_context), .device_at = 5},
     {"cuCtxCreate_v4", OPEN, HOOK(hook_create_context), .device_at = 4},
-    {"cuCtxDestroy?(_v2)", OPEN, HOOK(hook_destroy_context)},
+    {"cuCtxDestroy?(_v2)|cuCtxDetach", OPEN, HOOK(hook_destroy_context)},
     {"cuStreamBeginCapture?(_v2|ToGraph)", GATED, HOOK(hook_begin_capture)},
     {"cuStreamEndCapture", GATED, HOOK(hook_end_capture)},
     {"cuStreamDestroy?(_v2)", OPEN, HOOK(hook_destroy_stream)},

@@ -120,18 +120,27 @@ static void forget_context(CUcontext context)
     memory_end_context(context);
 }
 
+/* cuCtxDetach takes the current context, and ends and pops it if that was its last use. */
+static bool has_ended(CUcontext context)
+{
+    CUcontext current = NULL;
+    cuda.cuCtxGetCurrent(&current);
+    return current != context || !strstr(hooked->symbol, "Detach");
+}
+
 int hook_destroy_context(CUcontext context)
 {
     bool excluded = exclude_drain();
     int result = REAL(hook_destroy_context)(context);
+    bool ended = result == CUDA_SUCCESS && has_ended(context);
     ledger_lock();
-    for (size_t i = created_count; result == CUDA_SUCCESS && i-- > 0;)
+    for (size_t i = created_count; ended && i-- > 0;)
         if (created[i] == context)
             created[i] = created[--created_count];
     ledger_unlock();
     if (excluded)
         pthread_mutex_unlock(&draining);
-    if (result == CUDA_SUCCESS)
+    if (ended)
         forget_context(context);
     return result;
 }

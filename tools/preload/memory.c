@@ -17,8 +17,26 @@ static struct sharing {
 } * sharings;
 static size_t sharing_count;
 
+/* Programs reset the device as they give up, and the runtime ends its context at exit. So with --keep, what a
+ * context leaves is freed only when the program next wants memory. Also under the ledger's lock. */
+static const struct program_allocation **remains;
+static size_t remains_count;
+
+static void free_remains(void)
+{
+    ledger_lock();
+    AUTO_FREE const struct program_allocation **taken = remains;
+    size_t count = remains_count;
+    remains = NULL;
+    remains_count = 0;
+    ledger_unlock();
+    for (size_t i = 0; i < count; i++)
+        program_free(taken[i]);
+}
+
 int memory_ask(struct program_wish wish, const struct program_allocation **allocation)
 {
+    free_remains();
     wish.caller = caller_name();
     int result = program_allocate(&wish, allocation);
     if (result < 0 && result != -ENOMEM)
@@ -125,7 +143,7 @@ static struct sharing *sharing_at(uint64_t address)
     return NULL;
 }
 
-static void release(const struct lot *lot)
+static void release(const struct lot *lot, bool later)
 {
     if (!lot->allocation)
         return;
@@ -133,8 +151,11 @@ static void release(const struct lot *lot)
     struct sharing *sharing = sharing_at(lot->address);
     if (sharing)
         *sharing = sharings[--sharing_count];
+    if (later)
+        *APPEND(remains, remains_count) = lot->allocation;
     ledger_unlock();
-    program_free(lot->allocation);
+    if (!later)
+        program_free(lot->allocation);
 }
 
 void memory_end_context(CUcontext context)
@@ -142,7 +163,7 @@ void memory_end_context(CUcontext context)
     AUTO_FREE struct lot *lots = NULL;
     size_t count = ledger_take_all(context, &lots);
     for (size_t i = 0; i < count; i++)
-        release(&lots[i]);
+        release(&lots[i], keeps_files);
 }
 
 /* A lot leaves the ledger before the driver frees it, since another thread may then get the same address. */
@@ -156,7 +177,7 @@ static bool take_to_free(uint64_t address, struct lot *lot)
 static int finish_freeing(const struct lot *lot, int result)
 {
     if (result == CUDA_SUCCESS)
-        release(lot);
+        release(lot, false);
     else
         ledger_add(lot);
     return result;
@@ -183,6 +204,7 @@ int hook_free_in_stream(CUdeviceptr address, CUstream stream)
 
 int hook_measure(size_t *available, size_t *total)
 {
+    free_remains();
     int result = REAL(hook_measure)(available, total), device;
     uint64_t mount_available, mount_total;
     if (result != CUDA_SUCCESS || cuda.cuCtxGetDevice(&device) != CUDA_SUCCESS ||

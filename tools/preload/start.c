@@ -11,6 +11,7 @@
 
 extern void *(*driver_lookup)(void *library, const char *name);
 uint64_t least_size;
+bool keeps_files;
 static bool has_settings;
 
 static void read_settings(void)
@@ -26,7 +27,7 @@ static void read_settings(void)
         return;
     options.name = format("%.*s", (int)(mount - text - end), text + end);
     options.mount = copy_text(mount);
-    options.keep = keep;
+    options.keep = keeps_files = keep;
     memcpy(&options.run, run, sizeof options.run);
     driver_lookup = libc_dlsym();
     program_start(&options);
