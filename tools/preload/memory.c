@@ -204,12 +204,13 @@ int hook_free_in_stream(CUdeviceptr address, CUstream stream)
 
 int hook_measure(size_t *available, size_t *total)
 {
-    free_remains();
     int result = REAL(hook_measure)(available, total), device;
-    uint64_t mount_available, mount_total;
-    if (result != CUDA_SUCCESS || cuda.cuCtxGetDevice(&device) != CUDA_SUCCESS ||
-        program_measure(device, &mount_available, &mount_total) < 0)
+    if (result != CUDA_SUCCESS || cuda.cuCtxGetDevice(&device) != CUDA_SUCCESS)
         return result;
+    free_remains();
+    uint64_t mount_available, mount_total;
+    if (program_measure(device, &mount_available, &mount_total) < 0)
+        return CUDA_SUCCESS;
     if (available)
         *available = mount_available;
     if (total)

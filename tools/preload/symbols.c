@@ -7,13 +7,12 @@
 
 struct cuda cuda;
 
-/* An allocator may ask as it starts, before any constructor. The versions are the first on x86-64 and on
- * aarch64, which later releases of glibc still have. */
+/* An allocator may ask as it starts, before any constructor. */
 symbol_finder *libc_dlsym(void)
 {
     static symbol_finder *_Atomic found;
     if (!found)
-        found = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5") ?: dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17");
+        found = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
     return found;
 }
 
