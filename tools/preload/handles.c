@@ -13,8 +13,6 @@
 /* The driver's handles are the host's addresses, which never have this bit. */
 #define OURS (UINT64_C(1) << 62)
 
-int program_descriptor(const struct program_allocation *allocation);
-
 struct handle {
     const struct program_allocation *allocation;
     CUmemAllocationProp properties;

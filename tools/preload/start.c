@@ -9,7 +9,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-extern void *(*driver_lookup)(void *library, const char *name);
 uint64_t least_size;
 bool keeps_files;
 static bool has_settings;
