@@ -2,6 +2,7 @@
 # Each message that docs/troubleshooting.md quotes is one that the program prints.
 
 load ../lib
+load ../support/exec
 
 setup() {
     once
@@ -105,6 +106,25 @@ need_namespaces() { unshare -mn true || skip "needs namespaces"; }
     truncate -s -1 "$HOST/saved"
     hear "$GPUFS" restore "$HOST/saved" new
     heard_all_of "Imports, saving and loading"
+}
+
+@test "the messages about programs are the program's" {
+    need_exec
+    start
+    GPUFS_MOUNT=$MNT hear "$GPUFS" exec true
+    unmount_gpufs
+    mount_for_exec devices=1:cpu
+    GPUFS_MOUNT=$HOST hear "$GPUFS" exec true
+    mkdir "$MNT/1/taken"
+    hear "$GPUFS" exec --name taken true
+    cp "$GPUFS" "$HOST/alone"
+    hear "$HOST/alone" exec true
+    hear exec_py <<'PY'
+from cuda_program import *
+
+Driver().allocate(MIB)
+PY
+    heard_all_of "Programs"
 }
 
 @test "the messages about containers are the program's" {

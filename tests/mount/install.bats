@@ -195,6 +195,7 @@ mock_apt() {
     }
     "$GPUFS" mount "$point" -o devices=cpu
     same "$(completions d)" "devices diff doctor"
+    same "$(completions exec --k) $(completions exec --keep fusermount3 | cut -d' ' -f1)" "--keep fusermount3"
     same "$(completions mount -o k)" kernel_timeout
     same "$(completions mount -o r) $(completions ps -)" "remount "
     same "$(completions ls -) / $(completions put -)" "$(printf '%s\n' -l -R | sort | xargs) / $(printf '%s\n' -L -r | sort | xargs)"

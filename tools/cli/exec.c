@@ -1,5 +1,6 @@
 /* `gpufs exec` becomes the command, with the library of tools/preload loaded into it and its children. */
 #include "common/names.h"
+#include "common/program.h"
 #include "tools/cli/cli.h"
 #include "tools/mount/mount.h"
 #include "tools/preload/settings.h"
@@ -9,6 +10,7 @@
 #include <sys/random.h>
 
 #define LIBRARY "libgpufs-exec.so"
+#define NAME_LONGEST (sizeof((struct gpufs_joining *)NULL)->name - 1)
 #define COMMAND_NAME_MAX 200
 
 /* As env and timeout have them, so that the command's own statuses are left to it. */
@@ -31,10 +33,24 @@ static int take_option(int letter, const char *value, struct wishes *wishes)
         return fail(EINVAL, "bad --least \"%s\": expected a size such as 64K or 1G", value);
     if (letter != 'n')
         return 0;
-    if (!*value || strchr(value, '/') || strlen(value) > NAME_MAX || name_is_reserved(value))
-        return fail(EINVAL, "bad --name \"%s\": expected a name for a directory, with no slash", value);
+    if (!*value || strchr(value, '/') || strlen(value) > NAME_LONGEST || name_is_reserved(value))
+        return fail(EINVAL,
+                    "bad --name \"%s\": expected a directory's name of up to %zu bytes, with no slash", value,
+                    NAME_LONGEST);
     wishes->name = value;
     return 0;
+}
+
+/* The server hears of a program's end a moment after its parent does, and only then removes its directory. */
+static bool is_taken(const char *path)
+{
+    AUTO_FREE char *info = join_path(path, ".info");
+    for (uint64_t deadline = clock_now() + SECOND; clock_now() < deadline; usleep(10 * 1000)) {
+        AUTO_FREE char *text = text_at(info);
+        if (!strstr(text, "\nprocesses "))
+            break;
+    }
+    return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 /* Returns how many GPUs the mount has, or EEXIST if one of them has the name. */
@@ -49,7 +65,7 @@ static int survey(const char *mount, const char *name)
         if (id[strspn(id, "0123456789")])
             continue;
         AUTO_FREE char *path = format("%s/%s/%s", mount, id, name);
-        if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        if (is_taken(path))
             return fail(EEXIST, "%s exists: remove it, or choose another --name", path);
         gpus++;
     }

@@ -3,6 +3,7 @@
 #include "gpu/worker/self.h"
 #include "keeper/line.h"
 #include "tools/mount/mount.h"
+#include "tools/preload/settings.h"
 
 #include <sys/auxv.h>
 #include <syslog.h>
@@ -34,6 +35,8 @@ int keep_mount(const struct mount_options *options, int ready)
     config_add_words(options, &words, &count);
     *APPEND(words, count) = NULL;
     open_log(ready < 0);
+    /* The server is no part of a program that mounts it under `gpufs exec`. */
+    unsetenv(SETTINGS_VARIABLE);
     if (chdir("/") < 0)
         return fail_errno("/");
     int result = keeper_run(program, words, ready);

@@ -7,6 +7,8 @@ _gpufs_words() {
         "$1" config | awk '{ print ($1 == "#" ? $2 : $1) } END { print "remount" }'
     elif [[ $3 == -* ]]; then
         "$1" "${COMP_WORDS[1]}" --help | grep -oP '\[\K--?\w+'
+    elif [[ ${COMP_WORDS[1]} == exec && $2 == @(exec|--|--keep) ]]; then
+        compgen -c -- "$3"
     elif [[ ${COMP_WORDS[1]} == ctl ]] && ((COMP_CWORD == 3)); then
         grep -o '^[a-z]\+' "$2/.ctl"
     fi
