@@ -4,7 +4,7 @@
 load ../lib
 load ../support/exec
 
-setup_file() { mount_for_exec; }
+setup_file() { mount_for_exec sleep_timeout=3; }
 teardown_file() { unmount_gpufs; }
 setup() { need_exec; }
 
@@ -254,6 +254,7 @@ equal(cuda.download(address), np.ones(WORDS))
 PY
 }
 
+# bats test_tags=slow
 @test "a program that uses OptiX, which works past the gate, is not put to sleep" {
     once
     cc -shared -fPIC -o libnvoptix.so.1 -x c - -x none "$BUILD/stand-in/libcuda.so.1" <<'CU'
@@ -353,6 +354,7 @@ PY
     kill "$(<lingering)"
 }
 
+# bats test_tags=slow
 @test "threads that allocate, compute and free get the right answers through sleeps at random moments" {
     exec_py <<'PY'
 from concurrent.futures import ThreadPoolExecutor
@@ -386,6 +388,7 @@ with ThreadPoolExecutor() as pool:
 PY
 }
 
+# bats test_tags=slow
 @test "--idle puts a program to sleep, but not while its kernel runs" {
     exec_py --idle 0.1 <<'PY'
 from cuda_program import *

@@ -25,6 +25,7 @@ idle.communicate("\n")
 PY
 }
 
+# bats test_tags=slow
 @test "two programs that each need most of the GPU take turns" {
     mount_for_exec size=64M
     py <<'PY'

@@ -1,5 +1,5 @@
-// The runtime's own calls: threads with their default streams, a graph, a texture over pitched memory, a pool,
-// managed memory and a reset. It prints sums that must not depend on when it was put to sleep.
+// The runtime's own calls: threads with their default streams, a graph, a texture over pitched memory, a
+// pool, managed memory and a reset. It prints sums that must not depend on when it was put to sleep.
 #include <cstdio>
 #include <cstdlib>
 #include <thread>

@@ -17,7 +17,9 @@ def train():
     optimizer = torch.optim.Adam(model.parameters())
     for step in steps():
         optimizer.zero_grad()
-        model(torch.randn(16 + step, 3, 64, 64).pin_memory().cuda(non_blocking=True)).square().mean().backward()
+        model(
+            torch.randn(16 + step, 3, 64, 64).pin_memory().cuda(non_blocking=True)
+        ).square().mean().backward()
         optimizer.step()
         if step % 10 == 0:
             torch.cuda.empty_cache()
