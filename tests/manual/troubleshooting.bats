@@ -2,6 +2,7 @@
 # Each message that docs/troubleshooting.md quotes is one that the program prints.
 
 load ../lib
+load ../support/package
 load ../support/exec
 
 setup() {
@@ -125,6 +126,25 @@ from cuda_program import *
 Driver().allocate(MIB)
 PY
     heard_all_of "Programs"
+}
+
+@test "the messages about checkpoints are the package's" {
+    install_package
+    need_package
+    start
+    py >"$SAID" <<'PY'
+import gpufs, states
+states.plant("newer", {"version": 99})
+states.plant("foreign", {"type": "enum", "facts": {"class": "elsewhere:Phase"}})
+gpufs.publish("d", {"step": 1})
+os.remove("d/step")
+for work in lambda: gpufs.publish("d", {"hook": len}), *(lambda path=path: gpufs.retrieve(path) for path in os.listdir()):
+    try:
+        work()
+    except (TypeError, ValueError) as error:
+        print(error)
+PY
+    heard_all_of "Checkpoints"
 }
 
 @test "the messages about containers are the program's" {
