@@ -20,7 +20,7 @@ import huggingface_hub
 import torch
 import transformers
 from attaching import TMP, TORCH_DEVICE
-from pretrained import all_shared, moved, on_device
+from pretrained import all_shared, on_device
 from safetensors import safe_open
 from transformers.models.auto import modeling_auto
 
@@ -169,11 +169,12 @@ def compare(name, options):
         return "cannot be made small"
     finally:
         signal.alarm(0)
+    inodes = []
     for turn in ("cold", "warm"):
-        before = moved()
         ours, found = observe(lambda: gpufs.from_pretrained(folder, "m", cls=cls, **options))
         assert found == expected, (turn, [key for key in found if found[key] != expected[key]])
-        assert turn == "cold" or moved() == before, "it was stored again"
+        inodes.append({name: os.stat(f"m/{name}").st_ino for name in os.listdir("m")})
+        assert inodes[0] == inodes[-1], "it was stored again"
         # cuDNN keeps the weights of a recurrent layer in memory of its own.
         assert all_shared(ours) or any(isinstance(each, torch.nn.RNNBase) for each in ours.modules()), (
             "private"

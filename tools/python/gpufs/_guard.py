@@ -60,6 +60,9 @@ class Guarded(torch.Tensor):
     def __repr__(self, **_: Any) -> str:
         return repr(self._plain())
 
+    def __format__(self, specification: str) -> str:
+        return format(self._plain(), specification)
+
 
 def _family_of(tensor: Any) -> Any:
     try:

@@ -1,7 +1,7 @@
 """Moving a module to a device, with the mount's memory as the destination."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -19,8 +19,8 @@ DEPTH = 3
 
 
 def _members(holder: Any) -> list[tuple[Any, Any]]:
-    if isinstance(holder, Mapping):
-        return list(holder.items())
+    if isinstance(holder, dict):
+        return list(dict.items(holder))
     if isinstance(holder, list | tuple):
         return list(enumerate(holder))
     is_code = isinstance(holder, type | type(sys))
