@@ -4,6 +4,8 @@
 #include "fs/formats/columns.h"
 #include "fs/formats/png.h"
 
+#define STORED_SPAN_MIN (128 * KIB)
+
 int decoding_add(struct decoding *decoding, const struct part *part, unsigned char **elements)
 {
     uint64_t size = part->kind == GPUFS_BUFFER ? form_bytes(&part->content.form) : 0;
@@ -16,6 +18,17 @@ int decoding_add(struct decoding *decoding, const struct part *part, unsigned ch
     decoding->next += size;
     decoding->room -= size;
     return 0;
+}
+
+void decoding_copy(const struct decoding *decoding, unsigned char *to, uint64_t from, uint64_t size)
+{
+    assert(size_add(from, size) <= decoding->size);
+    struct postscript *postscript = decoding->postscript;
+    uint32_t number = postscript && size >= STORED_SPAN_MIN ? postscript->span_count++ : UINT32_MAX;
+    if (number < COUNT(postscript->spans))
+        postscript->spans[number] = (struct stored_span){(uint64_t)(to - decoding->elements), from, size};
+    else
+        memcpy(to, decoding->bytes + from, size);
 }
 
 bool decoding_starts_with(const struct decoding *decoding, const char *magic, size_t size)

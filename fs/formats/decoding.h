@@ -9,10 +9,22 @@
 enum decode_step {
     CHECK_START,  /* the bytes are the first of the file. Fails only if nothing that follows could mend it */
     LIST_PARTS,   /* answers with a file of entries */
-    UNPACK_PARTS, /* answers with their dense elements, end to end, and then WARNING_SIZE bytes of text */
+    UNPACK_PARTS, /* answers with their dense elements, end to end, and then a struct postscript */
 };
 
 #define WARNING_SIZE 384
+
+/* Elements that the file holds as they are. They stay zeros in the answer, and its reader takes them from the
+ * file, which saves a copy and the memory for it. */
+struct stored_span {
+    uint64_t at, from, size; /* among the elements, and in the file */
+};
+
+struct postscript {
+    char warning[WARNING_SIZE];
+    _Atomic uint32_t span_count; /* which may be more than there is room for */
+    struct stored_span spans[1024];
+};
 
 struct decoding {
     enum decode_step step;
@@ -23,6 +35,8 @@ struct decoding {
     uint64_t room;
     const char *pages; /* an index that picks some of a TIFF's, or NULL */
     char warning[WARNING_SIZE];
+    const unsigned char *elements; /* the first `next` */
+    struct postscript *postscript; /* or NULL, for an answer that is to have every element */
 };
 
 /* ENODATA means that the file is short. */
@@ -32,6 +46,8 @@ decoder decode_png, decode_tiff, decode_jpeg, decode_npz, decode_hdf5, decode_te
 /* Takes a part's form, order, name and columns, if any. Gives the place for its elements, or NULL if they are
  * not wanted in this step. */
 int decoding_add(struct decoding *decoding, const struct part *part, unsigned char **elements);
+/* Stores elements that lie in the file as they are. Any thread may call it. */
+void decoding_copy(const struct decoding *decoding, unsigned char *to, uint64_t from, uint64_t size);
 /* For the user's log. */
 #define decoding_warn(decoding, ...) snprintf((decoding)->warning, WARNING_SIZE, __VA_ARGS__)
 /* Whether the file starts with as much of `magic` as it has bytes for. */

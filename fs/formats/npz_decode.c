@@ -1,6 +1,7 @@
 /* Reading NumPy's .npz, a zip of .npy files, through libzip. */
 #include "fs/formats/decoding.h"
 
+#include <libdeflate.h>
 #include <zip.h>
 
 #define SUFFIX ".npy"
@@ -26,8 +27,29 @@ static int read_exactly(zip_file_t *member, void *to, uint64_t size)
     return 0;
 }
 
-static int read_array(struct decoding *decoding, zip_file_t *member, uint64_t size, char *name)
+struct archive {
+    struct decoding *decoding;
+    zip_source_t *source;
+    zip_t *zip;
+};
+
+/* libzip reads no more of a member that is not compressed than it is asked for, so the source stands at the
+ * elements. They are summed where they lie. */
+static int take_stored(const struct archive *archive, const zip_stat_t *status, uint64_t size,
+                       unsigned char *to)
 {
+    const struct decoding *decoding = archive->decoding;
+    uint64_t at = (uint64_t)zip_source_tell(archive->source), start = at - (status->size - size);
+    if (start > at || size_add(at, size) > decoding->size ||
+        libdeflate_crc32(0, decoding->bytes + start, status->size) != status->crc)
+        return fail(EINVAL, "CRC error");
+    decoding_copy(decoding, to, at, size);
+    return 0;
+}
+
+static int read_array(const struct archive *archive, zip_file_t *member, const zip_stat_t *status, char *name)
+{
+    uint64_t size = status->size;
     AUTO(manifest_clear) struct manifest array = {0};
     static char header[NPY_START_MAX];
     int64_t needed;
@@ -39,9 +61,11 @@ static int read_array(struct decoding *decoding, zip_file_t *member, uint64_t si
     struct part part = *array.parts;
     unsigned char *elements;
     part.name = name;
-    TRY(decoding_add(decoding, &part, &elements));
+    TRY(decoding_add(archive->decoding, &part, &elements));
     if (!elements)
         return 0;
+    if (status->comp_method == ZIP_CM_STORE)
+        return take_stored(archive, status, part.size, elements);
     TRY(read_exactly(member, elements, part.size));
     /* libzip compares the checksum on reaching the end. */
     zip_int64_t more = zip_fread(member, header, 1);
@@ -50,8 +74,9 @@ static int read_array(struct decoding *decoding, zip_file_t *member, uint64_t si
     return more ? fail(EINVAL, "it is too long") : 0;
 }
 
-static int read_member(struct decoding *decoding, zip_t *zip, zip_uint64_t index)
+static int read_member(const struct archive *archive, zip_uint64_t index)
 {
+    zip_t *zip = archive->zip;
     zip_stat_t status;
     if (zip_stat_index(zip, index, 0, &status) < 0)
         return zip_failure(zip_get_error(zip));
@@ -63,7 +88,7 @@ static int read_member(struct decoding *decoding, zip_t *zip, zip_uint64_t index
         length -= strlen(SUFFIX);
     AUTO_FREE char *name = format("%.*s", (int)length, status.name);
     zip_file_t *member = zip_fopen_index(zip, index, 0);
-    int result = member ? read_array(decoding, member, status.size, name) : zip_failure(zip_get_error(zip));
+    int result = member ? read_array(archive, member, &status, name) : zip_failure(zip_get_error(zip));
     if (member)
         zip_fclose(member);
     return result < 0 ? fail(-result, "bad member \"%.300s\": %s", status.name, error_text()) : 0;
@@ -90,7 +115,7 @@ int decode_npz(struct decoding *decoding)
     }
     int result = 0;
     for (zip_int64_t i = 0; result == 0 && i < zip_get_num_entries(zip, 0); i++)
-        result = read_member(decoding, zip, (zip_uint64_t)i);
+        result = read_member(&(struct archive){decoding, source, zip}, (zip_uint64_t)i);
     zip_discard(zip);
     return result;
 }

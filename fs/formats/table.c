@@ -1,6 +1,7 @@
 /* Reading a table of numbers from text, a row a line. */
 #include "fs/formats/table.h"
 
+#include "common/parallel.h"
 #include "gpu/base/reserve.h"
 
 #include <ctype.h>
@@ -189,7 +190,7 @@ static int take_line(struct table *table, struct span line)
     const char *comment = table_find_comment(line);
     if (comment)
         line.end = trimmed((struct span){line.start, comment}).end;
-    if (table->sheet)
+    if (table->is_sheet)
         return comment && length_of(line) == 0 ? 0 : sheet_take_line(table, line);
     /* Separators at the end move nothing, and a row that lacks a value there is shorter than the others. */
     struct span row = trimmed(line);
@@ -227,8 +228,7 @@ const char *table_after_line(struct span text, const char *end)
     return end + (end < text.end);
 }
 
-/* Unless the text is `whole`, its last line may be only a part of one. */
-static int take_lines(struct table *table, struct span text, bool whole)
+int table_take_lines(struct table *table, struct span text, bool whole)
 {
     for (struct span line; text.start < text.end; text.start = table_after_line(text, line.end)) {
         line = table_first_line(text);
@@ -251,30 +251,18 @@ static enum scalar scalar_for(const struct table *table)
 /* As in numpy.loadtxt, an axis of one is left out. But a sheet of several columns always has both. */
 static struct shape shape_for(const struct table *table)
 {
-    if (table->columns > 1 && (table->rows > 1 || table->sheet))
+    if (table->columns > 1 && (table->rows > 1 || table->is_sheet))
         return shape_of(2, (uint64_t[]){table->columns, table->rows});
     uint64_t count = table->rows * table->columns;
-    return shape_of(count != 1 || table->sheet, &count);
+    return shape_of(count != 1 || table->is_sheet, &count);
 }
 
-enum dialect { TEXT, CSV, TSV };
-
-static int read_table(struct decoding *decoding, struct span text, enum dialect dialect)
+static int read_shares(struct decoding *decoding, struct table start, struct shares *shares)
 {
-    struct sheet sheet = {0};
-    struct table start = {.sheet = dialect == TEXT ? NULL : &sheet, .separator = dialect == TSV ? '\t' : 0};
-    text = unmarked(text);
-    if (start.sheet)
-        sheet_begin(&start, &text);
-    /* numpy.savetxt separates by blanks, whatever the file is called. */
-    if (start.separator == ' ')
-        start.sheet = NULL;
-    struct table table = start;
-    TRY(take_lines(&table, text, decoding->step != CHECK_START));
-    if (decoding->step == CHECK_START)
-        return 0;
+    struct table table;
+    TRY(shares_survey(shares, &start, &table));
     AUTO_FREE char *names = NULL;
-    if (table.sheet)
+    if (table.is_sheet)
         TRY(sheet_finish(&table, decoding, &names));
     if (table.columns == 0)
         return fail(EINVAL, "the text holds no numbers");
@@ -288,7 +276,32 @@ static int read_table(struct decoding *decoding, struct span text, enum dialect 
     struct part part = {.text = names,
                         .content.form = form_make((struct type){(uint8_t)start.scalar, 1}, &shape, LINEAR)};
     TRY(decoding_add(decoding, &part, &start.next));
-    return start.next ? take_lines(&start, text, true) : 0;
+    return start.next ? shares_store(shares, start) : 0;
+}
+
+enum dialect { TEXT, CSV, TSV };
+
+static int read_table(struct decoding *decoding, struct span text, enum dialect dialect)
+{
+    struct table start = {.is_sheet = dialect != TEXT, .separator = dialect == TSV ? '\t' : 0};
+    text = unmarked(text);
+    if (start.is_sheet)
+        sheet_begin(&start, &text);
+    /* numpy.savetxt separates by blanks, whatever the file is called. */
+    if (start.separator == ' ')
+        start.is_sheet = false;
+    if (decoding->step == CHECK_START)
+        return table_take_lines(&start, text, false);
+    struct shares shares;
+    struct decoding before = *decoding;
+    shares_cut(&shares, text, core_count());
+    int result = read_shares(decoding, start, &shares);
+    if (result == 0 || shares.count == 1)
+        return result;
+    /* One thread has the last word, and finds the first line that is wrong. */
+    *decoding = before;
+    shares_cut(&shares, text, 1);
+    return read_shares(decoding, start, &shares);
 }
 
 /* Excel's "Unicode text" and Windows PowerShell's `>` are UTF-16. */

@@ -3,7 +3,8 @@
  *
  *   table.c        the lines of a text, and their separators
  *   table_cells.c  a number in a cell
- *   table_sheet.c  what CSV and TSV add: a header, one separator throughout, and cells that may be empty */
+ *   table_sheet.c  what CSV and TSV add: a header, one separator throughout, and cells that may be empty
+ *   table_shares.c  spreading both passes over threads */
 #pragma once
 
 #include "fs/formats/decoding.h"
@@ -46,7 +47,8 @@ struct table {
     struct sighting pair;  /* a row such as "1,5, 2,5" */
     uint64_t paired_rows;
 
-    struct sheet *sheet; /* or NULL */
+    bool is_sheet;
+    struct sheet sheet;
 };
 
 static inline bool is_blank(char letter)
@@ -85,6 +87,12 @@ static inline const char *skip_digits(const char *text)
     return text;
 }
 
+/* After the first pass. */
+static inline uint64_t table_count_rows(const struct table *table, uint64_t columns)
+{
+    return table->rows + (columns == 1 ? table->sheet.inner_blank_lines : 0);
+}
+
 int table_refuse(struct sighting seen, const char *why);
 int table_refuse_comma(struct sighting seen);
 int table_refuse_empty(uint64_t line);
@@ -100,6 +108,8 @@ int table_take_cell(struct table *table, struct span cell, bool takes_comma);
 struct span table_first_line(struct span text);
 const char *table_after_line(struct span text, const char *end);
 const char *table_find_comment(struct span line);
+/* Unless the text is `whole`, its last line may be only a part of one. */
+int table_take_lines(struct table *table, struct span text, bool whole);
 /* Of a row with no margins. */
 char table_separator_of(struct span row);
 int table_check_separator(struct table *table, struct span line, struct span row, char separator);
@@ -109,3 +119,19 @@ void sheet_begin(struct table *table, struct span *text);
 int sheet_take_line(struct table *table, struct span line);
 /* After the first pass. Sets the rows and the columns, and gives the header's names, if any, to free. */
 int sheet_finish(struct table *table, struct decoding *decoding, char **names);
+
+#define SHARES_MAX 16
+
+struct shares {
+    unsigned count;
+    struct share {
+        struct span text;
+        struct table table;
+    } each[SHARES_MAX];
+};
+
+/* Each pass begins every share as `start`. With more than one, a refusal may name the wrong line, and a table
+ * that mixes its separators may be refused. */
+void shares_cut(struct shares *shares, struct span text, unsigned most);
+int shares_survey(struct shares *shares, const struct table *start, struct table *all);
+int shares_store(struct shares *shares, struct table start);

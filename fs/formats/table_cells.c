@@ -1,6 +1,8 @@
 /* A number in a table's cell. */
 #include "fs/formats/table.h"
 
+#include "fs/formats/parse_double.h"
+
 #include <ctype.h>
 #include <float.h>
 #include <math.h>
@@ -92,7 +94,7 @@ static int store_number(struct table *table, struct sighting seen, const char *t
 {
     errno = 0;
     if (table->scalar == F64) {
-        double value = strtod(text, NULL);
+        double value = parse_double(text, text + strlen(text));
         if (errno == ERANGE && isinf(value))
             return table_refuse(seen, "is too large for f64");
         if (spelling == WHOLE_NUMBER && !is_exact(value, text))
@@ -142,7 +144,7 @@ int table_take_cell(struct table *table, struct span cell, bool takes_comma)
     enum spelling spelling = spelling_of(text);
     if (comma && (spelling == NO_NUMBER || !takes_comma) && length == strspn(text, "+-0123456789.,eE"))
         return table_refuse_comma(seen);
-    if (spelling == NO_NUMBER && table->rows == 0 && table->sheet)
+    if (spelling == NO_NUMBER && table->rows == 0 && table->is_sheet)
         return table_refuse(
             seen, "is not a number. A table may have one header: start any other title with # and a blank");
     if (spelling == NO_NUMBER && table->rows == 0)

@@ -28,8 +28,7 @@ static bool next_cell(struct span *row, char separator, struct span *cell)
     if (!row->start)
         return false;
     const char *end = skip_quotes(row->start, row->end);
-    while (end < row->end && *end != separator)
-        end++;
+    end = find((struct span){end, row->end}, separator) ?: row->end;
     *cell = trimmed((struct span){row->start, end});
     row->start = end < row->end ? end + 1 : NULL;
     return true;
@@ -137,7 +136,7 @@ static void skip_to(struct table *table, struct span *text, const char *end)
 /* Empty rows before the first value are the table's, unless a title or a header follows them. */
 void sheet_begin(struct table *table, struct span *text)
 {
-    struct sheet *sheet = table->sheet;
+    struct sheet *sheet = &table->sheet;
     struct span row = table_first_line(*text);
     /* Excel's way to state it. */
     if (length_of(row) == 5 && memcmp(row.start, "sep=", 4) == 0 && strchr(",;\t|", row.start[4])) {
@@ -178,7 +177,7 @@ static void store_missing(struct table *table, uint64_t count)
 /* Before a row's first value. */
 static void begin_row(struct table *table)
 {
-    struct sheet *sheet = table->sheet;
+    struct sheet *sheet = &table->sheet;
     store_missing(table,
                   (sheet->empty_rows + (table->columns == 1 ? sheet->blank_lines : 0)) * table->columns);
     table->rows += sheet->empty_rows;
@@ -188,7 +187,7 @@ static void begin_row(struct table *table)
 
 int sheet_take_line(struct table *table, struct span line)
 {
-    struct sheet *sheet = table->sheet;
+    struct sheet *sheet = &table->sheet;
     char separator = table->separator;
     /* With no header to count the columns, a comma might be a decimal one. */
     if (!sheet->header.start && separator == ',' && length_of(trimmed(line)) > 0)
@@ -235,7 +234,7 @@ static void print_name(struct span cell, FILE *out)
 
 static int take_names(const struct table *table, char **names)
 {
-    struct span row = table->sheet->header, cell;
+    struct span row = table->sheet.header, cell;
     if (length_of(row) > COLUMNS_TEXT_MAX)
         return fail(EFBIG, "a table's header is limited to %" PRIu64 " bytes", COLUMNS_TEXT_MAX);
     struct blob text;
@@ -255,13 +254,11 @@ static int take_names(const struct table *table, char **names)
 
 int sheet_finish(struct table *table, struct decoding *decoding, char **names)
 {
-    struct sheet *sheet = table->sheet;
+    struct sheet *sheet = &table->sheet;
     table->columns = sheet->most.cells;
-    if (table->columns == 1)
-        table->rows += sheet->inner_blank_lines;
+    table->rows = table_count_rows(table, table->columns);
     if (sheet->values != size_mul(table->rows, table->columns) || table->rows == 0)
         table->has_float = true;
-    sheet->empty_rows = sheet->blank_lines = 0;
     if (!sheet->header.start)
         return 0;
     if (look_at(sheet->header, table->separator).has_number)

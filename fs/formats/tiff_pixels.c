@@ -236,6 +236,25 @@ static int unpack_colours(struct unpacking unpacking, unsigned char *elements)
     return result;
 }
 
+/* Where a band lies in the file as it is to be stored, in one piece; or 0. */
+static uint64_t find_stored(const struct unpacking *unpacking)
+{
+    const struct reading *reading = unpacking->reading;
+    TIFF *tiff = reading->tiff;
+    if (!tiff_is_as_stored(reading) || unpacking->samples != reading->samples ||
+        (TIFFIsByteSwapped(tiff) && reading->page.bits > 8))
+        return 0;
+    uint64_t start = TIFFGetStrileOffset(tiff, (uint32_t)(unpacking->top / unpacking->height)), end = start;
+    for (uint64_t y = unpacking->top; y < unpacking->bottom; y += unpacking->height) {
+        uint32_t strip = (uint32_t)(y / unpacking->height);
+        uint64_t size = MIN(unpacking->height, reading->page.height - y) * unpacking->row_size;
+        if (TIFFGetStrileOffset(tiff, strip) != end || TIFFGetStrileByteCount(tiff, strip) < size)
+            return 0;
+        end = size_add(end, size);
+    }
+    return end <= reading->file->size ? start : 0;
+}
+
 int tiff_unpack_band(const struct reading *reading, struct band band, unsigned char *elements)
 {
     TIFF *tiff = reading->tiff;
@@ -258,6 +277,13 @@ int tiff_unpack_band(const struct reading *reading, struct band band, unsigned c
     unpacking.bottom = down * band.end / band.of * unpacking.height;
     if (unpacking.top == unpacking.bottom)
         return 0;
+    uint64_t stored_at = find_stored(&unpacking);
+    if (stored_at) {
+        uint64_t rows = MIN(unpacking.bottom, page->height) - unpacking.top;
+        decoding_copy(reading->file, elements + unpacking.top * unpacking.row_size, stored_at,
+                      rows * unpacking.row_size);
+        return 0;
+    }
     unpacking.room = MAX(size, TIFFIsTiled(tiff) ? TIFFTileSize64(tiff) : TIFFStripSize64(tiff));
     if (reading->to_rgb)
         unpacking.room = MAX(unpacking.room, size_mul(sizeof(uint32_t) * unpacking.width, unpacking.height));

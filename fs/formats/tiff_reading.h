@@ -42,6 +42,8 @@ int tiff_find_page(TIFF *tiff, bool after_this);
 int tiff_go_to(TIFF *tiff, uint64_t place);
 /* Fills in `reading`, from its current page to the last, and gives the form of the whole. */
 int tiff_survey(struct reading *reading, struct form *form);
+/* Whether the current page's strips hold its elements as they are, but for their byte order. */
+bool tiff_is_as_stored(const struct reading *reading);
 /* Unpacks a band of the current page into the page's `elements`, which are zeros. */
 int tiff_unpack_band(const struct reading *reading, struct band band, unsigned char *elements);
 

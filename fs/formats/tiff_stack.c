@@ -201,6 +201,15 @@ static uint64_t count_ome_series(const char *xml)
     return count;
 }
 
+bool tiff_is_as_stored(const struct reading *reading)
+{
+    const struct page *page = &reading->page;
+    return !reading->to_rgb && page->bits % 8 == 0 && page->orientation == ORIENTATION_TOPLEFT &&
+           (page->planar == PLANARCONFIG_CONTIG || page->samples == 1 || reading->keep_planes) &&
+           short_field(reading->tiff, TIFFTAG_COMPRESSION) == COMPRESSION_NONE &&
+           short_field(reading->tiff, TIFFTAG_FILLORDER) == FILLORDER_MSB2LSB && !TIFFIsTiled(reading->tiff);
+}
+
 /* Past 4 GiB, ImageJ writes a directory for the first page alone, and the others follow that page's pixels. A
  * description may also have been left in one page that was taken from a stack. After such a page's pixels
  * comes its directory, or no more than padding. */
@@ -208,11 +217,7 @@ static uint64_t find_run(const struct reading *reading, uint64_t values)
 {
     const struct page *page = &reading->page;
     uint64_t at = TIFFGetStrileOffset(reading->tiff, 0);
-    bool as_stored = !reading->to_rgb && page->bits % 8 == 0 && page->orientation == ORIENTATION_TOPLEFT &&
-                     (page->planar == PLANARCONFIG_CONTIG || page->samples == 1 || reading->keep_planes) &&
-                     short_field(reading->tiff, TIFFTAG_COMPRESSION) == COMPRESSION_NONE &&
-                     !TIFFIsTiled(reading->tiff);
-    if (!as_stored)
+    if (!tiff_is_as_stored(reading))
         return 0;
     uint64_t directory = TIFFCurrentDirOffset(reading->tiff), value_size = page->bits / 8U;
     if (directory > at)

@@ -21,15 +21,14 @@ static int list(decoder *decode, struct decoding *decoding, int answer)
 
 static int unpack(decoder *decode, struct decoding *decoding, int answer)
 {
-    size_t room = decoding->room, size = room + sizeof decoding->warning;
+    size_t room = decoding->room, size = MAX(room, 1);
     unsigned char *elements = ftruncate(answer, (off_t)size) < 0
                                   ? MAP_FAILED
                                   : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, answer, 0);
     if (elements == MAP_FAILED)
         return fail(ENOMEM, "no host memory for the %zu bytes that the file unpacks to", room);
-    decoding->next = elements;
+    decoding->elements = decoding->next = elements;
     int result = decode(decoding);
-    memcpy(elements + room, decoding->warning, sizeof decoding->warning);
     munmap(elements, size);
     return result;
 }
@@ -46,11 +45,20 @@ static int answer_request(const void *message, int file, int answer)
     if (bytes == MAP_FAILED)
         return fail(ENOMEM, "no host memory for the file");
     limit_memory(8 * (request->size + request->unpacked) + SPARE_MEMORY);
-    struct decoding decoding = {
-        .step = request->step, .bytes = bytes, .size = request->size, .room = request->unpacked};
+    struct postscript postscript = {0};
+    struct decoding decoding = {.postscript = &postscript,
+                                .step = request->step,
+                                .bytes = bytes,
+                                .size = request->size,
+                                .room = request->unpacked};
     int result = decode_into(decoders[request->kind], &decoding, answer);
     munmap(bytes, request->size);
-    return result;
+    if (result < 0 || request->step != UNPACK_PARTS)
+        return result;
+    memcpy(postscript.warning, decoding.warning, sizeof postscript.warning);
+    if (pwrite(answer, &postscript, sizeof postscript, (off_t)request->unpacked) != sizeof postscript)
+        return fail(ENOMEM, "no host memory for the answer");
+    return 0;
 }
 
 int serve_decodes(decoder *const by_kind[])

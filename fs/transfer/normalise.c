@@ -5,8 +5,7 @@
 #include "gpu/base/threads.h"
 #include "gpu/records/lock.h"
 
-#define TILE_BYTES (2 * MIB)
-#define THREADS_MAX 8
+#define THREADS_MAX 12
 
 struct tiling {
     const struct part *part;
@@ -33,13 +32,16 @@ static void reverse_axes(const struct shape *box, size_t element, unsigned char 
     reverse(in_stride, box->axes);
     reverse(count, box->axes);
     strides_of_dense(box->axes, count, element, out_stride);
+    /* The two innermost loops go along the rows of both sides, so that each cache line is used whole. */
+    reverse(count, box->axes - 1);
+    reverse(in_stride, box->axes - 1);
+    reverse(out_stride, box->axes - 1);
     strided_copy((struct strided){out, out_stride}, (struct strided){in, in_stride}, box->axes, count,
                  element);
 }
 
-static int fix_tile(void *argument, uint64_t index)
+static int fix_tile(const struct tiling *tiling, uint64_t index, struct slot *slots[2])
 {
-    const struct tiling *tiling = argument;
     const struct form *form = &tiling->to.form;
     struct shape box = tiling->tile;
     uint64_t corner[AXES_MAX], from_corner[AXES_MAX];
@@ -54,9 +56,7 @@ static int fix_tile(void *argument, uint64_t index)
         reverse(from_corner, box.axes);
     }
     uint64_t size = shape_count(&box) * type_size(form->type);
-    AUTO_FREE unsigned char *in = NULL;
-    TRY(host_allocate(2 * size, &in));
-    unsigned char *out = turns ? in + size : in;
+    unsigned char *in = slots[0]->payload, *out = slots[turns]->payload;
     TRY(transfer_box(&tiling->from, from_corner, &from_box, in, READ));
     if (tiling->part->big_endian)
         swap_bytes(form->type.scalar, in, size);
@@ -65,12 +65,20 @@ static int fix_tile(void *argument, uint64_t index)
     return transfer_box(&tiling->to, corner, &box, out, WRITE);
 }
 
+static int take_tile(void *tiling, uint64_t index)
+{
+    struct slot *slots[2];
+    int result = slot_pair_take(slots, false) ?: fix_tile(tiling, index, slots);
+    slot_pair_give_back(slots);
+    return result;
+}
+
 /* Halving the longest side keeps rows long on both sides of a turn. Returns the number of tiles. */
 static uint64_t choose_tile(struct tiling *tiling)
 {
     const struct form *form = &tiling->to.form;
     struct shape *tile = &tiling->tile;
-    for (*tile = form->shape; shape_count(tile) * type_size(form->type) > TILE_BYTES;) {
+    for (*tile = form->shape; shape_count(tile) * type_size(form->type) > SLOT_ROOM;) {
         uint64_t *longest = tile->size;
         for (unsigned axis = 1; axis < AXES_MAX; axis++)
             longest = tile->size[axis] >= *longest ? &tile->size[axis] : longest;
@@ -100,7 +108,7 @@ int part_normalise(struct part *part, struct device *device, uid_t owner)
     int result = uses_begin(uses, count);
     if (result == 0) {
         lock_drop_for_long();
-        result = parallel_for(choose_tile(&tiling), MIN(core_count(), THREADS_MAX), fix_tile, &tiling);
+        result = parallel_for(choose_tile(&tiling), MIN(core_count(), THREADS_MAX), take_tile, &tiling);
         lock_take();
         while (count > 0)
             use_end(&uses[--count]);

@@ -22,6 +22,7 @@
 #define SMALL_FILE (64 * KIB)
 /* Host memory for each byte of a list of parts, as it is parsed and afterwards. */
 #define LIST_COST 3
+#define THREADS_MAX 8
 
 /* One for each file that a user may have decoded at once on a device. */
 static const struct role decoders[] = {CLERK_ROLE("decode"), CLERK_ROLE("decode"), CLERK_ROLE("decode"),
@@ -168,33 +169,68 @@ static int take_list(struct import *import, int answer)
     return receive_prepare(import);
 }
 
-static int take_warning(const struct import *import, int answer)
+struct unpacked {
+    const struct import *import;
+    int answer;
+    struct postscript postscript;
+};
+
+/* Unlocked. A span that is out of range only makes a read fail. */
+static int read_block(const struct unpacked *unpacked, uint64_t offset, uint64_t size, unsigned char *to)
 {
-    char warning[WARNING_SIZE + 1] = "";
-    lock_drop();
-    int result = read_exactly(answer, warning, WARNING_SIZE, import->manifest.size);
+    const struct stored_span *spans = unpacked->postscript.spans;
+    const struct stored_span *last =
+        spans + MIN(unpacked->postscript.span_count, COUNT(unpacked->postscript.spans));
+    for (uint64_t end = offset + size; offset < end; offset += size, to += size) {
+        const struct stored_span *span = spans;
+        for (size = end - offset; span < last && offset - span->at >= span->size; span++)
+            if (span->at > offset)
+                size = MIN(size, span->at - offset);
+        if (span == last) {
+            TRY(read_exactly(unpacked->answer, to, size, offset));
+        } else {
+            size = MIN(end - offset, span->size - (offset - span->at));
+            TRY(read_exactly(unpacked->import->spool.fd, to, size, span->from + (offset - span->at)));
+        }
+    }
+    return 0;
+}
+
+/* Unlocked. */
+static int take_block(void *argument, uint64_t block)
+{
+    const struct unpacked *unpacked = argument;
+    uint64_t offset = block * SLOT_ROOM, size = MIN(SLOT_ROOM, unpacked->import->manifest.size - offset);
+    struct slot *slot = NULL;
     lock_take();
-    struct log *log = *warning ? user_log(import->install.directory, import->install.user->uid) : NULL;
-    if (log)
-        log_line(log, 0, "warning: import %s: %s", import->name, warning);
+    int result = slot_take(&slot);
+    lock_drop();
+    if (result == 0)
+        result = read_block(unpacked, offset, size, slot->payload);
+    lock_take();
+    if (result == 0)
+        result = receive_store(unpacked->import, offset, (char *)slot->payload, size, NULL);
+    slot_give_back(slot);
+    lock_drop();
     return result;
 }
 
 static int take_elements(struct import *import, int answer)
 {
-    struct slot *slot;
-    TRY(slot_take(&slot));
-    int result = 0;
-    for (uint64_t offset = 0; result == 0 && offset < import->manifest.size; offset += SLOT_ROOM) {
-        uint64_t size = MIN(SLOT_ROOM, import->manifest.size - offset);
-        lock_drop_for_long();
-        result = read_exactly(answer, slot->payload, size, offset);
-        lock_take();
-        if (result == 0)
-            result = receive_store(import, offset, (char *)slot->payload, size, NULL);
-    }
-    slot_give_back(slot);
-    return result ?: take_warning(import, answer);
+    struct unpacked unpacked = {import, answer, .postscript = {.span_count = 0}};
+    uint64_t size = import->manifest.size;
+    lock_drop_for_long();
+    int result = read_exactly(answer, &unpacked.postscript, sizeof unpacked.postscript, size);
+    if (result == 0)
+        result =
+            parallel_for(divide_up(size, SLOT_ROOM), MIN(core_count(), THREADS_MAX), take_block, &unpacked);
+    lock_take();
+    TRY(result);
+    const char *warning = unpacked.postscript.warning;
+    struct log *log = *warning ? user_log(import->install.directory, import->install.user->uid) : NULL;
+    if (log)
+        log_line(log, 0, "warning: import %s: %.*s", import->name, WARNING_SIZE, warning);
+    return 0;
 }
 
 /* numpy.savetxt makes an empty file, and then opens it again only if it is there. */

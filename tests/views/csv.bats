@@ -103,3 +103,24 @@ for text, cause in (
     assert read(".as/t.csv") == old
 PY
 }
+
+@test "a large table, which threads share, reads as a small one does" {
+    py <<'PY'
+whole = rng.integers(-999, 999, (200000, 2))
+lines = [f"{x},{y}" for x, y in whole]
+def table(changes, header="x,y"):
+    return "\n".join([header, *(changes.get(number, line) for number, line in enumerate(lines))])
+write(".as/t.csv", table({}))
+assert get("t").dtype == "i8" and np.array_equal(get("t"), whole)
+gaps = dict.fromkeys(map(int, rng.integers(0, len(lines) - 1, 30000)), ",")
+write(".as/t.csv", table(gaps))
+expected = whole.astype("f8")
+expected[list(gaps)] = np.nan
+equal(get("t"), expected)
+refused_import(".as/t.csv", table({150000: "1", 190000: "x,1"}), "line 150002 has 1 value, but line 1 has 2")
+lines = [f"{x}" for x in whole[:, 0]]
+write(".as/t.csv", table(dict.fromkeys(gaps, ""), "x"))
+equal(get("t"), expected[:, 0])
+refused_import(".as/u.txt", table({170000: ""}, "# x"), "line 170002 has an empty value")
+PY
+}

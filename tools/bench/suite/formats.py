@@ -18,7 +18,7 @@ KINDS_OF_FRAME = 5
 
 def time_library(bench: Bench, read: Callable[[], Any]) -> float:
     torch.zeros(1, device=bench.torch_device)
-    return median_time(lambda: bench.time_torch(lambda: torch.from_numpy(read()).to(bench.torch_device)))
+    return median_time(lambda: bench.time_torch(lambda: torch.from_numpy(read()).to(bench.torch_device).contiguous()))
 
 
 def detector(bench: Bench) -> Rows:
@@ -51,14 +51,11 @@ def imports(bench: Bench) -> Rows:
     def load_npz(path: Path) -> Any:
         return np.load(path)["arr_0"]
 
-    def load_in_order(path: Path) -> Any:
-        return np.ascontiguousarray(np.load(path))
-
     for what, name, array, write, read in (
         ("a TIFF", "a.tif", stack, tifffile.imwrite, tifffile.imread),
         ("a deflated TIFF", "a.tif", stack, partial(tifffile.imwrite, compression="zlib"), tifffile.imread),
         ("an .npz", "a.npz", stack, np.savez, load_npz),
-        ("a Fortran .npy", "a.npy", np.asfortranarray(stack), np.save, load_in_order),
+        ("a Fortran .npy", "a.npy", np.asfortranarray(stack), np.save, np.load),
         ("text", "a.txt", table, np.savetxt, np.loadtxt),
         ("a CSV", "a.csv", table, partial(np.savetxt, delimiter=",", fmt="%.6g"), partial(np.loadtxt, delimiter=",")),
     ):
