@@ -121,6 +121,8 @@ enum gpufs_verb {
     GPUFS_WAKE = 25,
     GPUFS_MEASURE = 26, /* the reply's `done` is what is available, and `mapped` the total */
     GPUFS_MAKE_ROOM = 27,
+    /* Carries a regular file, whose `size` bytes from `wish.other` go to `at` in the allocation. */
+    GPUFS_FILL = 30,
 };
 
 #define GPUFS_SAVE_FRAMES 4

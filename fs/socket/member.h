@@ -50,7 +50,7 @@ void member_end(struct client *line);
 
 /* These answer verbs. All but the first are given the exchange's `member`. */
 answerer member_join, allocation_make, allocation_import, allocation_map, allocation_free, member_wake,
-    member_measure, member_make_room;
+    member_measure, member_make_room, put_in_allocation;
 
 /* Gives the exchange its member, for which the thread then acts until member_leave(). */
 int member_enter(struct exchange *exchange);

@@ -1,12 +1,15 @@
-/* `gpufs put`, and the files of a load. The client opens the file, and the server's threads read it straight
- * into pinned memory: a client that did so itself would spend longer starting CUDA than moving the data. */
+/* `gpufs put`, the files of a load, and those that a program copies to its GPU. The client opens the file,
+ * and the server's threads read it straight into pinned memory: a client that did so itself would spend
+ * longer starting CUDA than moving the data. */
 #include "fs/socket/attach.h"
 
 #include "common/wire.h"
 #include "fs/formats/checksum.h"
+#include "fs/socket/member.h"
 #include "fs/socket/source_file.h"
 #include "fs/transfer/import.h"
 #include "gpu/base/threads.h"
+#include "gpu/data/transfer.h"
 #include "gpu/records/lock.h"
 
 #include <stdatomic.h>
@@ -24,9 +27,11 @@
 
 struct put {
     const struct client *client;
+    /* The bytes go to one of these. There is a use of the content's for as long as the put lasts. */
     struct import *import;
+    struct content content;
     struct source_file file;
-    uint64_t start, end; /* of what is left to move, in the import */
+    uint64_t start, end; /* of what is left to move, where it goes */
     uint64_t shift;      /* from there to the file, modulo 2^64 */
     uint64_t blocks, stretches;
     bool wide;
@@ -45,16 +50,21 @@ static int send_progress(const struct put *put, uint64_t done)
     return result == -EAGAIN ? 0 : result;
 }
 
+static bool is_summed(const struct put *put)
+{
+    return put->import && put->import->install.saved;
+}
+
 /* A saved file is cut only where its checksums' blocks end, which may be so much earlier. */
 static uint64_t step_of(const struct put *put)
 {
-    return (put->wide ? WIDE_SLOT_ROOM : SLOT_ROOM) - (put->import->install.saved ? CHECKSUM_BLOCK : 0);
+    return (put->wide ? WIDE_SLOT_ROOM : SLOT_ROOM) - (is_summed(put) ? CHECKSUM_BLOCK : 0);
 }
 
 static uint64_t start_of(const struct put *put, uint64_t block)
 {
     uint64_t offset = MIN(put->start + block * step_of(put), put->end);
-    return put->import->install.saved ? import_cut(put->import, offset) : offset;
+    return is_summed(put) ? import_cut(put->import, offset) : offset;
 }
 
 /* A little at a time, while the bytes are still in the processor's cache. */
@@ -75,14 +85,22 @@ static int read_block(const struct put *put, uint64_t offset, uint64_t size, str
     static_assert(SLOT_MARGIN == DIRECT_ALIGNMENT, "a slot holds a block and its alignment");
     uint64_t from = offset + put->shift;
     *bytes = (char *)slot->payload - (put->direct ? SLOT_MARGIN - from % DIRECT_ALIGNMENT : 0);
-    if (!put->direct && put->import->install.saved)
+    if (!put->direct && is_summed(put))
         return read_and_sum(put, offset, size, slot->payload);
     if (!put->direct)
         return source_read(&put->file, from, size, slot->payload);
     TRY(source_read_aligned(&put->file, from, size, slot->payload - SLOT_MARGIN));
-    if (put->import->install.saved)
+    if (is_summed(put))
         import_sum(put->import, offset, (unsigned char *)*bytes, size);
     return 0;
+}
+
+/* Leaves the upload in flight. */
+static int place(const struct put *put, uint64_t offset, const char *bytes, uint64_t size, struct slot *slot)
+{
+    if (put->import)
+        return import_place(put->import, offset, bytes, size, slot);
+    return content_upload(&put->content, offset, size, bytes, slot);
 }
 
 /* Unlocked. With another slot, which is free afterwards, blocks may come in any order. */
@@ -92,8 +110,8 @@ static int move_block(struct put *put, uint64_t block, struct slot *slot, struct
     char *bytes;
     TRY(read_block(put, offset, size, slot, &bytes));
     lock_take();
-    int result = other ? import_place(put->import, offset, bytes, size, slot)
-                       : import_write(put->import, offset, bytes, size);
+    int result =
+        other ? place(put, offset, bytes, size, slot) : import_write(put->import, offset, bytes, size);
     if (other)
         slot_await(other);
     lock_drop();
@@ -128,7 +146,7 @@ static int move_body(struct put *put)
     put->blocks = divide_up(put->end - put->start, step_of(put));
     TRY(host_allocate(put->blocks, &put->uncached));
     source_find_uncached(&put->file, put->start + put->shift, step_of(put), put->blocks, put->uncached);
-    unsigned threads = MIN(core_count(), put->import->install.saved ? SUMMING_THREADS_MAX : THREADS_MAX);
+    unsigned threads = MIN(core_count(), is_summed(put) ? SUMMING_THREADS_MAX : THREADS_MAX);
     put->stretches = MIN(divide_up(put->blocks, put->wide ? 2 : 4), threads * 8);
     int result = parallel_for(put->stretches, threads, move_stretch, put);
     put->direct = memchr(put->uncached, true, put->blocks);
@@ -192,18 +210,45 @@ int put_whole(struct exchange *exchange)
     return result;
 }
 
-int put_range(struct exchange *exchange)
+static int examine_range(const struct exchange *exchange, uint64_t from, struct put *put)
 {
     const struct gpufs_request *request = &exchange->request;
-    struct put put = {.client = exchange->client,
-                      .start = request->at,
-                      .end = size_add(request->at, request->size),
-                      .shift = request->from - request->at};
-    TRY(load_at(put.client, IN_BODY, &put.import));
-    TRY(examine(exchange->file, &put.file));
-    if (size_add(request->from, request->size) > put.file.size)
+    put->client = exchange->client;
+    put->start = request->at;
+    put->end = size_add(request->at, request->size);
+    put->shift = from - request->at;
+    TRY(examine(exchange->file, &put->file));
+    if (size_add(from, request->size) > put->file.size)
         return fail(EIO, "the file shrank while it was being read");
+    return 0;
+}
+
+int put_range(struct exchange *exchange)
+{
+    struct put put = {0};
+    TRY(load_at(exchange->client, IN_BODY, &put.import));
+    TRY(examine_range(exchange, exchange->request.from, &put));
     if (put.end > put.import->size)
         return fail(EINVAL, "the bytes go past the end of the buffers");
     return move_file(&put);
+}
+
+/* The file is read through the page cache, as the program would have read it, so that its next run finds it
+ * there. */
+int put_in_allocation(struct exchange *exchange)
+{
+    struct put put = {0};
+    TRY(examine_range(exchange, exchange->request.wish.other, &put));
+    put.file.on_disk = false;
+    struct allocation *allocation;
+    TRY(allocation_find(exchange->member, exchange->request.hold, &allocation));
+    AUTO(use_end) struct use use = {0};
+    TRY(use_begin(&use, allocation->loan.claim.storage, WRITE, put.start, put.end));
+    put.content = (struct content){form_plain(use.storage->block.size), use.storage};
+    if (put.end > use.storage->block.size)
+        return fail(EINVAL, "the bytes go past the end of the allocation");
+    lock_drop();
+    int result = move_body(&put);
+    lock_take();
+    return storage_report_lost_upload(use.storage, true) ?: result;
 }

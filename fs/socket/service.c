@@ -43,6 +43,7 @@ static const struct {
     [GPUFS_WAKE] = {member_wake, BY_KEY, NULL},
     [GPUFS_MEASURE] = {member_measure, BY_KEY, NULL},
     [GPUFS_MAKE_ROOM] = {member_make_room, BY_KEY, NULL},
+    [GPUFS_FILL] = {put_in_allocation, BY_KEY, NULL},
 };
 
 static int answer(struct exchange *exchange)

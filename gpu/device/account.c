@@ -112,11 +112,36 @@ void accounts_overdraw(bool allowed)
     overdrawing = allowed;
 }
 
-int account_check(const struct account *account, uint64_t bytes)
+static uint64_t measure_crowding(struct device *device)
 {
-    lock_assert_held();
-    TRY(device_check_present(account->device));
-    if (overdrawing || check_room(account, bytes) == 0)
+    uint64_t spare = device_free_bytes(device);
+    return excess(device_room(device), spare);
+}
+
+/* Once other programs have filled a device, evicting ahead spares each allocation a failure and a long wait.
+ * They may have gone since. Memory that has just been freed still looks taken, so the figure only comes down
+ * here, and it refuses nothing. */
+static int make_way_in_crowd(const struct account *account, uint64_t bytes)
+{
+    struct device *device = account->device;
+    for (uint64_t since = clock_now(); device->crowded_out > excess(device_own_room(device), bytes);) {
+        uint64_t measured = measure_crowding(device);
+        device->crowded_out = MIN(device->crowded_out, measured);
+        uint64_t lacking = excess(bytes + device->crowded_out, device_own_room(device));
+        int result =
+            lacking ? device_reclaim(account, (struct shortage){.on_device = lacking, .since = since}) : 0;
+        if (result != -ENOSPC)
+            TRY(result);
+        else
+            device->crowded_out = 0;
+        device_settle(device);
+    }
+    return 0;
+}
+
+static int make_room(const struct account *account, uint64_t bytes)
+{
+    if (check_room(account, bytes) == 0)
         return 0;
     if (device_collect)
         device_collect();
@@ -132,13 +157,28 @@ int account_check(const struct account *account, uint64_t bytes)
     return check_room(account, bytes);
 }
 
+int account_check(const struct account *account, uint64_t bytes)
+{
+    lock_assert_held();
+    TRY(device_check_present(account->device));
+    if (overdrawing)
+        return 0;
+    TRY(make_room(account, bytes));
+    if (account->device->crowded_out == 0)
+        return 0;
+    TRY(make_way_in_crowd(account, bytes));
+    return make_room(account, bytes);
+}
+
 /* What is in the host's RAM already takes as much of it when evicted. */
 int account_evict(const struct account *account, uint64_t since)
 {
     lock_assert_held();
     if (overdrawing || !device_reclaim || account->device->facts.in_ram)
         return -ENOSPC;
+    uint64_t crowded_out = measure_crowding(account->device);
     TRY(device_reclaim(account, (struct shortage){.on_device = GRANULE, .since = since}));
+    account->device->crowded_out = crowded_out;
     device_settle(account->device);
     return 0;
 }

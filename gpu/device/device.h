@@ -29,6 +29,7 @@ struct device {
 
     /* Under the server's lock. */
     uint64_t used, user_limit;
+    uint64_t crowded_out; /* of its room, what other programs held when it was last found full */
     struct account *accounts;
     unsigned arriving; /* regions that are counted as used, and on their way to a storage */
     unsigned freeing;  /* regions that are counted as used, and on their way out */

@@ -128,7 +128,7 @@ static int add_chunk(struct region *region, struct chunk *chunk)
     int result;
     while ((result = device->backend->chunk_create(device->index, chunk->size, &chunk->handle)) == -ENOSPC &&
            clock_now() < others_done_freeing)
-        usleep(5000);
+        usleep(500);
     TRY(result);
     result = share_and_map(region, chunk);
     if (result < 0)

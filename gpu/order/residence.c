@@ -417,19 +417,40 @@ static int bring_back_some(struct use *uses, size_t count, const struct account 
     return bytes > 0 ? movers_move(&movers, false) : -ENOSPC;
 }
 
-/* Room for all is made first, so that work which cannot go on yet does not push out what will be wanted
- * before it. */
+static int bring_back_all(struct use *uses, size_t count)
+{
+    AUTO(finish_move) struct movers movers = {0};
+    TRY(gather(uses, count, ON_DEVICE, &movers));
+    return movers_move(&movers, false);
+}
+
+/* Whether the move may evict as it goes, and so use both directions of the bus at once: all that must make
+ * way is idle already, and the spill has room for it. */
+static bool may_evict_meanwhile(const struct account *account, uint64_t bytes)
+{
+    const struct device *device = account->device;
+    struct shortage shortage = account_shortage(account, bytes + device->crowded_out);
+    if (bytes <= batch_bytes(device) || shortage.of_ram)
+        return false;
+    AUTO(survey_clear) struct survey survey = survey_make(account, shortage);
+    return survey.idle_bytes >= MAX(shortage.on_device, shortage.of_user) &&
+           device->spilled + survey.idle_bytes <= device->spill->limit;
+}
+
+/* Otherwise room for all is made first, so that work which cannot go on yet does not push out what will be
+ * wanted before it. */
 static int bring_back(struct use *uses, size_t count)
 {
     const struct account *account;
     uint64_t bytes = bytes_to_bring_back(uses, count, &account);
-    int result = bytes > 0 ? account_check(account, bytes) : 0;
+    int result = bytes > 0 && may_evict_meanwhile(account, bytes) ? bring_back_all(uses, count) : -ENOSPC;
+    if (result != -ENOSPC)
+        return result;
+    result = bytes > 0 ? account_check(account, bytes) : 0;
     if (result == -ENOSPC && thread_acts_for_sleeper())
         return bring_back_some(uses, count, account);
     TRY(result);
-    AUTO(finish_move) struct movers movers = {0};
-    TRY(gather(uses, count, ON_DEVICE, &movers));
-    return movers_move(&movers, false);
+    return bring_back_all(uses, count);
 }
 
 int residence_try(struct use *uses, size_t count, enum residence residence)

@@ -5,9 +5,8 @@
 #include "gpu/records/lock.h"
 #include "gpu/residence/convoy.h"
 
-/* Units come back in batches of about this much. One is on the bus while the next finds room, so what is
- * evicted for that goes the other way meanwhile. */
-#define BATCH (256 * MIB)
+#define BATCH_MAX (256 * MIB)
+#define BATCHES_IN_DEVICE 8
 
 /* A storage's part of a move. */
 struct leg {
@@ -24,6 +23,11 @@ struct move {
     struct leg *legs, *end;
     bool evicts, displaced;
 };
+
+uint64_t batch_bytes(const struct device *device)
+{
+    return MIN(BATCH_MAX, divide_up(device->limit + 1, BATCHES_IN_DEVICE));
+}
 
 static struct storage *in_same_region(struct storage *member, const struct region *region)
 {
@@ -212,7 +216,7 @@ static int find_device_room(const struct move *move, struct leg *start, struct l
 {
     const struct account *account = start->storage->account;
     uint64_t bytes = 0;
-    for (*end = start; *end < move->end && bytes < BATCH; *end = unit_end(move, *end))
+    for (*end = start; *end < move->end && bytes < batch_bytes(account->device); *end = unit_end(move, *end))
         if ((*end)->storage->account == account && is_worth_a_copy(&(*end)->storage->block))
             bytes += unit_bytes((*end)->storage);
     TRY(account_check(account, bytes));

@@ -4,6 +4,10 @@
 
 #include "gpu/memory/storage.h"
 
+/* Units come back in batches of about this much. One is on the bus while the next finds room, so what is
+ * evicted for that goes the other way meanwhile. */
+uint64_t batch_bytes(const struct device *device);
+
 /* Whole units, one after another, with a reference to each storage. Starts as zeros. */
 struct movers {
     struct storage **list;

@@ -51,7 +51,7 @@ static bool server_was_lost(int result)
     return result == -EPIPE || result == -ECONNRESET;
 }
 
-int member_ask(struct gpufs_request request, struct answer *answer)
+int member_ask_with(struct gpufs_request request, int fd, struct answer *answer)
 {
     request.from = contact.key;
     for (int tries = 1;; tries++) {
@@ -59,7 +59,7 @@ int member_ask(struct gpufs_request request, struct answer *answer)
             return fail(EIO, "the mount at %s has gone", membership.options.mount);
         if (!contact.requests)
             TRY(connection_dial(&contact.pass, &contact.requests));
-        int result = connection_ask(contact.requests, request, -1, answer);
+        int result = connection_ask(contact.requests, request, fd, answer);
         if (!server_was_lost(result))
             return result;
         connection_close(&contact.requests);
@@ -68,6 +68,11 @@ int member_ask(struct gpufs_request request, struct answer *answer)
         if (tries == TRIES_MAX)
             return result;
     }
+}
+
+int member_ask(struct gpufs_request request, struct answer *answer)
+{
+    return member_ask_with(request, -1, answer);
 }
 
 /* The first order says that the line will outlive this server. */

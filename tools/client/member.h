@@ -45,9 +45,10 @@ static inline void mutex_drop(pthread_mutex_t **mutex)
 #define HOLD(name)                                                                                           \
     AUTO(mutex_drop) __attribute__((unused)) pthread_mutex_t *name = mutex_take(&membership.name)
 
-/* member.c. Both are under `requests`. The second asks again for as long as servers are lost. */
+/* member.c. These are under `requests`. The last two ask again for as long as servers are lost. */
 int member_join_device(int device);
 int member_ask(struct gpufs_request request, struct answer *answer);
+int member_ask_with(struct gpufs_request request, int fd, struct answer *answer);
 /* The line's socket, once it has joined. */
 int member_line(void);
 

@@ -316,6 +316,18 @@ int program_descriptor(const struct program_allocation *seen)
     return answer.chunks.files[0].fd;
 }
 
+int program_fill(const struct program_allocation *seen, uint64_t offset, int file, uint64_t from,
+                 uint64_t size)
+{
+    AUTO(answer_clear) struct answer answer = NO_ANSWER;
+    HOLD(requests);
+    struct gpufs_request request = request_about(GPUFS_FILL, CONTAINER(seen, struct allocation, seen));
+    request.at = offset;
+    request.size = size;
+    request.wish.other = from;
+    return member_ask_with(request, file, &answer);
+}
+
 int program_export(const struct program_allocation *seen, uint8_t bytes[PROGRAM_HANDLE_SIZE])
 {
     struct handle handle = {.run = membership.options.run,

@@ -73,6 +73,11 @@ int program_place(const struct program_allocation *allocation, uint64_t address)
 /* Returns a new descriptor of its memory. The process must stay awake for as long as others may map that. */
 int program_descriptor(const struct program_allocation *allocation);
 
+/* Has the server read a file's bytes into it, and waits. The caller has waited for the work that uses them.
+ */
+int program_fill(const struct program_allocation *allocation, uint64_t offset, int file, uint64_t from,
+                 uint64_t size);
+
 /* A handle names the buffer, for any process of the same user that runs under `gpufs exec`. */
 int program_export(const struct program_allocation *allocation, uint8_t handle[PROGRAM_HANDLE_SIZE]);
 bool program_is_handle(const uint8_t handle[PROGRAM_HANDLE_SIZE]);

@@ -27,7 +27,7 @@ def moves(bench: Bench, name: str, size: int) -> Rows:
     verify(spilled() >= size, "the model was not evicted")
     down, up = bench.pinned("read"), bench.pinned("write")
     yield Row(f"first evict of {model}", size / first / 1e9, "GB/s", down, [Target(0.3, PINNED)])
-    yield Row("prefetch of it", size / median_time(prefetch, evict) / 1e9, "GB/s", up, [Target(0.7, PINNED)])
+    yield Row("prefetch of it", size / median_time(prefetch, evict) / 1e9, "GB/s", up, [Target(0.85, PINNED)])
     verify(spilled() == 0, "the model did not come back")
     yield Row("a later evict, unchanged since", median_time(evict, prefetch) * 1e3, "ms", {}, [Target(50)])
 
@@ -36,7 +36,9 @@ def switching(bench: Bench) -> Rows:
     build_package(bench)
     from suite.newcomer import LOADERS
 
-    folder, paths = bench.tmpfs / "llama", [Path(name).resolve() for name in "ab"]
+    folder, paths = bench.tmpfs / "llama", [Path(name, "model").resolve() for name in "ab"]
+    for path in paths:
+        path.parent.mkdir()  # Models in one directory would share their equal tensors.
     size = make_llama(bench, folder)
     prompt = torch.arange(3, 19, device=bench.torch_device)[None]
 
