@@ -98,6 +98,13 @@ need_namespaces() { unshare -mn true || skip "needs namespaces"; }
     start kernel_timeout=0.5
     cp "$TESTS/../docs/pictures/photo.png" .as/
     hear sh -c 'echo 1 >.as/a.gif; printf "1\t\t3\n" >.as/a.txt; echo 1 >.as/photo.txt; cat .log'
+    py <<'PY'
+from detector import *
+write_master(os.environ["HOST"], np.zeros((1, 8, 8), "u2"))
+PY
+    rm "$HOST/data_000001.h5"
+    hear "$GPUFS" import "$HOST/master.h5" frames
+    hear sh -c 'cp "$HOST/master.h5" .as/; cat .log'
     mkdir mine && touch mine/notes
     cp "$TESTS/kernels/faults.cu" .
     printf '%s\n' 'alloc out u32 1' 'run faults.cu:hold grid=1 block=1 out 60000 1' >.ctl
