@@ -121,6 +121,16 @@ static bool may_group_thousands(const char *text, const char *comma)
            !comma[4];
 }
 
+static int refuse_text(const struct table *table, struct sighting seen)
+{
+    if (table->is_sheet && table->sheet.values == 0 && table->sheet.header.start)
+        return table_refuse(
+            seen, "is not a number. A table may have one header: start any other title with # and a blank");
+    if (!table->is_sheet && table->rows == 0)
+        return table_refuse(seen, "is not a number. If the line is a title, start it with # and a blank");
+    return table_refuse(seen, "is not a number");
+}
+
 int table_take_cell(struct table *table, struct span cell, bool takes_comma)
 {
     struct sighting seen = {table->line, cell};
@@ -144,13 +154,8 @@ int table_take_cell(struct table *table, struct span cell, bool takes_comma)
     enum spelling spelling = spelling_of(text);
     if (comma && (spelling == NO_NUMBER || !takes_comma) && length == strspn(text, "+-0123456789.,eE"))
         return table_refuse_comma(seen);
-    if (spelling == NO_NUMBER && table->rows == 0 && table->is_sheet)
-        return table_refuse(
-            seen, "is not a number. A table may have one header: start any other title with # and a blank");
-    if (spelling == NO_NUMBER && table->rows == 0)
-        return table_refuse(seen, "is not a number. If the line is a title, start it with # and a blank");
     if (spelling == NO_NUMBER)
-        return table_refuse(seen, "is not a number");
+        return refuse_text(table, seen);
     if (table->next)
         return store_number(table, seen, text, spelling);
     struct sighting *first = comma ? &table->comma : &table->point;

@@ -64,6 +64,17 @@ static struct span first_row(struct span text, char *separator)
     return (struct span){text.start, at};
 }
 
+/* As R, people and spreadsheets say so. */
+static bool is_missing(struct span cell)
+{
+    static const char *const words[] = {"NA", "N/A", "#N/A"};
+    cell = unquoted(cell);
+    for (size_t i = 0; i < COUNT(words); i++)
+        if (length_of(cell) == strlen(words[i]) && strncasecmp(cell.start, words[i], length_of(cell)) == 0)
+            return true;
+    return false;
+}
+
 /* Whether it was meant as numbers, well written or not. */
 static bool is_numeric(struct span cell)
 {
@@ -71,9 +82,7 @@ static bool is_numeric(struct span cell)
     for (struct span word = cell; word.start < cell.end; word.start = word.end + 1) {
         for (word.end = word.start; word.end < cell.end && !is_blank(*word.end) && *word.end != ',';)
             word.end++;
-        bool is_missing = (length_of(word) == 2 && memcmp(word.start, "NA", 2) == 0) ||
-                          (length_of(word) == 3 && strncasecmp(word.start, "N/A", 3) == 0);
-        if (length_of(word) > 0 && !is_missing && !word_is_error(word) && !word_is_number(word))
+        if (length_of(word) > 0 && !is_missing(word) && !word_is_error(word) && !word_is_number(word))
             return false;
         if (word.end == cell.end)
             break;
@@ -85,7 +94,7 @@ static bool is_numeric(struct span cell)
 struct look {
     uint64_t cells, used; /* the second is up to the last such */
     struct span first;
-    bool has_number;
+    bool has_number, has_name;
 };
 
 static struct look look_at(struct span row, char separator)
@@ -97,16 +106,19 @@ static struct look look_at(struct span row, char separator)
         if (look.used == 0)
             look.first = cell;
         look.used = look.cells + 1;
-        look.has_number = look.has_number || is_numeric(cell);
+        look.has_name = look.has_name || !is_numeric(cell);
+        look.has_number = look.has_number || (is_numeric(cell) && !is_missing(cell));
     }
     return look;
 }
 
-/* A header starts with a name. "1O" beside numbers is more likely a slip, and is refused as one. */
+/* A header that has numbers starts with a name. "1O" beside numbers is more likely a slip, and is refused as
+ * one. */
 static bool is_header(struct look look)
 {
-    return !is_numeric(look.first) &&
-           !(look.has_number && strchr("0123456789+-.", *unquoted(look.first).start));
+    if (!look.has_number)
+        return look.has_name;
+    return !is_numeric(look.first) && !strchr("0123456789+-.", *unquoted(look.first).start);
 }
 
 /* "#" alone is a name. */
@@ -199,9 +211,13 @@ int sheet_take_line(struct table *table, struct span line)
         if (used == 0)
             begin_row(table);
         store_missing(table, cells - used);
-        TRY(table_take_cell(table, cell, separator != ','));
         used = cells + 1;
-        sheet->values++;
+        if (is_missing(cell)) {
+            store_missing(table, 1);
+        } else {
+            TRY(table_take_cell(table, cell, separator != ','));
+            sheet->values++;
+        }
     }
     if (used == 0) {
         sheet->empty_rows += cells > 1;

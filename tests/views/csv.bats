@@ -25,6 +25,7 @@ for text, expected, again in (
     ("1,2\n3,4\n", [[1, 2], [3, 4]], None), ("a,b\n1,2\n", [[1, 2]], None), ("7\n", [7], None), ("n\n1\n2\n", [1, 2], None),
     ("n\n1\n\n3\n\n", [1, nan, 3], "n\n1\nnan\n3\n"), (",2\n3,4\n", [[nan, 2], [3, 4]], "nan,2\n3,4\n"),
     ("1 2\n3 4\n", [[1, 2], [3, 4]], "1,2\n3,4\n"), (",a\n0,05\n", [[0, 5]], ",a\n0,5\n"), ("a,b\n", np.zeros((0, 2)), None),
+    ("NA,2\n#N/A,n/a\n", [[nan, 2], [nan, nan]], "nan,2\nnan,nan\n"), ("Na,K\n1,2\n", [[1, 2]], None),
     ("2theta,10 mM\n1,2\n", [[1, 2]], None), ("#,n\n1,2\n", [[1, 2]], '"#",n\n1,2\n'),
 ):
     write(".as/t.csv", text)
@@ -94,7 +95,7 @@ write(".as/t.csv", old := b"a,b\n1,2\n")
 for text, cause in (
     ("a,b\n1,2\n3\n", "line 3 has 1 value, but line 1 has 2"), ("a,b\n1,2,3\n", "line 2 has 3 values, but line 1 has 2"),
     ("1,2\n3,4,5\n", "line 2 has 3"), ("Title,\na,b\n1,2\n", "line 2.*one header"), ("1O,2\n3,4\n", "line 1.*not a number"),
-    ("#N/A,2\n3,4\n", "#N/A"), ("NA,2\n3,4\n", "NA"), ('"a\nb",c\n1,x\n', 'line 3: "x"'), ('a,b\n"1,234",5\n', "ambiguous"),
+    ("#DIV/0!,2\n3,4\n", "#DIV/0!"), ('"a\nb",c\n1,x\n', 'line 3: "x"'), ('a,b\n"1,234",5\n', "ambiguous"),
     ("a\tb\n1 234\t5\n", "not a number"), ("a;b\n1,5;2.5\n", "ambiguous"), ("1,05\n", "ambiguous"), ('a,"b\n1,2\n', "not closed"),
     ("a\0,b\n1,2\n", "NUL"), ("\n,,\n", "no numbers"), ("x" * 300000 + "\n1\n", "header is limited"),
     ("a,b\n9007199254740993,\n", "lose digits"),
