@@ -219,10 +219,11 @@ class Cache:
         new = sorted((piece for piece in rows if piece not in links), key=_order_of_reading)
         if any(piece.hollow for piece in new):
             raise HollowError
-        pack = {"pack": self._origin.hex()[:8], "pack_size": sum(piece.size for piece in new)}
-        table = {
-            piece: Row(*row[:4], *links[piece].row[4:]) if piece in links else row._replace(**pack)
-            for piece, row in rows.items()
+        pack, pack_size = self._origin.hex()[:8], sum(piece.size for piece in new)
+        table = {piece: row._replace(pack=pack, pack_size=pack_size) for piece, row in rows.items()}
+        table |= {
+            piece: link.row._replace(names=piece.names, content=piece.content)
+            for piece, link in links.items()
         }
         path = self._place.path_for(self._origin)
         entries = [Entry(protocol.DIRECTORY, 0, b"", metadata=self._metadata(path, list(table.values())))]

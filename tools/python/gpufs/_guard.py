@@ -40,10 +40,10 @@ COMPILERS = (
 FAMILY = "_gpufs_tensors"
 
 
-class Guarded(torch.Tensor):
+class Guarded(torch.Tensor):  # type: ignore[misc]
     """A view of a shared weight. What is computed from it is a plain tensor."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch._C._disabled_torch_function_impl
 
     def _plain(self) -> Any:
         plain = torch.Tensor.detach(self)
@@ -140,7 +140,7 @@ def _install() -> None:
         for name in VIEW_PROPERTIES:
             plain = getattr(torch.Tensor, name)
             setattr(kind, name, property(_viewer(plain.__get__), plain.__set__))
-    Guarded.detach = _viewer(_detach_guarded)  # type: ignore[method-assign]
+    Guarded.detach = _viewer(_detach_guarded)
     register_optimizer_step_pre_hook(_before_step)
 
 
@@ -149,7 +149,8 @@ def protect(tensor: Any, leaf: Any) -> None:
     _install()
     vars(leaf.untyped_storage()).setdefault(FAMILY, weakref.WeakValueDictionary())[id(leaf)] = leaf
     if is_wrapper(tensor):
-        _guard_writers(type(tensor))
+        kind: type = type(tensor)
+        _guard_writers(kind)
     elif type(tensor) is torch.Tensor:
         # It is the one other class that compilers take.
         tensor.__class__ = Parameter

@@ -241,4 +241,4 @@ def _install() -> None:
             return current.run(original, arguments[0], *arguments[2:])
         return original(*arguments, **keywords)
 
-    transformers.PreTrainedModel._load_pretrained_model = staticmethod(load_pretrained_model)  # type: ignore[method-assign]
+    transformers.PreTrainedModel._load_pretrained_model = staticmethod(load_pretrained_model)
