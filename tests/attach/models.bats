@@ -183,7 +183,7 @@ experts = make("MixtralForCausalLM", "experts")
 calls = [(folder, {}), (folder, {"dtype": torch.bfloat16}), (experts, {})]
 expected = [results(gpufs.from_pretrained(source, **options)) for source, options in calls]
 transformers.modeling_utils.safe_open, before = None, moved()
-for (source, options), wanted in zip(calls, expected):
+for (source, options), wanted in zip(calls, expected, strict=True):
     assert all(map(torch.equal, results(gpufs.from_pretrained(source, **options)), wanted))
 assert moved() == before and len(os.listdir(models)) == 3
 models.chmod(0o755)

@@ -45,7 +45,7 @@ def from_file(name, change=lambda state: None):
 models, before = [Wide(), from_file("a"), from_file("b", lambda state: state["1.weight"][7, 7].add_(1)), from_file("c")], used()
 models[3][2].weight.data[9, 9] = 5
 expected = [copy.deepcopy(model).to(TORCH_DEVICE) for model in models]
-assert all(equal_states(gpufs.share(model), wanted) and all_shared(model) for model, wanted in zip(models, expected))
+assert all(equal_states(gpufs.share(model), wanted) and all_shared(model) for model, wanted in zip(models, expected, strict=True))
 assert used() - before == (16 + 4 + 4) * MIB
 shutil.rmtree(f"{os.environ['DEV']}/models-{os.geteuid()}")
 assert all(map(equal_states, models, expected))
@@ -129,7 +129,7 @@ PY
 
 # bats test_tags=slow
 @test "an attached tensor goes to another process by reference, and stays shared" {
-    cat >"$BATS_TEST_TMPDIR/worker.py" <<'PY'
+    cat >"$BATS_TEST_TMPDIR/receiver.py" <<'PY'
 from modules import all_shared, is_shared
 
 def serve(pipe):
@@ -147,10 +147,10 @@ PY
     PYTHONPATH+=:$BATS_TEST_TMPDIR py <<'PY'
 from attaching import *
 from modules import *
-import worker
+import receiver
 context = torch.multiprocessing.get_context("spawn")
 pipe, theirs = context.Pipe()
-process = context.Process(target=worker.serve, args=(theirs,), daemon=True)
+process = context.Process(target=receiver.serve, args=(theirs,), daemon=True)
 process.start()
 theirs.close()
 gpufs.publish("x", np.zeros((4, 6), "f4"))
@@ -194,13 +194,13 @@ def pipeline():
     unet = diffusers.UNet2DModel(sample_size=8, block_out_channels=[32, 32], layers_per_block=1, **blocks)
     return diffusers.LDMPipeline(diffusers.VQModel(block_out_channels=[32]).eval(), unet.eval(), diffusers.DDIMScheduler())
 
-def picture(pipe):
+def drawn(pipe):
     return pipe(generator=torch.Generator().manual_seed(1), num_inference_steps=2, output_type="np").images
 
-expected = picture(pipeline().to(TORCH_DEVICE))
+expected = drawn(pipeline().to(TORCH_DEVICE))
 pipeline().save_pretrained(TMP / "pipeline")
 for pipe in (gpufs.share(pipeline()), gpufs.from_pretrained(TMP / "pipeline")):
-    assert all_shared(pipe.unet) and all_shared(pipe.vqvae) and np.array_equal(picture(pipe), expected)
+    assert all_shared(pipe.unet) and all_shared(pipe.vqvae) and np.array_equal(drawn(pipe), expected)
 assert all_shared(gpufs.from_pretrained(TMP / "pipeline", subfolder="unet")) and used() == 2 * MIB
 
 folder, cls = make(), transformers.LlamaForCausalLM

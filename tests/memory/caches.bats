@@ -70,7 +70,6 @@ PY
     py <<'PY'
 from attaching import *
 from caches import *
-import shutil
 os.chmod(".", 0o1777)
 stranger = User(60001) if os.geteuid() == 0 else None
 os.umask(0)

@@ -142,7 +142,7 @@ def observe(load):
     firsts = {}
     return model, {
         "generator": bits(torch.get_rng_state()),
-        "modules": [(name, type(each), each.training) for name, each in model.named_modules()],
+        "modules": [(name, repr(type(each)), each.training) for name, each in model.named_modules()],
         "config": model.config.to_json_string(use_diff=False),
         "attention": model.config._attn_implementation,
         "generation": repr(getattr(model, "generation_config", None)),

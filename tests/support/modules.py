@@ -46,7 +46,7 @@ def equal_states(ours, theirs):
 def is_shared(tensor):
     """By the kernel's or the driver's word: a mount's memory is a memfd, or memory that PyTorch did not allocate."""
     address = tensor.data_ptr()
-    if tensor.is_cuda:
+    if tensor.is_cuda and address:
         segments = torch.cuda.memory_snapshot()
         return not any(0 <= address - each["address"] < each["total_size"] for each in segments)
     for line in Path("/proc/self/maps").read_text().splitlines():
