@@ -34,25 +34,28 @@ static struct allocation *allocation_new(const struct exchange *exchange, struct
     return allocation;
 }
 
-/* A link that the user has made elsewhere stays. */
-static void drop_file(struct allocation *allocation, struct notices *notices)
+/* A link that the user has made elsewhere stays, even if the file does not. */
+static void drop_file(struct allocation *allocation, bool stays, struct notices *notices)
 {
     const struct node *directory = allocation->member->directories[allocation->slot];
     struct node *node = allocation->node;
-    for (struct entry *entry = node && notices && !allocation->imported ? node->names : NULL, *next; entry;
-         entry = next) {
+    if (!node)
+        return;
+    for (struct entry *entry = node->names, *next; entry && !stays && !allocation->imported; entry = next) {
         next = entry->next;
         if (entry->directory == directory)
             notices_drop_name(notices, entry);
     }
+    if (node->must_withdraw)
+        *APPEND(notices->detached, notices->detached_count) = node_ref(node);
     allocation->node = NULL;
     node_unref(node);
     record_touch(allocation->id);
 }
 
-void allocation_end(struct allocation *allocation, struct notices *notices)
+static void allocation_end(struct allocation *allocation)
 {
-    drop_file(allocation, notices);
+    assert(!allocation->node);
     HASH_DEL(allocation->member->allocations, allocation);
     loan_end(&allocation->loan);
     charge_clear(&allocation->charge);
@@ -60,12 +63,20 @@ void allocation_end(struct allocation *allocation, struct notices *notices)
     free(allocation);
 }
 
+void allocations_end(struct member *member, struct notices *notices)
+{
+    struct allocation *allocation, *next;
+    HASH_ITER (hh, member->allocations, allocation, next)
+        drop_file(allocation, member->directories[allocation->slot]->directory.program.keep, notices);
+    allocations_end_spares(member);
+}
+
 void allocations_end_spares(struct member *member)
 {
     struct allocation *allocation, *next;
     HASH_ITER (hh, member->allocations, allocation, next)
         if (!allocation->node)
-            allocation_end(allocation, NULL);
+            allocation_end(allocation);
 }
 
 /* Waits. One that sleeps is given no descriptors. They are copied first, since it may fall asleep meanwhile.
@@ -147,7 +158,7 @@ static int take_spare(struct member *member, const struct gpufs_wish *wish, stru
     if (spare->node || spare->slot != wish->slot || storage->block.size < form_span(&content->form))
         return fail(EINVAL, "that is no spare of the size");
     content->storage = storage_ref(storage);
-    allocation_end(spare, NULL);
+    allocation_end(spare);
     return 0;
 }
 
@@ -199,7 +210,7 @@ static int allocate(const struct exchange *exchange, struct allocation **made)
     if (result == 0)
         result = make_file(exchange, directory, &content, &node);
     if (result < 0)
-        allocation_end(*made, NULL);
+        allocation_end(*made);
     else
         (*made)->node = node;
     return result;
@@ -283,10 +294,10 @@ int allocation_free(struct exchange *exchange)
     if (allocation_find(exchange->member, exchange->request.hold, &allocation) < 0)
         return 0;
     AUTO(notices_send) struct notices notices = {0};
-    drop_file(allocation, &notices);
+    drop_file(allocation, false, &notices);
     exchange->reply.done = exchange->request.size && may_be_spare(allocation);
     if (!exchange->reply.done) {
-        allocation_end(allocation, NULL);
+        allocation_end(allocation);
         residence_announce_chance();
     }
     return 0;

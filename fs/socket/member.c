@@ -4,6 +4,7 @@
 #include "common/wire.h"
 #include "fs/tree/directory.h"
 #include "fs/tree/program_files.h"
+#include "fs/tree/rights.h"
 #include "fs/tree/user_state.h"
 #include "gpu/base/list.h"
 #include "gpu/order/residence.h"
@@ -267,7 +268,12 @@ void notices_send(struct notices *notices)
         node_unref(each->directory);
         free(each->name);
     }
+    for (size_t i = 0; i < notices->detached_count; i++) {
+        node_detached(notices->detached[i]);
+        node_unref(notices->detached[i]);
+    }
     free(notices->names);
+    free(notices->detached);
 }
 
 /* What the user has put there is not the program's to remove. */
@@ -286,10 +292,7 @@ void member_end(struct client *line)
     if (!member)
         return;
     AUTO(notices_send) struct notices notices = {0};
-    while (member->allocations) {
-        bool keep = member->directories[member->allocations->slot]->directory.program.keep;
-        allocation_end(member->allocations, keep ? NULL : &notices);
-    }
+    allocations_end(member, &notices);
     for (size_t slot = 0; slot < GPUFS_SLOTS; slot++) {
         if (!member->directories[slot])
             continue;

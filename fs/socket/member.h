@@ -72,13 +72,15 @@ void member_uses_clear(struct member_uses *list);
 /* Waits. Evicts all that it can of one that sleeps. */
 int member_evict(struct member *member);
 
-/* Names that have gone, and that the kernel must hear of. Starts as zeros. */
+/* What is left to do once allocations have ended, since it waits: names have gone that the kernel must hear
+ * of, and files that stay may have to be withdrawn. Starts as zeros, and holds references. */
 struct notices {
     struct stale_name {
         struct node *directory;
         char *name;
     } * names;
-    size_t count;
+    struct node **detached;
+    size_t count, detached_count;
 };
 void notices_drop_name(struct notices *notices, const struct entry *entry);
 /* Waits. */
@@ -86,6 +88,6 @@ void notices_send(struct notices *notices);
 
 /* ENOENT if there is none. */
 int allocation_find(const struct member *member, uint64_t number, struct allocation **found);
-/* Neither waits. With no `notices`, the file stays. */
-void allocation_end(struct allocation *allocation, struct notices *notices);
+/* Neither waits. The files stay if their directory is to be kept. */
+void allocations_end(struct member *member, struct notices *notices);
 void allocations_end_spares(struct member *member);

@@ -4,6 +4,7 @@
 #include "fs/tree/cache.h"
 #include "fs/tree/origin.h"
 #include "fs/tree/path.h"
+#include "fs/tree/program_files.h"
 #include "fs/tree/rights.h"
 #include "fs/tree/sandbox.h"
 #include "gpu/records/lock.h"
@@ -78,6 +79,7 @@ static int check_replacement(const struct install *install)
     if (!old)
         return directory_check_new(parent, install->name);
     TRY(check_sandbox(install->user, old, install->name));
+    TRY(program_check_removal(parent, old));
     if (install->placement == REPLACE_BUFFER) {
         if (old->kind == &directory_kind)
             return fail(EISDIR, "\"%s\" is a directory", install->name);

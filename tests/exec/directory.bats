@@ -65,6 +65,7 @@ for state in "awake", "asleep":
         lambda: os.rename("app/1", "app/2"),
         lambda: os.rmdir("app"),
         lambda: write("app/.as/2.npy", read(TMP / "other.npy")),
+        lambda: os.chown("app/2", ANN, -1) if os.geteuid() == 0 else os.remove("app/1"),
     ):
         with raises(EBUSY):
             change()

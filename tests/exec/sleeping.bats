@@ -211,7 +211,7 @@ assert os.path.exists("doomed/1")
 os.kill(server(), signal.SIGSTOP)
 doomed.process.kill()
 doomed.process.wait()
-os.kill(server(), signal.SIGCONT)
+crash()
 for replace in crash, lambda: subprocess.run([os.environ["GPUFS"], "restart", MNT], check=True):
     ctl("evict asleep")
     replace()
@@ -226,6 +226,25 @@ for replace in crash, lambda: subprocess.run([os.environ["GPUFS"], "restart", MN
 assert sorted(os.listdir()) == ["asleep", "awake"] and not os.path.exists("doomed")
 awake.make(2, 1)
 assert awake.files() == ["1", "4"]
-assert subprocess.run(["fusermount3", "-u", MNT], cwd="/", check=False, capture_output=True).returncode != 0
+PY
+}
+
+@test "a program keeps the mount busy, and if that is ended all the same, only one that sleeps loses its memory" {
+    cd /
+    py <<'PY'
+from programs import *
+awake, asleep = Program("awake"), Program("asleep")
+awake.make(2, 1)
+asleep.make(2, 2)
+ctl("evict asleep", where=HOME)
+assert b"busy" in subprocess.run(["fusermount3", "-u", MNT], check=False, capture_output=True).stderr
+os.kill(keeper(), signal.SIGTERM)
+eventually(lambda: is_gone(keeper()))
+with raises(EIO):
+    asleep.read(0)
+with raises(EIO, ECONNREFUSED):
+    awake.allocate(MIB)
+awake.holds(1)
+awake.free(0)
 PY
 }

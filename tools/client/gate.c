@@ -16,6 +16,7 @@
 #define RETRY_LEAST (20 * MILLISECOND)
 #define RETRY_MOST (2 * SECOND)
 #define SAY_WHY_AFTER (5 * SECOND)
+#define EXIT_WAITS_SECONDS 5
 
 static struct gate {
     atomic_uint inside, staying;
@@ -36,7 +37,7 @@ static struct rest {
 static struct listener {
     struct gpufs_order asked; /* with no kind if it has not been */
     uint64_t turn_ends, last_use, last_report, last_outside;
-    bool draining;
+    bool roused, draining;
     pthread_t drainer;
 } listener;
 
@@ -266,17 +267,27 @@ static void obey(const struct gpufs_order *order)
         listener.asked = *order;
         listener.turn_ends = clock_now() + order->turn_left;
     } else if (order->kind == GPUFS_ORDER_WAKE) {
-        try_waking();
+        listener.roused = true;
     } else {
         HOLD(memory);
         report(membership.asleep ? rest.state : GPUFS_QUIET, "its memory could not be unmapped");
     }
 }
 
+/* A request of another thread's may be waiting for a sleep that only this one can give. */
+static void wake_if_roused(void)
+{
+    if (!listener.roused || pthread_mutex_trylock(&membership.requests) != 0)
+        return;
+    listener.roused = false;
+    ask_to_wake();
+    pthread_mutex_unlock(&membership.requests);
+}
+
 static void *listen_to_line(void *unused)
 {
     for (listener.last_use = clock_now();;) {
-        uint64_t patience = listener.asked.kind ? LOOK_WHEN_ASKED_EVERY : LOOK_EVERY;
+        uint64_t patience = listener.asked.kind || listener.roused ? LOOK_WHEN_ASKED_EVERY : LOOK_EVERY;
         if (poll(&(struct pollfd){member_line(), POLLIN, 0}, 1, (int)(patience / MILLISECOND)) > 0) {
             struct gpufs_order order = {0};
             AUTO_CLOSE int stray = -1;
@@ -284,8 +295,10 @@ static void *listen_to_line(void *unused)
                 break;
             obey(&order);
         }
+        wake_if_roused();
         spares_expire();
         HOLD(memory);
+        listener.roused = listener.roused && membership.asleep;
         note_use();
         consider_sleeping();
     }
@@ -293,11 +306,14 @@ static void *listen_to_line(void *unused)
     return unused;
 }
 
-/* The thread must not be in the driver while that shuts down. */
+/* The thread must not be in the driver while that shuts down. A signal's handler may exit with the lock held.
+ */
 static void stay_awake_for_exit(void)
 {
     program_stay_awake();
-    HOLD(memory);
+    if (pthread_mutex_timedlock(&membership.memory,
+                                &(struct timespec){.tv_sec = time(NULL) + EXIT_WAITS_SECONDS}) == 0)
+        pthread_mutex_unlock(&membership.memory);
 }
 
 /* The program's signals are not for these threads. */
