@@ -148,7 +148,7 @@ static int evict_units(struct eviction *eviction, struct storage *const *units, 
     eviction->progressed = true;
     /* Its sleeper must not take the room back before it has been used. */
     if (lent)
-        precedence_claim(eviction->account->device);
+        precedence_claim(eviction->account->device, eviction->shortage.since);
     return 0;
 }
 

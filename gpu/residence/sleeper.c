@@ -70,8 +70,17 @@ void sleeper_wake(struct sleeper *sleeper, uint64_t switch_time)
     sleeper->switch_time = MIN(switch_time, SWITCH_MOST);
 }
 
+static bool is_overdue(const struct sleeper *sleeper)
+{
+    return sleeper->due && clock_now() > sleeper->due + LATE;
+}
+
 void sleeper_note_sleep(struct sleeper *sleeper)
 {
+    if (sleeper->due) {
+        sleeper->made_way_at = clock_now();
+        sleeper->was_overdue = is_overdue(sleeper);
+    }
     set_asleep(sleeper, true);
 }
 
@@ -108,21 +117,26 @@ bool storage_is_own_loan(const struct storage *storage)
     return loan != NULL;
 }
 
-static uint64_t waiting_since(void)
+static bool has_waited_from_before(const struct device *device, uint64_t time)
 {
-    return acting ? acting_since : clock_now();
+    return clock_now() < device->precedence.until && device->precedence.since < time;
 }
 
+/* No one is held back for the sake of one that is overdue, so that one leaves time for a claim itself. */
 bool precedence_is_others(const struct device *device)
 {
-    return clock_now() < device->precedence.until && device->precedence.since < waiting_since();
+    if (acting->was_overdue && clock_now() - acting->made_way_at < PRECEDENCE_LASTS)
+        return true;
+    return has_waited_from_before(device, MIN(acting->made_way_at, acting_since));
 }
 
-/* Other work does not say when it began, and so renews whoever's it is. */
-void precedence_claim(struct device *device)
+/* Other work does not remember that it has claimed before, and so renews whoever's it is. */
+void precedence_claim(struct device *device, uint64_t since)
 {
-    if (!precedence_is_others(device))
-        device->precedence.since = waiting_since();
+    if (acting)
+        since = acting_since;
+    if (!has_waited_from_before(device, since))
+        device->precedence.since = since;
     else if (acting)
         return;
     device->precedence.until = clock_now() + PRECEDENCE_LASTS;
@@ -130,7 +144,7 @@ void precedence_claim(struct device *device)
 
 void precedence_give_up(struct device *device)
 {
-    if (!acting || !precedence_is_others(device))
+    if (!acting || !has_waited_from_before(device, acting_since))
         device->precedence.until = 0;
 }
 
@@ -165,7 +179,7 @@ static enum release release_by(struct sleeper *sleeper, const struct device *dev
 {
     if (check_may_sleep(sleeper, timeout_on(device)) < 0)
         return NEVER;
-    if (sleeper->due && clock_now() > sleeper->due + LATE)
+    if (is_overdue(sleeper))
         return OVERDUE;
     if (clock_now() - sleeper->last_used > BUSY_FOR)
         return WHEN_ASKED;
@@ -210,9 +224,12 @@ static void ask(struct sleeper *sleeper, bool at_once, uint64_t timeout)
 
 void storage_recall(const struct storage *storage, bool at_once)
 {
-    for (const struct loan *loan = storage->loans; loan; loan = loan->next_sharer)
+    uint64_t since = clock_now();
+    for (const struct loan *loan = storage->loans; loan; loan = loan->next_sharer) {
         ask(loan->sleeper, at_once, timeout_on(storage_device(storage)));
-    precedence_claim(storage_device(storage));
+        if (loan->sleeper->due && !is_overdue(loan->sleeper))
+            precedence_claim(storage_device(storage), since);
+    }
 }
 
 void storage_rouse(const struct storage *storage, uint64_t mark)

@@ -3,8 +3,8 @@
  * as any other is once the process sleeps.
  *
  * A busy sleeper is given the rest of its *turn* first, which is several times as long as a switch takes.
- * Whoever has waited longest for sleepers has *precedence* on the device: none that began to wake later may
- * do so, or else one that had just slept would take its room back. */
+ * Whoever has waited longest for sleepers has *precedence* on the device. None that has been put to sleep
+ * since that wait began may wake, so it cannot take its room straight back, and turns go round in order. */
 #pragma once
 
 #include "gpu/memory/storage.h"
@@ -21,6 +21,8 @@ struct sleeper {
     uint64_t last_used;
     uint64_t turn_began, switch_time; /* how long it took to get its memory for this turn */
     uint64_t due;                     /* when its turn ends, if it has been asked to sleep; or 0 */
+    uint64_t made_way_at;             /* when it last slept because it was asked */
+    bool was_overdue;                 /* then */
     uint64_t roused_by, gave_up_at;
     char why[160]; /* it gave up */
     uint64_t looked_at;
@@ -55,10 +57,12 @@ void sleeper_act_for(const struct sleeper *sleeper);
 bool thread_acts_for_sleeper(void);
 /* Whether a storage is lent to that one. */
 bool storage_is_own_loan(const struct storage *storage);
+
 /* Whether that one must let another have the device first. */
 bool precedence_is_others(const struct device *device);
-/* Takes it if no one has waited longer, or renews it. It lapses soon by itself. */
-void precedence_claim(struct device *device);
+/* Takes it if no one has waited longer, or renews it. It lapses soon by itself. `since` is when the wait
+ * began, unless it is a sleeper's. */
+void precedence_claim(struct device *device, uint64_t since);
 void precedence_give_up(struct device *device);
 
 /* How the processes that have a storage attached may come to let go, from the first choice to the last. */

@@ -199,6 +199,26 @@ ann.holds(1)
 PY
 }
 
+# bats test_tags=slow
+@test "a sleep that is slow to come delays only those who need the room" {
+    py <<'PY'
+from programs import *
+slow, bystander, waiter = Program("slow"), Program("bystander"), Program("waiter")
+slow.make(20, 1)
+bystander.make(2, 2)
+slow.hang(1)
+waiter.send("allocate", 20 * MIB)
+for _ in range(15):
+    ctl("evict bystander")
+    bystander.holds(2)
+    time.sleep(0.1)
+assert not waiter.has_answered() and slow.role() == "exec"
+slow.hang(0)
+waiter.answer()
+slow.holds(1)
+PY
+}
+
 @test "programs live through a crash and a restart, asleep or awake, and one killed with the server leaves nothing" {
     SERVER_MAY_DIE='signal 9'
     py <<'PY'
