@@ -297,7 +297,8 @@ state = {
     "small": [torch.tensor(i, device=TORCH_DEVICE) for i in range(300)],
 }
 for path in "d", f"{os.environ['MNT']}/cpu/d":
-    gpufs.publish(path, state)
+    with torch.device(TORCH_DEVICE):
+        gpufs.publish(path, state)
     same(got := gpufs.retrieve(path), state)
     assert got["tied"] is got["big"] and got["last"].stride() == state["last"].stride() and got["parameter"].requires_grad
     assert got["norm"]._metadata == norm.state_dict()._metadata

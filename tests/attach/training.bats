@@ -48,13 +48,16 @@ for path in ["run", f"{os.environ['MNT']}/cpu/run"][: 1 + ON_GPU]:
         assert resumed in (begun - 1, begun), (resumed, begun)
         begun, kill_at = resumed, resumed + chance.randint(2, STEPS // 3 if ON_GPU else 6)
         for word, rest in reports:
-            ended, begun = (rest, begun) if word == "ended" else (None, int(rest))
-            if begun in (kill_at - 1, kill_at) and not ended:
-                time.sleep(chance.random() * 0.01)
-                if begun == kill_at:
-                    os.kill(pid, signal.SIGKILL)
-                if lives % 4 == (begun == kill_at):
-                    crash()
+            if word == "ended":
+                ended = rest
+                continue
+            begun = int(rest)
+            time.sleep(chance.random() * 0.01 if begun in (kill_at - 1, kill_at) else 0)
+            if begun == kill_at:
+                os.kill(pid, signal.SIGKILL)
+            # The server dies in turn just after the trainer, under it, and not at all.
+            if lives % 3 and begun == kill_at + 1 - lives % 3:
+                crash()
         assert status_of(pid) in (0, -signal.SIGKILL)
     assert ended == expected and lives > 2 and figure("restarts") > 0, (ended, expected, lives)
 assert os.listdir() == ["run"]
@@ -137,8 +140,15 @@ def alone():
     dcp.load({"model": model.state_dict()}, storage_reader=Reader(shared[1]))
     assert digest(model.state_dict().values()) == digest(state["model"][name] for name in model.state_dict())
     dcp.save({"model": model.state_dict()}, storage_writer=Writer("alone"))
-    dcp.load({"model": (other := make_model(6).to(TORCH_DEVICE, torch.float64)).state_dict()}, storage_reader=Reader("alone"))
+    for command in ("save", "alone", TMP / "saved"), ("restore", TMP / "saved", "restored"):
+        subprocess.run([os.environ["GPUFS"], *command], check=True)
+    dcp.load({"model": (other := make_model(6).to(TORCH_DEVICE, torch.float64)).state_dict()}, storage_reader=Reader("restored"))
     assert digest(other.float().state_dict().values()) == digest(model.state_dict().values())
+    with raises(ValueError, "use_collectives"):
+        dcp.save(state, storage_writer=Writer("alone"), use_collectives=False)
+    with raises(CheckpointException, "enable_plan_caching"):
+        for _ in range(2):
+            dcp.save(state, storage_writer=Writer("alone"), planner=dcp.DefaultSavePlanner(enable_plan_caching=True))
     with raises(CheckpointException, "not a directory on a gpufs device"):
         dcp.save(state, storage_writer=Writer(TMP / "run"))
 

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Hashable
+from functools import cache
 from typing import Any
 
 from gpufs._copies import Memory
@@ -46,6 +47,15 @@ def _wait_for_torch(device: int) -> None:
     sys.modules["torch"].cuda.current_stream(device).synchronize()
 
 
+@cache
+def _shows_its_memory(cls: Any) -> bool:
+    """A subclass may compute its values instead, and its address then says nothing of them."""
+    torch = sys.modules["torch"]
+    function = getattr(cls.__torch_function__, "__func__", cls.__torch_function__)
+    usual = torch.Tensor.__torch_function__.__func__, torch._C._disabled_torch_function_impl
+    return function in usual and cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
 class TorchArray(Array):
     library = "torch"
 
@@ -53,11 +63,7 @@ class TorchArray(Array):
         torch = sys.modules["torch"]
         if tensor.is_nested or tensor.layout != torch.strided:
             raise TypeError("a sparse or nested tensor is not an array: make it dense first")
-        # A subclass may compute its values, and its address then says nothing of them.
-        computes = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        self._plain = (
-            not computes and not torch.overrides.has_torch_function_unary(tensor) and tensor.data_ptr() != 0
-        )
+        self._plain = _shows_its_memory(type(tensor)) and tensor.data_ptr() != 0
         if not self._plain and torch.masked.is_masked_tensor(tensor):
             raise TypeError("a buffer has no mask: say what the masked elements hold, with to_tensor()")
         super().__init__(tensor)

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -29,13 +30,11 @@ class Frame:
     """A file in memory. It is kept for the next load, since new pages take longer to get than to fill."""
 
     def __init__(self) -> None:
-        self.file = open(os.memfd_create("gpufs-frame"), "rb", buffering=0)
-        os.ftruncate(self.file.fileno(), FRAME)
-        mapping = mmap.mmap(self.file.fileno(), FRAME)
+        self.fd = os.memfd_create("gpufs-frame")
+        weakref.finalize(self, os.close, self.fd).atexit = False  # A program may publish as it exits.
+        os.ftruncate(self.fd, FRAME)
+        mapping = mmap.mmap(self.fd, FRAME)
         self.memory = Memory(ctypes.addressof(ctypes.c_char.from_buffer(mapping)), None, mapping)
-
-    def __del__(self) -> None:
-        self.file.close()
 
 
 _spare_frames: list[Frame] = []
@@ -106,7 +105,7 @@ class Load:
         def flush() -> None:
             nonlocal start, held
             copies.run()
-            self.ask(protocol.FILL, frame.file.fileno(), start, held)
+            self.ask(protocol.FILL, frame.fd, start, held)
             start, held = start + held, 0
 
         for array in arrays:
