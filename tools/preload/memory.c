@@ -64,7 +64,7 @@ static struct lot lot_here(uint64_t address, uint64_t size)
 
 static int note_outside(int result, const CUdeviceptr *address, uint64_t size)
 {
-    if (result != CUDA_SUCCESS || size == 0)
+    if (result != CUDA_SUCCESS || !address || size == 0)
         return result;
     struct lot lot = lot_here(*address, size);
     if (lot.context)
