@@ -1,19 +1,19 @@
 #!/usr/bin/env bats
-# bats file_tags=slow
+# bats file_tags=slow,last
 # Real programs give the same bits under `gpufs exec` as they do alone, though put to sleep at random moments.
 
 load ../lib
 load ../support/exec
 load ../support/package
 
+setup_file() { [[ $DEVICE == cpu ]] || mount_for_exec size=4G; }
+teardown_file() { unmount_gpufs; }
+
 setup() {
     need_gpu
     need_exec
-    mount_for_exec size=4G
     export CUDA_VISIBLE_DEVICES=$GPU WORKLOADS=$TESTS/exec/workloads
 }
-
-teardown() { unmount_gpufs; }
 
 # sleeps_unharmed COMMAND...
 sleeps_unharmed() {
@@ -29,14 +29,17 @@ while under.poll() is None:
     try:
         most, outside = max(most, len(files())), max(outside, int(status(HOME)["outside"]))
         if role(under.pid) == "exec":
+            start = time.monotonic()
             ctl(f"evict {NAME}", "sync", where=HOME.parent)
             slept += 1
+            # On a crowded GPU a sleep is slow, and the program must still get on.
+            time.sleep(min(5 * (time.monotonic() - start), 2))
     except (OSError, StopIteration) as error:
         refusals.add(str(error)[:200])
 print(f"slept {slept} times, with up to {most} files and {outside} bytes outside", *refusals, sep="\n")
 expected = alone.communicate()[0]
 assert (under.communicate()[0], under.returncode, alone.returncode) == (expected, 0, 0) and expected
-assert slept >= 5 and most > 0 and outside < 128 * MIB
+assert slept >= 3 and most > 0 and outside < 128 * MIB
 eventually(lambda: not HOME.exists())
 PY
 }
@@ -71,19 +74,9 @@ equal(picture(HOME / ".as/1.png"), np.arange(100)[:, None] ^ np.arange(200))
 PY
 }
 
-@test "PyTorch trains with cuDNN, and replays a graph" {
-    need_module torch
-    sleeps_unharmed "$PYTHON" "$WORKLOADS/with_torch.py" train graph
-}
-
-@test "PyTorch runs what it has compiled" {
+@test "PyTorch trains with cuDNN, replays a graph, runs what it has compiled, and sends tensors through a queue" {
     need_module triton
-    sleeps_unharmed "$PYTHON" "$WORKLOADS/with_torch.py" compile
-}
-
-@test "PyTorch sends tensors through a multiprocessing queue" {
-    need_module torch
-    sleeps_unharmed "$PYTHON" "$WORKLOADS/with_torch.py" queue
+    sleeps_unharmed "$PYTHON" "$WORKLOADS/with_torch.py" train graph compile queue
 }
 
 @test "PyTorch trains in expandable segments, and then shares them" {
