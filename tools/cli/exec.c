@@ -29,6 +29,8 @@ static int take_option(int letter, const char *value, struct wishes *wishes)
         wishes->keep = true;
     if (letter == 'i' && !(config_parse_seconds(value, &wishes->idle) && wishes->idle >= 0.001))
         return fail(EINVAL, "bad --idle \"%s\": expected a number of seconds, of at least 0.001", value);
+    if (letter == 'l' && strcmp(value, "0") == 0)
+        value = "1";
     if (letter == 'l' && !config_parse_size(value, &wishes->least))
         return fail(EINVAL, "bad --least \"%s\": expected a size such as 64K or 1G", value);
     if (letter != 'n')
