@@ -81,8 +81,8 @@ cuda12: ## build with CUDA 12.0 from NVIDIA's wheels, and compile the built-in k
 	@tools/setup/packages build test cuda12
 	@$(remake) $(BUILD)/cuda12/toolkit/ready
 	@$(remake) BUILD=$(BUILD)/cuda12 CUDA_HOME=$(BUILD)/cuda12/toolkit CFLAGS=-O0 WERROR=1 \
-		$(addprefix $(BUILD)/cuda12/,gpufs test-attach test-peer stand-in/libcuda.so.1)
-	BUILD=$(abspath $(BUILD))/cuda12 DEVICES=cpu tests/run tests/mount/driver.bats
+		$(addprefix $(BUILD)/cuda12/,gpufs libgpufs-exec.so test-attach test-peer stand-in/libcuda.so.1)
+	BUILD=$(abspath $(BUILD))/cuda12 DEVICES=cpu tests/run tests/mount/driver.bats tests/exec/calls.bats
 
 bench: ## measure speed beside tmpfs, the bus and PyTorch [ARGS=...]
 	@tools/setup/packages build
