@@ -121,7 +121,23 @@ PY
     start
     GPUFS_MOUNT=$MNT hear "$GPUFS" exec true
     unmount_gpufs
-    mount_for_exec devices=1:cpu
+    mount_for_exec devices=1:cpu,size=8M,sleep_timeout=0.05
+    hear py <<'PY'
+from programs import *
+
+app = Program("app")
+app.make(6, 1)
+app.hang(1)
+refused("evict app", EBUSY, where=HOME)
+with app.stopped():
+    refused("evict app", EBUSY, where=HOME)
+app.hang(0)
+ctl("evict app", "alloc wall u8 4000000", where=HOME)
+print(*log(HOME), sep="\n")
+app.send("read", 0)
+eventually(lambda: b"waiting to wake" in read(TMP / "said"))
+app.kill()
+PY
     GPUFS_MOUNT=$HOST hear "$GPUFS" exec true
     mkdir "$MNT/1/taken"
     hear "$GPUFS" exec --name taken true

@@ -15,7 +15,7 @@
 #define DRAINED_WITHIN (20 * MILLISECOND)
 #define RETRY_LEAST (20 * MILLISECOND)
 #define RETRY_MOST (2 * SECOND)
-#define SAY_WHY_AFTER (5 * SECOND)
+#define SAY_WHY_AFTER SECOND
 #define EXIT_WAITS_SECONDS 5
 
 static struct gate {
