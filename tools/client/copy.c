@@ -13,6 +13,8 @@
 
 #define BLOCK HUGE_PAGE
 #define THREADS_MAX 16
+/* Within a GPU, one copy starts while another ends. */
+#define STREAMS 3
 #define CACHE_LINE 64
 
 struct stage {
@@ -102,9 +104,9 @@ static void make_pages(const struct job *job, struct cursor block)
 {
     for (struct span piece; job->flags & COPY_TO_LOAD && next_piece(&block, &piece);) {
         char *page = pointer_to(round_up(address_of(piece.to), HUGE_PAGE));
-        unsigned char present = 0;
-        if (page < piece.to + piece.size && mincore(page, 1, &present) == 0 && !(present & 1))
-            make_pages_huge(page, HUGE_PAGE);
+        for (unsigned char present; page < piece.to + piece.size; page += HUGE_PAGE)
+            if (mincore(page, 1, &present) == 0 && !(present & 1))
+                make_pages_huge(page, HUGE_PAGE);
     }
 }
 
@@ -180,14 +182,24 @@ static int copy_on_host(void *argument, uint64_t number)
     return 0;
 }
 
+static int queue_on_gpus(int device, const struct span *spans, size_t count, struct stage **stages)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct stage **stage = &stages[i % STREAMS];
+        if (!*stage)
+            TRY(stage_take(device, stage));
+        TRY(driver_stream_copy(device, (*stage)->stream, spans[i].to, spans[i].from, spans[i].size));
+    }
+    return 0;
+}
+
 static int copy_on_gpus(int device, const struct span *spans, size_t count)
 {
-    struct stage *stage;
-    TRY(stage_take(device, &stage));
-    int result = 0;
-    for (const struct span *span = spans; result == 0 && span < spans + count; span++)
-        result = driver_stream_copy(device, stage->stream, span->to, span->from, span->size);
-    return stage_give_back(stage, result);
+    struct stage *stages[STREAMS] = {0};
+    int result = queue_on_gpus(device, spans, count, stages);
+    for (size_t i = 0; i < STREAMS; i++)
+        result = stage_give_back(stages[i], result);
+    return result;
 }
 
 int copy_spans(int device, unsigned flags, const struct span *spans, size_t count)

@@ -61,7 +61,7 @@ class TorchArray(Array):
 
     def __init__(self, tensor: Any) -> None:
         torch = sys.modules["torch"]
-        if tensor.is_nested or tensor.layout != torch.strided:
+        if tensor.is_nested or tensor.layout is not torch.strided:
             raise TypeError("a sparse or nested tensor is not an array: make it dense first")
         self._plain = _shows_its_memory(type(tensor)) and tensor.data_ptr() != 0
         if not self._plain and torch.masked.is_masked_tensor(tensor):

@@ -5,12 +5,12 @@ import importlib
 import json
 import math
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from gpufs import _protocol as protocol
 from gpufs import _values
-from gpufs._arrays import Array, adopt, is_instance
+from gpufs._arrays import Array, TorchArray, adopt, is_instance
 from gpufs._values import Parts
 
 STRUCTURE = "gpufs.structure"  # its key in a directory's metadata
@@ -41,6 +41,7 @@ class Plan:
         self.arrays: list[Array] = []
         self._numbers: dict[Hashable, int] = {}
         self._keys: list[Any] = []  # that lead to the value at hand
+        self._tensor = getattr(sys.modules.get("torch"), "Tensor", None)
         try:
             self._add(state, 0, "")
             if not self.entries:
@@ -53,6 +54,8 @@ class Plan:
 
     def _add(self, value: Any, parent: int, name: str) -> Any:
         """Makes a file or a directory of it, if it is more than plain data. Gives its node of the structure."""
+        if type(value) is self._tensor and not value.is_quantized:  # A model has thousands.
+            return self._add_array(TorchArray(value), parent, name)
         if value is None or isinstance(value, str):
             return self._spell(value)
         if isinstance(value, bytes):
@@ -113,7 +116,9 @@ class Plan:
             self.arrays.append(array)
         else:
             self.entries.append(Entry(protocol.LINK, parent, name.encode(), first))
-        return array.facts() | {"file": name}
+        node = array.facts()
+        node["file"] = name
+        return node
 
     def _add_directory(self, parts: Parts, parent: int, name: str) -> dict[str, Any]:
         number, first_array = len(self.entries), len(self.arrays)
@@ -155,6 +160,8 @@ class Plan:
             return value
         if kind is list:
             return [self._spell_member(index, each) for index, each in enumerate(value)]
+        if kind is dict:
+            return {"type": "dict", "members": self._spell_members(value.items())}
         if parts := _take_apart(value):
             return self._spell_parts(parts)
         if isinstance(value, str):
@@ -167,12 +174,13 @@ class Plan:
             return self._spell_parts(parts)
         raise TypeError(f"an object of the class {kind.__qualname__} is not plain data")
 
+    def _spell_members(self, members: Iterable[tuple[Any, Any]]) -> list[Any]:
+        return [[self._spell(key), self._spell_member(key, value)] for key, value in members]
+
     def _spell_parts(self, parts: Parts) -> dict[str, Any]:
         node: dict[str, Any] = {"type": parts.type}
         if parts.members is not None:
-            node["members"] = [
-                [self._spell(key), self._spell_member(key, value)] for key, value in parts.members
-            ]
+            node["members"] = self._spell_members(parts.members)
         if parts.facts:
             node["facts"] = {name: self._spell_member(name, fact) for name, fact in parts.facts.items()}
         return node
@@ -205,6 +213,8 @@ def _kinds_in(value: Any, depth: int) -> set[type]:
 
 def _name_files(keys: list[Any]) -> list[str]:
     """A key that is text is its file's name. Any other is written out, and kept apart from the rest."""
+    if all(type(key) is str and key.isascii() for key in keys):
+        return keys
     taken = {key for key in keys if isinstance(key, str)}
     names = []
     for key in keys:
