@@ -3,9 +3,12 @@
 
 #include <charconv>
 #include <cstdlib>
+#include <string>
 
 double parse_double(const char *text, const char *end)
 {
     double value;
-    return std::from_chars(text, end, value).ec == std::errc() ? value : std::strtod(text, nullptr);
+    if (std::from_chars(text + (*text == '+'), end, value).ec == std::errc())
+        return value;
+    return std::strtod(std::string(text, end).c_str(), nullptr);
 }

@@ -17,12 +17,12 @@ char table_separator_of(struct span row)
         return ';';
     char separator = ',';
     bool quoted = false;
-    for (const char *at = row.start; at < row.end; at++) {
+    for (const char *at = row.start; at < row.end && separator != ' '; at++) {
         quoted ^= *at == '"';
         if (quoted || !is_blank(*at))
             continue;
         struct span gap = {at, trimmed((struct span){at, row.end}).start};
-        if (gap.start[-1] != ',' && *gap.end != ',' && separator != ' ')
+        if (gap.start[-1] != ',' && *gap.end != ',')
             separator = find(gap, '\t') ? '\t' : ' ';
         at = gap.end - 1;
     }
@@ -36,8 +36,14 @@ static struct span next_cell(struct span *row, char separator)
     bool blanks = is_blank(separator), quoted = false;
     while (at < row->end && *at != '\t' && is_blank(*at))
         at++;
-    for (; at < row->end && (quoted || (blanks ? !is_blank(*at) : *at != separator)); at++)
+    for (; at < row->end; at++) {
+        /* No separator or quote comes between these two. */
+        if (*at >= '-' && *at <= '9')
+            continue;
+        if (!quoted && (blanks ? is_blank(*at) : *at == separator))
+            break;
         quoted ^= *at == '"';
+    }
     struct span cell = trimmed((struct span){row->start, at});
     while (at < row->end && *at != '\t' && is_blank(*at))
         at++;
@@ -209,12 +215,18 @@ static int take_line(struct table *table, struct span line)
     return 0;
 }
 
+/* A stretch at a time, since a file may have no LF at all. */
 struct span table_first_line(struct span text)
 {
-    const char *end = text.start;
-    while (end < text.end && *end != '\n' && *end != '\r')
-        end++;
-    return (struct span){text.start, end};
+    for (struct span stretch = {text.start, text.start}; stretch.end < text.end;
+         stretch.start = stretch.end) {
+        const char *end = stretch.end += MIN((size_t)(text.end - stretch.end), 512);
+        stretch.end = find(stretch, '\n') ?: stretch.end;
+        stretch.end = find(stretch, '\r') ?: stretch.end;
+        if (stretch.end < end)
+            return (struct span){text.start, stretch.end};
+    }
+    return text;
 }
 
 /* Python's csv module ends its lines with CR CR LF on Windows, unless it is told not to. */

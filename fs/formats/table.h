@@ -9,6 +9,8 @@
 
 #include "fs/formats/decoding.h"
 
+#include <strings.h>
+
 #define SHOWN_MAX 40
 
 struct span {
@@ -73,6 +75,22 @@ static inline struct span trimmed(struct span span)
     while (span.start < span.end && is_blank(span.end[-1]))
         span.end--;
     return span;
+}
+
+static inline bool is_quoted(struct span cell)
+{
+    return length_of(cell) >= 2 && *cell.start == '"' && cell.end[-1] == '"';
+}
+
+static inline struct span unquoted(struct span cell)
+{
+    return is_quoted(cell) ? (struct span){cell.start + 1, cell.end - 1} : cell;
+}
+
+/* In either case. */
+static inline bool spells(struct span span, const char *word)
+{
+    return length_of(span) == strlen(word) && strncasecmp(span.start, word, strlen(word)) == 0;
 }
 
 static inline const char *skip_sign(const char *text)

@@ -6,7 +6,6 @@
 #include <ctype.h>
 #include <float.h>
 #include <math.h>
-#include <strings.h>
 
 #define NUMBER_MAX 1100 /* letters, which is enough for every digit of any double */
 #define I64_DIGITS 18   /* any number of this many fits */
@@ -31,30 +30,42 @@ int table_refuse_empty(uint64_t line)
     return fail(EINVAL, "line %" PRIu64 " has an empty value: write nan for one that is missing", line);
 }
 
-/* strtod() would also take hexadecimal, and is too slow to be asked just this. */
-static enum spelling spelling_of(const char *text)
+static const char *after_sign(const char *at, const char *end)
 {
-    const char *start = skip_sign(text), *end = skip_digits(start);
-    if (end > start && !*end)
-        return strcmp(text, "-0") == 0 ? FLOAT_NUMBER : WHOLE_NUMBER;
-    if (end == start && (!strcasecmp(end, "nan") || !strcasecmp(end, "inf") || !strcasecmp(end, "infinity")))
-        return FLOAT_NUMBER;
-    bool has_point = *end == '.';
+    return at + (at < end && (*at == '+' || *at == '-'));
+}
+
+static const char *after_digits(const char *at, const char *end)
+{
+    while (at < end && *at >= '0' && *at <= '9')
+        at++;
+    return at;
+}
+
+/* strtod() would also take hexadecimal, and is too slow to be asked just this. */
+static enum spelling spelling_of(struct span text)
+{
+    const char *start = after_sign(text.start, text.end), *at = after_digits(start, text.end);
+    if (at == text.end && at > start)
+        return *text.start == '-' && spells(text, "-0") ? FLOAT_NUMBER : WHOLE_NUMBER;
+    bool has_point = at < text.end && *at == '.';
     if (has_point)
-        end = skip_digits(end + 1);
-    if (end - start == has_point)
-        return NO_NUMBER;
-    if (*end == 'e' || *end == 'E') {
-        start = skip_sign(end + 1);
-        end = skip_digits(start);
+        at = after_digits(at + 1, text.end);
+    if (at - start == has_point) {
+        text.start = start;
+        return spells(text, "nan") || spells(text, "inf") || spells(text, "infinity") ? FLOAT_NUMBER
+                                                                                      : NO_NUMBER;
     }
-    return end > start && !*end ? FLOAT_NUMBER : NO_NUMBER;
+    if (at < text.end && (*at == 'e' || *at == 'E')) {
+        start = after_sign(at + 1, text.end);
+        at = after_digits(start, text.end);
+    }
+    return at > start && at == text.end ? FLOAT_NUMBER : NO_NUMBER;
 }
 
 bool word_is_number(struct span word)
 {
-    AUTO_FREE char *text = format("%.*s", (int)MIN(length_of(word), NUMBER_MAX), word.start);
-    return spelling_of(text) != NO_NUMBER;
+    return spelling_of(word) != NO_NUMBER;
 }
 
 /* In every language, a spreadsheet's errors are # and a word in capitals. Nearly all have a slash, or end in
@@ -64,7 +75,7 @@ bool word_is_error(struct span word)
     static const char *const others[] = {
         "#N/A", "#NA", "#NV", "#YOK", "#HIÁNYZIK", "#NENÍ_K_DISPOZICI", "#GETTING_DATA"};
     for (size_t i = 0; i < COUNT(others); i++)
-        if (length_of(word) == strlen(others[i]) && strncasecmp(word.start, others[i], length_of(word)) == 0)
+        if (spells(word, others[i]))
             return true;
     for (const char *at = word.start; at < word.end; at++)
         if (islower((unsigned char)*at))
@@ -73,43 +84,80 @@ bool word_is_error(struct span word)
            (word.end[-1] == '!' || word.end[-1] == '?' || find(word, '/'));
 }
 
-static void note_range(struct table *table, const char *whole, size_t length)
+/* Of a whole number. Returns false if it is 2^64 or more. */
+static bool find_magnitude(struct span whole, uint64_t *magnitude)
 {
-    if (*whole == '-')
+    *magnitude = 0;
+    for (const char *at = after_sign(whole.start, whole.end); at < whole.end; at++)
+        if (__builtin_mul_overflow(*magnitude, 10, magnitude) ||
+            __builtin_add_overflow(*magnitude, *at - '0', magnitude))
+            return false;
+    return true;
+}
+
+static void note_range(struct table *table, struct span whole)
+{
+    uint64_t magnitude;
+    if (*whole.start == '-')
         table->has_negative = true;
-    else if (length > I64_DIGITS && strtoull(whole, NULL, 10) > INT64_MAX)
+    else if (length_of(whole) > I64_DIGITS && (!find_magnitude(whole, &magnitude) || magnitude > INT64_MAX))
         table->has_large = true;
 }
 
-static bool is_exact(double value, const char *whole)
+static bool is_exact(double value, struct span whole)
 {
     char digits[DBL_MAX_10_EXP + 2];
     if (fabs(value) < 0x1p53)
         return true;
     snprintf(digits, sizeof digits, "%.0f", fabs(value));
-    return strcmp(digits, whole + strspn(whole, "+-0")) == 0;
+    while (strchr("+-0", *whole.start))
+        whole.start++;
+    return spells(whole, digits);
 }
 
-static int store_number(struct table *table, struct sighting seen, const char *text, enum spelling spelling)
+static int refuse(const struct table *table, struct span cell, const char *why)
 {
-    errno = 0;
+    return table_refuse((struct sighting){table->line, cell}, why);
+}
+
+static int store_number(struct table *table, struct span cell, struct span text, enum spelling spelling)
+{
     if (table->scalar == F64) {
-        double value = parse_double(text, text + strlen(text));
-        if (errno == ERANGE && isinf(value))
-            return table_refuse(seen, "is too large for f64");
+        double value = parse_double(text.start, text.end);
+        if (isinf(value) && !isalpha((unsigned char)text.end[-1]))
+            return refuse(table, cell, "is too large for f64");
         if (spelling == WHOLE_NUMBER && !is_exact(value, text))
-            return table_refuse(seen,
-                                "would lose digits in f64, which the table's floats need: import its column "
-                                "by itself, or add .0 to have it rounded");
+            return refuse(table, cell,
+                          "would lose digits in f64, which the table's floats need: import its column "
+                          "by itself, or add .0 to have it rounded");
         table->next = mempcpy(table->next, &value, sizeof value);
         return 0;
     }
-    uint64_t bits = table->scalar == U64 ? strtoull(text, NULL, 10) : (uint64_t)strtoll(text, NULL, 10);
-    if (errno == ERANGE)
-        return table_refuse(seen,
-                            "does not fit in i64 or u64 with the table's other numbers: add .0 to have it "
-                            "rounded to f64");
+    bool negative = *text.start == '-';
+    uint64_t bits, most = table->scalar == U64 ? UINT64_MAX : (uint64_t)INT64_MAX + negative;
+    if (!find_magnitude(text, &bits) || bits > most)
+        return refuse(table, cell,
+                      "does not fit in i64 or u64 with the table's other numbers: add .0 to have it "
+                      "rounded to f64");
+    if (negative)
+        bits = -bits;
     table->next = mempcpy(table->next, &bits, sizeof bits);
+    return 0;
+}
+
+/* `marks` is the first number with the same decimal mark. */
+static int take_number(struct table *table, struct span cell, struct span text, enum spelling spelling,
+                       struct sighting *marks)
+{
+    if (table->next)
+        return store_number(table, cell, text, spelling);
+    if (spelling == WHOLE_NUMBER) {
+        note_range(table, text);
+        return 0;
+    }
+    table->has_float = true;
+    if (!marks->line && find(text, '.'))
+        *marks = (struct sighting){table->line, cell};
     return 0;
 }
 
@@ -121,49 +169,47 @@ static bool may_group_thousands(const char *text, const char *comma)
            !comma[4];
 }
 
-static int refuse_text(const struct table *table, struct sighting seen)
+static int refuse_text(const struct table *table, struct span cell)
 {
     if (table->is_sheet && table->sheet.values == 0 && table->sheet.header.start)
-        return table_refuse(
-            seen, "is not a number. A table may have one header: start any other title with # and a blank");
+        return refuse(
+            table, cell,
+            "is not a number. A table may have one header: start any other title with # and a blank");
     if (!table->is_sheet && table->rows == 0)
-        return table_refuse(seen, "is not a number. If the line is a title, start it with # and a blank");
-    return table_refuse(seen, "is not a number");
+        return refuse(table, cell, "is not a number. If the line is a title, start it with # and a blank");
+    return refuse(table, cell, "is not a number");
+}
+
+/* `written` is the cell without any quotes. */
+static int take_with_comma(struct table *table, struct span cell, struct span written, bool takes_comma)
+{
+    char text[NUMBER_MAX + 1];
+    size_t length = length_of(written);
+    *(char *)mempcpy(text, written.start, length) = '\0';
+    char *comma = text + (find(written, ',') - written.start);
+    if (!may_group_thousands(text, comma))
+        table->comma_is_decimal = true;
+    *comma = '.';
+    struct span number = {text, text + length};
+    enum spelling spelling = spelling_of(number);
+    if (spelling != NO_NUMBER && takes_comma)
+        return take_number(table, cell, number, spelling, &table->comma);
+    if (length == strspn(text, "+-0123456789.,eE"))
+        return table_refuse_comma((struct sighting){table->line, cell});
+    return refuse_text(table, cell);
 }
 
 int table_take_cell(struct table *table, struct span cell, bool takes_comma)
 {
-    struct sighting seen = {table->line, cell};
-    if (length_of(cell) >= 2 && *cell.start == '"' && cell.end[-1] == '"') {
-        cell = trimmed((struct span){cell.start + 1, cell.end - 1});
-        takes_comma = true;
-    }
-    char text[NUMBER_MAX + 1];
-    size_t length = length_of(cell);
-    if (length == 0)
-        return table_refuse_empty(seen.line);
-    if (length > NUMBER_MAX)
-        return table_refuse(seen, "is too long for a number");
-    *(char *)mempcpy(text, cell.start, length) = '\0';
-    char *comma = strchr(text, ',');
-    if (comma) {
-        if (!may_group_thousands(text, comma))
-            table->comma_is_decimal = true;
-        *comma = '.';
-    }
+    struct span text = is_quoted(cell) ? trimmed(unquoted(cell)) : cell;
+    if (length_of(text) == 0)
+        return table_refuse_empty(table->line);
+    if (length_of(text) > NUMBER_MAX)
+        return refuse(table, cell, "is too long for a number");
     enum spelling spelling = spelling_of(text);
-    if (comma && (spelling == NO_NUMBER || !takes_comma) && length == strspn(text, "+-0123456789.,eE"))
-        return table_refuse_comma(seen);
-    if (spelling == NO_NUMBER)
-        return refuse_text(table, seen);
-    if (table->next)
-        return store_number(table, seen, text, spelling);
-    struct sighting *first = comma ? &table->comma : &table->point;
-    if (!first->line && strchr(text, '.'))
-        *first = seen;
-    if (spelling == FLOAT_NUMBER)
-        table->has_float = true;
-    else
-        note_range(table, text, length);
-    return 0;
+    if (spelling != NO_NUMBER)
+        return take_number(table, cell, text, spelling, &table->point);
+    if (find(text, ','))
+        return take_with_comma(table, cell, text, takes_comma || is_quoted(cell));
+    return refuse_text(table, cell);
 }

@@ -5,7 +5,6 @@
 #include "fs/formats/columns.h"
 
 #include <math.h>
-#include <strings.h>
 
 /* Gives what follows a cell's quotes, or the cell's start if it has none. */
 static const char *skip_quotes(const char *start, const char *end)
@@ -34,16 +33,6 @@ static bool next_cell(struct span *row, char separator, struct span *cell)
     return true;
 }
 
-static bool is_quoted(struct span cell)
-{
-    return length_of(cell) >= 2 && *cell.start == '"' && cell.end[-1] == '"';
-}
-
-static struct span unquoted(struct span cell)
-{
-    return is_quoted(cell) ? (struct span){cell.start + 1, cell.end - 1} : cell;
-}
-
 static bool is_empty(struct span cell)
 {
     return length_of(trimmed(unquoted(cell))) == 0;
@@ -67,12 +56,8 @@ static struct span first_row(struct span text, char *separator)
 /* As R, people and spreadsheets say so. */
 static bool is_missing(struct span cell)
 {
-    static const char *const words[] = {"NA", "N/A", "#N/A"};
     cell = unquoted(cell);
-    for (size_t i = 0; i < COUNT(words); i++)
-        if (length_of(cell) == strlen(words[i]) && strncasecmp(cell.start, words[i], length_of(cell)) == 0)
-            return true;
-    return false;
+    return spells(cell, "NA") || spells(cell, "N/A") || spells(cell, "#N/A");
 }
 
 /* Whether it was meant as numbers, well written or not. */
