@@ -43,7 +43,12 @@ def pack_lz4(chunk: np.ndarray, block: int = 1000) -> bytes:
 
 
 def create_filtered(
-    group: h5py.Group, name: str, array: np.ndarray, chunks: tuple[int, ...], number: int, values: tuple[int, ...]
+    group: h5py.Group,
+    name: str,
+    array: np.ndarray,
+    chunks: tuple[int, ...],
+    number: int,
+    values: tuple[int, ...],
 ) -> h5py.Dataset:
     """An empty dataset like the array. A plugin that is installed would add to the filter's values."""
     settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)

@@ -39,7 +39,12 @@ def spell_index(index):
 def random_index(rng, shape):
     def along(size):
         start, stop = sorted(int(end) for end in rng.integers(0, size + 1, 2))
-        choices = (int(rng.integers(-size, size)), slice(None), slice(start, stop + 1), slice(start, None, int(rng.integers(2, 6))))
+        choices = (
+            int(rng.integers(-size, size)),
+            slice(None),
+            slice(start, stop + 1),
+            slice(start, None, int(rng.integers(2, 6))),
+        )
         return choices[rng.integers(len(choices))]
 
     return tuple(along(size) for size in shape[: rng.integers(len(shape) + 1)])

@@ -28,7 +28,9 @@ def detector(bench: Bench) -> Rows:
     count, file = bench.scaled(200), bench.tmpfs / "frames.h5"
     frames = np.random.default_rng(1).poisson(2, (KINDS_OF_FRAME, *FRAME)).astype("i4")
     with h5py.File(file, "w") as out:
-        data = out.create_dataset("data", (count, *FRAME), "i4", chunks=(1, *FRAME), **hdf5plugin.Bitshuffle())
+        data = out.create_dataset(
+            "data", (count, *FRAME), "i4", chunks=(1, *FRAME), **hdf5plugin.Bitshuffle()
+        )
         data[:KINDS_OF_FRAME] = frames
         out.flush()
         for i in range(KINDS_OF_FRAME, count):
@@ -40,10 +42,14 @@ def detector(bench: Bench) -> Rows:
 
     ours = time_making("frames", bench, "import", file, "frames")
     for i in (0, count // 2, count - 1):
-        verify(np.array_equal(np.load(f".as/frames[{i}].npy"), frames[i % KINDS_OF_FRAME]), f"frame {i} is wrong")
+        verify(
+            np.array_equal(np.load(f".as/frames[{i}].npy"), frames[i % KINDS_OF_FRAME]), f"frame {i} is wrong"
+        )
     remove(Path("frames"))
     beside = {"h5py and a copy": time_library(bench, read, rounds=1) * 1e3}
-    yield Row(f"import of {count} bitshuffled frames", ours * 1e3, "ms", beside, [Target(5, "h5py and a copy")])
+    yield Row(
+        f"import of {count} bitshuffled frames", ours * 1e3, "ms", beside, [Target(5, "h5py and a copy")]
+    )
 
 
 def imports(bench: Bench) -> Rows:
@@ -60,7 +66,13 @@ def imports(bench: Bench) -> Rows:
         ("an .npz", "a.npz", stack, np.savez, load_npz),
         ("a Fortran .npy", "a.npy", np.asfortranarray(stack), np.save, np.load),
         ("text", "a.txt", table, np.savetxt, np.loadtxt),
-        ("a CSV", "a.csv", table, partial(np.savetxt, delimiter=",", fmt="%.6g"), partial(np.loadtxt, delimiter=",")),
+        (
+            "a CSV",
+            "a.csv",
+            table,
+            partial(np.savetxt, delimiter=",", fmt="%.6g"),
+            partial(np.loadtxt, delimiter=","),
+        ),
     ):
         file = bench.tmpfs / name
         write(file, array)
@@ -68,7 +80,13 @@ def imports(bench: Bench) -> Rows:
         made = "a/.as/arr_0.npy" if Path("a").is_dir() else ".as/a.npy"
         verify(np.array_equal(np.load(made), read(file)), f"{what} came out wrong")
         beside = {"its library": time_library(bench, partial(read, file)) * 1e3}
-        yield Row(f"cp of {what}, {size_name(file.stat().st_size)}", ours * 1e3, "ms", beside, [Target(1, "its library")])
+        yield Row(
+            f"cp of {what}, {size_name(file.stat().st_size)}",
+            ours * 1e3,
+            "ms",
+            beside,
+            [Target(1, "its library")],
+        )
 
 
 CASES = [Case("detector", detector, 60), Case("imports", imports, 60)]
