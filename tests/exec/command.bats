@@ -57,6 +57,11 @@ CU
     same "$(LD_PRELOAD=$BUILD/libgpufs-exec.so:$PWD/later.so "$GPUFS" exec id -u)" $((EUID + 4321))
 }
 
+@test "a program that was built with AddressSanitizer starts" {
+    cc -fsanitize=address -o checked -x c - <<<'int main(void) { return 5; }' || skip "needs libasan"
+    run -5 "$GPUFS" exec ./checked
+}
+
 @test "the default name is the command's, a dot and the pid, and avoids one that was kept" {
     read -r path pid < <(allocate_and_list "$GPUFS" exec)
     same "$path" "${PYTHON##*/}.$pid/1"

@@ -124,6 +124,8 @@ static int preload(void)
     if (has_blank)
         add_to_list("LD_LIBRARY_PATH", folder);
     AUTO_FREE char *path = join_path(folder, LIBRARY);
+    /* AddressSanitizer would refuse to start after another library, though this one leaves malloc() alone. */
+    add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");
     add_to_list("LD_PRELOAD", has_blank ? LIBRARY : path);
     return 0;
 }

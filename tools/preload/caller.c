@@ -12,9 +12,10 @@
 
 #define FRAMES_MAX 16
 
-/* The runtime may be linked into the program, with its own functions' names hidden. */
+/* The runtime may be linked into the program, with its own functions' names hidden. A sanitizer intercepts
+ * backtrace(). */
 #define CUDA_FILES "@(libgpufs-exec|libcuda|libcudart*).so*"
-#define CUDA_FUNCTIONS "*cudart*|cudaMalloc*|cudaError cudaMalloc*|_Z?(L)+([0-9])cudaMalloc*"
+#define CUDA_FUNCTIONS "*interceptor_*|*cudart*|cudaMalloc*|cudaError cudaMalloc*|_Z?(L)+([0-9])cudaMalloc*"
 
 struct caller {
     const void *address;
