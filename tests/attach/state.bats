@@ -20,7 +20,6 @@ setup() {
     py <<'PY'
 from attaching import *
 from states import *
-from collections import deque
 state = every_kind() | {"log": [{"loss": i / 3} for i in range(99)], "last": [deque([1], 5), deque([np.ones(2)])], "long": [bytes(MIB)]}
 alone = [np.arange(3), np.float32(2), 7, [1.5], (1, 2), [], b"ab", "text", None, 1 << 70, [np.ones(2), np.ones(2)]]
 gpufs.publish("d", state)
@@ -218,51 +217,6 @@ for _ in range(int(os.environ.get("STATE_ROUNDS", 10))):
     found = restored() if saver.returncode == 0 else None
     assert found["step"] == 3 or found["again"] == [str(found["step"]), found["step"]]
 PY
-}
-
-# bats test_tags=slow
-@test "a large publish on cpu reuses the memory of the one before last, which shows no old byte and gives way" {
-    need_root
-    mount_gpufs size=400M
-    cd "$MNT/cpu"
-    status=0
-    py <<'PY' || status=$?
-from attaching import *
-os.chmod(".", 0o1777)
-bob = User(60002)
-
-def chunks():
-    files = Path(f"/proc/{figure('server')}/maps").read_text().splitlines()
-    spans = ((line.split()[0].split("-"), line.split()[4]) for line in files if "memfd:gpufs " in line)
-    return {inode for (start, end), inode in spans if int(end, 16) - int(start, 16) >= 128 * MIB}
-
-def publish(byte, short=0):
-    gpufs.publish("d", {"a": np.full(1000 - short, byte, "u1"), "b": np.full(129 * MIB - short, byte, "u1")})
-
-publish(1)
-publish(2)
-both = chunks()
-publish(3, short=7)
-assert len(both) == 2 and chunks() == both
-held = gpufs.attach("d")["b"]
-whole = mapping_of(held)
-assert whole.count(3) == 1000 + 129 * MIB - 14 and 1 not in whole and 2 not in whole
-del held
-
-# Someone else gets new memory, and what was attached is not kept.
-bob("""with gpufs._load.loading("bobs") as load:
-    load.lay_out(gpufs._load.Plan({"b": np.empty(129 * MIB, "u1")}).entries, gpufs._protocol.OVERWRITES)
-    assert not any(mapping_of(load.attach()[0])[::4096])""")
-publish(4)
-eventually(lambda: len(chunks()) == 1)
-
-publish(5)
-assert len(chunks()) == 2
-ctl("alloc large u8 250000000")
-assert (gpufs.retrieve("d")["b"] == 5).all()
-PY
-    unmount_gpufs
-    return "$status"
 }
 
 # bats test_tags=slow

@@ -47,7 +47,9 @@ static int stage_create(struct stage *stage)
     if (!(stage->memory = huge_pages(BLOCK)))
         return -ENOMEM;
     TRY(driver_stream_create(stage->device, &stage->stream));
-    return driver_pin(stage->device, stage->memory, BLOCK, false);
+    /* Memory that cannot be pinned still works. */
+    driver_pin(stage->device, stage->memory, BLOCK, false);
+    return 0;
 }
 
 static int stage_take(int device, struct stage **taken)

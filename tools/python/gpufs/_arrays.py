@@ -63,7 +63,8 @@ class TorchArray(Array):
         torch = sys.modules["torch"]
         if tensor.is_nested or tensor.layout is not torch.strided:
             raise TypeError("a sparse or nested tensor is not an array: make it dense first")
-        self._plain = _shows_its_memory(type(tensor)) and tensor.data_ptr() != 0
+        cls: Any = type(tensor)
+        self._plain = _shows_its_memory(cls) and tensor.data_ptr() != 0
         if not self._plain and torch.masked.is_masked_tensor(tensor):
             raise TypeError("a buffer has no mask: say what the masked elements hold, with to_tensor()")
         super().__init__(tensor)

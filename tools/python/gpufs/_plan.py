@@ -216,7 +216,7 @@ def _name_files(keys: list[Any]) -> list[str]:
     if all(type(key) is str and key.isascii() for key in keys):
         return keys
     taken = {key for key in keys if isinstance(key, str)}
-    names = []
+    names: list[str] = []
     for key in keys:
         name = str(key).encode(errors="backslashreplace").decode()
         if not isinstance(key, str) or name != key:

@@ -33,9 +33,9 @@ def take_apart(value: Any) -> Parts | None:
 
 def _safe_classes() -> list[type]:
     """Those that the program, or a library of its, has said that a checkpoint may hold."""
-    allowed = getattr(torch.serialization, "get_safe_globals", list)()
+    allowed: list[Any] = getattr(torch.serialization, "get_safe_globals", list)()
     classes = [each[0] if isinstance(each, tuple) else each for each in allowed]
-    return [cls for cls in classes if isinstance(cls, type) and cls.__new__ is object.__new__]
+    return [cls for cls in classes if cls.__new__ is object.__new__ and isinstance(cls, type)]
 
 
 def _take_apart_tensor(tensor: Any) -> Parts | None:
@@ -49,7 +49,7 @@ def _take_apart_tensor(tensor: Any) -> Parts | None:
         return _quantized(tensor, members, {"axis": tensor.q_per_channel_axis()})
     if not hasattr(tensor, "__tensor_flatten__") or tensor.is_nested:
         return None
-    facts = {"shape": list(tensor.shape), "stride": list(tensor.stride())}
+    facts: dict[str, Any] = {"shape": list(tensor.shape), "stride": list(tensor.stride())}
     if is_instance(tensor, DISTRIBUTED, "DTensor"):
         facts |= {"mesh": _describe_mesh(tensor.device_mesh), "place": _place_in(tensor.device_mesh)}
         facts["placements"] = [_describe_placement(each) for each in tensor.placements]

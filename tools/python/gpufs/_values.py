@@ -26,7 +26,7 @@ def name_of(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
-def subclass_named(base: type, name: str) -> Any:
+def subclass_named(base: Any, name: str) -> Any:
     """Gives the newest, since a notebook may define a class again, or None."""
     found = None
     for cls in base.__subclasses__():
@@ -84,9 +84,9 @@ def _ordered_dict(members: dict[Any, Any], facts: dict[str, Any]) -> Any:
 
 def _named_tuple(members: dict[Any, Any], facts: dict[str, Any]) -> Any:
     cls = subclass_named(tuple, facts["class"])
-    if getattr(cls, "_fields", None) != tuple(members):
-        cls = namedtuple("namedtuple", members, rename=True)  # type: ignore[misc]
-    return tuple.__new__(cls, members.values())
+    if getattr(cls, "_fields", None) == tuple(members):
+        return tuple.__new__(cls, members.values())
+    return tuple.__new__(namedtuple("namedtuple", members, rename=True), members.values())
 
 
 def _enum_member(_: dict[Any, Any], facts: dict[str, Any]) -> Any:

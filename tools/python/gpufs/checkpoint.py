@@ -47,7 +47,7 @@ class _Order(NamedTuple):
     save: Save
     previous: Save | None
     rank: int
-    index: bytes | None  # for one rank of each folder
+    description: bytes | None  # the index, for one rank of each folder
 
 
 def _name_of(index: Any) -> str:
@@ -129,8 +129,8 @@ class Writer(_Storage, StorageWriter):  # type: ignore[misc]
                 shards["tensors"][_name_of(item.index)] = data.detach()
             results.append(WriteResult(item.index, size, None))
         publish(folder.shards(order.save, order.rank), shards)
-        if order.index:
-            publish(folder.of(order.save, _saves.INDEX), order.index)
+        if order.description:
+            publish(folder.of(order.save, _saves.INDEX), order.description)
         return _done(results)
 
     def finish(self, metadata: Any, results: list[list[Any]]) -> None:
@@ -145,7 +145,7 @@ def _share_out(plans: list[Any]) -> list[list[Any]]:
     """Gives each rank's items. What is replicated is written once in each folder, for every host to read."""
     shares = [list(plan.items) for plan in plans]
     wanted = {item.index for items in shares for item in items}
-    held = defaultdict(set)
+    held: dict[Any, set[Any]] = defaultdict(set)
     for plan in plans:
         held[plan.storage_data.identity].update(item.index for item in plan.items)
     for plan, items in zip(plans, shares, strict=True):

@@ -104,8 +104,13 @@ static PyObject *pack_entries(PyObject *module, PyObject *rows)
 
 static int deliver(int control, struct gpufs_parcel *parcel)
 {
-    if (ioctl(control, GPUFS_IOC_PARCEL, parcel) < 0)
-        return fail_errno("cannot ask the server");
+    if (ioctl(control, GPUFS_IOC_PARCEL, parcel) < 0) {
+        int result = fail_errno("cannot ask the server");
+        /* A pass says whether the server is too old. */
+        if (result == -ENOTTY)
+            TRY(pass_take(control, &(struct gpufs_pass){0}));
+        return result;
+    }
     return parcel->error > 0 ? fail(parcel->error, "%.*s", (int)sizeof parcel->text, parcel->text) : 0;
 }
 
