@@ -96,7 +96,7 @@ static bool has_blank_group(struct span row)
 }
 
 /* Refuses a row that may be divided in another way than `separator` does. `line` has its margins too. */
-int table_check_separator(struct table *table, struct span line, struct span row, char separator)
+static int check_separator(struct table *table, struct span line, struct span row, char separator)
 {
     struct sighting seen = {table->line, trimmed(line)};
     struct span indent = {line.start, row.start}, margin = {row.end, line.end};
@@ -139,7 +139,7 @@ int table_refuse_width(struct width row, struct width other)
 static int take_row(struct table *table, struct span line, struct span row)
 {
     char separator = table_separator_of(row);
-    TRY(table_check_separator(table, line, row, separator));
+    TRY(check_separator(table, line, row, separator));
     uint64_t columns = 0;
     for (; row.start < row.end; columns++)
         TRY(table_take_cell(table, next_cell(&row, separator), separator == ';' || separator == '\t'));
@@ -196,12 +196,15 @@ static int take_line(struct table *table, struct span line)
     const char *comment = table_find_comment(line);
     if (comment)
         line.end = trimmed((struct span){line.start, comment}).end;
-    if (table->is_sheet)
-        return comment && length_of(line) == 0 ? 0 : sheet_take_line(table, line);
     /* Separators at the end move nothing, and a row that lacks a value there is shorter than the others. */
     struct span row = trimmed(line);
     while (row.end > row.start && ends_cell(row.end[-1]))
         row.end--;
+    /* With no header to count a sheet's columns, a comma might be a decimal one. */
+    if (table->is_sheet && !table->sheet.header.start && table->separator == ',')
+        TRY(check_separator(table, trimmed(line), row, ','));
+    if (table->is_sheet)
+        return comment && length_of(line) == 0 ? 0 : sheet_take_line(table, line);
     if (row.start < row.end && !is_hashes(row))
         return take_row(table, line, row);
     if (comment)
@@ -297,8 +300,8 @@ static int read_table(struct decoding *decoding, struct span text, enum dialect 
 {
     struct table start = {.is_sheet = dialect != TEXT, .separator = dialect == TSV ? '\t' : 0};
     text = unmarked(text);
-    if (start.is_sheet)
-        sheet_begin(&start, &text);
+    if (start.is_sheet && !sheet_begin(&start, &text) && decoding->step == CHECK_START)
+        return 0;
     /* numpy.savetxt separates by blanks, whatever the file is called. */
     if (start.separator == ' ')
         start.is_sheet = false;

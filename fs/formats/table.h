@@ -130,10 +130,10 @@ const char *table_find_comment(struct span line);
 int table_take_lines(struct table *table, struct span text, bool whole);
 /* Of a row with no margins. */
 char table_separator_of(struct span row);
-int table_check_separator(struct table *table, struct span line, struct span row, char separator);
 
-/* Moves past what comes before the first row, and sets the separator unless it is set. */
-void sheet_begin(struct table *table, struct span *text);
+/* Moves past what comes before the first row, and sets the separator unless it is set. Returns false if no
+ * line break ends that row, so that more of the text could change both. */
+bool sheet_begin(struct table *table, struct span *text);
 int sheet_take_line(struct table *table, struct span line);
 /* After the first pass. Sets the rows and the columns, and gives the header's names, if any, to free. */
 int sheet_finish(struct table *table, struct decoding *decoding, char **names);

@@ -131,7 +131,7 @@ static void skip_to(struct table *table, struct span *text, const char *end)
 }
 
 /* Empty rows before the first value are the table's, unless a title or a header follows them. */
-void sheet_begin(struct table *table, struct span *text)
+bool sheet_begin(struct table *table, struct span *text)
 {
     struct sheet *sheet = &table->sheet;
     struct span row = table_first_line(*text);
@@ -160,9 +160,10 @@ void sheet_begin(struct table *table, struct span *text)
             separator = table_separator_of(trimmed(row));
         }
         table->separator = separator;
-        return;
+        return row.end < text->end;
     }
     table->separator = table->separator ?: ',';
+    return false;
 }
 
 static void store_missing(struct table *table, uint64_t count)
@@ -186,9 +187,6 @@ int sheet_take_line(struct table *table, struct span line)
 {
     struct sheet *sheet = &table->sheet;
     char separator = table->separator;
-    /* With no header to count the columns, a comma might be a decimal one. */
-    if (!sheet->header.start && separator == ',' && length_of(trimmed(line)) > 0)
-        TRY(table_check_separator(table, trimmed(line), trimmed(line), separator));
     uint64_t cells = 0, used = 0;
     for (struct span row = line, cell; next_cell(&row, separator, &cell); cells++) {
         if (is_empty(cell))

@@ -25,7 +25,7 @@ for turn in range(int(os.environ.get("IMPORT_ROUNDS", "1")) * 2 * len(writers)):
     array = noise(list(DTYPES)[turn % len(DTYPES)], shape)
     array[rng.random(shape) < rng.random()] = 0
     array = array.astype(array.dtype.newbyteorder(rng.choice(["<", ">"])))
-    with h5py.File(TMP / "x.h5", "w", libver=("earliest", "v110") if turn % 2 else "v110") as file:
+    with h5py.File(TMP / "x.h5", "w", libver=("earliest", "v110") if turn % 2 else "v110", userblock_size=turn % 3 * 512) as file:
         writers[turn % len(writers)](file, array, tuple(int(rng.integers(size // 4, size)) + 1 for size in shape))
     for index in ((), random_index(rng, shape)):
         got = imported(f"{TMP}/x.h5:x{spell_index(index)}")
@@ -70,6 +70,7 @@ not_imported(f"{master}:/entry/data/data", "2,50,61, which does not fit")
 PY
 }
 
+# bats test_tags=slow
 @test "virtual datasets import as h5py reads them: interleaved, tiled, reshaped, nested and unlimited" {
     py <<'PY'
 import h5py
@@ -132,6 +133,11 @@ not_imported(f"{path}:strange", "needs the filter 333")
 not_imported(f"{path}:summed", r"chunk at \[2,0\] is damaged.*checksum")
 not_imported(TMP / "raw", "not .*HDF5")
 not_imported(TMP / "gone.h5", "gone.h5: No such file")
+with h5py.File(TMP / "index.h5", "w") as file:
+    file.create_dataset("x", data=array, chunks=(6, 250))
+key = np.array([0, 250, 0], "u8").tobytes()
+write(TMP / "index.h5", read(TMP / "index.h5").replace(key, np.array([6, 250, 0], "u8").tobytes(), 1))
+not_imported(TMP / "index.h5", r"chunk at \[0,250\] is damaged")
 done = run_import(f"{path}:sparse [mm]", ".")
 assert done.returncode == 0 and "never written" in done.stderr
 array[:2] = array[4:] = -1

@@ -105,6 +105,7 @@ for text, cause in (
 PY
 }
 
+# bats test_tags=slow
 @test "a large table, which threads share, reads as a small one does" {
     py <<'PY'
 whole = rng.integers(-999, 999, (200000, 2))

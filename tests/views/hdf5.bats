@@ -22,7 +22,7 @@ def make(path, **options):
 make(TMP / "d.h5", userblock_size=1024)
 for way in (lambda: shutil.copyfile(TMP / "d.h5", ".as/d.h5"), lambda: make(".as/d.h5")):
     way()
-    assert re.search('warning: import d.h5: .*leaves out "a note" and 2 more', log()[-1]), log()
+    assert re.search('warning: import d.h5: .*leaves out "a note" .3 in all.$', log()[-1]), log()
     for name, array in (arrays | {"frames": frames}).items():
         got = get("d/" + name.replace(".ctl", "%2Ectl"))
         equal(got, array, name)

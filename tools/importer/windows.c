@@ -28,7 +28,7 @@ struct sending {
     int fd;
     unsigned char *memory;
     struct window to_read, to_send;
-    uint64_t unwritten;
+    bool unwritten;
 };
 
 /* A slice has only a start and strides, but each of those falls in the range of one axis. */
@@ -171,6 +171,22 @@ static int send_windows(struct sending *sending)
     return 0;
 }
 
+/* The server reads elements that lie in one piece straight from the file. */
+static int send_all(struct sending *sending, uint64_t size)
+{
+    const struct dataset *dataset = sending->dataset;
+    uint64_t stride[AXES_MAX], offset = 0;
+    int fd = dataset_find_elements(dataset, &offset);
+    strides_of_dense(dataset->axes, dataset->size, scalars[dataset->scalar].size, stride);
+    for (unsigned axis = 0; axis < dataset->axes; axis++) {
+        const struct patch *whole = &sending->whole;
+        if (whole->count[axis] > 1 && whole->step[axis] * stride[axis] != whole->stride[axis])
+            fd = -1;
+        offset += whole->start[axis] * stride[axis];
+    }
+    return fd < 0 ? send_windows(sending) : upload_send(sending->upload, fd, offset, 0, size);
+}
+
 int upload_dataset(struct upload *upload, struct dataset *dataset, const char *index)
 {
     struct sending sending = {.upload = upload, .dataset = dataset};
@@ -178,10 +194,10 @@ int upload_dataset(struct upload *upload, struct dataset *dataset, const char *i
     TRY(take_index(dataset, index, &form, &sending.whole));
     TRY(upload_begin(upload, &form));
     if (form_bytes(&form) > 0)
-        TRY(send_windows(&sending));
+        TRY(send_all(&sending, form_bytes(&form)));
     TRY(upload_commit(upload));
     upload_clear(upload);
-    if (sending.unwritten > 0) {
+    if (sending.unwritten) {
         error_set("warning: %.400s has chunks that were never written, and they read as its fill value",
                   dataset->name);
         complain();

@@ -17,7 +17,7 @@
 #define SHARED_FROM (4 * KIB)
 
 struct piece {
-    const struct dataset *dataset;
+    struct dataset *dataset;
     struct patch patch;
 };
 
@@ -141,16 +141,30 @@ static void stored_clear(struct stored *stored)
 }
 
 /* In the library, which fails in the same way for a chunk that was never written and for a damaged index. It
- * tells those apart when it is asked to read. */
+ * tells most of those apart when it is asked to read, and a count of the chunks tells the rest. */
+static int check_unwritten(struct batch *batch, struct dataset *dataset)
+{
+    AUTO_HDF5 hid_t all = dataset->is_sparse ? 0 : H5Dget_space(dataset->id);
+    hsize_t written = 0, places = 1;
+    if (!dataset->is_sparse)
+        TRY(hdf5_check(H5Dget_num_chunks(dataset->id, all, &written)));
+    for (unsigned axis = 0; axis < dataset->axes; axis++)
+        places *= divide_up(dataset->size[axis], dataset->chunk[axis]);
+    if (written >= places)
+        return fail(EINVAL, "the index has as many chunks as it should, but not this one");
+    dataset->is_sparse = true;
+    batch->unwritten = true;
+    return 0;
+}
+
+/* In the library. */
 static int fetch(struct batch *batch, const struct piece *piece, struct stored *stored)
 {
     const struct dataset *dataset = piece->dataset;
     hsize_t corner[AXES_MAX];
     find_corner(piece, corner);
-    if (H5Dget_chunk_storage_size(dataset->id, corner, &stored->size) < 0 || stored->size == 0) {
-        batch->unwritten++;
-        return 0;
-    }
+    if (H5Dget_chunk_storage_size(dataset->id, corner, &stored->size) < 0 || stored->size == 0)
+        return check_unwritten(batch, piece->dataset);
     if (!dataset->unpacked_here)
         return 0;
     stored->element = H5Tget_size(dataset->stored_type);
@@ -247,11 +261,11 @@ int batch_add(struct batch *batch, struct dataset *dataset, const struct patch *
     return cut(batch, (struct piece){dataset, *patch}, 0);
 }
 
-int dataset_read(struct dataset *dataset, const struct patch *patch, uint64_t *unwritten)
+int dataset_read(struct dataset *dataset, const struct patch *patch, bool *unwritten)
 {
     AUTO_FREE struct piece *pieces = must(malloc(PIECES_AT_ONCE * sizeof *pieces));
     struct batch batch = {.type = dataset->type, .element = scalars[dataset->scalar].size, .pieces = pieces};
     int result = batch_add(&batch, dataset, patch) ?: batch_run(&batch);
-    *unwritten += batch.unwritten;
+    *unwritten = *unwritten || batch.unwritten;
     return result;
 }

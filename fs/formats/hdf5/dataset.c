@@ -229,6 +229,20 @@ void dataset_free(struct dataset **dataset)
     *dataset = NULL;
 }
 
+int dataset_find_elements(const struct dataset *dataset, uint64_t *offset)
+{
+    if (dataset->virtual || dataset->chunked || H5Tequal(dataset->stored_type, dataset->type) <= 0)
+        return -1;
+    AUTO_HDF5 hid_t file = H5Iget_file_id(dataset->id);
+    AUTO_HDF5 hid_t access = H5Fget_access_plist(file);
+    void *fd;
+    *offset = H5Dget_offset(dataset->id);
+    if (*offset == HADDR_UNDEF || H5Dget_storage_size(dataset->id) == 0 ||
+        H5Pget_driver(access) != H5FD_SEC2 || H5Fget_vfd_handle(file, access, &fd) < 0)
+        return -1;
+    return *(int *)fd;
+}
+
 struct form dataset_form(const struct dataset *dataset)
 {
     uint64_t width_first[AXES_MAX] = {0};

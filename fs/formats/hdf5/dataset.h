@@ -40,6 +40,7 @@ struct dataset {
     uint64_t size[AXES_MAX];
     uint64_t chunk[AXES_MAX]; /* the whole, if it has no chunks */
     bool chunked;
+    bool is_sparse; /* known to lack chunks */
     struct pipeline pipeline;
     bool unpacked_here;      /* its raw chunks are read */
     struct virtual *virtual; /* or NULL */
@@ -52,6 +53,9 @@ int dataset_open(hid_t id, struct dataset **dataset);
 int dataset_join(hid_t group, struct dataset **dataset);
 void dataset_free(struct dataset **dataset);
 struct form dataset_form(const struct dataset *dataset);
+/* Where its elements lie in one piece, as a buffer holds them: returns a descriptor that stays libhdf5's, and
+ * gives the offset. Otherwise returns -1. */
+int dataset_find_elements(const struct dataset *dataset, uint64_t *offset);
 /* Gives the box in whose multiples it is best read. */
 void dataset_grain(struct dataset *dataset, uint64_t grain[AXES_MAX]);
 
@@ -62,8 +66,8 @@ struct patch {
     uint64_t stride[AXES_MAX];
 };
 
-/* Adds to `unwritten` the chunks that were never written, which read as the dataset's fill value. */
-int dataset_read(struct dataset *dataset, const struct patch *patch, uint64_t *unwritten);
+/* Sets `unwritten` if it meets a chunk that was never written, which reads as the dataset's fill value. */
+int dataset_read(struct dataset *dataset, const struct patch *patch, bool *unwritten);
 
 /* The rest is for those files. */
 
@@ -74,7 +78,7 @@ struct batch {
     struct piece *pieces;
     size_t count;
     uint64_t largest; /* of their chunks, in bytes */
-    _Atomic uint64_t unwritten;
+    bool unwritten;
     unsigned depth; /* in virtual datasets */
 };
 

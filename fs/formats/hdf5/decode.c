@@ -8,6 +8,7 @@
 
 #define SIGNATURE "\x89HDF\r\n\x1a\n"
 #define USER_BLOCK_MIN 512
+#define UNWRITTEN "chunks that were never written read as fill values"
 
 /* An object that has a part already. */
 struct seen {
@@ -25,6 +26,7 @@ struct tree {
     struct seen *seen, *latest;
     char *first_left_out;
     size_t left_out;
+    bool unwritten;
 };
 
 static void tree_clear(struct tree *tree)
@@ -83,7 +85,7 @@ static int add_dataset(struct tree *tree, struct dataset *dataset, struct part *
         all.step[axis] = 1;
         all.count[axis] = dataset->size[axis];
     }
-    return dataset_read(dataset, &all, &(uint64_t){0});
+    return dataset_read(dataset, &all, &tree->unwritten);
 }
 
 /* A directory has one name, which is the one by which the visit enters it. */
@@ -146,9 +148,11 @@ int decode_hdf5(struct decoding *decoding)
     TRY(look_up(&tree, tree.file, &(struct seen *){NULL}));
     TRY(add_part(&tree, &(struct part){.kind = GPUFS_DIRECTORY}, &(unsigned char *){NULL}));
     TRY(hdf5_visit(tree.file, add_link, &tree));
-    AUTO_FREE char *more = format(" and %zu more", tree.left_out - 1);
     if (tree.left_out > 0)
-        decoding_warn(decoding, "only groups and datasets of numbers are imported, which leaves out %s%s",
-                      tree.first_left_out, tree.left_out > 1 ? more : "");
+        decoding_warn(decoding,
+                      "only groups and datasets of numbers are imported, which leaves out %s (%zu in all)%s",
+                      tree.first_left_out, tree.left_out, tree.unwritten ? ", and " UNWRITTEN : "");
+    else if (tree.unwritten)
+        decoding_warn(decoding, UNWRITTEN);
     return 0;
 }
