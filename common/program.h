@@ -42,7 +42,7 @@ struct gpufs_order {
     uint32_t kind;
     uint64_t waking;    /* that a sleep is to end */
     uint64_t turn_left; /* a busy process may go on so long */
-    uint64_t pause;     /* a shorter pause in its work is not worth a switch */
+    uint64_t pause;     /* a shorter pause in its work is not worth a switch. 0 if a user has asked for it */
     uint64_t timeout;   /* from the end of its turn, after which it gives up */
 };
 

@@ -192,12 +192,22 @@ static int make_file(const struct exchange *exchange, struct node *directory, st
     return 0;
 }
 
+/* ENOSPC would tell the program that the GPU is full, when the driver can still serve it. */
+static int check_quotas(uid_t uid)
+{
+    if (directory_check_files(uid, 1) < 0 || quota_check(quota_of(uid), QUOTA_DESCRIPTORS, 1) < 0 ||
+        quota_check(quota_of(uid), QUOTA_MEMORY, sizeof(struct allocation)) < 0)
+        return -EDQUOT;
+    return 0;
+}
+
 static int allocate(const struct exchange *exchange, struct allocation **made)
 {
     struct member *member = exchange->member;
     const struct gpufs_wish *wish = &exchange->request.wish;
     struct node *directory, *node = NULL;
     AUTO(content_clear) struct content content = {0};
+    TRY(check_quotas(member->uid));
     TRY(check_new(exchange, &directory));
     TRY(form_wished(&exchange->request, &content.form));
     if (wish->other)

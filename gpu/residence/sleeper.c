@@ -16,6 +16,9 @@
 /* Whoever waits looks again more often than this. */
 #define PRECEDENCE_LASTS (150 * MILLISECOND)
 #define LOOK_FOR_STOP_EVERY (20 * MILLISECOND)
+#define PEACE_MOST (60 * SECOND)
+#define WAKES_WITHIN (10 * SECOND)
+#define NO_TIMEOUT (UINT64_MAX / 4)
 
 static _Thread_local const struct sleeper *acting;
 static _Thread_local uint64_t acting_since;
@@ -160,7 +163,8 @@ static bool is_stopped(struct sleeper *sleeper)
 
 static uint64_t timeout_on(const struct device *device)
 {
-    return (uint64_t)(device->options->sleep_timeout * (double)SECOND);
+    double seconds = device->options->sleep_timeout;
+    return seconds > 0 ? (uint64_t)(seconds * (double)SECOND) : NO_TIMEOUT;
 }
 
 /* One that gave up is left in peace for as long as it tried. */
@@ -168,7 +172,7 @@ static int check_may_sleep(struct sleeper *sleeper, uint64_t timeout)
 {
     if (is_stopped(sleeper))
         return fail(EBUSY, "process %d cannot sleep, since it is stopped", sleeper->pid);
-    if (sleeper->gave_up_at && clock_now() - sleeper->gave_up_at < MAX(timeout, LATE))
+    if (sleeper->gave_up_at && clock_now() - sleeper->gave_up_at < MIN(MAX(timeout, LATE), PEACE_MOST))
         return fail(EBUSY, "process %d could not sleep: %s", sleeper->pid, sleeper->why);
     if (sleeper->due && clock_now() > sleeper->due + timeout + LATE)
         return fail(EBUSY, "process %d does not answer the request to sleep", sleeper->pid);
@@ -219,7 +223,7 @@ static void ask(struct sleeper *sleeper, bool at_once, uint64_t timeout)
         return;
     uint64_t cost = cost_of_switch(sleeper);
     sleeper->due = at_once ? now : MAX(now, sleeper->turn_began + TURN_IN_SWITCHES * cost);
-    sleeper->send_to_sleep(sleeper, sleeper->due - now, cost / 2, timeout);
+    sleeper->send_to_sleep(sleeper, sleeper->due - now, at_once ? 0 : cost / 2, timeout);
 }
 
 void storage_recall(const struct storage *storage, bool at_once)
@@ -244,7 +248,7 @@ void storage_rouse(const struct storage *storage, uint64_t mark)
 
 bool storage_may_wake(const struct storage *storage, uint64_t since)
 {
-    if (clock_now() - since > timeout_on(storage_device(storage)))
+    if (clock_now() - since > WAKES_WITHIN)
         return false;
     for (const struct loan *loan = storage->loans; loan; loan = loan->next_sharer)
         if (loan->sleeper->asleep && loan->sleeper->turn_began < since && !is_stopped(loan->sleeper))

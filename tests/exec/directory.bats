@@ -2,7 +2,7 @@
 # A program's directory and files, as the server keeps them.
 load ../lib
 
-setup_file() { mount_gpufs size=64M; }
+setup_file() { mount_gpufs size=64M,user_files=40; }
 teardown_file() { unmount_gpufs; }
 setup() { cd "$DEV"; }
 teardown() { rm -rf "${DEV:?}"/*; }
@@ -38,6 +38,12 @@ for size in 63 * MIB, 1 << 40, (1 << 64) - 1:
     with raises(ENOMEM):
         app.allocate(size)
 assert app.files() == ["2"]
+for number in range(38):
+    write(f"other{number}", "")
+with raises(EDQUOT):
+    app.allocate(MIB)
+for number in range(38):
+    os.remove(f"other{number}")
 app.end()
 eventually(is_empty)
 PY

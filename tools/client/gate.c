@@ -13,6 +13,7 @@
 #define PAUSE_LEAST (20 * MILLISECOND)
 /* A GPU that takes longer to drain is at work. */
 #define DRAINED_WITHIN (20 * MILLISECOND)
+#define WORK_MOST (2 * SECOND)
 #define RETRY_LEAST (20 * MILLISECOND)
 #define RETRY_MOST (2 * SECOND)
 #define SAY_WHY_AFTER SECOND
@@ -31,6 +32,7 @@ static struct rest {
     enum gpufs_state state; /* that was reported of the sleep. GPUFS_GAVE_UP if not all could be unmapped */
     uint64_t soon_until;    /* to want the GPU again before this is to have been busy */
     bool was_busy;
+    uint64_t works_until; /* at least, since the server cannot tell how much of a turn the mapping took */
 } rest;
 
 /* The thread's own. */
@@ -80,11 +82,13 @@ static int ask_to_wake(void)
     TRY(member_ask(request, &answer));
     HOLD(memory);
     rest.waking = answer.reply.done;
+    uint64_t start = clock_now();
     int result = allocations_map();
     if (result < 0) {
         unmap_and_report(GPUFS_ASLEEP);
         return result;
     }
+    rest.works_until = clock_now() + MIN(MAX(2 * (clock_now() - start), PAUSE_LEAST), WORK_MOST);
     membership.asleep = false;
     gate.used = true;
     gate.closed = false;
@@ -228,7 +232,7 @@ static void consider_sleeping(void)
     struct gpufs_order *asked = &listener.asked;
     if (asked->waking < rest.waking || (asked->waking == rest.waking && membership.asleep))
         asked->kind = 0;
-    if (membership.asleep)
+    if (membership.asleep || (asked->kind && asked->pause && clock_now() < rest.works_until))
         return;
     uint64_t now = clock_now(), pause = now - listener.last_use, idle = membership.options.idle;
     uint64_t deadline = listener.turn_ends + asked->timeout;
