@@ -24,6 +24,7 @@
 #define GIB (UINT64_C(1) << 30)
 
 #define HUGE_PAGE (2 * MIB)
+#define FUSE_MAGIC 0x65735546 /* which headers before Linux 5.17 lack */
 
 #define MICROSECOND UINT64_C(1000)
 #define MILLISECOND UINT64_C(1000000)

@@ -8,8 +8,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define FUSE_MAGIC 0x65735546 /* which headers before Linux 5.17 lack */
-
 /* Files in /proc and /sys answer by who reads them, which here would be the server. */
 int source_examine(int fd, struct source_file *file)
 {
