@@ -21,8 +21,12 @@
 #define SUMMED_AT_ONCE (4 * CHECKSUM_BLOCK)
 /* Those that read from a disk mostly sleep. */
 #define DISK_THREADS_MIN 4
-/* Less than this is not worth pinning wide slots for. */
-#define WIDE_FROM (64 * MIB)
+/* Less than this gains nothing from wide slots. */
+#define WIDE_FROM (512 * MIB)
+/* The bus stands idle until the first block has been read, so a short put has short blocks. */
+#define BLOCKS_WANTED 24
+#define STEP_MIN (512 * KIB)
+#define STRETCHES_FOR_A_THREAD 32
 #define PROGRESS_EVERY (64 * MIB)
 
 struct put {
@@ -33,12 +37,12 @@ struct put {
     struct source_file file;
     uint64_t start, end; /* of what is left to move, where it goes */
     uint64_t shift;      /* from there to the file, modulo 2^64 */
-    uint64_t blocks, stretches;
+    uint64_t step, blocks, stretches;
     bool wide;
     /* One pass reads the blocks that are cached. Another reads the rest past the cache, where the host would
      * otherwise hold a second copy of them. */
     bool *uncached, direct;
-    _Atomic uint64_t done;
+    _Atomic uint64_t stretches_taken, done;
     atomic_bool failed;
 };
 
@@ -56,14 +60,18 @@ static bool is_summed(const struct put *put)
 }
 
 /* A saved file is cut only where its checksums' blocks end, which may be so much earlier. */
-static uint64_t step_of(const struct put *put)
+static void plan_blocks(struct put *put)
 {
-    return (put->wide ? WIDE_SLOT_ROOM : SLOT_ROOM) - (is_summed(put) ? CHECKSUM_BLOCK : 0);
+    uint64_t size = put->end - put->start;
+    put->wide = size >= WIDE_FROM;
+    uint64_t room = (put->wide ? WIDE_SLOT_ROOM : SLOT_ROOM) - (is_summed(put) ? CHECKSUM_BLOCK : 0);
+    put->step = MIN(round_up(size / BLOCKS_WANTED + 1, STEP_MIN), room);
+    put->blocks = divide_up(size, put->step);
 }
 
 static uint64_t start_of(const struct put *put, uint64_t block)
 {
-    uint64_t offset = MIN(put->start + block * step_of(put), put->end);
+    uint64_t offset = MIN(put->start + block * put->step, put->end);
     return is_summed(put) ? import_cut(put->import, offset) : offset;
 }
 
@@ -121,38 +129,53 @@ static int move_block(struct put *put, uint64_t block, struct slot *slot, struct
 }
 
 /* Threads start far apart, so that they allocate different tensors at once, and each reads in order. */
-static int move_stretch(void *argument, uint64_t stretch)
+static int move_stretch(struct put *put, uint64_t stretch, struct slot *slots[2])
 {
+    uint64_t end = put->blocks * (stretch + 1) / put->stretches;
+    for (uint64_t block = put->blocks * stretch / put->stretches; block < end && !put->failed; block++) {
+        if (put->uncached[block] != put->direct)
+            continue;
+        struct slot *filled = slots[0];
+        TRY(move_block(put, block, filled, slots[1]));
+        slots[0] = slots[1];
+        slots[1] = filled;
+    }
+    return 0;
+}
+
+static int move_stretches(void *argument, uint64_t thread)
+{
+    (void)thread;
     struct put *put = argument;
     struct slot *slots[2] = {0};
     int result = slot_pair_take(slots, put->wide);
-    uint64_t end = put->blocks * (stretch + 1) / put->stretches, turn = 0;
-    for (uint64_t block = put->blocks * stretch / put->stretches; block < end && result == 0 && !put->failed;
-         block++)
-        if (put->uncached[block] == put->direct) {
-            result = move_block(put, block, slots[turn], slots[1 - turn]);
-            turn = 1 - turn;
-        }
+    for (uint64_t stretch; result == 0 && (stretch = put->stretches_taken++) < put->stretches;)
+        result = move_stretch(put, stretch, slots);
     if (result < 0)
         put->failed = true;
     slot_pair_give_back(slots);
     return result;
 }
 
+static int make_pass(struct put *put, unsigned threads)
+{
+    put->stretches_taken = 0;
+    return parallel_for(MIN(threads, put->stretches), threads, move_stretches, put);
+}
+
 /* Unlocked. The blocks are sorted before any is read, since a read makes the kernel cache those after it. */
 static int move_body(struct put *put)
 {
-    put->wide = put->end - put->start >= WIDE_FROM;
-    put->blocks = divide_up(put->end - put->start, step_of(put));
+    plan_blocks(put);
     TRY(host_allocate(put->blocks, &put->uncached));
-    source_find_uncached(&put->file, put->start + put->shift, step_of(put), put->blocks, put->uncached);
+    source_find_uncached(&put->file, put->start + put->shift, put->step, put->blocks, put->uncached);
     unsigned threads = MIN(core_count(), is_summed(put) ? SUMMING_THREADS_MAX : THREADS_MAX);
-    put->stretches = MIN(divide_up(put->blocks, put->wide ? 2 : 4), threads * 8);
-    int result = parallel_for(put->stretches, threads, move_stretch, put);
+    put->stretches = MIN(put->blocks, threads * STRETCHES_FOR_A_THREAD);
+    int result = make_pass(put, threads);
     put->direct = memchr(put->uncached, true, put->blocks);
     if (result == 0 && put->direct) {
         source_set_direct(&put->file, true);
-        result = parallel_for(put->stretches, MAX(threads, DISK_THREADS_MIN), move_stretch, put);
+        result = make_pass(put, MAX(threads, DISK_THREADS_MIN));
         source_set_direct(&put->file, false);
     }
     free(put->uncached);
@@ -165,8 +188,9 @@ static int move_file(struct put *put)
     TRY(slot_take(&slot));
     lock_drop();
     int result = 0;
+    put->step = SLOT_ROOM;
     for (; result == 0 && put->import->state.stage == IN_HEADER && put->start < put->end;
-         put->start += SLOT_ROOM)
+         put->start += put->step)
         result = move_block(put, 0, slot, NULL);
     if (result == 0 && put->start < put->end)
         result = move_body(put);
