@@ -72,7 +72,7 @@ static const struct rule {
     {"cuPointerSetAttribute", GATED, HOOK(hook_set_attribute)},
     {"cuMemGetAddressRange_v2", OPEN, HOOK(hook_range)},
 
-    {"cuMemcpy?(Async)|cuMemcpyHtoD?(Async)_v2", GATED, HOOK(hook_copy_in)},
+    {"cuMemcpy?(Async)|cuMemcpyHtoD?(Async)_v2", OPEN, HOOK(hook_copy_in)},
     {"cuMemcpyDto[DH]?(Async)_v2", GATED, HOOK(hook_check_copy)},
     {"cuMemcpyPeer?(Async)", GATED, HOOK(hook_check_peer_copy)},
     {"cuMemcpy2D?(Async|Unaligned)_v2", GATED, HOOK(hook_check_rows)},
