@@ -20,7 +20,7 @@ from suite.report import Report
 from suite.rows import Row
 
 # A group is the CASES of the module that has its name.
-NAMES = "io png view waiting compute load formats models checkpoints managed saving restarts resources growth"
+NAMES = "io png view waiting compute load formats models checkpoints managed programs saving restarts resources growth"
 GROUPS: dict[str, list[Case]] = {
     name: importlib.import_module(f"suite.{name}").CASES for name in NAMES.split()
 }
