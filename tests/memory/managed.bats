@@ -174,6 +174,30 @@ assert copied_by_eviction() > 0
 PY
 }
 
+@test "directories of many buffers change places on a device that holds one, changed or not" {
+    [[ $DEVICE != cpu ]] || export GPUFS=$BUILD/gpufs-faulty DEVICE=0
+    mount_gpufs size=128M
+    fresh_dir
+    py <<'PY'
+from managing import *
+data = {}
+for directory in "ab":
+    os.mkdir(directory)
+    data |= {f"{directory}/{i}": make(f"{directory}/{i}", 2 + 2 * (i % 3 == 0)) for i in range(36)}
+    ctl(f"evict {directory}")
+for turn, directory in enumerate("abab"):
+    ctl(f"prefetch {directory}")
+    own = [name for name in data if name.startswith(directory)]
+    assert resident(*own) == "".join(own) and used() <= 128 * MIB
+    for name in own[turn::3]:
+        data[name][turn] += 1
+        with opened(name) as file:
+            os.pwrite(file, data[name][: turn + 1].tobytes(), 0)
+for name, array in data.items():
+    equal(get(name), array, name)
+PY
+}
+
 @test "with nothing to evict, or no room in the spill, a request gets ENOSPC and nothing is lost" {
     start spill=10M
     py <<'PY'
