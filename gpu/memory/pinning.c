@@ -8,7 +8,7 @@
 
 struct window {
     pthread_mutex_t lock;
-    bool made, tried, pinned;
+    bool made, pinned;
 };
 
 struct pinning {
@@ -55,7 +55,7 @@ static void make_pages(char *memory, uint64_t size)
         (void)*(volatile char *)(memory + at);
 }
 
-/* Memory that cannot be pinned still works. */
+/* Memory that cannot be pinned still works. A full GPU may be the cause, so the next copy tries again. */
 static bool pin(const struct device *device, char *memory, uint64_t size)
 {
     in_line++;
@@ -75,11 +75,9 @@ bool pinning_put_off(const struct region *region, uint64_t offset, unsigned crow
     if (!window->made)
         make_pages(pinning->memory + start, size);
     window->made = true;
-    bool put_off = !window->tried && in_line >= crowd;
-    if (!window->tried && !put_off) {
+    bool put_off = !window->pinned && in_line >= crowd;
+    if (!window->pinned && !put_off)
         window->pinned = pin(region->account->device->home, pinning->memory + start, size);
-        window->tried = true;
-    }
     pthread_mutex_unlock(&window->lock);
     *address = address_of(pinning->memory) + offset;
     return put_off;
