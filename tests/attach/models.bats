@@ -199,7 +199,7 @@ PY
 
 # bats test_tags=slow
 @test "the model is all that the loader built: its attention, head, config, saved keys and code" {
-    py <<'PY'
+    HF_HOME=$BATS_TEST_TMPDIR/home py <<'PY'
 from attaching import *
 from pretrained import *
 from safetensors.torch import load_file, save_file
@@ -246,12 +246,12 @@ folder = make()
 config = json.loads((folder / "config.json").read_text())
 config |= {"architectures": ["Mine"], "auto_map": {"AutoModelForCausalLM": "mine.Mine"}}
 (folder / "config.json").write_text(json.dumps(config))
-script = """import gpufs, sys
-model = gpufs.from_pretrained(sys.argv[1], trust_remote_code=True)
+script = """import gpufs
+model = gpufs.from_pretrained(folder, trust_remote_code=True)
 assert type(model).__name__ == "Mine" and model.generate() == "custom"
 """
-homes = [os.environ | {"HF_HOME": str(TMP / home)} for home in "ab"]
-assert [subprocess.run([sys.executable, "-c", script, folder], env=home).returncode for home in homes] == [0, 0]
+exec(script, {"folder": folder})
+subprocess.run([sys.executable, "-c", f"folder = {str(folder)!r}\n{script}"], env=os.environ | {"HF_HOME": str(TMP / "empty")}, check=True)
 
 model, report = gpufs.from_pretrained(make(), output_loading_info=True)
 assert all_shared(model) and not report["missing_keys"]
@@ -271,19 +271,26 @@ PY
     py <<'PY'
 from attaching import *
 from pretrained import *
-folder, before = make(), moved()
-expected = float(results(gpufs.from_pretrained(folder, "alone"))[0].sum())
-once, before = moved() - before, moved()
-shutil.rmtree("alone")
-script = """from pretrained import *
-transformers.LlamaForCausalLM
-print(flush=True)
-print(float(results(gpufs.from_pretrained(input(), "m"))[0].sum()))"""
-children = [subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for _ in range(8)]
-assert [child.stdout.readline() for child in children] == ["\n"] * 8
-for child in children:
-    print(folder, file=child.stdin, flush=True)
-assert [float(child.communicate()[0]) for child in children] == [expected] * 8 and moved() - before == once
+# They are forked before any threads or CUDA start. Each has another head, and none may cast the rest again.
+torch.set_num_threads(1)
+folder = make("BertForMaskedLM", vocab_size=50000)
+cls, original = transformers.BertForSequenceClassification, transformers.modeling_utils.convert_and_load_state_dict_in_model
+
+def convert(**arguments):
+    (TMP / f"converted by {os.getpid()}").touch()
+    return original(**arguments)
+
+def start(seed):
+    torch.manual_seed(seed)
+    transformers.modeling_utils.convert_and_load_state_dict_in_model = convert
+    ours = gpufs.from_pretrained(folder, "m", cls=cls, dtype=torch.float16)
+    transformers.modeling_utils.convert_and_load_state_dict_in_model = original
+    torch.manual_seed(seed)
+    same(ours, cls.from_pretrained(folder, dtype=torch.float16))
+    assert used() <= (8 + 8 * 2) * MIB
+
+join(*(fork(start, seed) for seed in range(8)))
+assert len(list(TMP.glob("converted*"))) == 1
 PY
 }
 

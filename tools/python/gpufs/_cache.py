@@ -6,9 +6,9 @@ import hashlib
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from gpufs._place import Place
 # Keys of the metadata. The server knows the first too.
 TENSORS, STEP = "gpufs.tensors", "gpufs.step."
 STEPS_MAX = 4
+OFFERS_MAX = 8
 # To attach a buffer keeps all of its pack on the device, so a pack is shared only for this part of it.
 SHARED_PART_MIN = 1 / 4
 # The server may be restarted, a file rewritten, or the cache removed before it is attached.
@@ -111,18 +112,25 @@ def _links_from(path: Path, offered: list[Row], wanted: dict[Piece, Row], folder
     }
 
 
-def _find_links(place: Place, rows: dict[Piece, Row]) -> dict[Piece, Link]:
-    offers = {}
+def _offers(place: Place, rows: dict[Piece, Row]) -> Iterator[tuple[int, Path, list[Row]]]:
+    """The caches that seem to have some of the pieces, with how many bytes."""
+    marks = {mark for row in rows.values() for mark in (row.content, row.sketch)}
     for path, metadata in place.neighbours():
-        with suppress(KeyError, TypeError, ValueError, IndexError):  # Any import may bring any metadata.
+        with suppress(
+            OSError, KeyError, TypeError, ValueError, IndexError
+        ):  # An import may bring any metadata.
             offered = [Row(*row) for row in json.loads(json.loads(metadata)[TENSORS])]
-            if path.stat().st_uid == os.geteuid():
-                offers[path] = sum(piece.size for piece in _match(rows, offered)), offered
+            likely = [row for row in offered if row.content in marks or row.sketch in marks]
+            if likely and path.stat().st_uid == os.geteuid() and (found := _match(rows, likely)):
+                yield sum(piece.size for piece in found), path, offered
+
+
+def _find_links(place: Place, rows: dict[Piece, Row]) -> dict[Piece, Link]:
     links: dict[Piece, Link] = {}
-    for path in sorted(offers, key=lambda path: -offers[path][0]):
+    for _, path, offered in sorted(islice(_offers(place, rows), OFFERS_MAX), key=lambda offer: -offer[0]):
         wanted = {piece: row for piece, row in rows.items() if piece not in links}
         with suppress(OSError):  # It has changed or gone, or there is no room to bring it back.
-            links |= _links_from(path, offers[path][1], wanted, place.folder)
+            links |= _links_from(path, offered, wanted, place.folder)
     return links
 
 
@@ -237,7 +245,7 @@ class Cache:
                 entries.append(Entry(protocol.BUFFER, 0, first, 0, piece.type, piece.shape))
             entries += (Entry(protocol.LINK, 0, name, number) for name in others)
         with loading(path) as load:
-            load.lay_out(entries, protocol.OVERWRITES, cache=self._origin)
+            load.lay_out(entries, cache=self._origin)
             _upload(load, new)
             files = {piece.file.descriptor: piece.file for piece in rows if piece.file}
             if not all(file.is_unchanged() for file in files.values()):

@@ -45,23 +45,23 @@ class Guarded(torch.Tensor):  # type: ignore[misc]
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 
-    def _plain(self) -> Any:
+    def plain(self) -> Any:
         plain = torch.Tensor.detach(self)
         if vars(self).get("_is_param"):
             return Parameter(plain, self.requires_grad)
         return plain.requires_grad_(self.requires_grad)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._plain().__reduce_ex__(protocol)
+        return self.plain().__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return copy.deepcopy(self._plain(), memo)
+        return copy.deepcopy(self.plain(), memo)
 
     def __repr__(self, **_: Any) -> str:
-        return repr(self._plain())
+        return repr(self.plain())
 
     def __format__(self, specification: str) -> str:
-        return format(self._plain(), specification)
+        return format(self.plain(), specification)
 
 
 def _family_of(tensor: Any) -> Any:

@@ -35,12 +35,9 @@ def share(module: Whole, path: str | os.PathLike[str] | None = None, *, copy: bo
     and so picks the device. With `copy`, the module gets a private copy of them.
     """
     _need("torch")
-    from gpufs._share import Model
-
-    model, place = Model(module), Place(path, type(module).__name__)
     source = getattr(module, "name_or_path", None)
     about = {"source": source} if source and isinstance(source, str) else {}
-    model.move(model.pieces(place, copy), place, copy, about)
+    _share(module, Place(path, type(module).__name__), copy, about)
     return module
 
 
@@ -57,8 +54,6 @@ def from_pretrained(
     `cls` is by default the class that the model's files name.
     """
     _need("torch")
-    from gpufs._share import Model
-
     source = os.fspath(source)
     if refused := [key for key in UNSUPPORTED if kwargs.get(key)]:
         raise ValueError(f"gpufs.from_pretrained does not take {refused[0]}")
@@ -74,13 +69,20 @@ def from_pretrained(
                 kwargs["device_map"] = "cuda" if place.on_gpu else "cpu"
             return _from_transformers(lambda: cls.from_pretrained(source, **kwargs), place, copy, about)
     loaded = cls.from_pretrained(source, **kwargs)
-    model = Model(_without_report(loaded))
-    model.move(model.pieces(place, copy), place, copy, about)
+    _share(_without_report(loaded), place, copy, about)
     return loaded
 
 
 def _without_report(loaded: Any) -> Any:
     return loaded[0] if isinstance(loaded, tuple) else loaded
+
+
+def _share(whole: Any, place: Place, copy: bool, about: dict[str, str]) -> None:
+    from gpufs._share import Model
+
+    with _collector_paused():
+        model = Model(whole)
+        model.move(model.pieces(place, copy), place, copy, about)
 
 
 def _from_transformers(load: Any, place: Place, copy: bool, about: dict[str, str]) -> Any:

@@ -22,7 +22,7 @@ from gpufs._pieces import leaves, over
 
 
 def _loan_of(tensor: Any) -> Loan | None:
-    if tensor.layout != torch.strided or tensor.is_nested:
+    if tensor.layout != torch.strided or tensor.is_nested or not (tensor.is_cpu or tensor.is_cuda):
         return None
     return loan_at(tensor.untyped_storage().data_ptr())
 
@@ -107,13 +107,11 @@ def _by_value(tensor: Any, loan: Loan) -> Any:
 
 
 def _reduce(tensor: Any) -> Any:
+    if not tensor.is_leaf:
+        return reduce_tensor(tensor)  # which refuses it
     loan = _loan_of(tensor)
-    if (
-        not loan
-        or (tensor.requires_grad and not tensor.is_leaf)
-        or (loan.flags & protocol.COPY and tensor.is_cpu)
-    ):
-        return reduce_tensor(tensor._plain() if type(tensor) is _guard.Guarded and tensor.is_leaf else tensor)
+    if not loan or (loan.flags & protocol.COPY and tensor.is_cpu):
+        return reduce_tensor(tensor.plain() if type(tensor) is _guard.Guarded else tensor)
     address = tensor.untyped_storage().data_ptr()
     reference = _reference_to(address, loan) if _is_as_lent(tensor, loan) else None
     if not reference:
