@@ -79,7 +79,7 @@ void manifest_sort(struct manifest *manifest)
     for (uint32_t i = 0; i < manifest->count; i++)
         parts[i].unsorted = i;
     qsort(parts + 1, manifest->count - 1, sizeof *parts, by_offset);
-    AUTO_FREE uint32_t *sorted = must(calloc(manifest->count, sizeof *sorted));
+    uint32_t *sorted = must(calloc(manifest->count, sizeof *sorted));
     for (uint32_t i = 0; i < manifest->count; i++)
         sorted[parts[i].unsorted] = i;
     for (struct part *part = parts; part < parts + manifest->count; part++) {
@@ -87,6 +87,7 @@ void manifest_sort(struct manifest *manifest)
         if (part->kind == GPUFS_LINK)
             part->link = sorted[part->link];
     }
+    free(sorted);
 }
 
 void manifest_place(struct manifest *manifest)

@@ -271,6 +271,7 @@ static int take_run(struct reading *reading, uint64_t run_at, uint64_t values)
     if (size_add(run_at, size_mul(values, element)) > reading->file->size)
         return fail(ENODATA, "bad TIFF: it ends within its stack");
     reading->run_at = run_at;
+    assert(reading->page_values > 0);
     reading->pages = values / reading->page_values;
     return 1;
 }

@@ -6,7 +6,6 @@ load ../support/mounted
 # IMPORT_ROUNDS lengthens this.
 @test "any slice of a dataset imports, whatever its type, byte order, chunks and filters" {
     py <<'PY'
-import h5py
 from detector import *
 from importing import *
 def by_h5py(**options):
@@ -36,7 +35,6 @@ PY
 
 @test "a detector's master file imports by its links and its virtual dataset, and says what it lacks" {
     py <<'PY'
-import h5py
 from detector import *
 from importing import *
 frames = rng.poisson(2, (7, 50, 61)).astype("u4")
@@ -112,7 +110,6 @@ PY
 
 @test "libhdf5 reads other filters, one that it lacks is named, and unwritten chunks are warned of" {
     py <<'PY'
-import h5py
 from detector import *
 from importing import *
 array = rng.integers(0, 99, (6, 500)).astype("i4")

@@ -5,7 +5,6 @@ load ../support/mounted
 
 @test "an HDF5 file becomes a tree, and what is no array of numbers is left out with a warning" {
     py <<'PY'
-import h5py
 from detector import *
 arrays = {f"types/{name}": noise(name, (3, 4)) for name in DTYPES}
 arrays |= {f"big/endian/{name}": noise(name, 5).astype(">" + dtype) for name, dtype in DTYPES.items() if name != "bool"}

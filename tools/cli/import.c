@@ -27,13 +27,13 @@ static int split(const char *text, struct source *source)
         if (strchr(":[", text[length]) && access(source->file, F_OK) == 0)
             break;
     }
-    if (length == 0 && access(text, F_OK) < 0)
-        return fail_errno("%s", text);
     const char *rest = text + length + (text[length] == ':'), *index = rest;
     while (*index && text[length] == ':' && slice_index_length(index) != strlen(index))
         index++;
     source->dataset = format("%.*s", (int)(index - rest), rest);
     source->index = copy_text(index);
+    if (length == 0 && access(text, F_OK) < 0)
+        return fail_errno("%s", text);
     return is_directory(source->file) ? fail(EISDIR, "%s is a directory", source->file) : 0;
 }
 

@@ -40,14 +40,14 @@ static int take_index(const struct dataset *dataset, const char *index, struct f
     TRY(slice_apply(form, text, strlen(dataset->name)));
     struct slice slice = form_slice(form);
     *form = form_compact(form);
+    for (unsigned axis = 0; axis < AXES_MAX; axis++)
+        patch->step[axis] = patch->count[axis] = 1;
     if (form_bytes(form) == 0)
         return 0;
     uint64_t stride[AXES_MAX];
     strides_of_dense(dataset->axes, dataset->size, scalars[dataset->scalar].size, stride);
-    for (unsigned axis = 0; axis < dataset->axes; axis++) {
+    for (unsigned axis = 0; axis < dataset->axes; axis++)
         patch->start[axis] = slice.start / stride[axis] % dataset->size[axis];
-        patch->step[axis] = patch->count[axis] = 1;
-    }
     for (unsigned kept = 0; kept < form->shape.axes; kept++) {
         if (form->shape.size[kept] == 1)
             continue;

@@ -70,7 +70,7 @@ def run_groups(wanted: list[str], bench: Bench, server: Server, report: Report) 
         if not cases:
             continue
         start = time.monotonic()
-        if group in ("view", "compute", "load", "checkpoints", "models"):
+        if group in ("view", "compute", "load", "formats", "checkpoints", "models"):
             with suppress(ImportError):  # The cases that need it say so.
                 importlib.import_module("torch")
         if group in ("io", "load", "checkpoints", "managed") and not bench.raw:
