@@ -152,6 +152,8 @@ with viewing() as viewer, browsing(viewer.address + "#path=a&zoom=4&index=3") as
     page.press("x")
     sums(b)
     page.shows("#max, #sampled", "", "25")
+    page.press("xkk")
+    page.shows("#name, #max", "b", "25")
     eventually(lambda: rests(viewer.process.pid, seconds=1.5))
     page.find("[value=many]").click()
     page.shows("#tree .note", "500 more: use the filter")

@@ -54,6 +54,11 @@ export function choose(changes) {
  * @type {Map<string, {choices: Choices, type: string}>}
  */
 const byShape = new Map();
+/**
+ * The value to ignore for each type and shape, since another type marks its gaps with another.
+ * @type {Map<string, string>}
+ */
+const ignoredByForm = new Map();
 /** `arriving` while the choices are still those of the last buffer, since the new one's shape is not known. */
 let arriving = false, lastPath = "";
 
@@ -72,7 +77,9 @@ export const chooseLastBuffer = () => lastPath && chooseBuffer(lastPath);
  */
 export function leaveBuffer(path, { shape, type }, automatic) {
   const held = automatic && { range: automatic.join(":"), from: path, was: choices.range };
-  if (arriving) byShape.set(shape, { choices: { ...choices, ...held }, type });
+  if (!arriving) return;
+  byShape.set(shape, { choices: { ...choices, ...held }, type });
+  ignoredByForm.set(formName(type, shape), choices.ignore);
 }
 
 /**
@@ -84,6 +91,7 @@ export function enterBuffer({ shape, type }) {
   arriving = false;
   const kept = byShape.get(shape),
     next = { ...DEFAULTS, ...kept?.choices, path: choices.path, cmap: choices.cmap };
+  next.ignore = ignoredByForm.get(formName(type, shape)) ?? "";
   const ownRange = next.from && (next.from === next.path || kept?.type !== type);
   choose(ownRange ? { ...next, range: next.was, from: "", was: "" } : next);
 }
