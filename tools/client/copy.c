@@ -11,10 +11,11 @@
 #include <emmintrin.h>
 #endif
 
-#define BLOCK HUGE_PAGE
-#define THREADS_MAX 16
+/* Each copy leaves the bus idle for some microseconds, and larger blocks fall out of the cache. */
+#define BLOCK (4 * MIB)
+#define THREADS_MAX 12
 /* Within a GPU, one copy starts while another ends. */
-#define STREAMS 3
+#define STREAMS 4
 #define CACHE_LINE 64
 
 struct stage {
