@@ -11,7 +11,9 @@
 #include <sys/mman.h>
 
 #define BYTES_FOR_A_CORE (18 * MIB)
-#define WINDOW_MAX (288 * MIB)
+/* Making and freeing its pages takes longer than unpacking into them, so more would cost more than the
+ * threads that it keeps busy gain. */
+#define WINDOW_MAX (144 * MIB)
 /* Each stretch that lies in one piece in the buffer takes a request. */
 #define STRETCH_MIN (64 * KIB)
 
