@@ -1,6 +1,7 @@
 """What the tests of gpufs.share have in scope: modules that are always made the same, and where a tensor is."""
 
 import copy  # noqa: F401
+import ctypes
 import shutil  # noqa: F401
 from pathlib import Path
 
@@ -44,11 +45,12 @@ def equal_states(ours, theirs):
 
 
 def is_shared(tensor):
-    """By the kernel's or the driver's word: a mount's memory is a memfd, or memory that PyTorch did not allocate."""
+    """By the kernel's or the driver's word: a mount's memory is a memfd, or is mapped from a handle."""
     address = tensor.data_ptr()
     if tensor.is_cuda and address:
-        segments = torch.cuda.memory_snapshot()
-        return not any(0 <= address - each["address"] < each["total_size"] for each in segments)
+        cuda, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
+        found = cuda.cuMemRetainAllocationHandle(ctypes.byref(handle), ctypes.c_void_p(address)) == 0
+        return found and cuda.cuMemRelease(handle) == 0
     for line in Path("/proc/self/maps").read_text().splitlines():
         start, end = (int(number, 16) for number in line.split()[0].split("-"))
         if start <= address < end:
