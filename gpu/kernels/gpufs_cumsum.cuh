@@ -57,7 +57,7 @@ template <class Out> GPUFS_INLINE auto as_held(Out value)
 template <class In, class Out, bool Single> struct block {
     typedef decltype(as_held(Out())) held_t;
     typedef decltype(as_sum(held_t())) sum_t;
-    static constexpr int BATCH = 16;
+    static constexpr int BATCH = sizeof(In) > 4 ? 128 / sizeof(In) : 32;
 
     held_t values[CUMSUM_SLOTS(sizeof(held_t)) + TURNS];
     sums<sum_t> runs, earlier;
@@ -151,7 +151,7 @@ template <class In, class Out, bool Single> struct block {
 // With no `tickets`, a block takes all the parts of its lines, one after another. Otherwise it takes the part that its
 // ticket numbers, so the blocks that it waits for have all started. The messages follow the count of tickets.
 template <class In, class Out, bool Single>
-__global__ void __launch_bounds__(THREADS, Single ? 6 : 4)
+__global__ void __launch_bounds__(THREADS, Single ? 5 : 4)
     cumsum(lines all, char *in, line_strides in_strides, char *out, line_strides out_strides, u64_t *tickets)
 {
     typedef block<In, Out, Single> block_t;

@@ -95,35 +95,44 @@ GPUFS_INLINE void count_roots(const forest &all, index_t word)
     all.of(LABEL_COUNTS, word) = __popc(roots);
 }
 
-GPUFS_INLINE int label_of(const forest &all, index_t word, int bit)
+// Its loads come first, so that they are all under way together.
+GPUFS_INLINE void write_labels(const forest &all, const labelling &job, index_t word, place at, char *labels)
 {
     const u32_t bits = all.of(LABEL_BITS, word);
-    if (!(bits >> bit & 1))
-        return 0;
-    const u32_t root = all.parent(node_at(word, bits, 1U << bit));
-    return all.of(LABEL_COUNTS, root / LABEL_RUNS) - __popc(all.of(LABEL_ROOTS, root / LABEL_RUNS) >> root % LABEL_RUNS >> 1);
+    int found[LABEL_WORD / LABEL_WRITERS];
+#pragma unroll
+    for (int i = 0; i < LABEL_WORD / LABEL_WRITERS; i++) {
+        const u32_t one = bits & 1U << (i * LABEL_WRITERS + threadIdx.x % LABEL_WRITERS);
+        const u32_t root = one ? all.parent(node_at(word, bits, one)) : 0;
+        const u32_t later_roots = all.of(LABEL_ROOTS, root / LABEL_RUNS) >> root % LABEL_RUNS >> 1;
+        found[i] = one ? all.of(LABEL_COUNTS, root / LABEL_RUNS) - __popc(later_roots) : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < LABEL_WORD / LABEL_WRITERS; i++) {
+        const index_t x = at.x * LABEL_WORD + i * LABEL_WRITERS + threadIdx.x % LABEL_WRITERS;
+        if (x < job.width)
+            *(int *)(labels + x * job.labels[0] + at.y * job.labels[1] + at.z * job.labels[2]) = found[i];
+    }
 }
 
-// A thread takes a word, or for LABEL_WRITE, a bit.
+// A word has one thread, or LABEL_WRITERS for the last pass.
 template <class T> __global__ void label(labelling job, index_t pass, const char *mask, u32_t *arrays, char *labels)
 {
     const forest all = {arrays, job.words};
-    const index_t word = pass == LABEL_WRITE ? thread_index() / LABEL_WORD : thread_index();
+    const index_t word = pass == LABEL_WRITE ? thread_index() / LABEL_WRITERS : thread_index();
     if (pass == LABEL_WRITE && thread_index() == 0)
         printf("regions %u\n", job.words ? all.of(LABEL_COUNTS, job.words - 1) : 0);
     if (word >= job.words)
         return;
     const place at = place_of(word, job.across, job.height);
-    const int bit = threadIdx.x % LABEL_WORD;
-    const index_t x = at.x * LABEL_WORD + bit;
     if (pass == LABEL_PACK)
         pack_word<T>(all, job, word, at, mask);
     else if (pass == LABEL_JOIN)
         join_neighbours(all, job, word, at);
     else if (pass == LABEL_COUNT)
         count_roots(all, word);
-    else if (x < job.width)
-        *(int *)(labels + x * job.labels[0] + at.y * job.labels[1] + at.z * job.labels[2]) = label_of(all, word, bit);
+    else
+        write_labels(all, job, word, at, labels);
 }
 
 } // namespace gpufs::labels

@@ -27,6 +27,6 @@ struct line_strides {
 enum sort_stage { SORT_ALL, SORT_COUNT, SORT_DEAL };
 
 struct sort_pass {
-    int stage, shift, descending;
+    int shift, descending;
     int gives_indices; /* as i64, in place of the values */
 };

@@ -144,18 +144,18 @@ template <bool Single> struct slotted : tile<Single> {
 
 // `table` has, for each line, digit and part in that order, how many such values there are; or for SORT_DEAL, the
 // cumulative sums of those. Tags lie line after line, and with no `tags_in` they start as the values' places.
-template <class T, bool Tagged, bool Single>
-__global__ void __launch_bounds__(THREADS, Tagged ? 3 : 4)
+template <class T, bool Tagged, bool Single, int Stage>
+__global__ void __launch_bounds__(THREADS, Stage == SORT_COUNT ? 6 : Tagged ? 3 : 4)
     sort(lines all, sort_pass pass, const char *in, line_strides in_strides, char *out, line_strides out_strides,
          const u32_t *tags_in, u32_t *tags_out, u32_t *table)
 {
     __shared__ block<T, Tagged> shared;
     const slotted<Single> here = {tile<Single>::numbered(all, blockIdx.x)};
-    const bool deals = Single && pass.stage == SORT_DEAL;
+    constexpr bool DEALS = Stage == SORT_DEAL;
     const auto entry = [&](int digit) { return table + (here.first_line * SORT_DIGITS + digit) * all.parts + here.part; };
     each_turn([&](int turn) {
         shared.digits.terms[turn] = 0;
-        if (deals)
+        if (DEALS)
             shared.moves[turn] = turn == 0 && here.part == 0 ? 0 : entry(turn)[-1];
         if (turn < here.rows) {
             shared.starts[0][turn] = here.offset_of(all, in_strides, turn) + here.begin * in_strides.along;
@@ -167,10 +167,10 @@ __global__ void __launch_bounds__(THREADS, Tagged ? 3 : 4)
         const auto at = here.spot_of(slot < here.slots ? slot : 0);
         mine.values[item] = *(const T *)(in + shared.starts[0][at.row] + at.place * in_strides.along);
         const u32_t place = (u32_t)here.begin + at.place;
-        mine.tags[item] = Tagged && Single && tags_in ? tags_in[here.first_line * all.length + place] : at.row << 16 | place;
+        mine.tags[item] = Tagged && DEALS && tags_in ? tags_in[here.first_line * all.length + place] : at.row << 16 | place;
     });
 
-    if (Single && pass.stage == SORT_COUNT) {
+    if (Stage == SORT_COUNT) {
         mine.each([&](int item, int slot) {
             u32_t &count = shared.digits.terms[digit_of(mine.values[item], pass, pass.shift)];
             if (THREADS == 1)
@@ -185,22 +185,22 @@ __global__ void __launch_bounds__(THREADS, Tagged ? 3 : 4)
 
     // Several rows are sorted as one, and then by their numbers, as if those were one more digit.
     constexpr int BITS = 8 * sizeof(T);
-    const int last = deals ? pass.shift : here.rows > 1 ? BITS : BITS - 8;
+    const int last = here.rows > 1 ? BITS : BITS - 8;
     for (int shift = pass.shift;; shift += 8, mine.pick_up()) {
         mine.deal([&](int item) { return !Single && shift == BITS ? mine.tags[item] >> 16 : digit_of(mine.values[item], pass, shift); });
-        if (shift == last)
+        if (DEALS || shift == last)
             break;
     }
 
-    if (deals)
+    if (DEALS)
         each_turn([&](int digit) { shared.moves[digit] -= shared.counts[0][digit]; });
 #pragma unroll 4
     for (int turn = threadIdx.x; turn < here.slots; turn += THREADS) {
         const auto at = here.spot_of(turn);
         const int slot = at.row * here.span + at.place;
         const T value = shared.values[slot];
-        const u32_t place = at.place + (deals ? shared.moves[digit_of(value, pass, pass.shift)] : 0);
-        const u32_t tag = shared.tags[Tagged ? slot : 0] & (deals ? ~0U : 0xffff);
+        const u32_t place = at.place + (DEALS ? shared.moves[digit_of(value, pass, pass.shift)] : 0);
+        const u32_t tag = shared.tags[Tagged ? slot : 0] & (DEALS ? ~0U : 0xffff);
         char *to = out + shared.starts[1][at.row] + place * out_strides.along;
         // A program that has the buffer attached may have changed it since it was counted.
         if (place >= all.length)
@@ -209,7 +209,7 @@ __global__ void __launch_bounds__(THREADS, Tagged ? 3 : 4)
             *(i64_t *)to = tag;
         else
             *(T *)to = value;
-        if (Tagged && tags_out)
+        if (Tagged && DEALS && tags_out)
             tags_out[here.first_line * all.length + place] = tag;
     }
 }

@@ -48,7 +48,7 @@ int label_plan(struct job *job, const struct content *out, const struct content 
     for (enum label_pass pass = LABEL_PACK; pass <= LABEL_WRITE; pass++) {
         if (pass == LABEL_WRITE)
             TRY(cumsum_plan(job, &counts, &counts, 0));
-        TRY(job_builtin(job, launch_for(pass == LABEL_WRITE ? MAX(words * LABEL_WORD, 1) : words),
+        TRY(job_builtin(job, launch_for(pass == LABEL_WRITE ? MAX(words * LABEL_WRITERS, 1) : words),
                         "gpufs_label.cuh", "gpufs::labels::label<gpufs::%s_t>",
                         scalars[mask->form.type.scalar].name));
         job_record(job, &labelling, sizeof labelling);

@@ -160,18 +160,16 @@ struct station {
 static int add_sort_stage(struct sorting *sorting, enum sort_stage stage, const struct station *from,
                           const struct station *to)
 {
-    static const struct content none;
     struct job *job = sorting->job;
     uint64_t tiles = tiles_across(&sorting->lines) * (uint64_t)sorting->lines.parts;
     TRY(job_builtin(job, launch_of_tiles(job, tiles), "gpufs_sort.cuh",
-                    "gpufs::sorting::sort<gpufs::%s_t, %d, %d>", scalars[sorting->scalar].name,
-                    sorting->tagged, sorting->lines.rows == 1));
-    sorting->pass.stage = stage;
+                    "gpufs::sorting::sort<gpufs::%s_t, %d, %d, %d>", scalars[sorting->scalar].name,
+                    sorting->tagged && stage != SORT_COUNT, sorting->lines.rows == 1, stage));
     job_record(job, &sorting->lines, sizeof sorting->lines);
     job_value(job, &sorting->pass, sizeof sorting->pass);
     pass_side(job, &from->values, READ);
     pass_side(job, &to->values, WRITE);
-    job_address_or_null(job, stage == SORT_DEAL ? &from->tags : &none, READ);
+    job_address_or_null(job, &from->tags, READ);
     job_address_or_null(job, &to->tags, WRITE);
     job_address_or_null(job, &sorting->table, UPDATE);
     return 0;
