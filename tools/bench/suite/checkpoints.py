@@ -2,8 +2,8 @@
 
 import multiprocessing
 import os
-import shutil
 import statistics
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,6 +17,7 @@ from suite.models import LLAMA_8B, LLAMA_SMALL
 from suite.rows import Row, Target
 
 dcp = Package("torch.distributed.checkpoint")
+STEP_SECONDS = 0.1
 Loader = Callable[[Any], object]
 
 
@@ -76,11 +77,13 @@ def start_newcomer(bench: Bench, load: Loader) -> Callable[[], tuple[float, list
 
 
 def stalls(bench: Bench, model: Any, save: Callable[[Any], Any], rounds: int) -> Iterator[float]:
-    """The model changes before each, and what is left in the background then ends off the clock."""
+    """A step of training comes before each, and what is left in the background then ends off the clock."""
     for _ in range(rounds):
-        for tensor in model.parameters():
-            tensor.normal_()
-        bench.wait_for_torch()
+        end = time.monotonic() + STEP_SECONDS
+        while time.monotonic() < end:
+            for tensor in model.parameters():
+                tensor.normal_()
+            bench.wait_for_torch()
         seconds, future = bench.time_torch(lambda: save(model.state_dict()))
         if future:
             future.result()
@@ -131,20 +134,16 @@ def checkpoint(bench: Bench) -> Rows:
 
     del model
     torch.cuda.empty_cache()
-    theirs, found = rival()
-    verify(found == digests["dcp.load"], "dcp.load gave other values")
-    shutil.rmtree(folder)
-    for work, newcomer in newcomers.items():
-        place = "cpu" if "cpu" in work else "the device"
+    loads = {}
+    for work, newcomer in (newcomers | {"dcp.load": rival}).items():
         seconds, found = newcomer()
-        verify(found == digests[place], f"the values from {place} differ")
-        yield Row(
-            work,
-            seconds * 1e3,
-            "ms",
-            {"dcp.load": theirs * 1e3},
-            [Target(20 if place == "cpu" else 100, "dcp.load")],
+        verify(
+            found == next(digests[place] for place in digests if place in work), f"{work} gave other values"
         )
+        loads[work] = seconds * 1e3
+    beside = {"dcp.load": loads.pop("dcp.load")}
+    for work, took in loads.items():
+        yield Row(work, took, "ms", beside, [Target(20 if "cpu" in work else 100, "dcp.load")])
 
 
 def with_cpu(bench: Bench) -> str:
