@@ -255,24 +255,30 @@ PY
 }
 
 # bats test_tags=slow
-@test "a program that uses OptiX, which works past the gate, is not put to sleep" {
+@test "a program is not put to sleep once OptiX, or a library with RTLD_DEEPBIND, can work past the gate" {
     once
     cc -shared -fPIC -o libnvoptix.so.1 -x c - -x none "$BUILD/stand-in/libcuda.so.1" <<'CU'
 int cuGetExportTable(void **, const void *);
 int start(void) { void *table; return cuGetExportTable(&table, "sixteen letters.") || !table; }
 CU
-    exec_py <<'PY'
+    for way in call deep; do
+        WAY=$way exec_py <<'PY'
 from cuda_program import *
 
 cuda = Driver()
 cuda.allocate(MIB)
 cuda.make("cuGetExportTable", bytes(16))
 evict()
-assert role() == "asleep" and ctypes.CDLL("./libnvoptix.so.1").start() == 0
+assert role() == "asleep"
+if os.environ["WAY"] == "call":
+    assert ctypes.CDLL("./libnvoptix.so.1").start() == 0
+else:
+    ctypes.CDLL("./libnvoptix.so.1", os.RTLD_DEEPBIND)
 with raises(EBUSY):
     evict()
 assert role() == "exec"
 PY
+    done
 }
 
 @test "the end of a context frees its memory alone, and a sleep waits for every context" {

@@ -57,6 +57,16 @@ CU
     same "$(LD_PRELOAD=$BUILD/libgpufs-exec.so:$PWD/later.so "$GPUFS" exec id -u)" $((EUID + 4321))
 }
 
+@test "dlopen still searches its caller's own folders" {
+    mkdir hidden
+    cc -shared -o hidden/libplugin.so -x c /dev/null
+    cc -o host -Wl,-rpath,"$PWD/hidden",--enable-new-dtags -x c - <<'CU'
+#include <dlfcn.h>
+int main(void) { return !dlopen("libplugin.so", RTLD_NOW); }
+CU
+    "$GPUFS" exec ./host
+}
+
 @test "a program that was built with AddressSanitizer starts" {
     cc -fsanitize=address -o checked -x c - <<<'int main(void) { return 5; }' || skip "needs libasan"
     run -5 "$GPUFS" exec ./checked

@@ -1,7 +1,9 @@
 /* Standing between a program and the driver. These are the library's only exports. */
 #include "tools/preload/entries.h"
 
+#include "tools/preload/escapes.h"
 #include "tools/preload/linked.h"
+#include "tools/preload/start.h"
 #include "tools/preload/symbols.h"
 
 #include <dlfcn.h>
@@ -116,4 +118,14 @@ void *dlsym(void *restrict library, const char *restrict name)
     if (like_cuda && library != RTLD_NEXT && look_up(library, name, &answer))
         return answer;
     return libc_dlsym()(library, name);
+}
+
+/* A library that is bound to its own dependencies first reaches the driver past all of the above. Where a
+ * file is looked for depends on the return address, so this is a tail call too. */
+void *dlopen(const char *file, int flags)
+{
+    if (flags & RTLD_DEEPBIND && started())
+        escape_note();
+    void *(*next)(const char *, int) = libc_dlsym()(RTLD_NEXT, "dlopen");
+    return next(file, flags);
 }

@@ -9,7 +9,7 @@
  * public ones. These libraries drive other engines: ray tracing, video and storage. */
 #define OTHER_ENGINES "lib@(nvoptix|nvcuvid|nvidia-encode|nvidia-opticalflow|cufile).so*"
 
-static int stay_awake(void)
+int escape_note(void)
 {
     int result = gate_enter();
     if (result != CUDA_SUCCESS)
@@ -19,26 +19,26 @@ static int stay_awake(void)
     return CUDA_SUCCESS;
 }
 
-static int stay_awake_for(CUdeviceptr address, size_t size)
+static int note_if_in_mount(uint64_t address, size_t size)
 {
     struct lot lot;
-    return ledger_find_within(address, size, &lot) && lot.allocation ? stay_awake() : CUDA_SUCCESS;
+    return ledger_find_within(address, size, &lot) && lot.allocation ? escape_note() : CUDA_SUCCESS;
 }
 
-int hook_private_table(const void **table, const CUuuid *id)
+int hook_private_table(const void **table, const void *id)
 {
     int result = REAL(hook_private_table)(table, id);
     if (result == CUDA_SUCCESS && caller_is_in(OTHER_ENGINES))
-        return stay_awake();
+        return escape_note();
     return result;
 }
 
-int hook_lend_range(void *handle, CUdeviceptr address, size_t size, int type, uint64_t flags)
+int hook_lend_range(void *handle, uint64_t address, size_t size, int type, uint64_t flags)
 {
-    return REAL(hook_lend_range)(handle, address, size, type, flags) ?: stay_awake_for(address, size);
+    return REAL(hook_lend_range)(handle, address, size, type, flags) ?: note_if_in_mount(address, size);
 }
 
-int hook_multicast_range(uint64_t group, size_t offset, CUdeviceptr address, size_t size, uint64_t flags)
+int hook_multicast_range(uint64_t group, size_t offset, uint64_t address, size_t size, uint64_t flags)
 {
-    return REAL(hook_multicast_range)(group, offset, address, size, flags) ?: stay_awake_for(address, size);
+    return REAL(hook_multicast_range)(group, offset, address, size, flags) ?: note_if_in_mount(address, size);
 }

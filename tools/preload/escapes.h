@@ -2,8 +2,11 @@
  * sleeps again. */
 #pragma once
 
-#include "tools/preload/cuda.h"
+#include "common/base.h"
 
-int hook_private_table(const void **table, const CUuuid *id);
-int hook_lend_range(void *handle, CUdeviceptr address, size_t size, int type, uint64_t flags);
-int hook_multicast_range(uint64_t group, size_t offset, CUdeviceptr address, size_t size, uint64_t flags);
+/* Wakes it for good. Returns an error of CUDA's. */
+int escape_note(void);
+
+int hook_private_table(const void **table, const void *id);
+int hook_lend_range(void *handle, uint64_t address, size_t size, int type, uint64_t flags);
+int hook_multicast_range(uint64_t group, size_t offset, uint64_t address, size_t size, uint64_t flags);
