@@ -262,7 +262,8 @@ void notices_drop_name(struct notices *notices, const struct entry *entry)
 /* The names in a directory that has gone go with that. */
 void notices_send(struct notices *notices)
 {
-    for (struct stale_name *each = notices->names; each < notices->names + notices->count; each++) {
+    for (size_t i = 0; i < notices->count; i++) {
+        struct stale_name *each = &notices->names[i];
         if (each->directory->links > 0)
             tree_notify(each->directory, each->name);
         node_unref(each->directory);

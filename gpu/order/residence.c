@@ -180,7 +180,8 @@ static void recall_enough(const struct survey *survey, uint64_t lacking)
 {
     uint64_t found = survey->idle_bytes;
     for (enum release choice = WHEN_ASKED; choice < NEVER; choice++)
-        for (const struct lent *each = survey->lent; each < survey->lent + survey->lent_count; each++) {
+        for (size_t i = 0; i < survey->lent_count; i++) {
+            const struct lent *each = &survey->lent[i];
             if (each->release != choice || found >= lacking)
                 continue;
             recall(each->storage, false);

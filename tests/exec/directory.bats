@@ -119,11 +119,14 @@ from programs import *
 parent, child, stranger = Program("app", "run"), Program("app", "run"), Program("stranger")
 parent.make(2, 1)
 child.make(2, 2)
-forked = parent.fork()[0]
-parent.make(2, 3)
-assert [int(info(f"app/{name}")["pid"]) for name in parent.files()] == [parent.pid, child.pid, forked]
-parent.exit(0)
-eventually(lambda: parent.files() == ["1", "2"])
+# CUDA itself does not work after a fork.
+if DEVICE == "cpu":
+    forked = parent.fork()[0]
+    parent.make(2, 3)
+    assert info("app/3")["pid"] == str(forked)
+    parent.exit(0)
+    eventually(lambda: parent.files() == ["1", "2"])
+assert [int(info(f"app/{name}")["pid"]) for name in parent.files()] == [parent.pid, child.pid]
 
 handle = parent.export(0)
 stranger.write(stranger.take(handle), 9)
