@@ -242,3 +242,28 @@ with opened(".as/b.stats", os.O_RDONLY) as viewed, socket.socket(fileno=line) as
 assert stats("b")["max"] == 999
 PY
 }
+
+@test "stack and append need the rights that copy does, and a pattern the right to list" {
+    py <<'PY'
+with user(ANN):
+    ctl("alloc open u8 4", "fill open 7", "alloc closed u8 4", "stack open open log", where="ann")
+    os.chmod("ann/closed", 0o600), os.chmod("ann/log", 0o666), os.chmod("ann", 0o711)
+with user(BOB):
+    refused("stack ../ann/open ../ann/closed new", EACCES, "closed", where="bob")
+    refused("stack ../ann/op* new", EACCES, "list", where="bob")
+    refused("append ../ann/open[0] ../ann/open", EACCES, "write", where="bob")
+    ctl("append ../ann/open ../ann/log", "begin g", where="bob")
+    refused("append ../ann/open ../ann/log", EACCES, "your own", where="bob")
+    ctl("reset", where="bob")
+equal(get("ann/log"), np.full((3, 4), 7))
+PY
+}
+
+# bats test_tags=slow
+@test "a sort's working memory gives way to its user's next buffer" {
+    py <<'PY'
+with user(ANN):
+    ctl("alloc a f32 3000000", "sort a a", "sync", "alloc rest u8 40000000", where="ann")
+    refused("sort a a", ENOSPC, "user_size", where="ann")
+PY
+}
