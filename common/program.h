@@ -1,8 +1,8 @@
 /* What a process under `gpufs exec` and the server say to each other, besides the verbs of protocol.h.
  *
- * The process has two connections. Its *line* lasts as long as it does, through any number of servers, and
- * carries orders one way and reports the other, with no replies. Its requests go on the other connection,
- * which holds nothing: when a server is lost the process dials again, and may repeat any request.
+ * The process has a few connections. Its *line* lasts as long as it does, through any number of servers, and
+ * carries orders one way and reports the other, with no replies. Its requests go on the others,
+ * which hold nothing: when a server is lost the process dials again, and may repeat any request.
  *
  * The server never takes a process for asleep while it has memory mapped. It counts one as awake before it
  * gives it any descriptor, and as asleep only on a report that bears the number of its latest waking. */

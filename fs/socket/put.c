@@ -46,6 +46,9 @@ struct put {
     atomic_bool failed;
 };
 
+/* Threads that wait for the bus spin, so puts share the cores. */
+static atomic_uint puts_under_way;
+
 /* This is also how the server learns that the client has gone. */
 static int send_progress(const struct put *put, uint64_t done)
 {
@@ -169,7 +172,8 @@ static int move_body(struct put *put)
     plan_blocks(put);
     TRY(host_allocate(put->blocks, &put->uncached));
     source_find_uncached(&put->file, put->start + put->shift, put->step, put->blocks, put->uncached);
-    unsigned threads = MIN(core_count(), is_summed(put) ? SUMMING_THREADS_MAX : THREADS_MAX);
+    unsigned share = (unsigned)divide_up(core_count(), ++puts_under_way);
+    unsigned threads = MIN(share, is_summed(put) ? SUMMING_THREADS_MAX : THREADS_MAX);
     put->stretches = MIN(put->blocks, threads * STRETCHES_FOR_A_THREAD);
     int result = make_pass(put, threads);
     put->direct = memchr(put->uncached, true, put->blocks);
@@ -178,6 +182,7 @@ static int move_body(struct put *put)
         result = make_pass(put, MAX(threads, DISK_THREADS_MIN));
         source_set_direct(&put->file, false);
     }
+    puts_under_way--;
     free(put->uncached);
     return result;
 }

@@ -5,7 +5,7 @@ load ../lib
 load ../support/exec
 
 setup_file() { mount_for_exec; }
-teardown_file() { unmount_gpufs; }
+teardown_file() { SERVER_MAY_DIE='signal 9' unmount_gpufs; }
 setup() { need_exec; }
 
 @test "each kind of copy from an unwritten mapping is read by the server, and touches nothing around it" {
@@ -71,6 +71,31 @@ for route in "legacy", "per-thread":
             cuda.call(name, address, source, source.nbytes, *rest)
         cuda.add(address, source.size)
         equal(cuda.download(address, source.size), source + 1, name)
+PY
+}
+
+@test "threads load side by side, through sleeps and a crash of the server" {
+    exec_py <<'PY'
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+from cuda_program import *
+from loading import *
+
+source = mapped_noise("weights", 6 * MIB)
+def load(thread):
+    cuda = Driver()
+    address = cuda.allocate(5 * MIB)
+    for turn in range(12):
+        part = source[thread * 100 + turn :][: 5 * MIB]
+        cuda.upload(part, address)
+        equal(cuda.download(address, part.size, "u1"), part)
+        if thread == 0 and turn % 4 == 0:
+            evict()
+        if thread == 0 and turn == 6:
+            os.kill(int(status(HOME)["server"]), signal.SIGKILL)
+with ThreadPoolExecutor(4) as pool:
+    list(pool.map(load, range(4)))
 PY
 }
 

@@ -11,6 +11,8 @@
 
 /* A request that crashes each server must not go on doing so. */
 #define TRIES_MAX 64
+/* While one file begins to be read, another keeps the bus busy. */
+#define FILES_AT_ONCE 2
 
 struct membership membership = {.requests = PTHREAD_MUTEX_INITIALIZER, .memory = PTHREAD_MUTEX_INITIALIZER};
 
@@ -18,6 +20,11 @@ static struct contact {
     uint64_t key;
     struct gpufs_pass pass; /* for the server's address */
     struct connection *line, *requests;
+    struct side_connection {
+        pthread_mutex_t lock;
+        struct connection *connection;
+    } for_files[FILES_AT_ONCE];
+    atomic_uint files_sent;
     DIR *mount; /* stays open, so that a plain unmount is refused */
     bool joined[GPUFS_SLOTS];
 } contact;
@@ -51,18 +58,18 @@ static bool server_was_lost(int result)
     return result == -EPIPE || result == -ECONNRESET;
 }
 
-int member_ask_with(struct gpufs_request request, int fd, struct answer *answer)
+static int ask_on(struct connection **connection, struct gpufs_request request, int fd, struct answer *answer)
 {
     request.from = contact.key;
     for (int tries = 1;; tries++) {
         if (membership.lost)
             return fail(EIO, "the mount at %s has gone", membership.options.mount);
-        if (!contact.requests)
-            TRY(connection_dial(&contact.pass, &contact.requests));
-        int result = connection_ask(contact.requests, request, fd, answer);
+        if (!*connection)
+            TRY(connection_dial(&contact.pass, connection));
+        int result = connection_ask(*connection, request, fd, answer);
         if (!server_was_lost(result))
             return result;
-        connection_close(&contact.requests);
+        connection_close(connection);
         answer_clear(answer);
         *answer = NO_ANSWER;
         if (tries == TRIES_MAX)
@@ -72,7 +79,17 @@ int member_ask_with(struct gpufs_request request, int fd, struct answer *answer)
 
 int member_ask(struct gpufs_request request, struct answer *answer)
 {
-    return member_ask_with(request, -1, answer);
+    return ask_on(&contact.requests, request, -1, answer);
+}
+
+int member_send_file(struct gpufs_request request, int file)
+{
+    struct side_connection *side = &contact.for_files[contact.files_sent++ % FILES_AT_ONCE];
+    AUTO(answer_clear) struct answer answer = NO_ANSWER;
+    pthread_mutex_lock(&side->lock);
+    int result = ask_on(&side->connection, request, file, &answer);
+    pthread_mutex_unlock(&side->lock);
+    return result;
 }
 
 /* The first order says that the line will outlive this server. */

@@ -1,6 +1,6 @@
 /* What the three files behind program.h share. See common/program.h for what they say to the server.
  *
- *   member.c   joining, and the two connections
+ *   member.c   joining, and the connections
  *   program.c  allocations
  *   gate.c     the gate, sleeping and waking
  *
@@ -45,10 +45,11 @@ static inline void mutex_drop(pthread_mutex_t **mutex)
 #define HOLD(name)                                                                                           \
     AUTO(mutex_drop) __attribute__((unused)) pthread_mutex_t *name = mutex_take(&membership.name)
 
-/* member.c. These are under `requests`. The last two ask again for as long as servers are lost. */
+/* member.c. Both are under `requests`. The second asks again for as long as servers are lost. */
 int member_join_device(int device);
 int member_ask(struct gpufs_request request, struct answer *answer);
-int member_ask_with(struct gpufs_request request, int fd, struct answer *answer);
+/* Likewise, but under no lock, on a connection that is only for that. */
+int member_send_file(struct gpufs_request request, int file);
 /* The line's socket, once it has joined. */
 int member_line(void);
 

@@ -319,13 +319,11 @@ int program_descriptor(const struct program_allocation *seen)
 int program_fill(const struct program_allocation *seen, uint64_t offset, int file, uint64_t from,
                  uint64_t size)
 {
-    AUTO(answer_clear) struct answer answer = NO_ANSWER;
-    HOLD(requests);
     struct gpufs_request request = request_about(GPUFS_FILL, CONTAINER(seen, struct allocation, seen));
     request.at = offset;
     request.size = size;
     request.wish.other = from;
-    return member_ask_with(request, file, &answer);
+    return member_send_file(request, file);
 }
 
 int program_export(const struct program_allocation *seen, uint8_t bytes[PROGRAM_HANDLE_SIZE])

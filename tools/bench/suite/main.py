@@ -73,7 +73,7 @@ def run_groups(wanted: list[str], bench: Bench, server: Server, report: Report) 
         if group in ("view", "compute", "load", "formats", "checkpoints", "models"):
             with suppress(ImportError):  # The cases that need it say so.
                 importlib.import_module("torch")
-        if group in ("io", "load", "checkpoints", "managed") and not bench.raw:
+        if group in ("io", "load", "checkpoints", "managed", "programs") and not bench.raw:
             for result in run_case(pinned.CASE, bench, server):
                 report.add(result)
                 if isinstance(result, Row):

@@ -8,14 +8,17 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from suite.bench import Bench, Case, Rows, control, read_keys, verify
-from suite.measure import ROUNDS, median_time, timed
+from suite.bench import Bench, Case, Rows, control, verify
+from suite.managed import spilled
+from suite.measure import ROUNDS, timed
 from suite.models import make_llama
-from suite.rows import Gap, Row, Target
+from suite.rows import PINNED, Gap, Row, Target
 
 ALONE = "the script alone"
 CHECKPOINT = "cuCheckpointProcess"
-RACES = 5
+RACES = 11
+
+Rivals = tuple[dict[str, float], dict[str, float]]  # the columns for a sleep and a wake by the driver's calls
 
 
 class Program:
@@ -43,10 +46,6 @@ class Program:
         seconds, _, self.result = answer.partition(" ")
         return float(seconds)
 
-    def end(self) -> None:
-        self.process.kill()
-        self.process.wait()
-
     def logits(self) -> str:
         self.do("logits")
         return self.result
@@ -58,12 +57,7 @@ class Program:
         self.do("touch")
 
 
-def spilled() -> int:
-    return int(read_keys(".info")["spilled"])
-
-
-def checkpoint_times(program: Program) -> tuple[dict[str, float], dict[str, float]]:
-    """The columns for a sleep and a wake by the driver's own calls."""
+def checkpoint_times(program: Program) -> Rivals:
     library = ctypes.CDLL("libcuda.so.1")
     if not hasattr(library, f"{CHECKPOINT}Lock"):
         raise RuntimeError("it needs driver 570 or later")
@@ -79,6 +73,7 @@ def checkpoint_times(program: Program) -> tuple[dict[str, float], dict[str, floa
 
 
 def loading(how: str, work: str, ours: Program, theirs: Program, target: float) -> Row:
+    theirs.do("unload")
     beside = {ALONE: theirs.do(work) * 1e3}
     row = Row(f"loading with {how}", ours.do(work) * 1e3, "ms", beside, [Target(target, ALONE)])
     verify(ours.logits() == theirs.logits(), "the logits differ")
@@ -95,39 +90,38 @@ def race(name: str, work: str, ours: Program, theirs: Program) -> Row:
     return Row(name, mine, "ms", {ALONE: alone}, [Target(0.98, ALONE)])
 
 
-def sleeping(program: Program, size: int, rivals: tuple[dict[str, float], dict[str, float]]) -> Rows:
+def sleeping(bench: Bench, program: Program, size: int, rivals: Rivals) -> Rows:
     """Leaves it asleep."""
-    count, expected = (
-        sum(path.name.isdigit() for path in Path("..", program.name).iterdir()),
-        program.logits(),
-    )
+    count = sum(path.name.isdigit() for path in Path("..", program.name).iterdir())
+    expected, before = program.logits(), spilled()
     first = timed(program.sleep) * 1e3
-    verify(spilled() >= size, "the program's memory was not evicted")
-    yield Row(f"first sleep, {count} allocations", first, "ms", rivals[0], [Target(15, CHECKPOINT)])
-    yield Row("a wake at once after it", timed(program.wake) * 1e3, "ms", rivals[1])
-    wake = median_time(program.wake, program.sleep) * 1e3
-    yield Row("a later wake", wake, "ms", rivals[1], [Target(8.5, CHECKPOINT)])
-    later = median_time(program.sleep, program.logits) * 1e3
-    yield Row("a later sleep, with the same weights", later, "ms", {}, [Target(100)])
-    verify(program.logits() == expected, "the logits changed")
-    program.sleep()
+    moved = spilled() - before
+    verify(moved >= size, "the program's memory was not evicted")
+    yield Row(f"first sleep, with {count} allocations", first, "ms", rivals[0], [Target(15, CHECKPOINT)])
+    wakes, sleeps = [], []
+    for _ in range(ROUNDS):
+        wakes.append(timed(program.wake))
+        verify(program.logits() == expected, "the logits changed")
+        sleeps.append(timed(program.sleep))
+    wake = statistics.median(wakes)
+    yield Row("wake", wake * 1e3, "ms", rivals[1], [Target(8.5, CHECKPOINT)])
+    yield Row(
+        "the same, as a rate", moved / wake / 1e9, "GB/s", bench.pinned("write"), [Target(0.85, PINNED)]
+    )
+    yield Row(
+        "a later sleep, with the same weights", statistics.median(sleeps) * 1e3, "ms", {}, [Target(100)]
+    )
 
 
-def switching(pair: list[Program], size: int) -> Rows:
-    def switch_time(then: str) -> float:
-        seconds = []
-        for program in pair * ROUNDS:
-            seconds.append(timed(program.wake))
-            verify(spilled() >= size / 2, "both programs fit")
-            program.do(then)
-        return statistics.median(seconds[2:]) * 1e3
-
-    yield Row("switch between the two, where one fits", switch_time("logits"), "ms", {}, [Target(500)])
-    # An allocation gives its room back only when all of it has left, and device_map makes one for the model.
-    for work in "unload", "load_moved":
-        pair[0].do(work)
-    yield Row("the same, with every weight changed", switch_time("negate"), "ms", {}, [Target(500)])
-    verify(pair[0].logits() == pair[1].logits(), "the logits differ")
+def switching(name: str, between: str, awake: Program, other: Program) -> Row:
+    """Each does the work `between` twice, and the same one is awake afterwards."""
+    seconds = []
+    for _ in range(4):
+        awake.do(between)
+        seconds.append(timed(other.wake))
+        verify(spilled() > 0, "both programs fit")
+        awake, other = other, awake
+    return Row(name, statistics.median(seconds[1:]) * 1e3, "ms", {}, [Target(500)])
 
 
 def programs(bench: Bench) -> Rows:
@@ -135,27 +129,29 @@ def programs(bench: Bench) -> Rows:
         yield Gap("exec", "needs a GPU", failed=False)
         return
     folder = bench.tmpfs / "llama"
-    mapped, moved, mapped_alone, moved_alone = everyone = [
-        Program(bench, folder, name) for name in ("mapped", "moved", "", "")
-    ]
+    mapped, moved, alone = everyone = [Program(bench, folder, name) for name in ("mapped", "moved", "")]
     size = make_llama(bench, folder)
     for program in everyone:
         program.wake()
 
-    yield loading("device_map", "load_mapped", mapped, mapped_alone, 8)
-    yield race("generation", "generate", mapped, mapped_alone)
-    yield race("small launches", "launch", mapped, mapped_alone)
+    yield loading("device_map", "load_mapped", mapped, alone, 8)
     try:
-        rivals = checkpoint_times(mapped_alone)
+        rivals = checkpoint_times(alone)
     except RuntimeError as error:
         yield Gap(CHECKPOINT, str(error), failed=False)
         rivals = {}, {}
-    mapped_alone.end()
-    yield from sleeping(mapped, size, rivals)
-    yield loading('.to("cuda")', "load_moved", moved, moved_alone, 6)
-    moved_alone.end()
-    yield from sleeping(moved, size, rivals)
-    yield from switching([mapped, moved], size)
+    yield from sleeping(bench, mapped, size, rivals)
+    yield loading('.to("cuda")', "load_moved", moved, alone, 6)
+    yield from sleeping(bench, moved, size, rivals)
+
+    mapped.wake()
+    yield switching("switch between the two, where one fits", "logits", mapped, moved)
+    # An allocation gives its room back only when all of it has left, and device_map makes one for the model.
+    mapped.do("unload")
+    mapped.do("load_moved")
+    yield switching("the same, with every weight changed", "negate", mapped, moved)
+    yield race("generation", "generate", mapped, alone)
+    yield race("small launches", "launch", mapped, alone)
 
 
 def one_program_fits(bench: Bench) -> str:

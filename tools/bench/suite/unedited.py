@@ -12,8 +12,8 @@ import torch
 from transformers import LlamaForCausalLM
 from transformers.utils import logging
 
-TOKENS = 24
-LAUNCHES = 20_000
+TOKENS = 6
+LAUNCHES = 5000
 
 
 class Script:
