@@ -41,6 +41,24 @@ assert info("large")["resident"] == "no" and not errors(), errors()
 PY
 }
 
+@test "many buffers change places on a GPU that others have filled, and only what is in the way is evicted" {
+    mount_with crowded devices=0:cpu managed=on
+    cd 0
+    py <<'PY'
+from managing import *
+data = {}
+for directory in "ab":
+    os.mkdir(directory)
+    data |= {f"{directory}/{i}": make(f"{directory}/{i}", 2) for i in range(12)}
+for directory in "abab":
+    ctl(f"prefetch {directory}")
+    assert all(resident(name) for name in data if name.startswith(directory))
+    assert spilled() <= 20 * MIB
+for name, array in data.items():
+    equal(get(name), array)
+PY
+}
+
 @test "with nothing to evict, a worker on a full GPU fails with the cause" {
     mount_with crowded,overheads devices=0:cpu
     "$GPUFS" ctl 0 alloc all u8 $((28 << 20))

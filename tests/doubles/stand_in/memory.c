@@ -52,13 +52,6 @@ CUresult cuDeviceTotalMem(size_t *total, CUdevice device)
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemGetInfo(size_t *spare, size_t *total)
-{
-    REQUIRE_CONTEXT(current);
-    *spare = *total = MEMORY;
-    return CUDA_SUCCESS;
-}
-
 /* Each allocation is a file that is locked for as long as any process has it open or mapped. */
 static uint64_t bytes_in_use(DIR *folder)
 {
@@ -76,17 +69,38 @@ static uint64_t bytes_in_use(DIR *folder)
     return bytes;
 }
 
+/* Gives the folder of those files, locked, and its path; or NULL. */
+static DIR *open_crowd(char path[PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "%s.memory", getenv("GPUFS_STAND_IN_LOG"));
+    mkdir(path, 0777);
+    DIR *folder = opendir(path);
+    if (folder)
+        flock(dirfd(folder), LOCK_EX);
+    return folder;
+}
+
+CUresult cuMemGetInfo(size_t *spare, size_t *total)
+{
+    REQUIRE_CONTEXT(current);
+    *spare = *total = MEMORY;
+    DIR *folder = has_switch("crowded") ? open_crowd((char[PATH_MAX]){0}) : NULL;
+    if (folder) {
+        *spare = LEFT_BY_A_CROWD - bytes_in_use(folder);
+        flock(dirfd(folder), LOCK_UN);
+        closedir(folder);
+    }
+    return CUDA_SUCCESS;
+}
+
 /* Returns a descriptor, or -1 if all processes together have no room for it. */
 static int take_from_crowd(uint64_t size)
 {
-    char path[4096];
-    int length = snprintf(path, sizeof path, "%s.memory", getenv("GPUFS_STAND_IN_LOG"));
-    mkdir(path, 0777);
-    DIR *folder = opendir(path);
+    char path[PATH_MAX];
+    DIR *folder = open_crowd(path);
     if (!folder)
         return -1;
-    flock(dirfd(folder), LOCK_EX);
-    snprintf(path + length, sizeof path - (size_t)length, "/XXXXXX");
+    snprintf(path + strlen(path), sizeof path - strlen(path), "/XXXXXX");
     int fd = bytes_in_use(folder) + size <= LEFT_BY_A_CROWD ? mkostemp(path, O_CLOEXEC) : -1;
     if (fd >= 0 && (flock(fd, LOCK_SH) < 0 || ftruncate(fd, (off_t)size) < 0))
         abort();
