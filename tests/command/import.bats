@@ -12,7 +12,7 @@ def by_h5py(**options):
     return lambda file, array, chunks: file.create_dataset("x", data=array, chunks=chunks, **options)
 writers = (
     lambda file, array, chunks: file.create_dataset("x", data=array),
-    by_h5py(), by_h5py(compression="gzip"), by_h5py(compression="gzip", shuffle=True, fletcher32=True), by_h5py(shuffle=True),
+    by_h5py(), by_h5py(compression="gzip"), by_h5py(compression="gzip", shuffle=True, fletcher32=True), by_h5py(compression="lzf", shuffle=True),
     lambda file, array, chunks: write_bitshuffled(file, "x", array, chunks),
     lambda file, array, chunks: write_bitshuffled(file, "x", array, chunks, block=136),
     lambda file, array, chunks: write_bitshuffled(file, "x", array, chunks, lz4=False),
@@ -128,7 +128,7 @@ os.truncate(TMP / "raw", 100)
 not_imported(f"{path}:outside", "raw, which is cut short")
 not_imported(f"{path}:strange", "needs the filter 333")
 not_imported(f"{path}:summed", r"chunk at \[2,0\] is damaged.*checksum")
-not_imported(TMP / "raw", "not .*HDF5")
+not_imported(TMP / "raw", "as HDF5")
 not_imported(TMP / "gone.h5", "gone.h5: No such file")
 with h5py.File(TMP / "index.h5", "w") as file:
     file.create_dataset("x", data=array, chunks=(6, 250))

@@ -6,7 +6,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const unsigned ids[] = {DEFLATE, SHUFFLE, FLETCHER32, LZ4, BITSHUFFLE};
+    static const unsigned ids[] = {DEFLATE, SHUFFLE, FLETCHER32, LZ4, BITSHUFFLE, LZF};
     if (size < CHOICES)
         return 0;
     unsigned element = data[3];

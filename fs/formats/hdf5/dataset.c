@@ -56,6 +56,9 @@ int hdf5_check(int64_t result)
         return 0;
     error_set("libhdf5 cannot read it");
     H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take_cause, NULL);
+    if (strstr(error_text(), "version number"))
+        error_set("%s: the file may be newer than this system's libhdf5 %d.%d", error_text(), H5_VERS_MAJOR,
+                  H5_VERS_MINOR);
     return -EINVAL;
 }
 
@@ -64,7 +67,7 @@ int hdf5_open_file(const char *path, hid_t *file)
     if (access(path, R_OK) < 0)
         return fail_errno("%s", path);
     *file = H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT);
-    return hdf5_check(*file) < 0 ? fail(EINVAL, "%s is not a whole HDF5 file: %s", path, error_text()) : 0;
+    return hdf5_check(*file) < 0 ? fail(EINVAL, "cannot open %s as HDF5: %s", path, error_text()) : 0;
 }
 
 static int refuse_other_file(void)

@@ -1,4 +1,4 @@
-/* The filters: deflate, shuffle, Fletcher's checksum, LZ4, and bitshuffle with or without LZ4. */
+/* The filters: deflate, shuffle, Fletcher's checksum, LZF, LZ4, and bitshuffle with or without LZ4. */
 #include "fs/formats/hdf5/filters.h"
 
 #include "gpu/base/reserve.h"
@@ -217,6 +217,32 @@ static int undo_deflate(struct bytes from, struct bytes to)
     return result == LIBDEFLATE_SUCCESS ? 0 : fail(EINVAL, "it cannot be inflated");
 }
 
+/* The top three bits of a run's first byte give its length as a repeat, or are 0 for bytes that follow. */
+static int undo_lzf(struct bytes from, struct bytes to)
+{
+    const unsigned char *start = to.start;
+    for (struct bytes run, place; to.size > 0;) {
+        uint64_t first, longer = 0, low;
+        TRY(take_big_endian(&from, 1, &first));
+        if (first >> 5 == 0) {
+            TRY(take(&from, first + 1, &run));
+            TRY(take(&to, run.size, &place));
+            memcpy(place.start, run.start, run.size);
+            continue;
+        }
+        if (first >> 5 == 7)
+            TRY(take_big_endian(&from, 1, &longer));
+        TRY(take_big_endian(&from, 1, &low));
+        TRY(take(&to, (first >> 5) + longer + 2, &place));
+        size_t back = ((first & 31) << 8) + low + 1;
+        if (back > (size_t)(place.start - start))
+            return fail(EINVAL, "LZF cannot unpack it");
+        for (unsigned char *at = place.start; at < to.start; at++)
+            *at = *(at - back);
+    }
+    return from.size == 0 ? 0 : wrong_size();
+}
+
 /* Takes the checksum off the end. It has two sums of big-endian words, and 65535 is a way to write 0. */
 static int undo_fletcher(struct bytes *from)
 {
@@ -252,7 +278,7 @@ static bool is_known(const struct filter *filter, bool *keeps_size)
         return is_element_size(filter->values[0]);
     if (filter->id == BITSHUFFLE)
         return is_element_size(filter->values[BITSHUFFLE_ELEMENT]) && (*keeps_size || codec == WITH_LZ4);
-    return filter->id == DEFLATE || filter->id == LZ4;
+    return filter->id == DEFLATE || filter->id == LZF || filter->id == LZ4;
 }
 
 /* Each step must give a whole chunk, so only a checksum may follow a filter that changes the size. */
@@ -275,6 +301,8 @@ static int undo(const struct filter *filter, struct bytes from, struct bytes to)
         return undo_deflate(from, to);
     case SHUFFLE:
         return undo_shuffle(filter, from, to);
+    case LZF:
+        return undo_lzf(from, to);
     case LZ4:
         return undo_lz4(from, to);
     default:

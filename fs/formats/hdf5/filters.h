@@ -8,7 +8,7 @@
 #define FILTERS_MAX 32
 
 /* The numbers are HDF5's. */
-enum { DEFLATE = 1, SHUFFLE = 2, FLETCHER32 = 3, LZ4 = 32004, BITSHUFFLE = 32008 };
+enum { DEFLATE = 1, SHUFFLE = 2, FLETCHER32 = 3, LZF = 32000, LZ4 = 32004, BITSHUFFLE = 32008 };
 
 struct filter {
     unsigned id;
