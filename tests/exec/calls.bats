@@ -407,6 +407,26 @@ equal(cuda.download(address), np.ones(WORDS))
 PY
 }
 
+# bats test_tags=slow
+@test "a wait for the GPU that was given up does not go on to ruin a capture" {
+    exec_py --idle 0.05 <<'PY'
+from cuda_program import *
+
+cuda = Driver()
+address = cuda.upload(np.zeros(WORDS, "u4"))
+cuda.add(address)
+other = cuda.make("cuCtxCreate_v2", 0, GPU)
+stream = cuda.make("cuStreamCreate", 1)
+cuda.call("cuCtxSetCurrent", cuda.context)
+cuda.add(address, WORDS, 900_000)
+cuda.call("cuCtxSetCurrent", other)
+time.sleep(0.4)
+cuda.call("cuStreamBeginCapture_v2", stream, 0)
+time.sleep(0.7)
+cuda.call("cuStreamEndCapture", stream, np.zeros(1, "u8"))
+PY
+}
+
 @test "a program has a directory on each GPU that it uses" {
     once
     exec_py <<'PY'

@@ -7,7 +7,9 @@
 
 #include <pthread.h>
 
-#define DRAIN_WAIT_SECONDS 5
+#define PATIENCE_TO_END (5 * SECOND)
+/* Only the start of a wait ruins a capture, so this need be no longer than it takes to begin one. */
+#define PATIENCE_TO_CAPTURE (200 * MILLISECOND)
 
 /* Those that are not primary. */
 static CUcontext *created;
@@ -19,16 +21,22 @@ static struct capture {
 } * captures;
 static size_t capture_count;
 
-/* Keeps a context from being destroyed while a drain waits for it. */
+/* A drain goes on after its sleep has given up. This keeps it from the end of a context, and from the start
+ * of a capture. */
 static pthread_mutex_t draining = PTHREAD_MUTEX_INITIALIZER;
 
-/* A drain may be stuck behind a kernel that only the end of its context will stop. False if so. */
-static bool exclude_drain(void)
+/* False if the drain is stuck behind a kernel, which may be waiting for the caller. */
+static bool exclude_drain(uint64_t patience)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += DRAIN_WAIT_SECONDS;
+    uint64_t until = clock_now() + patience;
+    struct timespec deadline = {(time_t)(until / SECOND), (long)(until % SECOND)};
     return pthread_mutex_clocklock(&draining, CLOCK_MONOTONIC, &deadline) == 0;
+}
+
+static void admit_drain(const bool *excluded)
+{
+    if (*excluded)
+        pthread_mutex_unlock(&draining);
 }
 
 static void forget_in_child(void)
@@ -64,6 +72,7 @@ static void forget_captures(const void *ended)
 int hook_begin_capture(CUstream stream, uint64_t second, uint64_t third, uint64_t fourth, uint64_t fifth,
                        uint64_t sixth)
 {
+    AUTO(admit_drain) bool excluded = exclude_drain(PATIENCE_TO_CAPTURE);
     int result = REAL(hook_begin_capture)(stream, second, third, fourth, fifth, sixth);
     if (result != CUDA_SUCCESS)
         return result;
@@ -130,7 +139,7 @@ static bool has_ended(CUcontext context)
 
 int hook_destroy_context(CUcontext context)
 {
-    bool excluded = exclude_drain();
+    bool excluded = exclude_drain(PATIENCE_TO_END);
     int result = REAL(hook_destroy_context)(context);
     bool ended = result == CUDA_SUCCESS && has_ended(context);
     ledger_lock();
@@ -138,8 +147,7 @@ int hook_destroy_context(CUcontext context)
         if (created[i] == context)
             created[i] = created[--created_count];
     ledger_unlock();
-    if (excluded)
-        pthread_mutex_unlock(&draining);
+    admit_drain(&excluded);
     if (ended)
         forget_context(context);
     return result;
@@ -162,23 +170,23 @@ static CUcontext retain_primary(CUdevice device)
 
 int hook_end_primary(CUdevice device)
 {
-    bool excluded = exclude_drain();
+    bool excluded = exclude_drain(PATIENCE_TO_END);
     CUcontext context = retain_primary(device);
     if (context)
         cuda.cuDevicePrimaryCtxRelease(device);
     int result = REAL(hook_end_primary)(device);
     bool ended = context && !is_active(device);
-    if (excluded)
-        pthread_mutex_unlock(&draining);
+    admit_drain(&excluded);
     if (ended)
         forget_context(context);
     return result;
 }
 
-/* A context that has had a fault fails at once, and has no work left. */
+/* A context that has had a fault fails at once, and has no work left. A capture means that the sleep is off.
+ */
 static void wait_for(CUcontext context)
 {
-    if (cuda.cuCtxSetCurrent(context) == CUDA_SUCCESS)
+    if (!contexts_capturing() && cuda.cuCtxSetCurrent(context) == CUDA_SUCCESS)
         cuda.cuCtxSynchronize();
     cuda.cuCtxSetCurrent(NULL);
 }
