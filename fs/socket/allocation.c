@@ -89,7 +89,7 @@ static int hand_over(struct exchange *exchange, const struct allocation *allocat
     *reply = (struct gpufs_reply){.last = true, .hold = node ? node->number : 0, .mapped = region->size};
     if (exchange->member->sleeper.asleep)
         return 0;
-    AUTO_FREE struct exported *chunks = must(calloc(region->chunk_count, sizeof *chunks));
+    struct exported *chunks = must(calloc(region->chunk_count, sizeof *chunks));
     int result = 0;
     for (const struct chunk *chunk = region->chunks; result == 0 && reply->chunks < region->chunk_count;
          chunk++) {
@@ -102,6 +102,7 @@ static int hand_over(struct exchange *exchange, const struct allocation *allocat
         result = chunks_send(exchange->client->socket, reply, -1, chunks);
     while (reply->chunks > 0)
         close_if_open(chunks[--reply->chunks].fd);
+    free(chunks);
     lock_take();
     exchange->answered = result == 0;
     return result;

@@ -4,7 +4,7 @@ load ../lib
 
 setup_file() { mount_gpufs size=64M,user_files=40; }
 teardown_file() { unmount_gpufs; }
-setup() { cd "$DEV"; }
+setup() { cd "$DEV" || return; }
 teardown() { rm -rf "${DEV:?}"/*; }
 
 @test "each allocation is a numbered file that says where it came from, and goes when it is freed" {

@@ -2,14 +2,16 @@
 # Programs that sleep, wake and take turns on a small device.
 load ../lib
 
+# Each process takes a GPU half a second to start, so what is the server's logic alone runs on cpu.
 setup() {
+    [[ ! $BATS_TEST_DESCRIPTION =~ gives\ up|hung|quota|slow\ to\ come|mount\ busy ]] || once
     case $BATS_TEST_DESCRIPTION in
     *"a spill"*) mount_gpufs size=32M,spill=28M ;;
     *"gives up"* | *hung*) mount_gpufs size=32M,sleep_timeout=0.2 ;;
     *quota*) need_root && mount_gpufs size=32M,user_size=24M,spill=64M ;;
     *) mount_gpufs size=32M ;;
     esac
-    cd "$DEV"
+    cd "$DEV" || return
 }
 teardown() { unmount_gpufs; }
 
@@ -220,7 +222,7 @@ PY
 }
 
 @test "programs live through a crash and a restart, asleep or awake, and one killed with the server leaves nothing" {
-    SERVER_MAY_DIE='signal 9'
+    export SERVER_MAY_DIE='signal 9'
     py <<'PY'
 from programs import *
 awake, asleep, doomed = Program("awake"), Program("asleep"), Program("doomed")

@@ -121,11 +121,16 @@ static int do_churn(struct arguments with)
     return 0;
 }
 
+static void *room_for(const struct program_allocation *allocation)
+{
+    return must(huge_pages(allocation->size));
+}
+
 /* ALLOCATION BYTE */
 static int do_write(struct arguments with)
 {
     const struct program_allocation *allocation = allocations[with.a];
-    AUTO_FREE char *bytes = memset(must(malloc(allocation->size)), (int)with.b, allocation->size);
+    AUTO_FREE char *bytes = memset(room_for(allocation), (int)with.b, allocation->size);
     return copy_inside(pointer_to(allocation->address), bytes, allocation->size);
 }
 
@@ -133,7 +138,7 @@ static int do_write(struct arguments with)
 static int do_read(struct arguments with)
 {
     const struct program_allocation *allocation = allocations[with.a];
-    AUTO_FREE unsigned char *bytes = must(malloc(allocation->size));
+    AUTO_FREE unsigned char *bytes = room_for(allocation);
     TRY(copy_inside(bytes, pointer_to(allocation->address), allocation->size));
     snprintf(answer, sizeof answer, "%d", memcmp(bytes, bytes + 1, allocation->size - 1) ? -1 : bytes[0]);
     return 0;

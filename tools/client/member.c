@@ -126,7 +126,7 @@ static int try_joining(int control, int device, const uint8_t uuid[16])
     if (strlen(options->name) >= sizeof request.joining.name)
         return fail(ENAMETOOLONG, "a program's name is limited to %zu bytes",
                     sizeof request.joining.name - 1);
-    strcpy(request.joining.name, options->name);
+    memcpy(request.joining.name, options->name, strlen(options->name) + 1);
     TRY(connection_tell(connection, request, -1));
     return contact.line ? 0 : keep_as_line(&connection, &pass);
 }
