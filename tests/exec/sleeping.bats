@@ -1,13 +1,15 @@
 #!/usr/bin/env bats
 # Programs that sleep, wake and take turns on a small device.
 load ../lib
+load ../support/exec
 
 # Each process takes a GPU half a second to start, so what is the server's logic alone runs on cpu.
 setup() {
-    [[ ! $BATS_TEST_DESCRIPTION =~ gives\ up|hung|quota|slow\ to\ come|mount\ busy ]] || once
+    [[ ! $BATS_TEST_DESCRIPTION =~ gives\ up|hung|quota|slow\ to\ come|mount\ busy|two\ GPUs ]] || once
     case $BATS_TEST_DESCRIPTION in
     *"a spill"*) mount_gpufs size=32M,spill=28M ;;
     *"gives up"* | *hung*) mount_gpufs size=32M,sleep_timeout=0.2 ;;
+    *"two GPUs"*) need_exec && mount_for_exec size=16M ;;
     *quota*) need_root && mount_gpufs size=32M,user_size=24M,spill=64M ;;
     *) mount_gpufs size=32M ;;
     esac
@@ -96,6 +98,55 @@ for program in programs:
     assert min(program.halt()[::2]) > 1
     assert program.read(1) + program.read(2) == [1, 2]
 PY
+}
+
+# bats test_tags=slow
+@test "a command gets its turn beside a busy program, and works on the files of one that sleeps" {
+    py <<'PY'
+from programs import *
+ctl("alloc counts u8 20000000 memory=managed", "map counts = counts + 1", "sync")
+app = Program("app")
+app.make(2, 0)
+app.make(20, 5)
+app.work(0, 1000)
+for _ in range(3):
+    ctl("map counts = counts + 1", "sync")
+assert app.halt()[0] > 1 and read("counts") == b"\4" * 20000000
+ctl("evict app")
+os.link("app/2", "weights")
+ctl("map weights = weights + 1")
+app.send("read", 1)
+assert app.answer() == "6"
+PY
+}
+
+# bats test_tags=slow
+@test "programs that take two GPUs in opposite orders do not deadlock" {
+    local pids=() pid first
+    cat >"$BATS_TEST_TMPDIR/script" <<'PY'
+from cuda_program import *
+
+cuda, addresses, first = Driver(device=None), {}, int(os.environ["FIRST"])
+for device in first, 1 - first:
+    cuda.use(device)
+    addresses[device] = cuda.upload(np.zeros(3 * MIB, "u4"))
+write(TMP / NAME, "")
+eventually(lambda: (TMP / f"from{1 - first}").exists())
+for _ in range(40):
+    for device, address in addresses.items():
+        cuda.use(device)
+        cuda.add(address, 16, 10000)
+        cuda.call("cuCtxSynchronize")
+for device, address in addresses.items():
+    cuda.use(device)
+    equal(cuda.download(address, 16), np.full(16, 40))
+PY
+    for first in 0 1; do
+        NAME=from$first FIRST=$first exec_py <"$BATS_TEST_TMPDIR/script" &
+        pids+=($!)
+    done
+    for pid in "${pids[@]}"; do wait "$pid"; done
+    [[ $(grep -c '^gpufs_device_evictions_total{device="[01]"} [1-9]' "$MNT/metrics") == 2 ]]
 }
 
 @test "two programs change places through a spill that holds only one" {
