@@ -60,13 +60,16 @@ for name in ("published", "own", "added", "republished"):
     with raises(FileExistsError, name):
         cache(name, w=200)
     assert Path(f".as/{name}.safetensors").read_bytes() == before
-for name in ("empty", "plain"):
+with loading("of 0.2", origin_of("0.2")) as load:
+    load.lay_out([Entry(protocol.DIRECTORY, 0, b"", metadata='{"gpufs.recipe": "{}"}'), Entry(protocol.BUFFER, 0, b"w", 0, "u8", (9,))])
+    load.commit()
+for name in ("empty", "plain", "of 0.2"):
     cache(name, w=200)
     assert is_whole(name) and os.path.getsize(f"{name}/w") == 200
 PY
 }
 
-@test "a cache links to what another has, if that is unchanged and the user's own, and outlasts it" {
+@test "a cache links to what another has, if that is unchanged and the user's own, and outlasts it, up to 256 of them" {
     py <<'PY'
 from attaching import *
 from caches import *
@@ -93,5 +96,9 @@ ctl("fill b/head 1", "sync")
 with raises(OSError, "has changed"):
     cache("c", w="b/w")
 assert os.listdir() == ["b"]
+cache("0", w=100)
+for number in range(1, 260):
+    cache(str(number), w=f"{number - 1}/w")
+assert set(os.listdir()) == {"b", *map(str, range(5, 260))}
 PY
 }

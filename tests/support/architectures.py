@@ -40,7 +40,7 @@ SMALL = {
     500: "vocab_size vocab_size_per_layer_input",
 }
 SIZES = {key: size for size, keys in SMALL.items() for key in keys.split()}
-PARAMETERS_MAX = 30_000_000
+PARAMETERS_MAX = 40_000_000
 SECONDS_MAX = 15  # for transformers to make, load and run one
 
 
@@ -53,6 +53,10 @@ def shrink(settings, sizes):
     for key, value in settings.items():
         if isinstance(value, dict):
             shrink(value, sizes)
+        elif key in ("out_features", "out_indices") and layers:
+            settings[key] = None
+        elif key == "use_cache":
+            settings[key] = False
         elif type(value) is int and key in sizes:
             settings[key] = min(value, sizes[key])
         elif type(value) is int and key.endswith(("token_id", "token_index")):

@@ -218,11 +218,14 @@ def llama(bench: Bench) -> Rows:
     yield memory_row(f"its memory, in {SHARERS} processes", size, taken)
     yield from converted_rows("cast to f16", size, casters)
 
+    models = [load(folder, "bfloat16", bench.torch_device) for load in LOADERS.values()]
+    # Their imports take longer than the generation, and leave the GPU to it.
     with ThreadPoolExecutor() as pool:
-        mine, theirs = pool.map(Newcomer.start_and_load, [Newcomer(bench, way, folder) for way in LOADERS])
-    verify_logits(mine, theirs)
+        whole = pool.map(Newcomer.start_and_load, [Newcomer(bench, way, folder) for way in LOADERS])
+        yield generation_row(bench, *models)
+        mine, theirs = whole
     yield Row("a second process, with its imports", mine.whole_seconds, "s", {RIVAL: theirs.whole_seconds})
-    yield generation_row(bench, *(load(folder, "bfloat16", bench.torch_device) for load in LOADERS.values()))
+    verify_logits(mine, theirs)
 
 
 def experts(bench: Bench) -> Rows:
