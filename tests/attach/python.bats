@@ -441,10 +441,10 @@ PY
 from attaching import *
 def choice(**owners):
     lines = [f"gpufs /{point.replace('_', chr(92) + '040')} fuse.gpufs rw,user_id={uid},group_id=0 0 0\n" for point, uid in owners.items()]
-    gpufs._pretrained.MOUNTS.write_text("".join(["tmpfs /gpu tmpfs rw 0 0\n", *lines]))
-    return str(gpufs._pretrained._mount())
+    gpufs._place.MOUNTS.write_text("".join(["tmpfs /gpu tmpfs rw 0 0\n", *lines]))
+    return str(gpufs._place._mount())
 
-gpufs._pretrained.MOUNTS, os.geteuid = TMP / "mounts", lambda: 1000
+gpufs._place.MOUNTS, os.geteuid = TMP / "mounts", lambda: 1000
 os.environ.pop("GPUFS_MOUNT", None)
 assert choice(mine=1000, gpu=0) == "/gpu" and choice(roots=0, my_own=1000) == "/my own" and choice(theirs=7, roots=0) == "/roots"
 with raises(OSError, "GPUFS_MOUNT"):
