@@ -206,10 +206,11 @@ def llama(bench: Bench) -> Rows:
 
     size = make_llama(bench, folder)
     await_all(*ours, *rivals, *casters)
+    # These go first, so that the better of them and gpufs both find files that have been read before.
+    beside = {RIVAL: min(rival.load().call_ms for rival in rivals)}
     before = taken_on_device(bench)
     first, *later = (newcomer.load().call_ms for newcomer in ours)
     taken = taken_on_device(bench) - before
-    beside = {RIVAL: min(rival.load().call_ms for rival in rivals)}
     verify_logits(*ours, *rivals)
     yield Row(
         f"first from_pretrained of a {size / 1e9:.3g} GB Llama", first, "ms", beside, [Target(4, RIVAL)]
