@@ -3,12 +3,11 @@
 #include "gpu/memory/pinning.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <sys/mman.h>
 
 struct window {
     pthread_mutex_t lock;
-    bool made, pinned;
+    bool pinned;
 };
 
 struct pinning {
@@ -21,7 +20,6 @@ struct pinning {
  * transfer. */
 #define GIVE_WAY_MICROSECONDS 20
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-static atomic_uint in_line;
 
 int pinning_begin(struct region *region)
 {
@@ -47,47 +45,30 @@ int pinning_begin(struct region *region)
     return result;
 }
 
-/* Threads do this side by side, where the driver would make one page after another. */
-static void make_pages(char *memory, uint64_t size)
+/* Threads make the pages side by side, where the driver would make them one after another. Memory that cannot
+ * be pinned still works. A full GPU may be the cause, so the next copy tries again. */
+static bool pin(const struct device *device, char *memory, uint64_t size)
 {
     make_pages_huge(memory, size);
     for (uint64_t at = 0; at < size; at += 4 * KIB)
         (void)*(volatile char *)(memory + at);
-}
-
-/* Memory that cannot be pinned still works. A full GPU may be the cause, so the next copy tries again. */
-static bool pin(const struct device *device, char *memory, uint64_t size)
-{
-    in_line++;
     pthread_mutex_lock(&turn);
     int result = device->backend->pin(device->index, memory, size, &(uint64_t){0});
     pthread_mutex_unlock(&turn);
-    in_line--;
     return result == 0;
-}
-
-bool pinning_put_off(const struct region *region, uint64_t offset, unsigned crowd, uint64_t *address)
-{
-    struct pinning *pinning = region->pinning;
-    struct window *window = &pinning->windows[offset / WINDOW];
-    uint64_t start = offset - offset % WINDOW, size = MIN(WINDOW, pinning->size - start);
-    pthread_mutex_lock(&window->lock);
-    if (!window->made)
-        make_pages(pinning->memory + start, size);
-    window->made = true;
-    bool put_off = !window->pinned && in_line >= crowd;
-    if (!window->pinned && !put_off)
-        window->pinned = pin(region->account->device->home, pinning->memory + start, size);
-    pthread_mutex_unlock(&window->lock);
-    *address = address_of(pinning->memory) + offset;
-    return put_off;
 }
 
 uint64_t pinning_reach(const struct region *region, uint64_t offset)
 {
-    uint64_t address;
-    pinning_put_off(region, offset, UINT_MAX, &address);
-    return address;
+    struct pinning *pinning = region->pinning;
+    struct window *window = &pinning->windows[offset / WINDOW];
+    uint64_t start = offset - offset % WINDOW;
+    pthread_mutex_lock(&window->lock);
+    if (!window->pinned)
+        window->pinned =
+            pin(region->account->device->home, pinning->memory + start, MIN(WINDOW, pinning->size - start));
+    pthread_mutex_unlock(&window->lock);
+    return address_of(pinning->memory) + offset;
 }
 
 void pinning_end(struct region *region)

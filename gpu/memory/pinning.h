@@ -11,7 +11,4 @@
 int pinning_begin(struct region *region);
 /* For any thread. Gives the address by which to copy the bytes from `offset` to the end of their window. */
 uint64_t pinning_reach(const struct region *region, uint64_t offset);
-/* Likewise, and makes the window's pages, but leaves it to a later pinning_reach() if so many threads are
- * pinning others already. Returns whether it did. */
-bool pinning_put_off(const struct region *region, uint64_t offset, unsigned crowd, uint64_t *address);
 void pinning_end(struct region *region);

@@ -5,7 +5,6 @@
 #include "gpu/memory/pinning.h"
 
 #define THREADS_MAX 16
-#define THREADS_FOR_ONE_IN_LINE 8
 /* A copy of less is over before another thread could have begun. */
 #define BYTES_FOR_A_THREAD (2 * MIB)
 
@@ -53,12 +52,6 @@ int convoy_add(struct convoy *convoy, const struct block *on_device, const struc
     return 0;
 }
 
-static unsigned thread_count(const struct convoy *convoy)
-{
-    unsigned most = MIN(core_count(), THREADS_MAX);
-    return (unsigned)MIN(divide_up(convoy->unsent_bytes, BYTES_FOR_A_THREAD), most);
-}
-
 static int send_haul(void *argument, uint64_t number)
 {
     const struct convoy *convoy = argument;
@@ -69,36 +62,11 @@ static int send_haul(void *argument, uint64_t number)
     return lane_copy_bytes(haul->lane, haul->address, on_host, haul->size);
 }
 
-/* The driver pins one window at a time, at little over half the speed of the bus, and meanwhile most cores
- * are idle. So when there is a queue for that, the smaller of two hauls passes through the place of the
- * larger. Its own window is pinned on the way back, behind other copies. */
-static int send_pair(void *argument, uint64_t pair)
-{
-    const struct convoy *convoy = argument;
-    uint64_t first = 2 * pair, second = first + 1;
-    if (second == convoy->unsent_count)
-        return send_haul(argument, first);
-    bool in_order = convoy->unsent[first].size >= convoy->unsent[second].size;
-    const struct haul *large = &convoy->unsent[in_order ? first : second];
-    const struct haul *small = &convoy->unsent[in_order ? second : first];
-    uint64_t between = pinning_reach(large->host, large->offset), on_host;
-    if (pinning_put_off(small->host, small->offset, divide_up(thread_count(convoy), THREADS_FOR_ONE_IN_LINE),
-                        &on_host)) {
-        TRY(lane_settle(small->lane, lane_copy_bytes(small->lane, between, small->address, small->size)));
-        memcpy(pointer_to(on_host), pointer_to(between), small->size);
-    } else {
-        TRY(lane_copy_bytes(small->lane, on_host, small->address, small->size));
-    }
-    return lane_copy_bytes(large->lane, between, large->address, large->size);
-}
-
 int convoy_send(struct convoy *convoy)
 {
-    size_t count = convoy->unsent_count;
-    unsigned threads = thread_count(convoy);
-    int result = convoy->to_host && count >= 2 * (size_t)threads
-                     ? parallel_for(divide_up(count, 2), threads, send_pair, convoy)
-                     : parallel_for(count, threads, send_haul, convoy);
+    uint64_t threads =
+        MIN(divide_up(convoy->unsent_bytes, BYTES_FOR_A_THREAD), MIN(core_count(), THREADS_MAX));
+    int result = parallel_for(convoy->unsent_count, (unsigned)threads, send_haul, convoy);
     convoy->unsent_bytes = convoy->unsent_count = 0;
     return result;
 }

@@ -5,8 +5,6 @@
 #include <unistd.h>
 
 #define JUNK 0xa5
-/* Threads queue to pin, as they do for a GPU. */
-#define PIN_MICROSECONDS_A_MIB 1000
 
 static struct backend faulty;
 const struct backend *const gpu_backend = &faulty;
@@ -95,7 +93,6 @@ static void unmap(int index, uint64_t address, uint64_t size)
 static int pin(int index, void *memory, uint64_t size, uint64_t *address)
 {
     MAY_FAIL(ENOMEM);
-    usleep((useconds_t)(size / MIB * PIN_MICROSECONDS_A_MIB));
     return cpu_backend.pin(index, memory, size, address);
 }
 
