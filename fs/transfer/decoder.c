@@ -61,7 +61,7 @@ static int answer_request(const void *message, int file, int answer)
     return 0;
 }
 
-int serve_decodes(decoder *const by_kind[])
+int serve_decodes_by(decoder *const by_kind[])
 {
     decoders = by_kind;
     return serve_as_clerk(answer_request);

@@ -12,7 +12,8 @@ struct decode_request {
     uint64_t unpacked; /* for UNPACK_PARTS, the bytes of all that were listed */
 };
 
-/* Inside the worker. Runs until it fails. */
-int serve_decodes(decoder *const by_kind[]);
+/* Inside the worker. Each runs until it fails. */
+int serve_decodes(void);
+int serve_decodes_by(decoder *const by_kind[]);
 /* Takes a step, and leaves its answer in an empty memfd. For UNPACK_PARTS, `room` must be set. */
 int decode_into(decoder *decode, struct decoding *decoding, int answer);

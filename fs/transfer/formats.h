@@ -1,5 +1,5 @@
 /* The forms in which buffers arrive and leave. All that differs between them is in one table, but for the
- * decoders, which only a worker has: see tools/decoder and tools/importer. */
+ * decoders, which only a worker has: see decoders.c. */
 #pragma once
 
 #include "fs/transfer/install.h"

@@ -13,7 +13,7 @@ static int serve(void)
 {
     static decoder *const decoders[] = {[IMPORT_HDF5] = decode_hdf5};
     hdf5_start(true);
-    return serve_decodes(decoders);
+    return serve_decodes_by(decoders);
 }
 
 /* Those who may not read the file may not read the buffer. */
