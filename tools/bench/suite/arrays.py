@@ -10,10 +10,11 @@ from typing import Any
 
 from suite.bench import Bench, Case, Rows, control, torch, verify
 from suite.rows import Gap, Row, Target
-from suite.tensors import Work, fetch, race
+from suite.tensors import BATCH, Work, fetch, race
 
 Shape = tuple[int, ...]
-BATCH = 5
+# These take milliseconds, so a few of them hide the cost of starting a batch.
+SLOW_BATCH = 5
 
 
 def random_buffer(bench: Bench, name: str, kind: str, shape: Shape, values: str) -> Any:
@@ -28,7 +29,9 @@ def random_buffer(bench: Bench, name: str, kind: str, shape: Shape, values: str)
 
 def timed_row(bench: Bench, line: str, what: str, rival: str, work: Work, target: float) -> Row:
     Path("out").unlink(missing_ok=True)
-    times = {who: seconds * 1e3 for who, seconds in race(bench, line, {rival: work}, BATCH).items()}
+    is_slow = line.startswith(("reduce", "sort"))
+    seconds = race(bench, line, {rival: work}, SLOW_BATCH if is_slow else BATCH)
+    times = {who: each * 1e3 for who, each in seconds.items()}
     return Row(what, times.pop("gpufs"), "ms", times, [Target(target, rival)])
 
 

@@ -11,6 +11,7 @@ from suite.measure import ROUNDS, timed
 from suite.rows import Row, Target
 
 SIDE = 16384
+BATCH = 40
 Work = Callable[[], object]
 
 
@@ -37,7 +38,7 @@ def matrix(bench: Bench, name: str) -> Any:
     return mirror(name, f"f32 {height},{SIDE}", torch.rand(height, SIDE, device=bench.torch_device))
 
 
-def race(bench: Bench, command: str, rivals: dict[str, Work], batch_size: int = 40) -> dict[str, float]:
+def race(bench: Bench, command: str, rivals: dict[str, Work], batch_size: int = BATCH) -> dict[str, float]:
     """Seconds for one operation, from batches on the wall clock. They take turns on a warm device."""
     count = 2 if bench.small else batch_size
 
