@@ -110,9 +110,12 @@ def second_life(rank):
     net.step()
     check("fourth", net)
 
-    # Each rank's DTensors, with no coordination.
+    # Each rank's DTensors, with no coordination. One rank still has an earlier mesh that is just alike.
+    earlier = [net] * rank
     net = Sharded(3)
     state = gpufs.retrieve(f"own{rank}")
+    groups = [mesh.get_group() for mesh in (state["model"]["0.bias"].device_mesh, *(each.mesh for each in earlier))]
+    assert groups[0] is net.mesh.get_group() and groups[0] not in groups[1:]
     net.model.load_state_dict(state["model"])
     net.optimizer.load_state_dict(state["optimizer"])
     net.extra = {"note": "seed 1", "steps": 3}

@@ -117,7 +117,9 @@ class Sharded:
 
     def __init__(self, seed):
         self.model = make_model(seed)
-        fully_shard(self.model, mesh=dist.init_device_mesh("cpu", (dist.get_world_size(),)))
+        # It has a process group of its own, as init_device_mesh() gives it on a host with a GPU.
+        self.mesh = dist.DeviceMesh.from_group(dist.new_group(), "cpu")
+        fully_shard(self.model, mesh=self.mesh)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), 1e-2 * seed)
         self.extra = {"note": f"seed {seed}", "steps": 0}
 

@@ -80,8 +80,19 @@ def _describe_placement(placement: Any) -> list[Any]:
     return [name, {field: getattr(placement, field) for field in PLACEMENTS[name]}]
 
 
+def _serial(mesh: Any) -> list[tuple[int, str]]:
+    """Process groups are numbered as they are made, alike on every rank."""
+    try:
+        return [(len(group.group_name), group.group_name) for group in mesh.get_all_groups()]
+    except RuntimeError:  # They have been destroyed.
+        return []
+
+
 class Meshes:
-    """Finds the program's own meshes, since a new one would have other process groups."""
+    """Finds the program's own meshes, since a new one would have other process groups.
+
+    Of several that are alike it takes the newest. Ranks that took different ones would wait for each other for ever.
+    """
 
     def __init__(self) -> None:
         self._known: list[Any] = []
@@ -89,8 +100,9 @@ class Meshes:
     def find(self, description: list[Any]) -> Any:
         cls = importlib.import_module("torch.distributed.device_mesh").DeviceMesh
         if not self._known:
-            meshes = [each for each in gc.get_referrers(cls) if type(each) is cls]
-            self._known = [(_describe_mesh(mesh), mesh) for mesh in meshes if _place_in(mesh)]
+            gc.collect()  # Ranks must find the same ones, whenever each last did this.
+            meshes = [each for each in gc.get_referrers(cls) if type(each) is cls and _place_in(each)]
+            self._known = [(_describe_mesh(mesh), mesh) for mesh in sorted(meshes, key=_serial, reverse=True)]
         for described, mesh in self._known:
             if described == description:
                 return mesh
