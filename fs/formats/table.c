@@ -281,10 +281,7 @@ static int read_shares(struct decoding *decoding, struct table start, struct sha
         TRY(sheet_finish(&table, decoding, &names));
     if (table.columns == 0)
         return fail(EINVAL, "the text holds no numbers");
-    if (table.comma.line && (table.point.line || !table.comma_is_decimal))
-        return table_refuse_comma(table.comma);
-    if (table.paired_rows == table.rows && table.rows > 0)
-        return table_refuse_comma(table.pair);
+    TRY(table_check_marks(&table));
     struct shape shape = shape_for(&table);
     start.scalar = scalar_for(&table);
     start.columns = table.columns;

@@ -23,6 +23,12 @@ struct sighting {
     struct span text;
 };
 
+/* The numbers that have a point, or those that have a comma. */
+struct mark {
+    struct sighting first;
+    bool is_decimal; /* one of them shows that it does not group thousands */
+};
+
 /* A row that has a value, in a sheet. */
 struct width {
     uint64_t line, cells;
@@ -44,9 +50,8 @@ struct table {
     unsigned char *next;
 
     struct sighting gap; /* the lines without values since the last row */
-    struct sighting point, comma;
-    bool comma_is_decimal; /* some number shows that its comma does not group thousands */
-    struct sighting pair;  /* a row such as "1,5, 2,5" */
+    struct mark point, comma;
+    struct sighting pair; /* a row such as "1,5, 2,5" */
     uint64_t paired_rows;
 
     bool is_sheet;
@@ -113,9 +118,12 @@ static inline uint64_t table_count_rows(const struct table *table, uint64_t colu
 
 int table_refuse(struct sighting seen, const char *why);
 int table_refuse_comma(struct sighting seen);
+/* After the first pass: that no point or comma could be read in two ways. */
+int table_check_marks(const struct table *table);
 int table_refuse_empty(uint64_t line);
 int table_refuse_width(struct width row, struct width other);
 
+/* As any country writes one, even if it is then refused. */
 bool word_is_number(struct span word);
 /* Whether it is what a spreadsheet shows for a number that it lacks. */
 bool word_is_error(struct span word);

@@ -9,6 +9,7 @@
 
 #define NUMBER_MAX 1100 /* letters, which is enough for every digit of any double */
 #define I64_DIGITS 18   /* any number of this many fits */
+#define MINUS_SIGN "\u2212"
 
 enum spelling { NO_NUMBER, WHOLE_NUMBER, FLOAT_NUMBER };
 
@@ -23,6 +24,20 @@ int table_refuse_comma(struct sighting seen)
 {
     return table_refuse(seen, "has an ambiguous comma: write decimals with a point, leave out separators of "
                               "thousands, and keep to one separator of columns");
+}
+
+/* Spreadsheets separate by semicolons where the comma is decimal, and there a point groups thousands. */
+int table_check_marks(const struct table *table)
+{
+    if (table->comma.first.line && (table->point.first.line || !table->comma.is_decimal))
+        return table_refuse_comma(table->comma.first);
+    if (table->paired_rows == table->rows && table->rows > 0)
+        return table_refuse_comma(table->pair);
+    if (table->is_sheet && table->separator == ';' && table->point.first.line && !table->point.is_decimal)
+        return table_refuse(table->point.first,
+                            "has an ambiguous point: leave out separators of thousands. If it is a decimal "
+                            "point, separate the columns by commas or tabs");
+    return 0;
 }
 
 int table_refuse_empty(uint64_t line)
@@ -63,9 +78,32 @@ static enum spelling spelling_of(struct span text)
     return at > start && at == text.end ? FLOAT_NUMBER : NO_NUMBER;
 }
 
+static bool starts_with(struct span text, const char *start)
+{
+    return length_of(text) >= strlen(start) && memcmp(text.start, start, strlen(start)) == 0;
+}
+
+/* The length of a sign or a separator of thousands, if one starts the text. The last is Latin-1's blank. */
+static size_t ornament_at(struct span text)
+{
+    static const char *const ornaments[] = {MINUS_SIGN, "(",      ")",      ".",      "'",
+                                            "\u2019",   "\u00a0", "\u2009", "\u202f", "\xa0"};
+    for (size_t i = 0; i < COUNT(ornaments); i++)
+        if (starts_with(text, ornaments[i]))
+            return strlen(ornaments[i]);
+    return 0;
+}
+
 bool word_is_number(struct span word)
 {
-    return spelling_of(word) != NO_NUMBER;
+    char text[NUMBER_MAX], *end = text;
+    while (word.start < word.end && end < text + sizeof text) {
+        size_t ornament = ornament_at(word);
+        if (ornament == 0)
+            *end++ = *word.start++;
+        word.start += ornament;
+    }
+    return spelling_of((struct span){text, end}) != NO_NUMBER;
 }
 
 /* In every language, a spreadsheet's errors are # and a word in capitals. Nearly all have a slash, or end in
@@ -145,9 +183,17 @@ static int store_number(struct table *table, struct span cell, struct span text,
     return 0;
 }
 
-/* `marks` is the first number with the same decimal mark. */
+/* As the point in "1.234" does, and those in "0.234" and "1.23" do not. */
+static bool may_group_thousands(struct span text, const char *point)
+{
+    const char *first = after_sign(text.start, text.end);
+    return *first != '0' && point > first && point - first <= 3 && text.end - point == 4 &&
+           after_digits(point + 1, text.end) == text.end;
+}
+
+/* `mark` is what the cell has where `text` has a point. */
 static int take_number(struct table *table, struct span cell, struct span text, enum spelling spelling,
-                       struct sighting *marks)
+                       struct mark *mark)
 {
     if (table->next)
         return store_number(table, cell, text, spelling);
@@ -156,17 +202,12 @@ static int take_number(struct table *table, struct span cell, struct span text, 
         return 0;
     }
     table->has_float = true;
-    if (!marks->line && find(text, '.'))
-        *marks = (struct sighting){table->line, cell};
+    const char *point = mark->is_decimal ? NULL : find(text, '.');
+    if (point && !mark->first.line)
+        mark->first = (struct sighting){table->line, cell};
+    if (point)
+        mark->is_decimal = !may_group_thousands(text, point);
     return 0;
-}
-
-/* As "1,234" does, and "0,234" and "1,23" do not. */
-static bool may_group_thousands(const char *text, const char *comma)
-{
-    text = skip_sign(text);
-    return *text != '0' && comma > text && comma - text <= 3 && skip_digits(comma + 1) == comma + 4 &&
-           !comma[4];
 }
 
 static int refuse_text(const struct table *table, struct span cell)
@@ -180,21 +221,25 @@ static int refuse_text(const struct table *table, struct span cell)
     return refuse(table, cell, "is not a number");
 }
 
-/* `written` is the cell without any quotes. */
-static int take_with_comma(struct table *table, struct span cell, struct span written, bool takes_comma)
+/* For a decimal comma, and the minus sign of Nordic spreadsheets. `written` is the cell without any quotes.
+ */
+static int take_respelled(struct table *table, struct span cell, struct span written, bool takes_comma)
 {
-    char text[NUMBER_MAX + 1];
-    size_t length = length_of(written);
-    *(char *)mempcpy(text, written.start, length) = '\0';
-    char *comma = text + (find(written, ',') - written.start);
-    if (!may_group_thousands(text, comma))
-        table->comma_is_decimal = true;
-    *comma = '.';
-    struct span number = {text, text + length};
+    char text[NUMBER_MAX + 1], *end = text;
+    while (written.start < written.end) {
+        bool is_minus = starts_with(written, MINUS_SIGN);
+        *end++ = (char)(is_minus ? '-' : *written.start);
+        written.start += is_minus ? strlen(MINUS_SIGN) : 1;
+    }
+    *end = '\0';
+    char *comma = strchr(text, ',');
+    if (comma)
+        *comma = '.';
+    struct span number = {text, end};
     enum spelling spelling = spelling_of(number);
-    if (spelling != NO_NUMBER && takes_comma)
-        return take_number(table, cell, number, spelling, &table->comma);
-    if (length == strspn(text, "+-0123456789.,eE"))
+    if (spelling != NO_NUMBER && (takes_comma || !comma))
+        return take_number(table, cell, number, spelling, comma ? &table->comma : &table->point);
+    if (comma && length_of(number) == strspn(text, "+-0123456789.,eE"))
         return table_refuse_comma((struct sighting){table->line, cell});
     return refuse_text(table, cell);
 }
@@ -209,7 +254,5 @@ int table_take_cell(struct table *table, struct span cell, bool takes_comma)
     enum spelling spelling = spelling_of(text);
     if (spelling != NO_NUMBER)
         return take_number(table, cell, text, spelling, &table->point);
-    if (find(text, ','))
-        return take_with_comma(table, cell, text, takes_comma || is_quoted(cell));
-    return refuse_text(table, cell);
+    return take_respelled(table, cell, text, takes_comma || is_quoted(cell));
 }

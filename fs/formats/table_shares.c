@@ -49,6 +49,13 @@ static int take_share(void *argument, uint64_t index)
     return result;
 }
 
+static void merge_marks(struct mark *all, const struct mark *later)
+{
+    if (!all->first.line)
+        all->first = later->first;
+    all->is_decimal |= later->is_decimal;
+}
+
 /* Adds what a later share was found to be. Returns false if the two disagree. */
 static bool merge(struct table *all, const struct table *later)
 {
@@ -57,11 +64,8 @@ static bool merge(struct table *all, const struct table *later)
     all->has_float |= later->has_float;
     all->has_negative |= later->has_negative;
     all->has_large |= later->has_large;
-    all->comma_is_decimal |= later->comma_is_decimal;
-    if (!all->point.line)
-        all->point = later->point;
-    if (!all->comma.line)
-        all->comma = later->comma;
+    merge_marks(&all->point, &later->point);
+    merge_marks(&all->comma, &later->comma);
     all->sheet.values += later->sheet.values;
     all->sheet.inner_blank_lines += later->sheet.inner_blank_lines;
     all->sheet.most.cells = MAX(all->sheet.most.cells, later->sheet.most.cells);

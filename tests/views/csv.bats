@@ -26,6 +26,8 @@ for text, expected, again in (
     ("n\n1\n\n3\n\n", [1, nan, 3], "n\n1\nnan\n3\n"), (",2\n3,4\n", [[nan, 2], [3, 4]], "nan,2\n3,4\n"),
     ("1 2\n3 4\n", [[1, 2], [3, 4]], "1,2\n3,4\n"), (",a\n0,05\n", [[0, 5]], ",a\n0,5\n"), ("a,b\n", np.zeros((0, 2)), None),
     ("NA,2\n#N/A,n/a\n", [[nan, 2], [nan, nan]], "nan,2\nnan,nan\n"), ("Na,K\n1,2\n", [[1, 2]], None),
+    ("\u22125\n3\n", [-5, 3], "-5\n3\n"), ("\u22121,5;2\n5E\u221201;4\n", [[-1.5, 2], [0.5, 4]], "-1.5,2\n0.5,4\n"),
+    ("1.250;0.125\n", [[1.25, 0.125]], "1.25,0.125\n"), ("1.250,12\n", [[1.25, 12]], "1.25,12\n"), ("0-5,5-9\n1,2\n", [[1, 2]], None),
     ("2theta,10 mM\n1,2\n", [[1, 2]], None), ("#,n\n1,2\n", [[1, 2]], '"#",n\n1,2\n'),
 ):
     write(".as/t.csv", text)
@@ -98,7 +100,9 @@ for text, cause in (
     ("#DIV/0!,2\n3,4\n", "#DIV/0!"), ('"a\nb",c\n1,x\n', 'line 3: "x"'), ('a,b\n"1,234",5\n', "ambiguous"),
     ("a\tb\n1 234\t5\n", "not a number"), ("a;b\n1,5;2.5\n", "ambiguous"), ("1,05\n", "ambiguous"), ('a,"b\n1,2\n', "not closed"),
     ("a\0,b\n1,2\n", "NUL"), ("\n,,\n", "no numbers"), ("x" * 300000 + "\n1\n", "header is limited"),
-    ("a,b\n9007199254740993,\n", "lose digits"),
+    ("a,b\n9007199254740993,\n", "lose digits"), ("a;b\n999;12\n1.234;12.500\n", 'line 3: "1.234" has an ambiguous point'),
+    *((f"{first}\n567\n", "line 1.*not a number") for first in ("1\xa0234", "1\u202f234", "1'234", "1\u2019234", "1.234.567", "(5)")),
+    (b"1\xa0234\n567\n", "line 1.*not a number"),
 ):
     refused_import(".as/t.csv", text, cause)
     assert read(".as/t.csv") == old
