@@ -68,6 +68,30 @@ not_imported(f"{master}:/entry/data/data", "2,50,61, which does not fit")
 PY
 }
 
+@test "a master file's frames come in their order, and none is left out" {
+    py <<'PY'
+from detector import *
+from importing import *
+frames = noise("u16", (6, 4, 5))
+def master(*parts, layout=None):
+    with h5py.File(TMP / "master.h5", "w") as file:
+        for number, part in enumerate(parts, 1):
+            if part is not None:
+                file[f"entry/data/data_{number:06}"] = part
+        if layout:
+            file["entry/data"].create_virtual_dataset("data", layout)
+    return f"{TMP}/master.h5:/entry/data"
+in_turns = h5py.VirtualLayout(frames.shape, frames.dtype)
+for turn in range(2):
+    in_turns[turn::2] = h5py.VirtualSource(".", f"/entry/data/data_{turn + 1:06}", (3, 4, 5))
+equal(imported(master(frames[::2], frames[1::2], layout=in_turns)), frames)
+equal(imported(master(frames[:2], frames[2:4], frames[4:5]) + "[1:]"), frames[1:5])
+not_imported(master(frames[:2], None, frames[4:]), "data_000001 is followed by data_000003")
+not_imported(master(frames[:2], frames[2:3], frames[4:]), "data_000002 has a length of 1, and is not the last")
+not_imported(master(frames[:1], frames[2:4]), "data_000001 has a length of 1, and is not the last")
+PY
+}
+
 # bats test_tags=slow
 @test "virtual datasets import as h5py reads them: interleaved, tiled, reshaped, nested and unlimited" {
     py <<'PY'
@@ -96,12 +120,16 @@ with h5py.File(TMP / "v.h5", "w") as file:
         for place, mapped in mappings:
             layout[place] = mapped
         file.create_virtual_dataset(name, layout, fillvalue=-7)
+    layout = h5py.VirtualLayout((12, 60), "i4")
+    layout[:] = a
+    file.create_virtual_dataset("flat", layout)
 with h5py.File(TMP / "v.h5", "r") as file:
     expected = {name: file[name][()] for name in cases}
 for name, array in expected.items():
     assert (array != -7).mean() > 0.3, name
     for index in ((), *(random_index(rng, array.shape) for _ in range(int(os.environ.get("IMPORT_ROUNDS", "1"))))):
         equal(imported(f"{TMP}/v.h5:{name}{spell_index(index)}"), array[index], (name, index))
+not_imported(f"{TMP}/v.h5:flat", "a.h5:/x has its rows cut anew")
 os.remove(TMP / "b 2.h5")
 for name in ("interleaved", "nested", "unlimited"):
     not_imported(f"{TMP}/v.h5:{name}", "b 2.h5: No such file")
@@ -120,6 +148,7 @@ with h5py.File(TMP / "x [1]:.nxs", "w") as file:
     file.create_dataset("summed", data=array, fletcher32=True, chunks=(2, 500))
     file["summed"].id.write_direct_chunk((2, 0), file["summed"].id.read_direct_chunk((2, 0))[1][:-1] + b"?")
     file.create_dataset("sparse [mm]", (6, 500), "i4", chunks=(2, 500), compression="gzip", fillvalue=-1)[2:4] = array[2:4]
+    file.create_dataset("blank", (3,), "i4", fillvalue=9)
     file.create_dataset("outside", array.shape, "i4", external=[(str(TMP / "raw"), 0, array.nbytes)])
 path = f"{TMP}/x [1]:.nxs"
 equal(imported(f"{path}:scaled[1:,::7]"), array[1:, ::7])
@@ -139,6 +168,8 @@ done = run_import(f"{path}:sparse [mm]", ".")
 assert done.returncode == 0 and "never written" in done.stderr
 array[:2] = array[4:] = -1
 equal(get("sparse [mm]"), array)
+assert "never written" in run_import(f"{path}:blank").stderr
+equal(get("a"), [9, 9, 9])
 PY
 }
 

@@ -200,7 +200,7 @@ int upload_dataset(struct upload *upload, struct dataset *dataset, const char *i
     TRY(upload_commit(upload));
     upload_clear(upload);
     if (sending.unwritten) {
-        error_set("warning: %.400s has chunks that were never written, and they read as its fill value",
+        error_set("warning: %.400s has elements that were never written, and they read as its fill value",
                   dataset->name);
         complain();
     }

@@ -255,6 +255,7 @@ int batch_add(struct batch *batch, struct dataset *dataset, const struct patch *
 {
     if (dataset->virtual)
         return virtual_add(batch, dataset, patch);
+    batch->unwritten |= !dataset->chunked && dataset->is_sparse;
     uint64_t stride[AXES_MAX];
     batch->largest =
         MAX(batch->largest, strides_of_dense(dataset->axes, dataset->chunk, batch->element, stride));

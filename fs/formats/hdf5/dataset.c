@@ -56,9 +56,11 @@ int hdf5_check(int64_t result)
         return 0;
     error_set("libhdf5 cannot read it");
     H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take_cause, NULL);
-    if (strstr(error_text(), "version number"))
-        error_set("%s: the file may be newer than this system's libhdf5 %d.%d", error_text(), H5_VERS_MAJOR,
-                  H5_VERS_MINOR);
+    if (strstr(error_text(), "version number") || strstr(error_text(), "version #"))
+        error_set(
+            "%s: the file may be too new for libhdf5 %d.%d. Write it with libver=\"v110\", or build gpufs "
+            "with a later libhdf5",
+            error_text(), H5_VERS_MAJOR, H5_VERS_MINOR);
     return -EINVAL;
 }
 
@@ -190,6 +192,7 @@ static int learn(struct dataset *dataset)
         return learn_chunks(dataset, settings);
     if (layout == H5D_VIRTUAL)
         return virtual_open(dataset, settings);
+    dataset->is_sparse = raw_files == 0 && H5Dget_storage_size(dataset->id) == 0;
     return check_raw_files(dataset, settings, (unsigned)MAX(raw_files, 0));
 }
 
@@ -234,14 +237,15 @@ void dataset_free(struct dataset **dataset)
 
 int dataset_find_elements(const struct dataset *dataset, uint64_t *offset)
 {
-    if (dataset->virtual || dataset->chunked || H5Tequal(dataset->stored_type, dataset->type) <= 0)
+    if (dataset->virtual || dataset->chunked || dataset->is_sparse ||
+        H5Tequal(dataset->stored_type, dataset->type) <= 0)
         return -1;
     AUTO_HDF5 hid_t file = H5Iget_file_id(dataset->id);
     AUTO_HDF5 hid_t access = H5Fget_access_plist(file);
     void *fd;
     *offset = H5Dget_offset(dataset->id);
-    if (*offset == HADDR_UNDEF || H5Dget_storage_size(dataset->id) == 0 ||
-        H5Pget_driver(access) != H5FD_SEC2 || H5Fget_vfd_handle(file, access, &fd) < 0)
+    if (*offset == HADDR_UNDEF || H5Pget_driver(access) != H5FD_SEC2 ||
+        H5Fget_vfd_handle(file, access, &fd) < 0)
         return -1;
     return *(int *)fd;
 }

@@ -11,6 +11,8 @@
 #include "fs/formats/hdf5/filters.h"
 #include "gpu/shape/form.h"
 
+/* Later releases give some of its functions more parameters. */
+#define H5_USE_110_API
 #include <hdf5.h>
 
 #define AUTO_HDF5 AUTO(hdf5_close_at)
@@ -40,7 +42,7 @@ struct dataset {
     uint64_t size[AXES_MAX];
     uint64_t chunk[AXES_MAX]; /* the whole, if it has no chunks */
     bool chunked;
-    bool is_sparse; /* known to lack chunks */
+    bool is_sparse; /* known to lack chunks, or to have no elements stored */
     struct pipeline pipeline;
     bool unpacked_here;      /* its raw chunks are read */
     struct virtual *virtual; /* or NULL */
@@ -66,7 +68,7 @@ struct patch {
     uint64_t stride[AXES_MAX];
 };
 
-/* Sets `unwritten` if it meets a chunk that was never written, which reads as the dataset's fill value. */
+/* Sets `unwritten` if it meets elements that were never written, which read as the dataset's fill value. */
 int dataset_read(struct dataset *dataset, const struct patch *patch, bool *unwritten);
 
 /* The rest is for those files. */

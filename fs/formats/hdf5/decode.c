@@ -8,7 +8,7 @@
 
 #define SIGNATURE "\x89HDF\r\n\x1a\n"
 #define USER_BLOCK_MIN 512
-#define UNWRITTEN "chunks that were never written read as fill values"
+#define UNWRITTEN "elements that were never written read as fill values"
 
 /* An object that has a part already. */
 struct seen {

@@ -213,17 +213,33 @@ void virtual_free(struct virtual *virtual)
     free(virtual);
 }
 
-static bool is_eiger_name(const char *name)
+/* Gives -1 for any other name than that of a data file's link. */
+static long eiger_number(const char *name)
 {
     const char *number = after_prefix(name, "data_");
-    return number && strlen(number) == 6 && strspn(number, "0123456789") == 6;
+    return number && strlen(number) == 6 && strspn(number, "0123456789") == 6 ? strtol(number, NULL, 10) : -1;
+}
+
+/* A detector fills each data file before it starts the next. Otherwise the frames after a gap would come
+ * early. */
+static int check_sequence(const struct virtual *virtual)
+{
+    const struct mapping *last = &virtual->mappings[virtual->count - 1], *before = last - 1;
+    uint64_t full = virtual->mappings->to.along[0].block, frames = before->to.along[0].block;
+    if (eiger_number(last->path) != eiger_number(before->path) + 1)
+        return fail(EINVAL, "%s is followed by %s, so frames are missing", before->path, last->path);
+    if (frames < full || last->to.along[0].block > full)
+        return fail(EINVAL,
+                    "%s has a length of %" PRIu64 ", and is not the last data file, so frames are missing",
+                    before->path, frames);
+    return 0;
 }
 
 static int join_one(void *argument, const char *path, bool is_soft)
 {
     (void)is_soft;
     struct dataset *joined = argument;
-    if (!is_eiger_name(path))
+    if (eiger_number(path) < 0)
         return 0;
     close_sources(joined->virtual);
     struct mapping *mapping = APPEND(joined->virtual->mappings, joined->virtual->count);
@@ -242,11 +258,19 @@ static int join_one(void *argument, const char *path, bool is_soft)
     mapping->to = all_of(source);
     mapping->to.along[0].start = joined->size[0];
     joined->size[0] += source->size[0];
-    return 0;
+    return joined->virtual->count > 1 ? check_sequence(joined->virtual) : 0;
 }
 
+/* Several writers may have taken turns at the frames, and then only a virtual dataset has their order. */
 int dataset_join(hid_t group, struct dataset **joined)
 {
+    if (H5Lexists(group, "data", H5P_DEFAULT) > 0) {
+        AUTO_HDF5 hid_t id = 0;
+        TRY(hdf5_open(group, "data", &id) ?: dataset_open(id, joined));
+        if ((*joined)->virtual)
+            return 0;
+        dataset_free(joined);
+    }
     *joined = dataset_new(group);
     (*joined)->virtual = NEW(struct virtual);
     return hdf5_visit(group, join_one, *joined);
@@ -301,6 +325,10 @@ static int pair_axes(struct passage *passage)
     }
     passage->unpaired = right;
     uint64_t wanted = count_leading(to, 0, left), given = count_leading(from, 0, right);
+    if (given == wanted && !paired && wanted > 1)
+        return fail(EINVAL,
+                    "%.400s has its rows cut anew in the virtual dataset: import it, and reshape that",
+                    passage->mapping->source->name);
     if (given > wanted || (given < wanted && count_leading(from, 1, right) > 1) || (!paired && wanted > 1))
         return refuse_source(passage->mapping->source);
     return 0;
