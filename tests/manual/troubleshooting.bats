@@ -106,6 +106,12 @@ PY
     hear "$GPUFS" import "$HOST/master.h5" frames
     hear sh -c 'cp "$HOST/master.h5" .as/; cat .log'
     mkdir mine && touch mine/notes
+    install_package
+    need_package
+    hear py <<'PY'
+from caches import *
+cache("mine", w=1)
+PY
     cp "$TESTS/kernels/faults.cu" .
     printf '%s\n' 'alloc out u32 1' 'run faults.cu:hold grid=1 block=1 out 60000 1' >.ctl
     hear "$GPUFS" save . "$HOST/saved"
