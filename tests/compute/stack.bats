@@ -14,6 +14,10 @@ for _ in range(2):
 assert os.stat("frames").st_mode & 0o77 == 0
 ctl("stack ../frame1?[::-1,2] ../frames[0,:,1] ../frame[35][:,0] columns", where="frame_folder")
 equal(get("frame_folder/columns"), [frames[10][::-1, 2], frames[11][::-1, 2], frames[0][:, 1], frames[3][:, 0], frames[5][:, 0]])
+for number in ("100", "010", "2", "009", "00", "1", "03"):
+    put(f"n{number}", np.array(int(number)))
+ctl("stack n* padded")
+equal(get("padded"), [0, 1, 2, 3, 9, 10, 100])
 PY
 }
 
