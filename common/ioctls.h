@@ -11,9 +11,9 @@
  * replaced. Gives its size. */
 #define GPUFS_IOC_SNAPSHOT _IOR(0xC7, 32, uint64_t)
 
-/* On any directory: sets these two options, or neither. */
+/* On any directory: sets these options, or none. */
 struct gpufs_sizes {
-    struct amount size, user_size;
+    struct amount size, user_size, spill;
     int32_t error; /* an errno, explained in `text` */
     char text[252];
 };

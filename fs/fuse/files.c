@@ -336,7 +336,7 @@ static ssize_t answer_ioctl(fuse_req_t request, unsigned command, struct node *n
         TRY(handle_keep_snapshot(handle, &data->size));
         break;
     case GPUFS_IOC_RESIZE:
-        result = mount_resize(caller, data->sizes.size, data->sizes.user_size);
+        result = mount_resize(caller, &data->sizes);
         TRY(explain(result, &data->sizes.error, data->sizes.text, sizeof data->sizes.text));
         break;
     case GPUFS_IOC_RESTART:

@@ -3,6 +3,7 @@
 #include "fs/restart/restart.h"
 
 #include "fs/tree/sandbox.h"
+#include "gpu/device/spill_limit.h"
 #include "gpu/records/lock.h"
 
 uint32_t mount_record;
@@ -21,12 +22,21 @@ int mount_check_manager(const struct caller *caller, const char *verb)
     return 0;
 }
 
-int mount_resize(const struct caller *caller, struct amount size, struct amount user_size)
+static void set_spill(struct amount spill)
+{
+    live_options->device.spill = spill;
+    for (size_t i = 0; i < device_count; i++)
+        spill_set_limit(devices[i]);
+}
+
+int mount_resize(const struct caller *caller, const struct gpufs_sizes *sizes)
 {
     TRY(mount_check_manager(caller, "remount"));
-    TRY(devices_resize(size, user_size));
-    live_options->device.size = size;
-    live_options->device.user_size = user_size;
+    struct device_options *options = &live_options->device;
+    TRY(devices_resize(sizes->size, sizes->user_size));
+    options->size = sizes->size;
+    options->user_size = sizes->user_size;
+    set_spill(sizes->spill);
     record_touch(mount_record);
     return 0;
 }
@@ -54,6 +64,11 @@ static int code_mount(struct coder *coder, void *unused)
     if (coder->reading)
         TRY(devices_resize(options->size, options->user_size));
     code_device_trouble(coder);
+    /* An earlier release's record has none, and leaves the keeper's. */
+    struct amount spill = options->spill;
+    code_amount(coder, &spill);
+    if (coder->reading && amount_is_set(spill))
+        set_spill(spill);
     return 0;
 }
 

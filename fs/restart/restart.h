@@ -6,6 +6,7 @@
  *   drain.c  `gpufs restart` */
 #pragma once
 
+#include "common/ioctls.h"
 #include "fs/status/status.h"
 
 extern const struct record_kind *const record_kinds[];
@@ -21,5 +22,5 @@ int restart_announce(void);
 /* All three wait. The first admits root and the user who mounted, where the server runs, and the others are
  * only for them. The last succeeds in the next server. */
 int mount_check_manager(const struct caller *caller, const char *verb);
-int mount_resize(const struct caller *caller, struct amount size, struct amount user_size);
+int mount_resize(const struct caller *caller, const struct gpufs_sizes *sizes);
 int mount_restart(const struct caller *caller);

@@ -128,13 +128,14 @@ static int form_wished(const struct gpufs_request *request, struct form *form)
     return 0;
 }
 
-/* What has been evicted of one that fell asleep while it waited must have room to come back. */
+/* What has been evicted of one that fell asleep while it waited must have room to come back. Others'
+ * moves may hide that room for a moment, so the process asks again once it is awake. */
 static int check_all_fits(const struct member *member)
 {
     AUTO(member_uses_clear) struct member_uses list = {0};
     TRY(member_list_uses(member, &list));
     if (!residence_will_fit(list.uses, list.count))
-        return fail(ENOSPC, "there is no room on the device beside the process's other memory");
+        return fail(ESTALE, "there may be no room on the device beside the process's other memory");
     return 0;
 }
 
@@ -227,13 +228,31 @@ static int allocate(const struct exchange *exchange, struct allocation **made)
     return result;
 }
 
+/* With the device to itself, the process would have had the memory. */
+static bool others_are_in_the_way(const struct exchange *exchange)
+{
+    struct node *directory;
+    if (member_directory(exchange, &directory) < 0)
+        return false;
+    uint64_t bytes = exchange->request.size;
+    for (const struct loan *loan = exchange->member->sleeper.loans; loan; loan = loan->next)
+        if (storage_device(loan->claim.storage) == directory->device)
+            bytes = size_add(bytes, loan->claim.storage->block.size);
+    return bytes <= BYTES_MAX &&
+           !account_is_outgrown(device_account(directory->device, exchange->member->uid), bytes);
+}
+
 int allocation_make(struct exchange *exchange)
 {
     struct gpufs_wish *wish = &exchange->request.wish;
     struct allocation *allocation;
     wish->caller[sizeof wish->caller - 1] = '\0';
-    if (allocation_find(exchange->member, exchange->request.hold, &allocation) < 0)
-        TRY(allocate(exchange, &allocation));
+    int result = allocation_find(exchange->member, exchange->request.hold, &allocation);
+    if (result < 0)
+        result = allocate(exchange, &allocation);
+    if (result == -ENOSPC && others_are_in_the_way(exchange))
+        return -EBUSY;
+    TRY(result);
     return hand_over(exchange, allocation);
 }
 

@@ -129,11 +129,6 @@ int member_wake(struct exchange *exchange)
     return result;
 }
 
-static uint64_t less(uint64_t bytes, uint64_t taken)
-{
-    return bytes - MIN(bytes, taken);
-}
-
 int member_measure(struct exchange *exchange)
 {
     struct node *directory;
@@ -149,8 +144,8 @@ int member_measure(struct exchange *exchange)
     }
     const struct account *account = device_account(device, exchange->member->uid);
     uint64_t on_device = spare + residence_could_free(account, false);
-    uint64_t of_user = less(device->user_limit, account->used) + residence_could_free(account, true);
-    exchange->reply.done = less(MIN(on_device, of_user), away) / GRANULE * GRANULE;
+    uint64_t of_user = excess(device->user_limit, account->used) + residence_could_free(account, true);
+    exchange->reply.done = excess(MIN(on_device, of_user), away) / GRANULE * GRANULE;
     exchange->reply.mapped = exchange->reply.done + own;
     return 0;
 }

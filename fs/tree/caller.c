@@ -2,29 +2,18 @@
 #include "fs/tree/caller.h"
 
 #include "fs/tree/sandbox.h"
+#include "gpu/base/text.h"
 #include "gpu/records/lock.h"
 
 #include <dirent.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-/* Returns the text to free, which is empty if the file cannot be read. */
-static char *read_text(const char *path)
-{
-    AUTO_FREE char *text = NULL;
-    size_t room = 0;
-    FILE *in = fopen(path, "re");
-    bool seen = in && getdelim(&text, &room, '\0', in) >= 0;
-    if (in)
-        fclose(in);
-    return copy_text(seen ? text : "");
-}
-
 /* There is no /proc/0, so this is empty for a process that cannot be seen. */
 static char *read_about(pid_t pid, const char *file)
 {
     AUTO_FREE char *path = format("/proc/%d/%s", pid, file);
-    return read_text(path);
+    return text_at(path);
 }
 
 /* A key of `status` starts with a newline, which /proc escapes in the one field that a process can choose. */
@@ -91,7 +80,7 @@ static bool is_frozen(pid_t pid)
             continue;
         AUTO_FREE char *path =
             format("%s%.*s/%s", freezer->mountpoint, (int)strcspn(group, "\n"), group, freezer->file);
-        AUTO_FREE char *state = read_text(path);
+        AUTO_FREE char *state = text_at(path);
         if (strstr(state, freezer->frozen))
             return true;
     }

@@ -105,6 +105,17 @@ int blob_read(struct blob *blob, int fd, size_t limit)
     return 0;
 }
 
+char *text_at(const char *path)
+{
+    AUTO_FREE char *text = NULL;
+    size_t room = 0;
+    FILE *in = fopen(path, "re");
+    bool seen = in && getdelim(&text, &room, '\0', in) >= 0;
+    if (in)
+        fclose(in);
+    return copy_text(seen ? text : "");
+}
+
 int write_all(int fd, const void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {

@@ -17,6 +17,8 @@ void blob_clear(struct blob *blob);
 
 /* Reads all of a file, from its start, and puts a NUL after it. EFBIG past `limit`. */
 int blob_read(struct blob *blob, int fd, size_t limit);
+/* The text of a file, to free. It is empty if the file cannot be read. */
+char *text_at(const char *path);
 int write_all(int fd, const void *bytes, size_t size);
 /* Returns a new memfd that holds the bytes. */
 int memfd_of(const void *bytes, size_t size);

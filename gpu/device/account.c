@@ -2,6 +2,7 @@
 #include "gpu/device/device.h"
 
 #include "gpu/base/list.h"
+#include "gpu/device/spill_limit.h"
 #include "gpu/records/lock.h"
 
 int (*device_reclaim)(const struct account *account, struct shortage shortage);
@@ -47,11 +48,6 @@ static uint64_t user_limit(const struct account *account)
     return device->user_limit + (device->home ? MIN(account->displaced, device->home->user_limit) : 0);
 }
 
-static uint64_t excess(uint64_t bytes, uint64_t most)
-{
-    return bytes - MIN(bytes, most);
-}
-
 struct shortage account_shortage(const struct account *account, uint64_t bytes)
 {
     return (struct shortage){.on_device = excess(bytes, device_own_room(account->device)),
@@ -68,10 +64,13 @@ static int check_room(const struct account *account, uint64_t bytes)
 {
     const struct device *device = account->device;
     struct shortage shortage = account_shortage(account, bytes);
-    if (device->home && (shortage.on_device || shortage.of_user))
+    if (device->home && shortage.on_device)
+        return spill_refuse(device, bytes);
+    if (device->home && shortage.of_user)
         return fail(ENOSPC,
-                    "no room in host memory: %" PRIu64 " more bytes would pass %sthe spill of %" PRIu64,
-                    bytes, shortage.on_device ? "" : "their owner's share of ", device->limit);
+                    "no room in host memory: %" PRIu64
+                    " more bytes would pass their owner's share of the spill of %" PRIu64,
+                    bytes, device->limit);
     if (shortage.on_device)
         return fail(ENOSPC, "no room on device %s: %" PRIu64 " bytes are needed, and %" PRIu64 " are free",
                     device->id, bytes, device_room(device));
@@ -163,6 +162,8 @@ int account_check(const struct account *account, uint64_t bytes)
     TRY(device_check_present(account->device));
     if (overdrawing)
         return 0;
+    if (account->device->home)
+        spills_review();
     TRY(make_room(account, bytes));
     if (account->device->crowded_out == 0)
         return 0;

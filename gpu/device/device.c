@@ -1,11 +1,11 @@
 /* Devices: their limits, their room, and the forms that they can have. */
 #include "gpu/device/device.h"
 
+#include "gpu/device/spill_limit.h"
 #include "gpu/records/lock.h"
 
 #define GPU_SHARE 90
 #define HOST_SHARE 50
-#define SPILL_SHARE 25
 
 struct device *devices[DEVICES_MAX];
 size_t device_count;
@@ -30,9 +30,7 @@ static void set_limits(struct device *device, struct amount size, struct amount 
 {
     device->limit = limit_for(device, size);
     device->user_limit = amount_of(user_size, device->facts.memory, 100);
-    double share =
-        device->user_limit < device->limit ? (double)device->user_limit / (double)device->limit : 1;
-    device->spill->user_limit = (uint64_t)((double)device->spill->limit * share);
+    spill_set_limit(device);
 }
 
 struct device *device_new(const struct backend *backend, int index, const struct device_facts *facts,
@@ -49,7 +47,6 @@ struct device *device_new(const struct backend *backend, int index, const struct
     device->spill = NEW(struct device);
     *device->spill = (struct device){
         .id = "spill", .backend = &cpu_backend, .facts.in_ram = true, .options = options, .home = device};
-    device->spill->limit = amount_of(options->spill, host_device->facts.memory, SPILL_SHARE);
     set_limits(device, options->size, options->user_size);
     return device;
 }
@@ -74,17 +71,9 @@ void device_settle(const struct device *device)
         lock_wait_firmly();
 }
 
-static uint64_t used_by_spills(void)
-{
-    uint64_t used = 0;
-    for (size_t i = 0; i < device_count; i++)
-        used += devices[i]->spill->used;
-    return used;
-}
-
 uint64_t device_own_room(const struct device *device)
 {
-    uint64_t used = device->home ? used_by_spills() : device->used;
+    uint64_t used = device->home ? spills_used() : device->used;
     return device->limit - MIN(used, device->limit);
 }
 
@@ -92,7 +81,7 @@ uint64_t device_own_room(const struct device *device)
  * all have its share between them. With no such GPU, there is no limit but each one's own. */
 static struct capacity shared_ram(void)
 {
-    uint64_t limit = 0, used = host_device->used + used_by_spills();
+    uint64_t limit = 0, used = host_device->used + spills_used();
     for (size_t i = 0; i < device_count; i++) {
         const struct device *gpu = devices[i];
         if (gpu == host_device || !gpu->facts.in_ram)

@@ -22,9 +22,9 @@ struct device {
     char *trouble; /* why this server cannot reach it, or some of its memory; or NULL */
     struct device_facts facts;
     const struct device_options *options;
-    _Atomic uint64_t limit; /* changes under the server's lock, and is never less than `used` */
+    _Atomic uint64_t limit; /* changes under the server's lock, and only a spill's may be less than `used` */
     /* Each device has a *spill*: host memory for what it has evicted, which is a device too, and knows its
-     * home. All spills share one limit. */
+     * home. All spills share one limit: see spill_limit.h. */
     struct device *spill, *home;
 
     /* Under the server's lock. */
@@ -87,6 +87,16 @@ extern int (*device_reclaim)(const struct account *account, struct shortage shor
 struct capacity {
     uint64_t size, room, available;
 };
+
+static inline uint64_t excess(uint64_t bytes, uint64_t most)
+{
+    return bytes - MIN(bytes, most);
+}
+
+static inline bool amount_is_set(struct amount amount)
+{
+    return amount.bytes || amount.percent > 0;
+}
 
 uint64_t amount_of(struct amount amount, uint64_t whole, double usual_percent);
 /* Whether this is `all` or a list such as 0:2:cpu, in any letter case. */

@@ -1,8 +1,10 @@
 /* Bringing storages back, and evicting to make room. */
 #include "gpu/order/residence.h"
 
+#include "gpu/device/spill_limit.h"
 #include "gpu/order/op.h"
 #include "gpu/records/lock.h"
+#include "gpu/residence/exchange.h"
 #include "gpu/residence/move.h"
 #include "gpu/residence/survey.h"
 
@@ -10,13 +12,14 @@
 #define PATIENCE (3 * SECOND)
 #define SETTLING_MICROSECONDS 1000
 #define REMIND_EVERY (50 * MILLISECOND)
+#define WATCH_HOST_EVERY (250 * MILLISECOND)
 
 static bool someone_moves, mover_is_awaited;
 static _Thread_local bool i_move;
 static uint64_t chances;
 /* Patience is counted from the thread's last wait for a sleeper, which may have been a long one. */
 static _Thread_local uint64_t my_last_recall;
-static struct chore reminding;
+static struct chore reminding, watching_host;
 
 uint64_t residence_chances(void)
 {
@@ -38,8 +41,18 @@ static bool remind(uint64_t elapsed)
     return false;
 }
 
+/* Host copies only save time, so they give way to the host's other programs. */
+static bool watch_host(uint64_t elapsed)
+{
+    (void)elapsed;
+    if (!someone_moves)
+        host_copies_drop(NULL, spills_surplus());
+    return spills_used() > 0;
+}
+
 int residence_start(void)
 {
+    TRY(chore_start(&watching_host, WATCH_HOST_EVERY, watch_host));
     return chore_start(&reminding, REMIND_EVERY, remind);
 }
 
@@ -96,6 +109,7 @@ static int begin_moving(void)
     while (someone_moves)
         TRY(await_mover());
     someone_moves = i_move = true;
+    spills_note_moving(true);
     return 0;
 }
 
@@ -105,6 +119,8 @@ static void end_moving(void)
     if (mover_is_awaited)
         lock_wake();
     someone_moves = i_move = mover_is_awaited = false;
+    spills_note_moving(false);
+    chore_make_due(&watching_host);
 }
 
 /* Those who found them moving can now go on. */
@@ -348,13 +364,16 @@ bool residence_will_fit(struct use *uses, size_t count)
            MAX(shortage.on_device, shortage.of_user);
 }
 
+static struct survey survey_all(const struct account *account, bool own_only)
+{
+    uint64_t all = account->device->limit;
+    return survey_make(account, (struct shortage){.on_device = all, .of_user = own_only ? all : 0});
+}
+
 uint64_t residence_could_free(const struct account *account, bool own_only)
 {
-    const struct device *device = account->device;
-    struct shortage all = {.on_device = device->limit, .of_user = own_only ? device->limit : 0};
-    AUTO(survey_clear) struct survey survey = survey_make(account, all);
-    return MIN(survey.idle_bytes + survey.busy_bytes + survey.lent_bytes,
-               device->spill->limit - MIN(device->spilled, device->spill->limit));
+    AUTO(survey_clear) struct survey survey = survey_all(account, own_only);
+    return MIN(survey.idle_bytes + survey.busy_bytes + survey.lent_bytes, spills_room());
 }
 
 static int gather(struct use *uses, size_t count, enum residence residence, struct movers *movers)
@@ -398,24 +417,40 @@ static int evict_named(struct use *uses, size_t count)
     return 0;
 }
 
-/* Two programs can change places through a spill that does not hold both, since what has come back leaves
- * room there for more to go. */
-static int bring_back_some(struct use *uses, size_t count, const struct account *account)
+static int take_step(struct eviction *eviction, const struct exchange_side *leaving,
+                     const struct exchange_side *coming)
 {
+    if (leaving->chosen > 0)
+        return evict_together(eviction, leaving->units, leaving->chosen);
     AUTO(finish_move) struct movers movers = {0};
-    uint64_t bytes = 0;
+    for (size_t i = 0; i < coming->chosen; i++)
+        movers_add(&movers, coming->units[i]);
+    return movers_move(&movers, false);
+}
+
+/* One step of an exchange, for a sleeper whose `bytes` have just been refused. If none will do, that refusal
+ * stands. */
+static int change_places(struct use *uses, size_t count, const struct account *account, uint64_t bytes)
+{
+    char refusal[ERROR_MAX];
+    error_copy(refusal, sizeof refusal, error_text());
+    struct eviction eviction = {.account = account, .shortage = account_shortage(account, bytes)};
+    uint64_t lacking = MAX(eviction.shortage.on_device, eviction.shortage.of_user);
+    AUTO(survey_clear) struct survey survey = survey_all(account, eviction.shortage.of_user > 0);
+    AUTO_FREE struct storage **away = NULL;
+    size_t away_count = 0;
     for (struct use *use = uses; use < uses + count; use++) {
-        struct storage *storage = use->storage;
-        if (storage->account != account || !must_move(storage, ON_DEVICE) ||
-            unit_availability(storage) != IDLE)
+        if (use->storage->account != account || !must_move(use->storage, ON_DEVICE))
             continue;
-        struct shortage shortage = account_shortage(account, bytes + storage->block.size);
-        if (shortage_bytes(shortage) > 0 || shortage.of_ram)
-            continue;
-        bytes += storage->block.size;
-        movers_add(&movers, storage);
+        if (unit_availability(use->storage) != IDLE)
+            return -EBUSY_FOR_NOW;
+        *APPEND(away, away_count) = use->storage;
     }
-    return bytes > 0 ? movers_move(&movers, false) : -ENOSPC;
+    struct exchange_side leaving = {survey.idle, survey.idle_count, .room = spills_room()};
+    struct exchange_side coming = {away, away_count, .room = excess(bytes, lacking)};
+    if (eviction.shortage.of_ram || !exchange_choose(&leaving, &coming, lacking))
+        return fail(ENOSPC, "%s", refusal);
+    return take_step(&eviction, &leaving, &coming);
 }
 
 static int bring_back_all(struct use *uses, size_t count)
@@ -435,7 +470,7 @@ static bool may_evict_meanwhile(const struct account *account, uint64_t bytes)
         return false;
     AUTO(survey_clear) struct survey survey = survey_make(account, shortage);
     return survey.idle_bytes >= MAX(shortage.on_device, shortage.of_user) &&
-           device->spilled + survey.idle_bytes <= device->spill->limit;
+           survey.idle_bytes <= spills_room();
 }
 
 /* Otherwise room for all is made first, so that work which cannot go on yet does not push out what will be
@@ -449,7 +484,7 @@ static int bring_back(struct use *uses, size_t count)
         return result;
     result = bytes > 0 ? account_check(account, bytes) : 0;
     if (result == -ENOSPC && thread_acts_for_sleeper())
-        return bring_back_some(uses, count, account);
+        return change_places(uses, count, account, bytes);
     TRY(result);
     return bring_back_all(uses, count);
 }

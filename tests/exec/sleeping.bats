@@ -5,9 +5,9 @@ load ../support/exec
 
 # Each process takes a GPU half a second to start, so what is the server's logic alone runs on cpu.
 setup() {
-    [[ ! $BATS_TEST_DESCRIPTION =~ gives\ up|hung|quota|slow\ to\ come|mount\ busy|two\ GPUs ]] || once
+    [[ ! $BATS_TEST_DESCRIPTION =~ too\ small|start\ together|gives\ up|hung|quota|slow\ to\ come|mount\ busy|two\ GPUs ]] || once
     case $BATS_TEST_DESCRIPTION in
-    *"a spill"*) mount_gpufs size=32M,spill=28M ;;
+    *"through a spill"*) mount_gpufs size=32M,spill=28M ;;
     *"gives up"* | *hung*) mount_gpufs size=32M,sleep_timeout=0.2 ;;
     *"two GPUs"*) need_exec && mount_for_exec size=16M ;;
     *quota*) need_root && mount_gpufs size=32M,user_size=24M,spill=64M ;;
@@ -149,6 +149,27 @@ PY
     [[ $(grep -c '^gpufs_device_evictions_total{device="[01]"} [1-9]' "$MNT/metrics") == 2 ]]
 }
 
+# bats test_tags=slow
+@test "programs that start together, and allocate in their sleep, each get all that would fit alone" {
+    py <<'PY'
+from concurrent.futures import ThreadPoolExecutor
+from programs import *
+def live(name):
+    for round in range(4):
+        program = Program(f"{name}{round}")
+        for byte in range(3):
+            program.make(10, byte)
+        with raises(ENOMEM):
+            program.allocate(4 * MIB)
+        program.holds(0, 1, 2)
+        program.process.kill()
+        program.process.wait()
+with ThreadPoolExecutor() as pool:
+    list(pool.map(live, "abcd"))
+eventually(is_empty)
+PY
+}
+
 @test "two programs change places through a spill that holds only one" {
     py <<'PY'
 from programs import *
@@ -158,6 +179,38 @@ for program in first, second:
         program.make(4, byte)
 for program in first, second, first:
     program.holds(*range(7))
+PY
+}
+
+# Their buffers could begin to change places, and would then be unable to finish or to go back.
+# bats test_tags=slow
+@test "with a spill that is too small, one program goes on, and the other says what to do and then wakes" {
+    py 2>"$BATS_TEST_TMPDIR/said" <<'PY' || { cat "$BATS_TEST_TMPDIR/said" && false; }
+from programs import *
+def remount(size):
+    subprocess.run([os.environ["GPUFS"], "mount", MNT, "-o", f"remount,spill={size}"], check=True)
+def advice(start):
+    return re.findall(rf"gpufs: {start}: .*remount,spill=(\w+)", read(os.environ["BATS_TEST_TMPDIR"] + "/said").decode())
+first, second = Program("first"), Program("second")
+remount("2M")
+for byte, mebibytes in enumerate((10, 4, 6)):
+    first.make(mebibytes, byte)
+with raises(ENOMEM):
+    first.allocate(14 * MIB)
+with raises(ENOMEM):
+    second.allocate(24 * MIB)
+assert not advice("first is out of memory") and advice("second is out of memory") == ["20M"]
+remount("22M")
+second.make(8, 3)
+second.make(16, 4)
+first.send("read", 1)
+eventually(lambda: advice("first is waiting to wake"))
+second.holds(3, 4)
+assert not first.has_answered()
+remount(*advice("first is waiting to wake"))
+assert first.answer() == "1"
+second.holds(3, 4)
+first.holds(0, 1, 2)
 PY
 }
 

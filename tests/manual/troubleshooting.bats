@@ -140,6 +140,8 @@ with app.stopped():
 app.hang(0)
 ctl("evict app", "alloc wall u8 4000000", where=HOME)
 print(*log(HOME), sep="\n")
+with raises(ENOMEM):
+    Program("late").allocate(6 * MIB)
 app.send("read", 0)
 eventually(lambda: b"waiting to wake" in read(TMP / "said"))
 app.kill()

@@ -73,7 +73,7 @@ with_helper() {
 
 @test "a change of any other option is refused by name, and its present value is accepted" {
     before=$(<"$MNT/.options")
-    keys=$(sed 's/^# //; s/ .*//' "$MNT/.options" | grep -vxE 'mountpoint|size|user_size')
+    keys=$(sed 's/^# //; s/ .*//' "$MNT/.options" | grep -vxE 'mountpoint|size|user_size|spill')
     for key in $keys; do
         changed=
         for value in on off 12345 /a/path; do

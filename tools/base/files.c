@@ -70,16 +70,6 @@ char *text_read(int fd)
     return text.bytes;
 }
 
-char *text_at(const char *path)
-{
-    FILE *in = fopen(path, "re");
-    if (!in)
-        return copy_text("");
-    char *text = text_read(fileno(in));
-    fclose(in);
-    return text ?: copy_text("");
-}
-
 struct line_value value_after(const char *text, const char *key, const char *otherwise)
 {
     while (*text && !after_prefix(text, key)) {

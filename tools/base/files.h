@@ -28,8 +28,6 @@ void dirents_clear(struct dirents *listing);
 
 /* The rest of a file, which may have no size, as those in /proc have none; or NULL with an error. */
 char *text_read(int fd);
-/* The text of a file, which is empty if it cannot be read. */
-char *text_at(const char *path);
 
 /* The rest of the first line that starts with `key`. */
 struct line_value {

@@ -234,15 +234,26 @@ static int reuse_spare(const struct program_wish *wish, struct allocation **made
     return result;
 }
 
+/* CUDA's error has no room for the cause, which lies outside the program and can be put right. */
+static int tell_why_crowded(void)
+{
+    static bool said;
+    if (!said)
+        dprintf(STDERR_FILENO, "gpufs: %s is out of memory: %s\n", membership.options.name, error_text());
+    said = true;
+    return -ENOSPC;
+}
+
+/* The server answers EBUSY in place of ENOSPC if the process would have fitted by itself. */
 static int allocate_afresh(const struct program_wish *wish, struct allocation **made)
 {
     TRY(make(wish->device, wish->size, !wish->unplaced, made));
     int result = ask_for(wish, *made, 0);
-    if (result == -ENOSPC && release_spares(UINT64_MAX))
+    if ((result == -ENOSPC || result == -EBUSY) && release_spares(UINT64_MAX))
         result = ask_for(wish, *made, 0);
     if (result < 0)
         release(*made);
-    return result;
+    return result == -EBUSY ? tell_why_crowded() : result;
 }
 
 /* The rest take the locks themselves. */
@@ -255,10 +266,9 @@ static int take_turn(void)
     return 0;
 }
 
-int program_allocate(const struct program_wish *wish, const struct program_allocation **allocation)
+/* ESTALE if it fell asleep meanwhile, and the server cannot tell whether all of its memory would fit. */
+static int allocate_in_turn(const struct program_wish *wish, const struct program_allocation **allocation)
 {
-    if (wish->size == 0)
-        return fail(EINVAL, "an allocation needs a size");
     TRY(take_turn());
     HOLD(requests);
     TRY(member_join_device(wish->device));
@@ -266,6 +276,17 @@ int program_allocate(const struct program_wish *wish, const struct program_alloc
     int result = reuse_spare(wish, &made) == 0 ? 0 : allocate_afresh(wish, &made);
     if (result == 0)
         *allocation = &made->seen;
+    return result;
+}
+
+int program_allocate(const struct program_wish *wish, const struct program_allocation **allocation)
+{
+    if (wish->size == 0)
+        return fail(EINVAL, "an allocation needs a size");
+    int result;
+    do
+        result = allocate_in_turn(wish, allocation);
+    while (result == -ESTALE);
     return result == -ENOSPC ? -ENOMEM : result;
 }
 

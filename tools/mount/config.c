@@ -348,7 +348,7 @@ int config_check_remount(const struct mount_options *now, const struct mount_opt
     for (const struct key *key = keys; key < keys + COUNT(keys); key++) {
         AUTO_FREE char *old = show(now, key), *new = show(wanted, key);
         /* The mountpoint only says which mount is meant. */
-        if (!is_among(key->name, "@(size|user_size|mountpoint)") && strcmp(old ?: "", new ?: "") != 0)
+        if (!is_among(key->name, "@(size|user_size|spill|mountpoint)") && strcmp(old ?: "", new ?: "") != 0)
             return fail(EINVAL, "%s cannot change from %s while it is mounted: unmount, and mount again",
                         key->name, old ?: "its default");
     }

@@ -43,7 +43,7 @@ static int set_flags(const char *path, unsigned long from, unsigned long to)
 
 static int set_sizes(const char *path, const struct device_options *wanted)
 {
-    struct gpufs_sizes sizes = {.size = wanted->size, .user_size = wanted->user_size};
+    struct gpufs_sizes sizes = {.size = wanted->size, .user_size = wanted->user_size, .spill = wanted->spill};
     TRY(mountpoint_ask(path, GPUFS_IOC_RESIZE, &sizes));
     return sizes.error ? fail(sizes.error, "%s", sizes.text) : 0;
 }
