@@ -263,6 +263,18 @@ static void announce(const struct install *install, bool replaced, bool was_know
     under_way -= by_name;
 }
 
+/* What is freed under the lock is unmapped as that is dropped, before the kernel is told of anything. So that
+ * a waiter need not sit through that, one of a directory's buffers keeps their pack for a moment. */
+static struct storage *keep_pack(const struct node *node)
+{
+    if (node->kind == &buffer_kind)
+        return node->buffer.content.storage->pack ? storage_ref(node->buffer.content.storage) : NULL;
+    struct storage *kept = NULL;
+    for (const struct entry *entry = node_entries(node); entry && !kept; entry = entry->hh.next)
+        kept = keep_pack(entry->node);
+    return kept;
+}
+
 /* Nothing waits between the checks and the change, so no one sees a part of the result. */
 int install_commit(struct install *install, struct manifest *file, mode_t mode)
 {
@@ -274,6 +286,7 @@ int install_commit(struct install *install, struct manifest *file, mode_t mode)
         TRY(install_build_file(install, file, mode));
     const struct node *old = directory_find(install->directory, install->name);
     bool replaced = old != NULL, was_known = old && old->lookups > 0;
+    struct storage *kept = was_known && !fills_directory(install) ? keep_pack(old) : NULL;
     if (install->placement == REPLACE_BUFFER)
         replace_buffer(install);
     else
@@ -283,6 +296,7 @@ int install_commit(struct install *install, struct manifest *file, mode_t mode)
         install->top = NULL;
     }
     announce(install, replaced, was_known);
+    storage_unref(kept);
     return 0;
 }
 
