@@ -161,7 +161,7 @@ void caches_make_way(uid_t uid, size_t files)
 bool cache_may_replace(const struct node *directory)
 {
     const struct directory *inside = &directory->directory;
-    if (inside->cache || !inside->entries)
+    if (inside->cache || (!inside->entries && !inside->metadata))
         return true;
     return inside->loaded && inside->metadata && origin_is_unchanged(directory) &&
            memcmp(&inside->origin, &(struct gpufs_origin){0}, sizeof inside->origin) != 0 &&

@@ -49,13 +49,14 @@ PY
 from attaching import *
 from caches import *
 gpufs.publish("published", {"w": np.ones(3)})
+gpufs.publish("text", {"note": "mine"})
 os.mkdir("own"), os.mkdir("empty")
 Path("own/w").write_text("mine")
 for name in ("added", "republished", "plain"):
     cache(name, w=100)
 Path("added/notes").write_text("mine")
 gpufs.publish("republished/w", np.ones(3))
-for name in ("published", "own", "added", "republished"):
+for name in ("published", "text", "own", "added", "republished"):
     before = Path(f".as/{name}.safetensors").read_bytes()
     with raises(FileExistsError, name):
         cache(name, w=200)
