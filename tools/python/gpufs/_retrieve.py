@@ -44,6 +44,12 @@ def attach_to_read(path: str) -> Tree | Buffer:
     return _attach(path, copy=True)
 
 
+def _holds(buffer: Buffer, numbers: Any) -> bool:
+    """False once the file has been written or replaced."""
+    numpy = importlib.import_module("numpy")
+    return bool(numpy.array_equal(_libraries.read(buffer), numbers, equal_nan=True))
+
+
 class Retrieval:
     def __init__(self, path: str, copy: bool) -> None:
         self._copies = Copies() if copy else None
@@ -89,7 +95,7 @@ class Retrieval:
             members[key] = self._value(member, tree)
             self._keys.pop()
         if tree and kind in MAPPINGS:
-            members |= {name: self._unrecorded(file) for name, file in tree.items() if name not in members}
+            members |= {name: self._unrecorded(file) for name, file in tree.items()}
         facts = {name: self._value(fact, None) for name, fact in node.get("facts", {}).items()}
         if kind not in self._makers and kind.startswith("torch."):
             self._makers |= importlib.import_module("gpufs._torch_values").makers()
@@ -111,10 +117,10 @@ class Retrieval:
         file = tree.pop(node["file"], None) if tree else None
         if file is None:
             raise LookupError("its file has been removed")
-        if "exactly" in node:
-            return self._value(node["exactly"], None)
         if isinstance(file, Tree) or node["type"] == "directory":
             return self._unrecorded(file)
+        if "exactly" in node and _holds(file, exact := self._value(node["exactly"], None)):
+            return exact
         return self._array(file, node)
 
     def _array(self, buffer: Buffer, facts: dict[str, Any]) -> Any:

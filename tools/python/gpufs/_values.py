@@ -54,6 +54,8 @@ def take_apart(value: Any) -> Parts | None:
         return Parts("deque", list(enumerate(value)), {"maxlen": value.maxlen})
     if isinstance(value, set | frozenset):
         return Parts("set" if isinstance(value, set) else "frozenset", None, {"value": list(value)})
+    if isinstance(value, enum.Flag) and value.name not in type(value).__members__:
+        return Parts("enum", None, {"class": name_of(type(value)), "bits": value.value})
     if isinstance(value, enum.Enum):
         return Parts("enum", None, {"class": name_of(type(value)), "name": value.name})
     if is_instance(value, "jax", "Array") and str(value.dtype).startswith("key<"):
@@ -93,6 +95,8 @@ def _enum_member(_: dict[Any, Any], facts: dict[str, Any]) -> Any:
     cls = subclass_named(enum.Enum, facts["class"])
     if cls is None:
         raise missing_class(facts["class"])
+    if issubclass(cls, enum.Flag) and "bits" in facts:
+        return cls(int(facts["bits"]))
     return cls.__members__[facts["name"]]
 
 
