@@ -50,6 +50,21 @@ assert used() - before == (16 + 4 + 4) * MIB
 shutil.rmtree(f"{os.environ['DEV']}/models-{os.geteuid()}")
 assert all(map(equal_states, models, expected))
 
+# A store to a mapping, or to an attached buffer, need not change its file's times.
+lives = {TMP / "live": np.memmap(TMP / "live", "f4", "w+", shape=16)}
+if not ON_GPU:
+    gpufs.publish("live", np.zeros(16, "f4"))
+    lives["live"] = np.asarray(gpufs.attach("live"))
+for path, live in lives.items():
+    for value in range(3):
+        live[:], model = value, torch.nn.Linear(1, 16)
+        model.bias.data = torch.from_file(str(path), size=16)
+        assert gpufs.share(model).bias.tolist() == [value] * 16
+
+floats, model = torch.arange(4.0), torch.nn.Module()
+model.floats, model.bytes = torch.nn.Parameter(floats[1:]), torch.nn.Parameter(floats.view(torch.uint8)[3:6], False)
+assert gpufs.share(model).floats.tolist() == [1, 2, 3] and model.bytes.tolist() == [0, 0, 0]
+
 with raises(TypeError, "has none in it"):
     gpufs.share({"w": torch.ones(3)})
 with raises(ValueError, "meta device"):
@@ -67,6 +82,7 @@ PY
 from attaching import *
 from modules import *
 import peft, pickle, pretrained
+from multiprocessing.reduction import ForkingPickler
 
 def train(kind, **options):
     def write(model):
@@ -87,6 +103,7 @@ WRITES = [
     lambda model: model.load_state_dict({name: each + 1 for name, each in model.state_dict().items()}),
     lambda model: model.whole.data[6:].mul_(2),
     lambda model: model.second_half.detach().view(-1).zero_(),
+    lambda model: copy.copy(model.embed.weight.data).ravel().unfold(0, 4, 4).mH.tensor_split(2)[1].real.zero_(),
     lambda model: torch.nn.init.constant_(model.conv.weight, 2),
     torch.inference_mode()(lambda model: model.conv.weight.mul_(2)),
     through_an_old_view,
@@ -107,6 +124,14 @@ for turn in range(1 if ON_GPU else 2):
         write(ours), write(theirs)
         assert equal_states(ours, theirs) and not equal_states(ours, witness), WRITES.index(write)
         assert equal_states(witness, Odd().to(TORCH_DEVICE)) and equal_states(witness, gpufs.share(Odd(), "odd"))
+    # Two models are at one address, and yet are not tied.
+    pair = [gpufs.share(Odd(), "odd") for _ in range(2)]
+    states = [{name: each.state_dict()[name] for name in ("embed.weight", "head.weight")} for each in pair]
+    gpufs.publish("pair", states)
+    sent = pickle.loads(ForkingPickler.dumps(states))
+    for first, second in gpufs.retrieve("pair"), sent, [each.state_dict() for each in gpufs.share(pair, copy=True)]:
+        first["embed.weight"].zero_()
+        assert not first["head.weight"].any() and torch.equal(second["embed.weight"], witness.embed.weight)
     for twin in (copy.deepcopy(witness), pickle.loads(pickle.dumps(witness))):
         assert equal_states(twin, witness) and not any(map(is_shared, twin.parameters()))
     torch.save(witness.state_dict(), TMP / "state.pt")
@@ -124,6 +149,26 @@ for turn in range(1 if ON_GPU else 2):
     ours, theirs = ours.merge_and_unload(), theirs.merge_and_unload()
     assert equal_states(ours, theirs) and is_shared(ours.lm_head.weight)
     assert all(map(torch.equal, pretrained.results(gpufs.from_pretrained(llama)), base))
+PY
+}
+
+# bats test_tags=slow
+@test "DistributedDataParallel starts from shared weights, and its broadcast reaches no other model" {
+    [[ $DEVICE == cpu ]] || skip "forks once it has a model"
+    GLOO_SOCKET_IFNAME=lo py <<'PY'
+from attaching import *
+from modules import *
+guard_as_on_a_gpu()
+torch.set_num_threads(1)
+models = [torch.nn.Linear(4, 4) for _ in range(2)]
+rank = int(os.fork() == 0)
+torch.distributed.init_process_group("gloo", f"file://{TMP}/meeting", rank=rank, world_size=2)
+model, witness = (gpufs.share(copy.deepcopy(models[rank])) for _ in range(2))
+torch.nn.parallel.DistributedDataParallel(model)
+right = equal_states(model, models[0]) and equal_states(witness, models[rank])
+if rank:
+    os._exit(not right)
+assert right and os.wait()[1] == 0
 PY
 }
 

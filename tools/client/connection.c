@@ -3,8 +3,10 @@
 
 #include "common/wire.h"
 
+#include <linux/magic.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/statfs.h>
 
 /* A signal may go to another thread, and leave this one asleep. */
 #define WATCH_EVERY_MS 200
@@ -46,6 +48,13 @@ static void disown_in_child(void)
 __attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(lock_list, unlock_list, disown_in_child);
+}
+
+bool file_is_in_mount(int fd)
+{
+    struct statfs filesystem;
+    return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == FUSE_SUPER_MAGIC &&
+           ioctl(fd, GPUFS_IOC_SERVER, &(struct gpufs_server){0}) == 0;
 }
 
 int pass_take(int fd, struct gpufs_pass *pass)

@@ -33,6 +33,8 @@ struct answer {
 #define NO_ANSWER ((struct answer){.carried = -1})
 void answer_clear(struct answer *answer);
 
+/* Whether an open file or directory is one of a gpufs mount. */
+bool file_is_in_mount(int fd);
 /* Fills in the rest of a pass that has its `wants`. */
 int pass_take(int fd, struct gpufs_pass *pass);
 /* Gives the one that is shared. */

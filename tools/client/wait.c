@@ -1,14 +1,11 @@
 /* The client's side of GPUFS_IOC_WAIT. */
 #include "tools/client/wait.h"
 
-#include "common/protocol.h"
+#include "tools/client/connection.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-
 #include <sched.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
 
 #define SYMLINKS_MAX 40
 /* For the kernel to hear of a new name: how long that usually takes, and how often it is given that. It never
@@ -31,9 +28,7 @@ static void route_clear(struct route *route)
 static int open_in_mount(const char *path)
 {
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct statfs filesystem;
-    if (fd < 0 || (fstatfs(fd, &filesystem) == 0 && filesystem.f_type == FUSE_SUPER_MAGIC &&
-                   ioctl(fd, GPUFS_IOC_SERVER, &(struct gpufs_server){0}) == 0))
+    if (fd < 0 || file_is_in_mount(fd))
         return fd;
     close(fd);
     return -1;

@@ -9,6 +9,9 @@ from typing import Any
 from gpufs._copies import Memory
 from gpufs._types import type_of
 
+# A storage that _guard.py guards has the tensors that are on it under this name.
+FAMILY = "_gpufs_tensors"
+
 
 def is_instance(value: Any, module: str, name: str) -> bool:
     """No value is of a library that has not been imported."""
@@ -47,6 +50,24 @@ def _wait_for_torch(device: int) -> None:
     sys.modules["torch"].cuda.current_stream(device).synchronize()
 
 
+def is_wrapper(tensor: Any) -> bool:
+    """PyTorch's protocol for a tensor that is made of others, as torchao's are."""
+    return hasattr(type(tensor), "__tensor_flatten__")
+
+
+def axes_in_memory(tensor: Any) -> list[int]:
+    """Slowest first."""
+    return sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+
+
+def family_of(tensor: Any) -> Any:
+    """On a GPU, models with equal weights have them at one address. Only those of one family are tied."""
+    try:
+        return getattr(sys.modules["torch"].Tensor.untyped_storage(tensor), FAMILY, None)
+    except (RuntimeError, ValueError):  # It is sparse or lazy, and has no storage.
+        return None
+
+
 @cache
 def _shows_its_memory(cls: Any) -> bool:
     """A subclass may compute its values instead, and its address then says nothing of them."""
@@ -79,12 +100,13 @@ class TorchArray(Array):
         tensor = self.array
         if not self._plain:
             return id(tensor)
-        return self.device, tensor.data_ptr(), self.type, self.shape, tensor.stride(), self._signs
+        memory = self.device, tensor.data_ptr(), id(family_of(tensor))
+        return memory, self.type, self.shape, tensor.stride(), self._signs
 
     def facts(self) -> dict[str, Any]:
         facts, tensor = super().facts(), self.array
         if self._plain and not self._in_rows:
-            facts["order"] = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+            facts["order"] = axes_in_memory(tensor)
         if tensor.requires_grad:
             facts["requires_grad"] = True
         if issubclass(type(tensor), sys.modules["torch"].nn.Parameter):

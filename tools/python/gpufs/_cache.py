@@ -10,9 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import torch
+from typing import NamedTuple
 
 from gpufs import _protocol as protocol
 from gpufs._arrays import adopt
@@ -20,7 +18,7 @@ from gpufs._attach import attach_tree
 from gpufs._buffer import Buffer
 from gpufs._copies import Copies
 from gpufs._load import Entry, Load, loading
-from gpufs._pieces import Piece, named
+from gpufs._pieces import Piece, named, storage_of
 from gpufs._place import Place
 
 # Keys of the metadata. The server knows the first too.
@@ -58,10 +56,6 @@ class Link(NamedTuple):
 def _origin_of(rows: Sequence[Row | Piece]) -> bytes:
     table = [(row.names, row.type, row.shape, row.content) for row in rows]
     return hashlib.blake2b(json.dumps(table).encode(), digest_size=16).digest()
-
-
-def storage_of(buffer: Buffer) -> Any:
-    return torch.from_dlpack(buffer.__dlpack__()).untyped_storage()
 
 
 # From the surest match to the least. Within a model, buffers that happen to be equal stay apart.
@@ -116,9 +110,8 @@ def _offers(place: Place, rows: dict[Piece, Row]) -> Iterator[tuple[int, Path, l
     """The caches that seem to have some of the pieces, with how many bytes."""
     marks = {mark for row in rows.values() for mark in (row.content, row.sketch)}
     for path, metadata in place.neighbours():
-        with suppress(
-            OSError, KeyError, TypeError, ValueError, IndexError
-        ):  # An import may bring any metadata.
+        # An import may bring any metadata.
+        with suppress(OSError, LookupError, TypeError, ValueError):
             offered = [Row(*row) for row in json.loads(json.loads(metadata)[TENSORS])]
             likely = [row for row in offered if row.content in marks or row.sketch in marks]
             if likely and path.stat().st_uid == os.geteuid() and (found := _match(rows, likely)):

@@ -16,7 +16,8 @@ import torch
 from torch.nn import Parameter
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from gpufs._pieces import is_wrapper, leaves, repoint
+from gpufs._arrays import FAMILY, family_of, is_wrapper
+from gpufs._pieces import leaves, repoint
 
 # These end as the methods that write do, and change no element.
 HARMLESS = set(
@@ -24,9 +25,10 @@ HARMLESS = set(
     unsqueeze_""".split()
 )
 OPERATORS = "add and floordiv lshift mod mul or pow rshift sub truediv xor".split()
-VIEW_METHODS = """__getitem__ as_strided chunk detach diagonal expand expand_as flatten movedim narrow permute
-    reshape reshape_as select split squeeze swapaxes t transpose unbind unflatten unsqueeze view view_as""".split()
-VIEW_PROPERTIES = "T", "data", "mT"
+VIEW_METHODS = """__getitem__ adjoint as_strided broadcast_to chunk detach diagonal dsplit expand expand_as flatten
+    hsplit moveaxis movedim narrow permute ravel reshape reshape_as select split split_with_sizes squeeze swapaxes
+    swapdims t tensor_split transpose unbind unflatten unfold unsqueeze view view_as vsplit""".split()
+VIEW_PROPERTIES = "H", "T", "data", "imag", "mH", "mT", "real"
 # These take no subclass of Tensor, and write through no view.
 COMPILERS = (
     "torch._dynamo",
@@ -36,8 +38,6 @@ COMPILERS = (
     "torch.export",
     "torch.fx",
 )
-# A guarded storage has the tensors that are on it under this name. They all move when any is written.
-FAMILY = "_gpufs_tensors"
 
 
 class Guarded(torch.Tensor):  # type: ignore[misc]
@@ -54,6 +54,9 @@ class Guarded(torch.Tensor):  # type: ignore[misc]
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.plain().__reduce_ex__(protocol)
 
+    def __copy__(self) -> Any:
+        return self.detach().requires_grad_(self.requires_grad)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return copy.deepcopy(self.plain(), memo)
 
@@ -64,22 +67,16 @@ class Guarded(torch.Tensor):  # type: ignore[misc]
         return format(self.plain(), specification)
 
 
-def _family_of(tensor: Any) -> Any:
-    try:
-        return getattr(torch.Tensor.untyped_storage(tensor), FAMILY, None)
-    except (RuntimeError, ValueError):  # It is sparse or lazy, and has no storage.
-        return None
-
-
 def make_private(tensor: Any) -> None:
+    """All the tensors that are on its storage move with it."""
     for _, leaf in leaves("", tensor) if is_wrapper(tensor) else [("", tensor)]:
-        family = _family_of(leaf)
+        family = family_of(leaf)
         if family is None:
             continue
         with torch.inference_mode(False):
             storage = leaf.untyped_storage().clone()
         for member in (leaf, *family.values()):
-            if _family_of(member) is family:
+            if family_of(member) is family:
                 repoint(member, storage, member.storage_offset() * member.element_size())
 
 
@@ -96,11 +93,11 @@ def _viewer(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def view(self: Any, *arguments: Any, **keywords: Any) -> Any:
         result = method(self, *arguments, **keywords)
-        family = _family_of(self)
+        family = family_of(self)
         if family is None or sys._getframe(1).f_globals.get("__name__", "").startswith(COMPILERS):
             return result
         for each in result if isinstance(result, tuple) else (result,):
-            if type(each) is torch.Tensor and _family_of(each) is family:
+            if type(each) is torch.Tensor and family_of(each) is family:
                 each.__class__ = Guarded
             family[id(each)] = each
         return result
@@ -124,6 +121,18 @@ def _before_step(optimizer: Any, arguments: tuple[Any, ...], keywords: dict[str,
                 make_private(parameter)
 
 
+def _broadcaster(broadcast: Callable[..., Any]) -> Callable[..., Any]:
+    """DistributedDataParallel starts by writing one rank's weights over those of the rest."""
+
+    @wraps(broadcast)
+    def write(group: Any, tensors: list[Any], *arguments: Any, **keywords: Any) -> Any:
+        for tensor in tensors:
+            make_private(tensor)
+        return broadcast(group, tensors, *arguments, **keywords)
+
+    return write
+
+
 @cache
 def _guard_writers(kind: type) -> None:
     writers = [name for name in dir(torch.Tensor) if name.endswith("_") and not name.startswith("_")]
@@ -142,6 +151,8 @@ def _install() -> None:
             setattr(kind, name, property(_viewer(plain.__get__), plain.__set__))
     Guarded.detach = _viewer(_detach_guarded)
     register_optimizer_step_pre_hook(_before_step)
+    if broadcast := getattr(torch.distributed, "_broadcast_coalesced", None):
+        torch.distributed._broadcast_coalesced = _broadcaster(broadcast)
 
 
 def protect(tensor: Any, leaf: Any) -> None:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import torch
 
 from gpufs import _native
-from gpufs import _protocol as protocol
-from gpufs._types import type_of
+from gpufs._arrays import axes_in_memory, family_of, is_wrapper
+from gpufs._buffer import Buffer
+from gpufs._types import AXES_MAX, type_of
 
-AXES_MAX = 8
 PROBE = 64  # bytes of a sketch, from each of three places
 COMPARED_AT_ONCE = 256 << 20
 
@@ -31,8 +31,11 @@ class InFile(NamedTuple):
     offset: int
 
     def is_unchanged(self) -> bool:
-        path = b"/proc/self/fd/%d" % self.descriptor
-        return _native.add_to_origin(protocol.NO_ORIGIN, b"", path) == self.identity
+        return _native.identify_file(b"/proc/self/fd/%d" % self.descriptor) == self.identity
+
+
+def storage_of(buffer: Buffer) -> Any:
+    return torch.from_dlpack(buffer.__dlpack__()).untyped_storage()
 
 
 def over(storage: Any, start: int, dtype: Any, shape: Iterable[int], strides: Iterable[int]) -> Any:
@@ -45,11 +48,6 @@ def repoint(tensor: Any, storage: Any, start: int) -> None:
     """It stays the object that it is, so whatever refers to it follows."""
     with torch.inference_mode(tensor.is_inference()):
         tensor.data = over(storage, start, tensor.dtype, tensor.shape, tensor.stride())
-
-
-def is_wrapper(tensor: Any) -> bool:
-    """PyTorch's protocol for a tensor that is made of others, as torchao's are."""
-    return hasattr(type(tensor), "__tensor_flatten__")
 
 
 def _has_plain_memory(tensor: Any) -> bool:
@@ -98,6 +96,12 @@ class Piece:
     type: str = "u8"
     shape: tuple[int, ...] = ()
 
+    def align(self) -> None:
+        """Each tensor must start a whole number of its elements into it."""
+        widest = max((weight.tensor for weight in self.weights), key=torch.Tensor.element_size)
+        lead = (self.address - widest.data_ptr()) % widest.element_size()
+        self.address, self.size = self.address - lead, self.size + lead
+
     def describe(self) -> None:
         """A tensor that fills it gives the type and the shape, with the axes in the order of the memory."""
         self.weights.sort(key=lambda weight: -weight.tensor.nbytes)
@@ -105,7 +109,7 @@ class Piece:
         self.names = [each.name for each in self.weights if _look_of(each.tensor) == _look_of(tensor)]
         self.shape = (self.size,)
         if not tensor.is_contiguous():
-            tensor = tensor.detach().permute(sorted(range(tensor.dim()), key=lambda at: -tensor.stride(at)))
+            tensor = tensor.detach().permute(axes_in_memory(tensor))
         if tensor.is_contiguous() and tensor.nbytes == self.size and tensor.dim() <= AXES_MAX:
             try:
                 self.type, self.shape = type_of(tensor.dtype), tuple(tensor.shape)
@@ -147,13 +151,15 @@ class Piece:
 def pieces_of(weights: list[Weight]) -> list[Piece]:
     """Tensors that overlap are in one piece. The order is that of the weights."""
 
-    def place(weight: Weight) -> tuple[Any, ...]:
-        storage = weight.tensor.untyped_storage()
-        return (weight.tensor.get_device(), storage.data_ptr(), storage.nbytes()), weight.tensor.data_ptr()
+    def place(tensor: Any) -> tuple[Any, ...]:
+        storage = tensor.untyped_storage()
+        memory = tensor.get_device(), storage.data_ptr(), storage.nbytes(), id(family_of(tensor))
+        return memory, tensor.data_ptr()
 
     homes: dict[int, Piece] = {}
     piece, last_storage = Piece(0, 0, []), None
-    for (storage, address), number in sorted((place(each), number) for number, each in enumerate(weights)):
+    places = sorted((place(each.tensor), number) for number, each in enumerate(weights))
+    for (storage, address), number in places:
         if storage != last_storage or address >= piece.address + piece.size:
             piece, last_storage = Piece(address, 0, []), storage
         piece.size = max(piece.size, address - piece.address + span_of(weights[number].tensor))
@@ -162,6 +168,7 @@ def pieces_of(weights: list[Weight]) -> list[Piece]:
         homes[number].weights.append(weight)
     pieces = list(dict.fromkeys(homes[number] for number in range(len(weights))))
     for piece in pieces:
+        piece.align()
         piece.describe()
     return pieces
 

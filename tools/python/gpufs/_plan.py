@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from gpufs import _protocol as protocol
 from gpufs import _values
 from gpufs._arrays import Array, TorchArray, adopt, is_instance
+from gpufs._types import AXES_MAX
 from gpufs._values import Parts
 
 STRUCTURE = "gpufs.structure"  # its key in a directory's metadata
 VERSION = 1
 DEPTH_MAX = 32
-AXES_MAX = 8
 SEQUENCES = ("list", "tuple", "deque")
 SPELLED_BYTES_MAX = 64 << 10
 NUMBERS = {bool: "bool", int: "i64", float: "f64", complex: "c128"}

@@ -18,7 +18,7 @@ from torch.nn import Parameter
 from gpufs import _guard, _native
 from gpufs import _protocol as protocol
 from gpufs._buffer import Buffer, Loan, loan_at
-from gpufs._pieces import leaves, over
+from gpufs._pieces import leaves, over, storage_of
 
 
 def _loan_of(tensor: Any) -> Loan | None:
@@ -67,19 +67,18 @@ class Reference:
         return _receive_storage, self._arguments
 
 
+# By the storage and not its address, which on a GPU is also that of another model's equal weight.
 _references: weakref.WeakValueDictionary[int, Reference] = weakref.WeakValueDictionary()
 
 
-def _reference_to(address: int, loan: Loan) -> Reference | None:
+def _reference_to(storage: Any, loan: Loan) -> Reference | None:
     """None if the path no longer leads to this memory."""
-    reference = _references.get(address)
+    flags = _flags_for_another(loan)
     with suppress(OSError):
         inode = os.stat(loan.path).st_ino
-        again = _attach(loan.path, _flags_for_another(loan))
-        if _native.identify(again.address) == _native.identify(address):
-            return reference or _references.setdefault(
-                address, Reference(loan.path, _flags_for_another(loan), inode)
-            )
+        again = _attach(loan.path, flags)
+        if _native.identify(again.address) == _native.identify(storage.data_ptr()):
+            return _references.setdefault(storage._cdata, Reference(loan.path, flags, inode))
     return None
 
 
@@ -87,7 +86,7 @@ def _receive_storage(path: str, flags: int, inode: int) -> Any:
     buffer = _attach(path, flags)
     if os.stat(path).st_ino != inode:
         raise OSError(errno.ESTALE, "the tensor's file was replaced after it was sent", path)
-    return torch.from_dlpack(buffer.__dlpack__()).untyped_storage()
+    return storage_of(buffer)
 
 
 def _receive(storage: Any, look: tuple[Any, ...], is_parameter: bool, requires_grad: bool) -> Any:
@@ -112,8 +111,7 @@ def _reduce(tensor: Any) -> Any:
     loan = _loan_of(tensor)
     if not loan or (loan.flags & protocol.COPY and tensor.is_cpu):
         return reduce_tensor(tensor.plain() if type(tensor) is _guard.Guarded else tensor)
-    address = tensor.untyped_storage().data_ptr()
-    reference = _reference_to(address, loan) if _is_as_lent(tensor, loan) else None
+    reference = _reference_to(tensor.untyped_storage(), loan) if _is_as_lent(tensor, loan) else None
     if not reference:
         return _by_value(tensor, loan)
     if tensor.is_cuda and not loan.flags & protocol.READONLY:

@@ -8,8 +8,9 @@ import torch
 from torch.nn import Module
 
 from gpufs import _sending
-from gpufs._cache import Cache, storage_of
-from gpufs._pieces import Piece, Weight, is_wrapper, leaves, pieces_of
+from gpufs._arrays import is_wrapper
+from gpufs._cache import Cache
+from gpufs._pieces import Piece, Weight, leaves, pieces_of, storage_of
 from gpufs._place import Place
 
 # A buffer of narrow numbers, and of this size, holds quantized weights. A module may write to any other.

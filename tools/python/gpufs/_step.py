@@ -25,7 +25,6 @@ import transformers
 from torch.nn import Parameter
 
 from gpufs import _native
-from gpufs import _protocol as protocol
 from gpufs._cache import STEP, HollowError
 from gpufs._pieces import Piece, Weight, named, over, pieces_of
 from gpufs._place import Place
@@ -56,7 +55,7 @@ def _spell(value: Any) -> Any:
     raise TypeError
 
 
-def _key_of(model: Any, tensors: dict[str, Any], files: list[bytes], settings: Any) -> str:
+def _key_of(model: Any, tensors: dict[str, Any], identity: bytes, settings: Any) -> str:
     """A digest of all that the step reads."""
     facts = [
         (transformers.__version__, torch.__version__, type(model).__qualname__, model.base_model_prefix),
@@ -64,9 +63,7 @@ def _key_of(model: Any, tensors: dict[str, Any], files: list[bytes], settings: A
         {key: value for key, value in vars(settings).items() if key not in ABOUT_FILES},
         [(name, each.shape, each.dtype, isinstance(each, Parameter)) for name, each in tensors.items()],
     ]
-    return hashlib.blake2b(
-        json.dumps(facts, default=_spell).encode() + b"".join(files), digest_size=16
-    ).hexdigest()
+    return hashlib.blake2b(json.dumps(facts, default=_spell).encode() + identity, digest_size=16).hexdigest()
 
 
 def _memo_of(model: Any, before: dict[str, Any], settings: Any, info: Any) -> dict[str, Any] | None:
@@ -131,10 +128,10 @@ class Step:
             _current.reset(token)
 
     def run(self, original: Callable[..., Any], model: Any, files: list[str], settings: Any) -> Any:
-        before, identities = model.state_dict(keep_vars=True), _identities_of(files)
-        try:
-            key = _key_of(model, before, identities, settings)
-        except (TypeError, AttributeError):
+        before, identity, key = model.state_dict(keep_vars=True), _identity_of(files), None
+        with suppress(TypeError, AttributeError):
+            key = _key_of(model, before, identity, settings) if identity else None
+        if not key:
             return original(model, None, files, settings)
         memo = self._recall(key)
         if self._may_skip and not memo:
@@ -149,7 +146,7 @@ class Step:
         info, offloaded = original(model, None, files, settings)
         if not memo and vars(model).keys() - attributes == {"_weight_conversions"}:
             memo = _memo_of(model, before, settings, info)
-            if memo and identities == _identities_of(files):
+            if memo and identity == _identity_of(files):
                 self.metadata = {STEP + key: json.dumps(memo)}
         return info, offloaded
 
@@ -210,8 +207,10 @@ class Step:
             raise HollowError
 
 
-def _identities_of(files: list[str]) -> list[bytes]:
-    return [_native.add_to_origin(protocol.NO_ORIGIN, b"", os.fsencode(file)) for file in files]
+def _identity_of(files: list[str]) -> bytes | None:
+    """None if any of them could change unseen."""
+    identities = [_native.identify_file(os.fsencode(file)) for file in files]
+    return None if None in identities else b"".join(filter(None, identities))
 
 
 def _is_plain(model: Any, state_dict: Any, files: Any, settings: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gpufs._arrays import is_instance
+from gpufs._arrays import is_instance, is_wrapper
 from gpufs._values import Maker, Parts, missing_class, name_of, subclass_named
 
 DISTRIBUTED = "torch.distributed.tensor"
@@ -47,7 +47,7 @@ def _take_apart_tensor(tensor: Any) -> Parts | None:
             ("zero_points", tensor.q_per_channel_zero_points()),
         ]
         return _quantized(tensor, members, {"axis": tensor.q_per_channel_axis()})
-    if not hasattr(tensor, "__tensor_flatten__") or tensor.is_nested:
+    if not is_wrapper(tensor) or tensor.is_nested:
         return None
     facts: dict[str, Any] = {"shape": list(tensor.shape), "stride": list(tensor.stride())}
     if is_instance(tensor, DISTRIBUTED, "DTensor"):

@@ -4,6 +4,8 @@ from collections.abc import Hashable
 from functools import cache
 from typing import NamedTuple
 
+AXES_MAX = 8
+
 
 class Scalar(NamedTuple):
     dtype: str  # in NumPy, ml_dtypes and PyTorch

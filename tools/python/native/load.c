@@ -179,20 +179,6 @@ static PyObject *copy(PyObject *module, PyObject *arguments)
 }
 
 /* A file that is missing counts by its name. */
-static PyObject *add_to_origin(PyObject *module, PyObject *arguments)
-{
-    (void)module;
-    struct gpufs_origin origin;
-    const char *name, *path = "";
-    if (!PyArg_ParseTuple(arguments, "O&y|y", origin_from_bytes, &origin, &name, &path))
-        return NULL;
-    struct stat status = {0};
-    if (UNLOCKED(stat(path, &status)) < 0 && errno != ENOENT)
-        return PyErr_SetFromErrnoWithFilename(PyExc_OSError, path);
-    origin_add(&origin, name, &status);
-    return PyBytes_FromStringAndSize((char *)origin.bytes, sizeof origin.bytes);
-}
-
 static PyObject *check_model(PyObject *module, PyObject *arguments)
 {
     (void)module;
@@ -211,7 +197,6 @@ PyMethodDef load_functions[] = {
     {"load_end", load_end, METH_O, "Abandons whatever was not committed."},
     {"pack_entries", pack_entries, METH_O, "Gives a new descriptor, of a file of entries."},
     {"copy_spans", copy, METH_VARARGS, "Takes a device, flags, and a list of where to, where from and size."},
-    {"add_to_origin", add_to_origin, METH_VARARGS, "Gives the origin that a name, and any file, lead to."},
     {"check_model", check_model, METH_VARARGS, "Refuses a folder's weights if they are damaged."},
     {NULL, NULL, 0, NULL},
 };

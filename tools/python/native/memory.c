@@ -5,9 +5,13 @@
 #include "common/model/model.h"
 #include "common/parallel.h"
 #include "tools/client/backing.h"
+#include "tools/client/connection.h"
 #include "tools/client/mapping.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <signal.h>
+#include <sys/statfs.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -26,22 +30,64 @@ static bool read_span(PyObject *spans, Py_ssize_t index, const char **data, uint
     return true;
 }
 
+/* The kernel refuses a lease while anyone has the file open for writing. A network's filesystem refuses one
+ * for other reasons too. */
+static bool has_writer(int fd)
+{
+    struct statfs filesystem;
+    if (fstatfs(fd, &filesystem) < 0 || filesystem.f_type == NFS_SUPER_MAGIC ||
+        (uint32_t)filesystem.f_type == CIFS_SUPER_MAGIC || (uint32_t)filesystem.f_type == SMB2_SUPER_MAGIC)
+        return false;
+    /* A writer that comes meanwhile raises a signal, and this one is ignored by default. */
+    if (fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0)
+        return errno == EAGAIN;
+    fcntl(fd, F_SETLEASE, F_UNLCK);
+    return false;
+}
+
+/* Stores to a mapping or to an attached buffer leave no trace in a file's times. */
+static bool times_show_changes(int fd)
+{
+    return !file_is_in_mount(fd) && !has_writer(fd);
+}
+
+static struct gpufs_origin identity_of(const struct stat *status)
+{
+    struct gpufs_origin identity = {0};
+    origin_add(&identity, "", status);
+    return identity;
+}
+
+static PyObject *identify_file(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    const char *path;
+    if (!PyArg_ParseTuple(arguments, "y", &path))
+        return NULL;
+    AUTO_CLOSE int fd = UNLOCKED(open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || !times_show_changes(fd))
+        Py_RETURN_NONE;
+    struct gpufs_origin identity = identity_of(&status);
+    return PyBytes_FromStringAndSize((char *)identity.bytes, sizeof identity.bytes);
+}
+
 /* The file that the last span was in. */
 struct given {
     struct gpufs_origin identity;
     int fd;
 };
 
-/* Others may write to a shared mapping, and leave no trace in the file's times. */
 static PyObject *find_file(struct backing *backing, const char *data, uint64_t size, struct given *given)
 {
     uint64_t offset;
     if (!backing_find(backing, data, size, &offset) || backing->mapped.shared)
         Py_RETURN_NONE;
-    struct gpufs_origin identity = {0};
-    origin_add(&identity, "", &backing->status);
-    if (given->fd < 0 || memcmp(&identity, &given->identity, sizeof identity) != 0)
-        *given = (struct given){identity, fcntl(backing->file, F_DUPFD_CLOEXEC, 0)};
+    struct gpufs_origin identity = identity_of(&backing->status);
+    if (memcmp(&identity, &given->identity, sizeof identity) != 0) {
+        int fd = times_show_changes(backing->file) ? fcntl(backing->file, F_DUPFD_CLOEXEC, 0) : -1;
+        *given = (struct given){identity, fd};
+    }
     if (given->fd < 0)
         Py_RETURN_NONE;
     return Py_BuildValue("iy#K", given->fd, identity.bytes, (Py_ssize_t)sizeof identity,
@@ -137,9 +183,9 @@ static PyObject *identify(PyObject *module, PyObject *address)
 
 PyMethodDef memory_functions[] = {
     {"find_files", find_files, METH_O,
-     "Gives None for each span, or its file's descriptor and identity, and its offset. Neighbours may have "
-     "the "
-     "same descriptor, which the caller closes."},
+     "Gives None for each span, or its file's descriptor and identity, and its offset. Neighbours may "
+     "have the same descriptor, which the caller closes."},
+    {"identify_file", identify_file, METH_VARARGS, "Gives what changes with a file's content, or None."},
     {"digest", digest, METH_O, "Gives a digest of each span."},
     {"is_intact", is_intact, METH_VARARGS, "Whether no page of a span has become the process's own."},
     {"identify", identify, METH_O, "Gives None, or which of a mount's memory is at an address."},
