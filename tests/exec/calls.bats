@@ -279,6 +279,17 @@ with raises(EBUSY):
 assert role() == "exec"
 PY
     done
+    exec_py <<'PY'
+from cuda_program import *
+
+ctypes.CDLL("./libnvoptix.so.1", os.RTLD_DEEPBIND)
+if os.fork() == 0:
+    Driver().allocate(MIB)
+    with raises(EBUSY):
+        evict()
+    os._exit(0)
+assert os.wait()[1] == 0
+PY
 }
 
 @test "the end of a context frees its memory alone, and a sleep waits for every context" {

@@ -51,6 +51,23 @@ assert [program.wait() for program in both] == [0, 0]
 PY
 }
 
+@test "small pitched allocations, which take far more as files, stay with the driver once the mount is full" {
+    once
+    mount_for_exec size=8M
+    exec_py <<'PY'
+from cuda_program import *
+
+cuda, pitch = Driver(), np.zeros(1, "u8")
+addresses = [cuda.make("cuMemAllocPitch_v2", pitch, 64, 16, 4) for _ in range(10)]
+for number, address in enumerate(addresses):
+    cuda.upload(np.full(16, number, "u4"), address)
+evict()
+assert [cuda.download(address, 16)[15] for address in addresses] == list(range(10))
+assert len(files()) == 4
+assert cuda.attempt("cuMemAllocPitch_v2", np.zeros(1, "u8"), pitch, 1024, 4096, 4) == OUT_OF_MEMORY
+PY
+}
+
 @test "an idle program makes way for what the driver allocates itself" {
     once
     export GPUFS_STAND_IN="crowded overheads"

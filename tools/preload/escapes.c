@@ -5,12 +5,22 @@
 #include "tools/preload/calls.h"
 #include "tools/preload/ledger.h"
 
+#include <pthread.h>
+
 /* The runtime and the math libraries ask for the driver's private functions too, but do their work by the
  * public ones. These libraries drive other engines: ray tracing, video and storage. */
 #define OTHER_ENGINES "lib@(nvoptix|nvcuvid|nvidia-encode|nvidia-opticalflow|cufile).so*"
 
+/* A child of fork() has the same libraries. */
+static void keep_children_awake(void)
+{
+    pthread_atfork(NULL, NULL, program_stay_awake);
+}
+
 int escape_note(void)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, keep_children_awake);
     int result = gate_enter();
     if (result != CUDA_SUCCESS)
         return result;

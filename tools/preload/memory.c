@@ -123,7 +123,8 @@ int hook_allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
         result = allocate_inside(wish, shadow, address);
         if (result == 0)
             *pitch = wish.pitch;
-        if (result == 0 || result == -ENOMEM)
+        /* Small ones fill the mount long before they would fill the GPU. */
+        if (result == 0 || (result == -ENOMEM && wish.size >= least_size))
             return result == 0 ? CUDA_SUCCESS : NO_ROOM_IN_MOUNT;
     }
     int result = REAL(hook_allocate_pitched)(address, pitch, width, height, element);
