@@ -162,3 +162,35 @@ assert [len(os.listdir(host)) for host in hosts] == [1, 2]
 assert run_ranks(3, resharded) == [0, 0, 0] and status_of(start(alone)) == 0
 PY
 }
+
+@test "saves that overlap may fail, and always leave one that is complete" {
+    py <<'PY'
+from attaching import *
+from training import *
+import contextlib, itertools
+from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
+
+def steps_of_save(path, value):
+    """What dcp.save does, with a stop after each step."""
+    writer, planner = gpufs.checkpoint.Writer(path), DefaultSavePlanner()
+    planner.set_up_planner({"w": torch.tensor([value])}, is_coordinator=True)
+    writer.set_up_storage_writer(True)
+    plans, metadata = planner.create_global_plan([writer.prepare_local_plan(planner.create_local_plan())])
+    (plan,) = writer.prepare_global_plan(plans)
+    yield False
+    results = writer.write_data(plan, planner).wait()
+    yield False
+    writer.finish(metadata, [results])
+    yield True
+
+for number, order in enumerate(set(itertools.permutations([1, 1, 1, 2, 2, 2]))):
+    saves, done = [steps_of_save(f"run{number}", value) for value in range(3)], set()
+    for turn in (0, 0, 0, *order):
+        with contextlib.suppress(FileNotFoundError):
+            done |= {turn} if next(saves[turn], False) else set()
+        if done:
+            dcp.load(state := {"w": torch.tensor([9])}, storage_reader=gpufs.checkpoint.Reader(f"run{number}"))
+            assert state["w"].item() in (done - {0} or done), order
+    assert done > {0}, order
+PY
+}

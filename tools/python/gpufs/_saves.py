@@ -69,11 +69,15 @@ class Folder:
         return index
 
     def keep_only(self, complete: Save | None, begun: Save | None = None) -> None:
-        """Several ranks may do this at once."""
+        """Several ranks may do this at once. Saves may overlap too, so it leaves any that began later than
+        these, or that has been completed since."""
         if complete and self.of(complete).is_dir():
             self.of(complete, COMPLETE).touch()
         for save in self.saves():
-            if save not in (complete, begun):
+            if save == complete or save >= (begun or complete or save):
+                continue
+            _remove(str(self.of(save, UNFINISHED)), False)  # Now it is complete, or never will be.
+            if (complete and save < complete) or not self.of(save, COMPLETE).exists():
                 _remove(str(self.of(save)), True)
 
 
