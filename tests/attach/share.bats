@@ -181,6 +181,8 @@ def serve(pipe):
     tensor = pipe.recv()
     tensor += 1
     pipe.send(tensor.sum().item())
+    row = pipe.recv()
+    pipe.send(row.fill_(2).sum().item())
     model = pipe.recv()
     pipe.send((all_shared(model), model.head.weight is model.embed.weight, model.eval()().tolist()))
     model.head.weight.data.zero_()
@@ -204,6 +206,9 @@ pipe.send(tensor[1:, ::2])
 assert pipe.recv() == 9 and tensor.sum() == 9
 tensor[0, 0] = 5
 assert tensor.sum() == np.fromfile("x", "f4").sum() == 14
+last_row = torch.from_dlpack(tensor[3])
+pipe.send(last_row)
+assert pipe.recv() == 12 and is_shared(last_row) and tensor[3].sum() == 12 and tensor.sum() == 23
 
 model = gpufs.share(Odd(), "odd").eval()
 pipe.send(model)

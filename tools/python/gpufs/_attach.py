@@ -46,7 +46,7 @@ def attach(
     """
     if os.path.isdir(path):
         depth = protocol.RECURSIVE if recursive else protocol.NESTED
-        return attach_tree(os.fspath(path), flags_for(readonly, copy) | depth)[0]
+        return attach_tree(os.fspath(path), flags_for(readonly, copy) | depth)
     return attach_buffer(path, readonly=readonly, copy=copy)
 
 
@@ -59,15 +59,13 @@ def attach_directory(
     path: str | os.PathLike[str], *, readonly: bool = False, copy: bool = False
 ) -> dict[str, Buffer]:
     """Attaches all of a directory's buffers, or none, and gives them by name. Subdirectories are left out."""
-    return attach_tree(os.fspath(path), flags_for(readonly, copy))[0]
+    return attach_tree(os.fspath(path), flags_for(readonly, copy))
 
 
-def attach_tree(path: str, wants: int, origin: bytes = protocol.NO_ORIGIN) -> tuple[Tree, str]:
-    """Gives the buffers, and the directory's metadata."""
+def attach_tree(path: str, wants: int, origin: bytes = protocol.NO_ORIGIN) -> Tree:
     for _ in range(TRIES):
         with suppress(Replaced):
-            tree = Attempt(wants, origin).attach(path)
-            return tree, tree.metadata
+            return Attempt(wants, origin).attach(path)
     raise OSError(errno.EBUSY, "the directory keeps being replaced", path)
 
 
@@ -171,7 +169,7 @@ def _attach_apart(waiting: deque[Apart], wants: int) -> None:
         try:
             while True:
                 each = waiting.popleft()
-                done.append((each, Buffer._of(each.path, _native.attach(each.path, flags))))
+                done.append((each, Buffer._attached(each.path, flags)))
         except IndexError:
             pass
         except Exception as error:

@@ -23,6 +23,7 @@ class Loan(NamedTuple):
 
     path: str
     flags: int
+    address: int  # of the buffer
 
 
 # By address. An array dies with no word to Python, so those that are no longer mapped are swept out.
@@ -31,17 +32,21 @@ _sweep_at = LOANS_UNSWEPT
 
 
 def loan_at(address: int) -> Loan | None:
-    loan = _loans.get(address)
-    return loan if loan and _native.identify(address) else None
+    """A tensor that is made from a slice of another library's array starts inside its buffer."""
+    if not _native.identify(address):
+        return None
+    if address not in _loans:
+        address = max((each for each in list(_loans) if each < address), default=address)
+    return _loans.get(address)
 
 
-def _note_loan(address: int, loan: Loan) -> None:
+def _note_loan(loan: Loan) -> None:
     global _sweep_at
     if len(_loans) >= _sweep_at:
-        for stale in [each for each in list(_loans) if not loan_at(each)]:
+        for stale in [each for each in list(_loans) if not _native.identify(each)]:
             _loans.pop(stale, None)
         _sweep_at = 2 * len(_loans) + LOANS_UNSWEPT
-    _loans[address] = loan
+    _loans[loan.address] = loan
     if "torch" in sys.modules and "gpufs._sending" not in sys.modules:
         importlib.import_module("gpufs._sending")
 
@@ -60,6 +65,10 @@ class Buffer:
         buffer._attachment = attachment
         buffer.path = path
         return buffer
+
+    @classmethod
+    def _attached(cls, path: str, flags: int) -> "Buffer":
+        return cls._of(path, _native.attach(path, flags))
 
     @property
     def address(self) -> int:
@@ -139,7 +148,7 @@ class Buffer:
         path = self.path
         with suppress(FileNotFoundError):  # The working directory has been removed.
             path = path if path.startswith("/") else f"{os.getcwd()}/{path}"
-        _note_loan(facts[0], Loan(path, facts[6]))
+        _note_loan(Loan(path, facts[6], facts[0]))
 
     def _interface(self) -> dict[str, Any]:
         self._note_loan()

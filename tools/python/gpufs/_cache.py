@@ -93,7 +93,7 @@ def _links_from(path: Path, offered: list[Row], wanted: dict[Piece, Row], folder
     found, origin = _match(wanted, offered), _origin_of(offered)
     if not found:
         return {}
-    buffers = attach_tree(str(path), protocol.ORIGIN | protocol.READONLY, origin)[0]
+    buffers = attach_tree(str(path), protocol.ORIGIN | protocol.READONLY, origin)
     equal = {
         piece: row
         for piece, row in found.items()
@@ -187,7 +187,7 @@ class Cache:
 
     def _try_attach(self, wants: int) -> dict[str, Buffer] | None:
         try:
-            return attach_tree(str(self._place.path_for(self._origin)), wants, self._origin)[0]
+            return attach_tree(str(self._place.path_for(self._origin)), wants, self._origin)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ESTALE, errno.ENOSPC):
                 raise
@@ -196,7 +196,7 @@ class Cache:
     def _fill_and_attach(
         self, rows: dict[Piece, Row], links: dict[Piece, Link], wants: int
     ) -> dict[str, Buffer]:
-        return attach_tree(str(self._fill(rows, links)), wants, self._origin)[0]
+        return attach_tree(str(self._fill(rows, links)), wants, self._origin)
 
     def _add_step(self) -> None:
         """Metadata never changes, so the directory is made again of links to itself. Only time is at stake."""

@@ -8,9 +8,8 @@ import sys
 from typing import Any
 
 from gpufs import _libraries, _native, _values
-from gpufs import _protocol as protocol
-from gpufs._attach import Tree, attach_tree
-from gpufs._buffer import Buffer, flags_for
+from gpufs._attach import Tree, attach
+from gpufs._buffer import Buffer
 from gpufs._copies import Copies, memory_of
 from gpufs._plan import STRUCTURE, VERSION
 
@@ -25,23 +24,18 @@ def retrieve(path: str | os.PathLike[str], *, copy: bool = True) -> Any:
     With `copy=False` the arrays are the mount's own memory, attached read-only.
     """
     path = os.fspath(path)
-    return Retrieval(path, copy).make(attach_to_read(path) if copy else _attach(path, copy=False))
+    top = attach_to_read(path) if copy else attach(path, readonly=True, recursive=True)
+    return Retrieval(path, copy).make(top)
 
 
-def _attach(path: str, copy: bool) -> Tree | Buffer:
-    if os.path.isdir(path):
-        return attach_tree(path, flags_for(True, copy) | protocol.RECURSIVE)[0]
-    return Buffer(path, readonly=True, copy=copy)
-
-
-def attach_to_read(path: str) -> Tree | Buffer:
+def attach_to_read(path: str) -> Any:
     """Someone who may only read the files is given a copy, since whoever maps memory could write to it."""
     try:
-        return _attach(path, copy=False)
+        return attach(path, readonly=True, recursive=True)
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EROFS, errno.EBUSY):
             raise
-    return _attach(path, copy=True)
+    return attach(path, readonly=True, copy=True, recursive=True)
 
 
 def _holds(buffer: Buffer, numbers: Any) -> bool:

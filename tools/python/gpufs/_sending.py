@@ -53,10 +53,6 @@ def _flags_for_another(loan: Loan) -> int:
     return loan.flags | (protocol.READONLY if loan.flags & protocol.COPY_ON_WRITE else 0)
 
 
-def _attach(path: str, flags: int) -> Buffer:
-    return Buffer._of(path, _native.attach(path, flags))
-
-
 class Reference:
     """Arrives as a storage. A pickle has one for all its tensors on that storage."""
 
@@ -76,14 +72,14 @@ def _reference_to(storage: Any, loan: Loan) -> Reference | None:
     flags = _flags_for_another(loan)
     with suppress(OSError):
         inode = os.stat(loan.path).st_ino
-        again = _attach(loan.path, flags)
-        if _native.identify(again.address) == _native.identify(storage.data_ptr()):
+        again = Buffer._attached(loan.path, flags)
+        if _native.identify(again.address) == _native.identify(loan.address):
             return _references.setdefault(storage._cdata, Reference(loan.path, flags, inode))
     return None
 
 
 def _receive_storage(path: str, flags: int, inode: int) -> Any:
-    buffer = _attach(path, flags)
+    buffer = Buffer._attached(path, flags)
     if os.stat(path).st_ino != inode:
         raise OSError(errno.ESTALE, "the tensor's file was replaced after it was sent", path)
     return storage_of(buffer)
@@ -98,7 +94,9 @@ def _receive(storage: Any, look: tuple[Any, ...], is_parameter: bool, requires_g
 def _by_value(tensor: Any, loan: Loan) -> Any:
     """Only for what neither process could change for the other."""
     if not loan.flags & (protocol.READONLY | protocol.COPY_ON_WRITE):
-        cause = "is a private copy" if loan.flags & protocol.COPY else "has been removed or replaced"
+        cause = "has been removed or replaced, or the tensor is not aligned in it"
+        if loan.flags & protocol.COPY:
+            cause = "is a private copy"
         raise RuntimeError(f"{loan.path} {cause}, so another process cannot attach it: send a clone()")
     clone = tensor.detach().clone()
     is_parameter = isinstance(tensor, Parameter)
@@ -111,12 +109,15 @@ def _reduce(tensor: Any) -> Any:
     loan = _loan_of(tensor)
     if not loan or (loan.flags & protocol.COPY and tensor.is_cpu):
         return reduce_tensor(tensor.plain() if type(tensor) is _guard.Guarded else tensor)
-    reference = _reference_to(tensor.untyped_storage(), loan) if _is_as_lent(tensor, loan) else None
+    storage = tensor.untyped_storage()
+    start = storage.data_ptr() - loan.address + tensor.storage_offset() * tensor.element_size()
+    can_refer = _is_as_lent(tensor, loan) and start % tensor.element_size() == 0
+    reference = _reference_to(storage, loan) if can_refer else None
     if not reference:
         return _by_value(tensor, loan)
     if tensor.is_cuda and not loan.flags & protocol.READONLY:
         torch.cuda.current_stream(tensor.device).synchronize()
-    look = tensor.storage_offset() * tensor.element_size(), tensor.dtype, tuple(tensor.shape), tensor.stride()
+    look = start, tensor.dtype, tuple(tensor.shape), tensor.stride()
     return _receive, (reference, look, isinstance(tensor, Parameter), tensor.requires_grad)
 
 
