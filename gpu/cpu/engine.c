@@ -3,6 +3,7 @@
 
 #include "gpu/base/list.h"
 #include "gpu/base/threads.h"
+#include "gpu/cpu/blas.h"
 #include "gpu/cpu/fourier.h"
 #include "gpu/device/compiling.h"
 #include "gpu/kernels/gpufs_cpu_abi.h"
@@ -27,12 +28,14 @@ struct event {
     _Atomic uint64_t time;
 };
 
-/* One of a launch, a copy, a transform and an event. */
+/* One of a launch, a copy, a product, a transform and an event. */
 struct work {
     gpufs_entry_point *entry;
     struct gpufs_launch launch;
     uint64_t blocks, shares;
     struct copy copy; /* which also has a transform's addresses */
+    struct product product;
+    uint64_t matrices[3];
     void *plan;
     struct event *event;
     struct work *prev, *next;
@@ -121,6 +124,8 @@ static void perform(struct work *work)
         eventfd_write(wake, 1);
     } else if (work->entry) {
         parallel_for(work->shares, core_count(), run_share, work);
+    } else if (work->product.batch) {
+        cpu_blas_multiply(&work->product, work->matrices);
     } else if (work->plan) {
         fourier_run(work->plan, work->copy.from, work->copy.to);
     } else {
@@ -186,6 +191,15 @@ static int copy(void *queue, const struct copy *copy)
 {
     struct work *work = NEW(struct work);
     work->copy = *copy;
+    return push(queue, work);
+}
+
+static int multiply(void *queue, const struct product *product, const uint64_t matrices[3])
+{
+    TRY(cpu_blas_open());
+    struct work *work = NEW(struct work);
+    work->product = *product;
+    memcpy(work->matrices, matrices, sizeof work->matrices);
     return push(queue, work);
 }
 
@@ -284,6 +298,7 @@ const struct engine cpu_engine = {
     .queue_create = queue_create,
     .launch = launch,
     .copy = copy,
+    .multiply = multiply,
     .plan_create = fourier_create,
     .plan_destroy = fourier_destroy,
     .transform = transform,

@@ -42,6 +42,15 @@ static char *const command[] = {
     "unit.cpp",
 };
 
+/* gpufs's own kernels use this host's vector instructions. None of these changes how a value is rounded. */
+static char *const for_built_in[] = {"-O3", "-march=native", "-ffp-contract=off", "-fno-trapping-math",
+                                     "-fopenmp-simd",
+#ifdef __x86_64__
+                                     "-mprefer-vector-width=512",
+#endif
+                                     /* The order of a sum must not depend on its address. */
+                                     "--param=vect-max-peeling-for-alignment=0", "-o", "unit.so", NULL};
+
 /* Gives what it prints, even if it fails. */
 static int run_program(char **words, struct blob *output)
 {
@@ -51,19 +60,21 @@ static int run_program(char **words, struct blob *output)
     return result == -EIO ? fail(EIO, "kernels on cpu need g++, and %s: install g++", error_text()) : result;
 }
 
-/* Machines of two kinds may share a home, and so a cache. `-v` names the target, which `--version` does not.
- */
+/* Machines of two kinds may share a home, and so a cache. `-v` names the target, and what "native" stands
+ * for. */
 static int identify(FILE *out)
 {
     static char *version;
     if (!version) {
         AUTO(blob_clear) struct blob words = {0};
-        TRY(run_program((char *[]){"g++", "-v", NULL}, &words));
+        TRY(run_program((char *[]){"g++", "-v", "-march=native", "-E", "-xc++", "/dev/null", NULL}, &words));
         version = copy_text(words.bytes);
     }
     fputs(version, out);
     for (size_t i = 0; i < COUNT(command); i++)
         fprintf(out, " %s", command[i]);
+    for (char *const *option = for_built_in; *option; option++)
+        fprintf(out, " %s", *option);
     return 0;
 }
 
@@ -193,11 +204,12 @@ static char *trace(const struct sources *sources)
 }
 
 /* What the device lacks takes one line to say, and pages of the compiler's words would only hide it. */
-static int build_library(const struct sources *sources, FILE *log)
+static int build_library(const struct sources *sources, const char *kernel, FILE *log)
 {
     AUTO(blob_clear) struct blob words = {0};
     char *const usual[] = {"-o", "unit.so", NULL}, *const debug[] = {"-g", "-O0", "-o", "unit.so", NULL};
-    int result = run_compiler(sources, sources->debug ? debug : usual, &words);
+    char *const *optimised = is_built_in(kernel) ? for_built_in : usual;
+    int result = run_compiler(sources, sources->debug ? debug : optimised, &words);
     if (result == -EINVAL)
         TRY(cpu_explain_lack(words.bytes, sources));
     if (words.bytes)
@@ -212,7 +224,7 @@ static int compile(int target, const struct sources *sources, const char *kernel
     AUTO(scratch_leave) struct scratch scratch = {0};
     TRY(scratch_enter(&scratch));
     TRY(write_files(sources, kernel));
-    TRY(build_library(sources, log));
+    TRY(build_library(sources, kernel, log));
     if (!sources->debug) {
         compiled->assembly = *kernel && !is_built_in(kernel) ? trace(sources) : NULL;
         TRY(list_symbols(&compiled->symbols));

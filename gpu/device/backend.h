@@ -81,7 +81,7 @@ struct engine {
     /* With all its blocks running at once. NULL where they cannot. */
     int (*launch_cooperative)(void *queue, void *kernel, const struct launch *, void **values);
     int (*copy)(void *queue, const struct copy *);
-    /* NULL where there is no BLAS. */
+    /* On the host, only of f32 and f64. */
     int (*multiply)(void *queue, const struct product *, const uint64_t matrices[3]);
     /* A plan serves one queue, and adds the memory that it works in to `bytes`. */
     int (*plan_create)(void *queue, const struct transform *, void **plan, uint64_t *bytes);

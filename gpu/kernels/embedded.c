@@ -8,7 +8,13 @@
     X(gpufs_cpu_abi, h)                                                                                      \
     X(gpufs_cpu_arrays, cuh)                                                                                 \
     X(gpufs_cpu_complex, cuh)                                                                                \
+    X(gpufs_cpu_cumsum, cuh)                                                                                 \
     X(gpufs_cpu_launch, cuh)                                                                                 \
+    X(gpufs_cpu_map, cuh)                                                                                    \
+    X(gpufs_cpu_math, cuh)                                                                                   \
+    X(gpufs_cpu_nest, cuh)                                                                                   \
+    X(gpufs_cpu_reduce, cuh)                                                                                 \
+    X(gpufs_cpu_reducers, cuh)                                                                               \
     X(gpufs_cumsum, cuh)                                                                                     \
     X(gpufs_deflate, cuh)                                                                                    \
     X(gpufs_elements, cuh)                                                                                   \

@@ -12,6 +12,7 @@
 
 #include "minifloat.h"
 
+#define GPUFS_CPU 1
 #define __CUDACC__ 1
 #define __CUDACC_RTC__ 1
 #define __global__ __attribute__((visibility("protected")))
@@ -164,10 +165,11 @@ template <class T, class F> inline T gpufs_atomic(T *at, F change)
     asm(" atom.");
 #endif
     T old, next;
-    __atomic_load(at, &old, __ATOMIC_RELAXED);
+    __atomic_load(at, &old, __ATOMIC_SEQ_CST);
     do
         next = change(old);
-    while (!__atomic_compare_exchange(at, &old, &next, true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED));
+    while (memcmp(&next, &old, sizeof old) != 0 &&
+           !__atomic_compare_exchange(at, &old, &next, true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
     return old;
 }
 #define GPUFS_ATOMIC(name, formula)                                                                          \
@@ -188,6 +190,17 @@ template <class T, class A, class B> inline T atomicCAS(T *at, A expected, B val
 }
 #define atomicCAS_block atomicCAS
 #define atomicCAS_system atomicCAS
+
+// Rounds to an f16 as minifloat_store() does, but with no calls. Adding 0.5 leaves a subnormal's digits at the end
+// of a float.
+__forceinline__ unsigned short gpufs_half_bits(float value)
+{
+    const unsigned bits = __float_as_uint(value), size = bits & 0x7fffffff;
+    const unsigned subnormal = __float_as_uint(fabsf(value) + 0.5f) - __float_as_uint(0.5f);
+    const unsigned normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    const unsigned finite = size < 113 << 23 ? subnormal : normal;
+    return value != value ? 0x7fff : (bits >> 16 & 0x8000) | (finite < 0x7c00 ? finite : 0x7c00);
+}
 
 // Arithmetic on a half goes through float.
 #define GPUFS_HALF(name, suffix, exponent_bits, fraction_bits)                                               \

@@ -164,12 +164,12 @@ template <class T, class V> GPUFS_INLINE T narrow(V value)
     } else if constexpr (same<T, f16_t>) {
         // An integer that a float cannot hold is far past the largest f16.
         const float single = floating<V> ? toward_half(+value) : (float)value;
-#ifdef __CUDA_ARCH__
+#ifdef GPUFS_CPU
+        return {gpufs_half_bits(single)};
+#else
         T half;
         asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(single));
         return half;
-#else
-        return {(u16_t)minifloat_store(single, 5, 10, 0)};
 #endif
     } else if constexpr (same<T, bf16_t>) {
         float single = toward_half(+value);
@@ -189,10 +189,14 @@ template <> struct word_of<4> { typedef u32_t type; };
 template <> struct word_of<2> { typedef u16_t type; };
 template <> struct word_of<1> { typedef u8_t type; };
 
-// Adjacent values, moved in the widest words that their size allows. Their address is aligned to match.
+// Adjacent values, moved in the widest words that their size allows. On a GPU, their address is aligned to match.
 template <class T, int N> struct pack {
     static constexpr int bytes = sizeof(T) * N;
+#ifdef GPUFS_CPU
+    struct word { T values[N]; };
+#else
     typedef typename word_of<(bytes & -bytes)>::type word;
+#endif
     union {
         word words[bytes / sizeof(word)];
         T values[N];

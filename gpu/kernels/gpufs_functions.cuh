@@ -6,6 +6,9 @@
 #if GPUFS_HUGE_BITS
 #include "gpufs_huge.cuh"
 #endif
+#ifdef GPUFS_CPU
+#include "gpufs_cpu_math.cuh"
+#endif
 
 namespace gpufs {
 
@@ -27,13 +30,23 @@ template <class A> GPUFS_INLINE auto conj(A a) { return a; }
 template <class A> GPUFS_INLINE int imag(A) { return 0; }
 template <class A> GPUFS_INLINE auto arg(A a) { return arg(complex<decltype(as_float(a))>(a)); }
 
+// Once its arguments are floats, a call finds any overload in gpufs_cpu_math.cuh.
 #define GPUFS_ONE(name)                                                                                      \
-    template <class A> GPUFS_INLINE auto name(A a) { return ::name(as_float(a)); }
+    template <class A> GPUFS_INLINE auto name(A a)                                                           \
+    {                                                                                                        \
+        if constexpr (floating<A>)                                                                           \
+            return ::name(a);                                                                                \
+        else                                                                                                 \
+            return name(as_float(a));                                                                        \
+    }
 #define GPUFS_TWO(name)                                                                                      \
     template <class A, class B> GPUFS_INLINE auto name(A a, B b)                                             \
     {                                                                                                        \
         typedef decltype(as_float(a + b)) F;                                                                 \
-        return ::name((F)a, (F)b);                                                                           \
+        if constexpr (same<A, F> && same<B, F>)                                                              \
+            return ::name(a, b);                                                                             \
+        else                                                                                                 \
+            return name((F)a, (F)b);                                                                         \
     }
 
 GPUFS_UNARY_FUNCTIONS(GPUFS_ONE)
@@ -194,9 +207,9 @@ template <bool Normal> struct random_at {
         else
             key = (u64_t)seed;
         const u64_t bits = scramble(scramble(scramble(key + STEP) + Normal) + index * STEP);
-        const real unit = ::fmin((real)(bits >> 11) * (real)0x1p-53, (real)(same<real, float> ? 1 - 0x1p-24 : 1));
+        const real unit = fmin((real)(bits >> 11) * (real)0x1p-53, (real)(same<real, float> ? 1 - 0x1p-24 : 1));
         if constexpr (Normal)
-            return ::sqrt(-2 * ::log(unit + (real)0x1p-54)) * ::cospi((real)(scramble(bits) >> 11) * (real)0x1p-52);
+            return ::sqrt(-2 * log(unit + (real)0x1p-54)) * cospi((real)(scramble(bits) >> 11) * (real)0x1p-52);
         else
             return unit;
     }

@@ -47,6 +47,10 @@ template <class Buffer> struct lookup {
     Buffer from;
     place here;
     int channel;
+#ifdef GPUFS_CPU
+    static constexpr int MARGIN = 4;
+    bool inside; // whether the buffer reaches MARGIN elements to each side of here
+#endif
 
     template <int Count> GPUFS_INLINE index_t channel_among(const index_t *given) const
     {
@@ -59,6 +63,14 @@ template <class Buffer> struct lookup {
     {
         constexpr int count = sizeof...(V);
         const index_t given[4] = {whole(coordinates)...};
+#ifdef GPUFS_CPU
+        // With no clamp on x, the neighbours of a strip of elements are a strip too.
+        const index_t aside = count > 0 ? given[0] - here.x : 0;
+        if (inside && __builtin_constant_p(aside) && aside >= -MARGIN && aside <= MARGIN) {
+            Buffer column = {from.address({here.x + aside, 0, 0}), from.pitch, from.slice, 1, from.height, from.depth};
+            return column.clamped(0, count > 1 ? given[1] : here.y, count > 2 ? given[2] : here.z, channel_among<count>(given));
+        }
+#endif
         return from.clamped(count > 0 ? given[0] : here.x, count > 1 ? given[1] : here.y,
                             count > 2 ? given[2] : here.z, channel_among<count>(given));
     }

@@ -1,5 +1,4 @@
-// Kernels with no expression in them: transpose, a graph's fill and append, the product where there is no BLAS, and what
-// finishes a Fourier transform.
+// Kernels with no expression in them: transpose, a graph's fill and append, and what finishes a Fourier transform.
 #include "gpufs_elements.cuh"
 
 namespace gpufs {
@@ -37,16 +36,26 @@ __global__ void append(const char *in, u32_t *rounds, index_t count, index_t fir
     element.store(out + at.z * slice + at.y * pitch + at.x * Size);
 }
 
-// A block turns a tile in shared memory, so that it both reads and writes along rows.
+// A block turns a tile in shared memory, so that it both reads and writes along rows. A core's cache does
+// that by itself.
 template <int Size>
 __global__ void transpose(const char *in, index_t in_pitch, index_t in_slice, char *out, index_t out_pitch,
                           index_t out_slice, index_t width, index_t height, index_t depth)
 {
     constexpr int SIDE = Size > 16 ? 16 : 32;
+#ifndef GPUFS_CPU
     __shared__ pack<u8_t, Size> tile[SIDE][SIDE + 1];
+#endif
     const index_t across = (width + SIDE - 1) / SIDE, down = (height + SIDE - 1) / SIDE;
     for (index_t number = blockIdx.x; number < across * down * depth; number += gridDim.x) {
         const place at = place_of(number, across, down);
+#ifdef GPUFS_CPU
+        const index_t right = ::min((at.x + 1) * SIDE, width), bottom = ::min((at.y + 1) * SIDE, height);
+        for (index_t x = at.x * SIDE; x < right; x++)
+#pragma GCC unroll 4
+            for (index_t y = at.y * SIDE; y < bottom; y++)
+                memcpy(out + at.z * out_slice + x * out_pitch + y * Size, in + at.z * in_slice + y * in_pitch + x * Size, Size);
+#else
         for (int i = threadIdx.x; i < SIDE * SIDE; i += blockDim.x) {
             index_t x = at.x * SIDE + i % SIDE, y = at.y * SIDE + i / SIDE;
             if (x < width && y < height)
@@ -59,28 +68,8 @@ __global__ void transpose(const char *in, index_t in_pitch, index_t in_slice, ch
                 tile[i % SIDE][i / SIDE].store(out + at.z * out_slice + x * out_pitch + y * Size);
         }
         __syncthreads();
+#endif
     }
-}
-
-// A block of one thread takes a row of the result, a stretch at a time. Strides are in elements.
-template <class T>
-__global__ void multiply(const T *a, const T *b, T *c, index_t a_pitch, index_t a_slice, index_t b_pitch,
-                         index_t b_slice, index_t c_pitch, index_t c_slice, four sizes)
-{
-    constexpr int STRETCH = 256;
-    const index_t rows = sizes.words[0], columns = sizes.words[1], inner = sizes.words[2], batch = sizes.words[3];
-    for (index_t row = blockIdx.x; row < rows * batch; row += gridDim.x)
-        for (index_t first = 0, z = row / rows, y = row % rows; first < columns; first += STRETCH) {
-            const int count = columns - first < STRETCH ? (int)(columns - first) : STRETCH;
-            decltype(widen(T())) sums[STRETCH] = {};
-            for (index_t k = 0; k < inner; k++) {
-                const auto factor = widen(a[z * a_slice + y * a_pitch + k]);
-                for (int x = 0; x < count; x++)
-                    sums[x] += factor * widen(b[z * b_slice + k * b_pitch + first + x]);
-            }
-            for (int x = 0; x < count; x++)
-                c[z * c_slice + y * c_pitch + first + x] = narrow<T>(sums[x]);
-        }
 }
 
 template <class F> __global__ void scale(complex<F> *values, index_t count, double factor)

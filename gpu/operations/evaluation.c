@@ -35,6 +35,7 @@ int evaluation_begin(struct evaluation *evaluation, struct job *job, const struc
                      const struct content *inputs, const struct form *over, const struct content *written)
 {
     *evaluation = (struct evaluation){.expression = expression, .over = *over, .group = 1};
+    evaluation->on_cpu = job->requester.stream->device->backend->host;
     TRY(type_check_unpacked(over->type, "an expression"));
     for (size_t i = 0; i < expression->input_count; i++)
         TRY(check_input(&expression->inputs[i], &inputs[i].form, over));
@@ -75,6 +76,20 @@ enum reading nest_reading(const struct nest *nest, unsigned track, const struct 
     return stride[0] == 0 ? REPEATED : SCATTERED;
 }
 
+enum reading strip_reading(const struct evaluation *evaluation, unsigned track, const struct form *form)
+{
+    const int64_t *stride = evaluation->nest.stride[track];
+    int64_t size = scalars[form->type.scalar].size, step = stride[evaluation->by_element];
+    if (evaluation->by_element && form->type.channels > 1) {
+        if (stride[0] != size)
+            return SCATTERED;
+        size *= form->type.channels;
+    }
+    if (step == size)
+        return ADJACENT;
+    return step == 0 ? REPEATED : SCATTERED;
+}
+
 /* All that a source is written from, besides the expression's tokens and the caller's own lines. Writing it
  * takes longer than the rest of a command, so a program is looked up by this. */
 struct recipe {
@@ -111,6 +126,8 @@ static struct recipe recipe_of(const struct evaluation *evaluation)
         enum reading reading = ADJACENT;
         if (!expression->inputs[i].here)
             reading = NOT_IN_STEP;
+        else if (nest->axes && evaluation->on_cpu)
+            reading = strip_reading(evaluation, i, form);
         else if (nest->axes)
             reading = nest_reading(nest, i, form, evaluation->group);
         recipe.inputs[i] = ingredient_of(form, reading);

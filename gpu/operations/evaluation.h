@@ -6,6 +6,8 @@
 
 /* The widest load that a thread can make. */
 #define VECTOR 16
+/* On cpu, a block is one thread, which loops over at least this many values. */
+#define VALUES_WORTH_A_CORE 65536
 
 /* How a track's values for one group lie. gpufs_inputs.cuh has the same list. */
 enum reading { NOT_IN_STEP, ADJACENT, REPEATED, SCATTERED };
@@ -13,10 +15,11 @@ enum reading { NOT_IN_STEP, ADJACENT, REPEATED, SCATTERED };
 struct evaluation {
     const struct expression *expression;
     struct content inputs[INPUTS_MAX];
-    struct form over;   /* its shape and channels, and the type that the values are for */
-    unsigned group;     /* how many adjacent values the kernel asks for at once */
-    unsigned batch;     /* how many groups a thread takes at once */
-    bool dense, search; /* for gpufs_map.cuh */
+    struct form over;        /* its shape and channels, and the type that the values are for */
+    unsigned group;          /* how many adjacent values the kernel asks for at once */
+    unsigned batch;          /* how many groups a thread takes at once */
+    bool dense, search;      /* for gpufs_map.cuh */
+    bool on_cpu, by_element; /* the second is for gpufs_cpu_map.cuh */
     /* For a kernel that includes gpufs_nest.cuh. Its tracks are the inputs, @i, @c and then the caller's, who
      * may reorder and merge its loops. */
     struct nest nest;
@@ -36,6 +39,8 @@ void evaluation_pass(const struct evaluation *evaluation, struct job *job);
 
 /* For the track of a form, in groups that start at a multiple of `group` along the innermost loop. */
 enum reading nest_reading(const struct nest *nest, unsigned track, const struct form *form, unsigned group);
+/* Likewise on cpu, for the strips of gpufs_cpu_nest.cuh, which need no alignment. */
+enum reading strip_reading(const struct evaluation *evaluation, unsigned track, const struct form *form);
 
 /* The arguments for GPUFS_PARAMETERS, and for GPUFS_STEPS_PARAMETERS. */
 void job_buffer(struct job *job, const struct content *content, enum access access);

@@ -100,14 +100,18 @@ static int rows_to_sum(const struct lines *lines, int slots)
     return rows;
 }
 
-int cumsum_plan(struct job *job, const struct content *out, const struct content *in, unsigned axis)
+static void pass_lines(struct job *job, const struct lines *lines, const struct side *source,
+                       const struct side *target)
 {
-    if (form_bytes(&in->form) == 0)
-        return 0;
-    const struct scalar_facts *sum = &scalars[out->form.type.scalar];
-    struct side source = {.content = *in}, target;
-    TRY(begin_result(job, out, in, true, &target));
-    struct lines lines = find_lines(&source, &target, axis);
+    job_record(job, lines, sizeof *lines);
+    pass_side(job, source, READ);
+    pass_side(job, target, WRITE);
+}
+
+static int sum_in_tiles(struct job *job, struct lines lines, const struct side *source,
+                        const struct side *target)
+{
+    const struct scalar_facts *sum = &scalars[target->content.form.type.scalar];
     int slots = CUMSUM_SLOTS((int)sum->size);
     cut_tiles(&lines, rows_to_sum(&lines, slots), slots);
 
@@ -122,11 +126,35 @@ int cumsum_plan(struct job *job, const struct content *out, const struct content
     }
     TRY(job_builtin(job, launch_of_tiles(job, blocks), "gpufs_cumsum.cuh",
                     "gpufs::summing::cumsum<gpufs::%s_t, gpufs::%s_t, %d>",
-                    scalars[in->form.type.scalar].name, sum->name, lines.rows == 1));
-    job_record(job, &lines, sizeof lines);
-    pass_side(job, &source, READ);
-    pass_side(job, &target, WRITE);
+                    scalars[source->content.form.type.scalar].name, sum->name, lines.rows == 1));
+    pass_lines(job, &lines, source, target);
     job_address_or_null(job, &messages, UPDATE);
+    return 0;
+}
+
+static int sum_on_cpu(struct job *job, struct lines lines, const struct side *source,
+                      const struct side *target)
+{
+    lines.rows = lines.crosswise || lines.length < TILE_LINES ? TILE_LINES : 1;
+    TRY(job_builtin(job, launch_of_tiles(job, tiles_across(&lines)), "gpufs_cpu_cumsum.cuh",
+                    "gpufs::summing::cpu_cumsum<gpufs::%s_t, gpufs::%s_t>",
+                    scalars[source->content.form.type.scalar].name,
+                    scalars[target->content.form.type.scalar].name));
+    pass_lines(job, &lines, source, target);
+    return 0;
+}
+
+int cumsum_plan(struct job *job, const struct content *out, const struct content *in, unsigned axis)
+{
+    if (form_bytes(&in->form) == 0)
+        return 0;
+    struct side source = {.content = *in}, target;
+    TRY(begin_result(job, out, in, true, &target));
+    struct lines lines = find_lines(&source, &target, axis);
+    if (job->requester.stream->device->backend->host)
+        TRY(sum_on_cpu(job, lines, &source, &target));
+    else
+        TRY(sum_in_tiles(job, lines, &source, &target));
     return job_end_result(job, out, &target.content);
 }
 

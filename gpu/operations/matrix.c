@@ -102,31 +102,33 @@ static int add_product(struct job *job, const struct content *const matrices[3])
 {
     struct product product;
     TRY(describe(matrices, &product));
-    bool has_blas = job->requester.stream->device->backend->engine->multiply != NULL;
-    if (has_blas) {
-        job_step(job, STEP_PRODUCT)->product = product;
-    } else {
-        struct launch launch = {{(uint32_t)MIN(product.rows * product.batch, INT32_MAX), 1, 1}, {1, 1, 1}, 0};
-        TRY(job_builtin(job, launch, "gpufs_rearrange.cuh", "gpufs::multiply<gpufs::%s_t>",
-                        scalars[product.scalar].name));
-    }
+    job_step(job, STEP_PRODUCT)->product = product;
     for (size_t i = 0; i < 3; i++)
         job_address(job, ARG_POINTER, matrices[i], i < 2 ? READ : WRITE);
-    if (has_blas)
-        return 0;
-    for (size_t i = 0; i < 3; i++) {
-        job_number(job, product.pitch[i]);
-        job_number(job, product.slice[i]);
-    }
-    job_value(job, (uint64_t[]){product.rows, product.columns, product.inner, product.batch},
-              4 * sizeof(uint64_t));
     return 0;
+}
+
+/* The host's BLAS has no halves. */
+static int multiply_as_f32(struct job *job, const struct content *const matrices[3])
+{
+    struct content wide[3];
+    for (size_t i = 0; i < COUNT(wide); i++) {
+        const struct shape *shape = &matrices[i]->form.shape;
+        TRY(job_spare(job, F32, shape_count(shape), &wide[i]));
+        wide[i].form = form_make(wide[i].form.type, shape, LINEAR);
+        if (i < 2)
+            TRY(job_convert(job, &wide[i], matrices[i]));
+    }
+    TRY(add_product(job, (const struct content *[]){&wide[0], &wide[1], &wide[2]}));
+    return job_convert(job, matrices[2], &wide[2]);
 }
 
 int matmul_plan(struct job *job, const struct content *out, const struct content *a, const struct content *b)
 {
     if (a->form.shape.size[0] == 0 || shape_count(&out->form.shape) == 0)
         return fill_plan(job, out, (char[ELEMENT_MAX]){0});
+    if (job->requester.stream->device->backend->host && scalars[a->form.type.scalar].size < sizeof(float))
+        return multiply_as_f32(job, (const struct content *[]){a, b, out});
     struct content left, right, target;
     TRY(job_begin_result(job, out, out->form.sliced, &target));
     TRY(kept_apart(job, a, &target, &left));

@@ -6,6 +6,9 @@
 #define VALUES_WORTH_A_BLOCK 16384
 #define GROUPS_WORTH_A_THREAD 32
 #define WARP 32
+#define RESULTS_WORTH_A_ROW 2048
+#define ROWS_WORTH_A_PART 256
+#define VALUES_WORTH_A_STRIP 48
 
 /* The nest's last two tracks. */
 #define POSITIONS(nest) ((nest)->stride[(nest)->tracks - 2])
@@ -158,17 +161,44 @@ int sweep_launch(const struct sweep *sweep, struct job *job, const char *kernel,
     return 0;
 }
 
-static int add_pass(const struct sweep *sweep, struct job *job, uint32_t parts_made, uint32_t parts_merged)
+/* On cpu, strips run along the innermost loop, unless it is short and the first of the other kind is longer.
+ */
+static bool goes_by_columns(const struct sweep *sweep)
 {
-    struct launch launch = sweep->launch;
-    launch.grid[1] = parts_made;
+    const struct nest *nest = &sweep->evaluation.nest;
+    bool along = sweep->reduced & 1;
+    for (unsigned loop = 1; loop < nest->axes; loop++)
+        if ((sweep->reduced >> loop & 1) != along) {
+            bool turns = nest->size[0] < (along ? VALUES_WORTH_A_STRIP : VALUES_WORTH_A_STRIP / 8) &&
+                         nest->size[loop] > nest->size[0];
+            return along == turns;
+        }
+    return !along;
+}
+
+/* No choice here depends on how many cores there are. */
+static struct launch launch_on_cpu(const struct sweep *sweep)
+{
+    struct sweep_size size = sweep_size(sweep);
+    uint64_t blocks = MIN(size.results * size.values / VALUES_WORTH_A_CORE + 1, BLOCKS_WANTED);
+    bool along = sweep->reduced & 1;
+    uint64_t tiles = MIN(blocks, along ? size.results : divide_up(size.results, RESULTS_WORTH_A_ROW));
+    uint64_t parts = MIN(blocks / tiles, WORKSPACE_BYTES / (size.results * sweep->reducer_bytes));
+    parts = MIN(parts, size.values / ROWS_WORTH_A_PART);
+    return (struct launch){{(uint32_t)tiles, (uint32_t)MAX(parts, 1), 1}, {1, 1, 1}, 0};
+}
+
+static int add_pass(const struct sweep *sweep, struct job *job, struct launch launch, uint32_t parts_merged)
+{
+    bool on_cpu = sweep->evaluation.on_cpu;
     AUTO_FREE char *macros =
-        format("#define GPUFS_REDUCER %s\n#define GPUFS_REDUCER_BYTES %u\n#define GPUFS_RESULT %s\n",
-               sweep->reducer, sweep->reducer_bytes, sweep->result);
-    TRY(sweep_launch(sweep, job, "reduce", macros, launch));
+        format("#define GPUFS_REDUCER %s\n#define GPUFS_REDUCER_BYTES %u\n"
+               "#define GPUFS_RESULT %s\n#define GPUFS_BY_COLUMNS %d\n",
+               sweep->reducer, sweep->reducer_bytes, sweep->result, on_cpu && goes_by_columns(sweep));
+    TRY(sweep_launch(sweep, job, on_cpu ? "cpu_reduce" : "reduce", macros, launch));
     job_steps(job, POSITIONS(&sweep->evaluation.nest));
     sweep_pass_results(sweep, job);
-    if (sweep->launch.grid[1] > 1)
+    if (launch.grid[1] > 1 || parts_merged > 0)
         job_workspace(job);
     else
         job_number(job, 0);
@@ -178,10 +208,12 @@ static int add_pass(const struct sweep *sweep, struct job *job, uint32_t parts_m
 
 int sweep_reduce(const struct sweep *sweep, struct job *job)
 {
-    uint32_t parts = sweep->launch.grid[1];
-    TRY(add_pass(sweep, job, parts, 0));
+    struct launch launch = sweep->evaluation.on_cpu ? launch_on_cpu(sweep) : sweep->launch;
+    uint32_t parts = launch.grid[1];
+    TRY(add_pass(sweep, job, launch, 0));
     if (parts == 1)
         return 0;
     job_number(job, 0);
-    return add_pass(sweep, job, 1, parts);
+    launch.grid[1] = 1;
+    return add_pass(sweep, job, launch, parts);
 }

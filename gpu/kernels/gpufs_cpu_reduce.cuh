@@ -1,0 +1,122 @@
+// The loops of `reduce` on the cpu device. It takes the macros and arguments of gpufs_reduce.cuh, and also:
+//   GPUFS_BY_COLUMNS  whether strips run across neighbouring results, and not along the values of one
+#include "gpufs_cpu_nest.cuh"
+#include "gpufs_cpu_reducers.cuh"
+
+namespace gpufs::reducing {
+
+typedef GPUFS_REDUCER reducer;
+static_assert(sizeof(reducer) <= GPUFS_REDUCER_BYTES);
+
+constexpr int FIRST_REDUCED = REDUCED ? __builtin_ctz(REDUCED) : 0, FIRST_KEPT = KEPT ? __builtin_ctz(KEPT) : 0;
+// As on a GPU, short runs keep the error of a sum of doubles small.
+constexpr int STRIP_OF_VALUES = sizeof(value_t) > 4 ? RUN : STRIP;
+
+// The values of one result, and of the next ones along the first loop that is kept. A value's number among them is
+// its position.
+struct values_of {
+    const nest &all;
+    index_t result;
+
+    GPUFS_INLINE void locate(index_t position, index_t (&at)[AXES]) const
+    {
+        space<KEPT, 1>{all.sizes, 0, all.sizes[0]}.locate(result, at);
+        space<REDUCED, 1>{all.sizes, 0, all.sizes[0]}.locate(position, at);
+    }
+
+    template <int Axis> GPUFS_INLINE auto along(const index_t (&at)[AXES]) const
+    {
+        return [value = values_along<Axis>(all, at)](index_t e) GPUFS_INLINE_LAMBDA { return as_value(value(e)); };
+    }
+
+    GPUFS_INLINE void add_strips(reducer &total, index_t begin, index_t end) const
+    {
+        for (index_t at[AXES], count; begin < end; begin += count) {
+            locate(begin, at);
+            count = min(min(end - begin, STRIP_OF_VALUES), all.sizes[FIRST_REDUCED] - at[FIRST_REDUCED]);
+            add_strip(total, along<FIRST_REDUCED>(at), count, begin);
+        }
+    }
+
+    // Seldom needed, so it is compiled only once.
+    __attribute__((noinline)) static reducer by_strips(nest all, index_t result, index_t begin, index_t end)
+    {
+        reducer total = {};
+        values_of{all, result}.add_strips(total, begin, end);
+        return total;
+    }
+
+    template <bool First> GPUFS_INLINE void add_row(columns<reducer> &run, index_t width, index_t begin, int row) const
+    {
+        index_t at[AXES];
+        locate(begin + row, at);
+        auto value = along<FIRST_KEPT>(at);
+#pragma GCC ivdep
+        for (index_t k = 0; k < width; k++)
+            run.add<First>(k, value, row);
+    }
+
+    // Hands `finish` the number and the total of each of `width` results.
+    template <class F> GPUFS_INLINE void add_columns(index_t width, index_t begin, index_t end, F finish) const
+    {
+        columns<reducer> run;
+        reducer totals[COLUMNS];
+        const bool one_run = end - begin <= RUN;
+        for (index_t k = 0; !one_run && k < width; k++)
+            totals[k] = {};
+        for (int rows; begin < end; begin += rows) {
+            rows = (int)min(end - begin, RUN);
+            add_row<true>(run, width, begin, 0);
+            for (int row = 1; row < rows; row++)
+                add_row<false>(run, width, begin, row);
+            const auto with_run = [&](index_t k, reducer total) GPUFS_INLINE_LAMBDA {
+                if (!run.hand_over(k, total, begin, rows))
+                    total.merge(by_strips(all, result + k, begin, begin + rows));
+                return total;
+            };
+            for (index_t k = 0; one_run && k < width; k++)
+                finish(k, with_run(k, {}));
+            for (index_t k = 0; !one_run && k < width; k++)
+                totals[k] = with_run(k, totals[k]);
+        }
+        for (index_t k = 0; !one_run && k < width; k++)
+            finish(k, totals[k]);
+    }
+};
+
+__global__ void cpu_reduce(GPUFS_NEST_PARAMETERS, GPUFS_STEPS_PARAMETERS(positions), GPUFS_STEPS_PARAMETERS(out),
+                           reducer *parts, index_t part_count, char *out)
+{
+    nest all = GPUFS_NEST;
+    steps strides = GPUFS_STEPS(out);
+    space<KEPT, 1> kept = {all.sizes, 0, all.sizes[0]};
+    const index_t count = values_for_a_result(all);
+    const stretch results(kept.size(), blockIdx.x, gridDim.x), values(count, blockIdx.y, gridDim.y);
+    reducer *const my_parts = gridDim.y > 1 ? parts + blockIdx.y * kept.size() : nullptr;
+    for (index_t number = results.begin, width; number < results.end; number += width) {
+        index_t at[AXES] = {};
+        kept.locate(number, at);
+        const auto finish = [&](index_t k, const reducer &total) GPUFS_INLINE_LAMBDA {
+            if (my_parts)
+                my_parts[number + k] = total;
+            else
+                *(GPUFS_RESULT *)(out + strides.to(at) + k * strides[FIRST_KEPT]) = total.result<GPUFS_RESULT>(count);
+        };
+#if GPUFS_BY_COLUMNS
+        if (part_count == 0 && values.begin < values.end) {
+            width = min(min(results.end - number, COLUMNS), all.sizes[FIRST_KEPT] - at[FIRST_KEPT]);
+            values_of{all, number}.add_columns(width, values.begin, values.end, finish);
+            continue;
+        }
+#endif
+        reducer total = {};
+        if (!GPUFS_BY_COLUMNS && part_count == 0)
+            values_of{all, number}.add_strips(total, values.begin, values.end);
+        for (index_t part = 0; part < part_count; part++)
+            total.merge(parts[part * kept.size() + number]);
+        finish(0, total);
+        width = 1;
+    }
+}
+
+} // namespace gpufs::reducing

@@ -1,0 +1,210 @@
+// How the cpu device feeds many values at once to the reducers of gpufs_reducers.cuh. There are two ways:
+//   add_strip   takes up to STRIP values of one result, in order
+//   columns     takes rows with a value for each of up to COLUMNS results, and keeps each field in an array
+#pragma once
+
+#include "gpufs_sweep.cuh"
+
+namespace gpufs::reducing {
+
+constexpr int STRIP = 2048, COLUMNS = 2048;
+
+template <class V> constexpr bool is_plain = !is_complex<V> && sizeof(V) <= 8;
+
+template <class Reducer, class F> GPUFS_INLINE void add_each(Reducer &total, F value, index_t count, index_t position)
+{
+    typename Reducer::run run;
+    for (index_t e = 0; e < count; e++) {
+        const value_t one[] = {value(e)};
+        run.add(one, [&](int) { return position + e; }, total);
+    }
+    run.hand_over(total);
+}
+
+// Where hand_over() fails, that result is worked out by strips.
+template <class Reducer, class = void> struct columns {
+    template <bool First, class F> GPUFS_INLINE void add(index_t, F, int) {}
+    GPUFS_INLINE bool hand_over(index_t, Reducer &, index_t, int) const { return false; }
+};
+
+template <class Reducer, class F> GPUFS_INLINE void add_strip(Reducer &total, F value, index_t count, index_t position)
+{
+    add_each(total, value, count, position);
+}
+
+// Sums and means.
+
+template <class V, bool SkipsNan, bool Mean, class F>
+GPUFS_INLINE void add_strip(adding<V, SkipsNan, Mean> &total, F value, index_t count, index_t position)
+{
+    if constexpr (floating<V>) {
+        double sum = 0;
+        int skipped = 0;
+#pragma omp simd reduction(+ : sum, skipped)
+        for (index_t e = 0; e < count; e++) {
+            const V one = value(e);
+            sum += SkipsNan && one != one ? 0 : one;
+            skipped += SkipsNan && one != one;
+        }
+        total.merge({sum, skipped});
+    } else {
+        add_each(total, value, count, position);
+    }
+}
+
+template <class V, bool SkipsNan, bool Mean> struct columns<adding<V, SkipsNan, Mean>> {
+    typedef typename adding<V, SkipsNan, Mean>::run::enough enough;
+    enough sums[COLUMNS];
+    int skipped[COLUMNS];
+
+    template <bool First, class F> GPUFS_INLINE void add(index_t k, F value, int)
+    {
+        const V one = value(k);
+        const bool skips = SkipsNan && one != one;
+        sums[k] = (First ? enough(0) : sums[k]) + (enough)(skips ? V(0) : one);
+        if (SkipsNan)
+            skipped[k] = (First ? 0 : skipped[k]) + skips;
+    }
+
+    GPUFS_INLINE bool hand_over(index_t k, adding<V, SkipsNan, Mean> &total, index_t, int) const
+    {
+        total.merge({sums[k], SkipsNan ? skipped[k] : 0});
+        return true;
+    }
+};
+
+// Extremes. The compiler will reorder comparisons of integers, but not of floats.
+
+// An integer that is greater for a value that beats another.
+template <bool SkipsNan, bool Greatest, class V> GPUFS_INLINE auto merit(V value)
+{
+    if constexpr (floating<V>) {
+        typedef typename either<sizeof(V) == 4, i32_t, i64_t>::type I;
+        const I bits = bits_as<I>(value), size = bits & highest<I>;
+        const I of_number = (bits < 0) == Greatest ? -size : size;
+        return value != value ? (SkipsNan ? lowest<I> : highest<I>) : of_number;
+    } else {
+        return Greatest ? value : ~value;
+    }
+}
+
+template <class V, bool SkipsNan, bool Greatest, bool Position, class F, class = typename only_if<is_plain<V>>::type>
+GPUFS_INLINE void add_strip(extreme<V, SkipsNan, Greatest, Position> &total, F value, index_t count, index_t position)
+{
+    V values[STRIP];
+    auto best = lowest<decltype(merit<SkipsNan, Greatest>(V()))>;
+    for (index_t e = 0; e < count; e++) {
+        const auto mine = merit<SkipsNan, Greatest>(values[e] = value(e));
+        best = mine > best ? mine : best;
+    }
+    if (total.after && merit<SkipsNan, Greatest>(total.best) >= best)
+        return;
+    int first = STRIP;
+    for (int e = 0; e < (int)count; e++) {
+        const int found = merit<SkipsNan, Greatest>(values[e]) == best ? e : STRIP;
+        first = found < first ? found : first;
+    }
+    total.add(values[first], position + first);
+}
+
+template <class V, bool SkipsNan, bool Greatest, bool Position>
+struct columns<extreme<V, SkipsNan, Greatest, Position>, typename only_if<is_plain<V>>::type> {
+    V best[COLUMNS];
+    int rows[COLUMNS];
+
+    template <bool First, class F> GPUFS_INLINE void add(index_t k, F value, int row)
+    {
+        const V one = value(k), old = First ? one : best[k];
+        const bool better = Greatest ? one > old : one < old;
+        const bool wins = better | (SkipsNan ? (old != old) & (one == one) : (one != one) & (old == old));
+        best[k] = wins ? one : old;
+        if (Position) {
+            const int old_row = First ? row : rows[k];
+            rows[k] = wins ? row : old_row;
+        }
+    }
+
+    GPUFS_INLINE bool hand_over(index_t k, extreme<V, SkipsNan, Greatest, Position> &total, index_t position, int) const
+    {
+        total.add(best[k], position + (Position ? rows[k] : 0));
+        return true;
+    }
+};
+
+// `any` and `all`.
+
+template <class V, bool Sought, class F> GPUFS_INLINE void add_strip(seeking<V, Sought> &total, F value, index_t count, index_t)
+{
+    int found = 0;
+    for (index_t e = 0; e < count; e++)
+        found |= (value(e) != V(0)) == Sought ? 1 : 0;
+    total.found |= found;
+}
+
+template <class V, bool Sought> struct columns<seeking<V, Sought>> {
+    int found[COLUMNS];
+
+    template <bool First, class F> GPUFS_INLINE void add(index_t k, F value, int)
+    {
+        found[k] = (First ? 0 : found[k]) | ((value(k) != V(0)) == Sought ? 1 : 0);
+    }
+
+    GPUFS_INLINE bool hand_over(index_t k, seeking<V, Sought> &total, index_t, int) const
+    {
+        total.found |= found[k];
+        return true;
+    }
+};
+
+// Deviations and summaries. As in tally::add(), any value that is not finite shows in the squares.
+
+template <class V, class F> GPUFS_INLINE void add_strip(summarising<V> &total, F value, index_t count, index_t position)
+{
+    if constexpr (is_plain<V>) {
+        V low = value(0), high = low;
+        const double origin = (double)low;
+        double sum = 0, squares = 0;
+#pragma omp simd reduction(+ : sum, squares) reduction(min : low) reduction(max : high)
+        for (index_t e = 0; e < count; e++) {
+            const V one = value(e);
+            const double distance = (double)one - origin;
+            sum += distance;
+            squares += distance * distance;
+            low = one < low ? one : low;
+            high = one > high ? one : high;
+        }
+        if (squares - squares == 0)
+            return tally<V>{(int)count, 0, 0, origin, sum, squares, low, high}.hand_over(total);
+    }
+    add_each(total, value, count, position);
+}
+
+template <class V, bool SkipsNan, class F, class = typename only_if<is_plain<V>>::type>
+GPUFS_INLINE void add_strip(deviation<V, SkipsNan> &total, F value, index_t count, index_t position)
+{
+    add_strip((summarising<V> &)total, value, count, position);
+}
+
+template <class V, bool SkipsNan> struct columns<deviation<V, SkipsNan>, typename only_if<is_plain<V>>::type> {
+    double origins[COLUMNS], sums[COLUMNS], squares[COLUMNS];
+
+    template <bool First, class F> GPUFS_INLINE void add(index_t k, F value, int)
+    {
+        const double one = (double)value(k);
+        if (First)
+            origins[k] = one;
+        const double distance = one - origins[k];
+        sums[k] = (First ? 0 : sums[k]) + distance;
+        squares[k] = (First ? 0 : squares[k]) + distance * distance;
+    }
+
+    GPUFS_INLINE bool hand_over(index_t k, deviation<V, SkipsNan> &total, index_t, int rows) const
+    {
+        if (squares[k] - squares[k] != 0)
+            return false;
+        tally<V>{rows, 0, 0, origins[k], sums[k], squares[k]}.hand_over(total);
+        return true;
+    }
+};
+
+} // namespace gpufs::reducing
