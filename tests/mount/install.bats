@@ -210,8 +210,9 @@ mock_apt() {
 
 @test "set-up names and asks for just the package that is missing" {
     mock_apt
+    ln -s "$(pkg-config --path hdf5)" "$scratch/hdf5.pc"
     fails_with "Installing missing packages: libfuse3-dev$" \
-        env PKG_CONFIG_PATH= PKG_CONFIG_LIBDIR=/nonexistent tools/setup/packages build
+        env PKG_CONFIG_PATH= PKG_CONFIG_LIBDIR="$scratch" tools/setup/packages build
     grep -E 'install -y --no-install-recommends libfuse3-dev$' "$scratch/asked"
 }
 
