@@ -5,28 +5,15 @@ load ../lib
 setup() {
     once
     need_root
-    unshare -m true || skip "needs a mount namespace"
     export HOST=$BATS_TEST_TMPDIR
     mkdir -p "$HOST/cgroup/memory" "$HOST/mnt"
     printf 'MemTotal: 1 kB\nMemAvailable:   %d kB\n' $((1 << 30)) >"$HOST/meminfo"
+    unshare -m mount --bind "$HOST/meminfo" /proc/meminfo || skip "needs a mount namespace"
 }
 
-# on_host OPTIONS: runs the Python on standard input, after the functions below.
+# on_host OPTIONS: runs the Python on standard input.
 on_host() {
-    {
-        cat <<'PY'
-from managing import *
-HOST = Path(os.environ["HOST"])
-def set_files(files):
-    for name, text in files.items():
-        write(HOST / name, text)
-    time.sleep(0.11)
-def host_copy_bytes():
-    files = [path for path in Path(f"/proc/{status()['server']}/fd").iterdir() if path.exists()]
-    return sum(path.stat().st_size for path in files if os.readlink(path).startswith("/memfd:gpufs ")) - used()
-PY
-        cat
-    } >"$HOST/script"
+    cat >"$HOST/script"
     export -f py
     # shellcheck disable=SC2016
     unshare -m bash -ec '
@@ -42,10 +29,11 @@ PY
 # bats test_tags=slow
 @test "the spill leaves the host a tenth of its RAM, within a cgroup too, unless its size is given" {
     on_host managed=on <<'PY'
+from made_up_host import *
 MAKE = f"alloc a u8 {16 * MIB}", "fill a 7", "sync"
 ctl(*MAKE)
 meminfo = read(HOST / "meminfo")
-set_files({"meminfo": "MemTotal: 1 kB\nMemAvailable:   20000 kB\n"})
+set_files(NEARLY_FULL)
 refused("evict a", ENOSPC, "the host has no more RAM to spare")
 set_files({"meminfo": meminfo})
 
@@ -63,10 +51,10 @@ for key, (limit, usage, counts, total) in versions.items():
     os.remove("b")
     os.remove("a")
     ctl(*MAKE)
-    eventually(lambda: host_copy_bytes() == 0)
+    eventually(lambda: spill_bytes() == 0)
     set_files({f"cgroup/{limit}": "max\n"})
 
-set_files({"meminfo": "MemTotal: 1 kB\nMemAvailable:   20000 kB\n"})
+set_files(NEARLY_FULL)
 subprocess.run([os.environ["GPUFS"], "mount", MNT, "-o", "remount,spill=16M"], check=True)
 subprocess.run([os.environ["GPUFS"], "restart", MNT], check=True)
 ctl("evict a")
@@ -77,12 +65,13 @@ PY
 # bats test_tags=slow
 @test "host copies go when the host is short of RAM" {
     on_host managed=on,spill=1G <<'PY'
-before = host_copy_bytes()
+from made_up_host import *
+before = spill_bytes()
 ctl(f"alloc a u8 {16 * MIB}", "fill a 7", "evict a", "prefetch a", "sync")
 time.sleep(0.4)
-assert host_copy_bytes() == before + 16 * MIB
-set_files({"meminfo": "MemTotal: 1 kB\nMemAvailable:   20000 kB\n"})
-eventually(lambda: host_copy_bytes() == before)
+assert spill_bytes() == before + 16 * MIB
+set_files(NEARLY_FULL)
+eventually(lambda: spill_bytes() == before)
 assert read("a") == b"\7" * 16 * MIB
 PY
 }
