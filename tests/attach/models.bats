@@ -126,6 +126,12 @@ fresh()
 (folder / "generation_config.json").write_text('{"repetition_penalty": 5.0}')
 fresh()
 fresh(dtype=torch.bfloat16)
+# Only the first store to a mapped page changes the file's times.
+mapped = np.memmap(max(folder.glob("*.safetensors")), "u1", "r+")
+for byte in (60, 61):
+    mapped[-1] = byte
+    fresh(dtype=torch.bfloat16)
+del mapped
 fresh(attn_implementation="eager")
 fresh(rms_norm_eps=0.5)
 fresh("LlamaModel", transformers.AutoModel)

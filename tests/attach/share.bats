@@ -124,6 +124,7 @@ for turn in range(1 if ON_GPU else 2):
         write(ours), write(theirs)
         assert equal_states(ours, theirs) and not equal_states(ours, witness), WRITES.index(write)
         assert equal_states(witness, Odd().to(TORCH_DEVICE)) and equal_states(witness, gpufs.share(Odd(), "odd"))
+    assert torch.tensor([witness.scalar, witness.ones[0]]).tolist() == [2, 1]
     # Two models are at one address, and yet are not tied.
     pair = [gpufs.share(Odd(), "odd") for _ in range(2)]
     states = [{name: each.state_dict()[name] for name in ("embed.weight", "head.weight")} for each in pair]

@@ -167,7 +167,7 @@ PY
     py <<'PY'
 from attaching import *
 from training import *
-import contextlib, itertools
+import itertools
 from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
 
 def steps_of_save(path, value):

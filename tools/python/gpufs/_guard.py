@@ -6,6 +6,7 @@ and pickles look at, and so the methods are set on torch.nn.Parameter itself, wh
 """
 
 import copy
+import ctypes
 import sys
 import weakref
 from collections.abc import Callable
@@ -38,6 +39,8 @@ COMPILERS = (
     "torch.export",
     "torch.fx",
 )
+# In words: tp_as_sequence after the head of CPython's PyTypeObject, and sq_item in what that points to.
+TP_AS_SEQUENCE, SQ_ITEM = 11, 3
 
 
 class Guarded(torch.Tensor):  # type: ignore[misc]
@@ -140,12 +143,21 @@ def _guard_writers(kind: type) -> None:
         setattr(kind, name, _writer(getattr(kind, name)))
 
 
+def _stop_being_sequence(kind: type) -> None:
+    """To C, a class whose __getitem__ is Python's is a sequence, and a tensor is not. torch.tensor() would then
+    ask each scalar of a list for its length. Python has no way to undo that."""
+    words = ctypes.POINTER(ctypes.c_size_t)
+    slots = ctypes.cast(id(kind) + object.__basicsize__, words)
+    ctypes.cast(slots[TP_AS_SEQUENCE], words)[SQ_ITEM] = 0
+
+
 @cache
 def _install() -> None:
     for kind in (Parameter, Guarded):
         _guard_writers(kind)
         for name in VIEW_METHODS:
             setattr(kind, name, _viewer(getattr(torch.Tensor, name)))
+        _stop_being_sequence(kind)
         for name in VIEW_PROPERTIES:
             plain = getattr(torch.Tensor, name)
             setattr(kind, name, property(_viewer(plain.__get__), plain.__set__))
