@@ -308,6 +308,13 @@ static void print_token(const struct token *token, FILE *out)
         fprintf(out, token->elsewhere ? "gpufs_%zu_at" : "gpufs_%zu", token->input);
     else if (token->kind == COORDINATE)
         fprintf(out, "gpufs_%c", token->text[1]);
+    else if (token->passed_as && token->kind == IMAGINARY)
+        fprintf(out, "(gpufs::complex<%s>(0, gpufs_numbers.get<%s, %zu>()))", token->passed_as,
+                token->passed_as, token->input);
+    else if (token->passed_as)
+        fprintf(out, "(gpufs_numbers.get<%s, %zu>())", token->passed_as, token->input);
+    else if (token->unfused)
+        fputs("* gpufs_unfused{} *", out);
     else if (token->kind == IMAGINARY)
         fprintf(out, "gpufs::complex<%s>(0, %.*s)", token->precise ? "double" : "gpufs::real", length - 1,
                 token->text);
@@ -334,14 +341,16 @@ void expression_print(const struct expression *expression, FILE *out)
     }
 }
 
-/* An input's name is left out, so that one program serves any buffers. */
+/* The names of inputs and the values of passed numbers are left out, so that one program serves any. */
 void expression_digest(const struct expression *expression, struct digest *digest)
 {
     for (const struct token *token = expression->tokens; token->kind != END; token++) {
-        uint32_t facts[] = {token->kind | token->elsewhere << 8 | token->precise << 9, (uint32_t)token->input,
-                            token->closers};
+        uint32_t facts[] = {token->kind | token->elsewhere << 8 | token->precise << 9 | token->unfused << 10,
+                            (uint32_t)token->input, token->closers};
         digest_add(digest, facts, sizeof facts);
-        if (token->kind != INPUT)
+        if (token->passed_as)
+            digest_add(digest, token->passed_as, strlen(token->passed_as));
+        else if (token->kind != INPUT)
             digest_add(digest, token->text, (size_t)token->length);
         if (token->suffix)
             digest_add(digest, token->suffix, strlen(token->suffix) + 1);

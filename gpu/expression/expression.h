@@ -3,12 +3,14 @@
 
 #include "gpu/base/digest.h"
 #include "gpu/base/text.h"
+#include "gpu/kernels/gpufs_number.h"
 #include "gpu/shape/form.h"
 
 #define EXPRESSION_MAX (8 * KIB)
 #define EXPRESSION_DEPTH 64
 #define INPUTS_MAX 16
 #define INPUT_NAME_MAX 512
+#define NUMBERS_MAX 64
 
 struct input_use {
     char *name;              /* with its index, if it is a slice */
@@ -24,12 +26,15 @@ struct token {
     enum token_kind kind;
     const char *text; /* in the user's line */
     int length;
-    size_t input;
+    size_t input; /* its place among the inputs, or among the numbers that are passed */
     bool elsewhere;
     /* What expression_fit() adds. */
-    bool precise;       /* a decimal that is to be a double */
-    const char *suffix; /* code that follows the token */
-    unsigned closers;   /* brackets that end with it, which earlier suffixes opened */
+    bool precise;          /* a decimal that is to be a double */
+    const char *suffix;    /* code that follows the token */
+    unsigned closers;      /* brackets that end with it, which earlier suffixes opened */
+    bool kept;             /* a literal that must stay in the source */
+    bool unfused;          /* a product of constants, which is rounded before anything is added to it */
+    const char *passed_as; /* the C type of a literal that is an argument of the kernel's, or NULL */
 };
 
 /* What is known of a value's range. */
@@ -54,6 +59,8 @@ struct expression {
         bool foreign; /* only the compiler knows its type, as for a cast or a lambda */
     } value;
     const char *warning; /* or NULL */
+    size_t number_count;
+    struct gpufs_number numbers[NUMBERS_MAX];
     size_t input_count;
     struct input_use inputs[INPUTS_MAX];
 };

@@ -43,6 +43,7 @@ static size_t parse_list(struct fitter *fitter, struct value values[ARGUMENTS_MA
 {
     size_t count = 0;
     bool plain = true;
+    struct token *first = fitter->at;
     while (fitter->at->kind != END && !take(fitter, ") ] }")) {
         bool returned = take(fitter, "return");
         struct value value = parse(fitter, 0);
@@ -58,6 +59,9 @@ static size_t parse_list(struct fitter *fitter, struct value values[ARGUMENTS_MA
     count = MIN(count, ARGUMENTS_MAX);
     for (size_t i = 0; !plain && i < count; i++)
         values[i].sort = FOREIGN;
+    /* Statements and subscripts may need constants, and a lambda may capture nothing. */
+    if (!plain || (first > fitter->expression->tokens && token_among(first - 1, "[ {")))
+        keep_numbers(first, fitter->at - 1);
     return count;
 }
 
@@ -71,6 +75,8 @@ static struct value parse_call(struct fitter *fitter, const struct token *name)
         take(fitter, ",");
     }
     size_t count = parse_list(fitter, values);
+    if (count > 0)
+        numbers_in_call(fitter, name, values, count);
     const struct token *buffer = name->kind == INPUT ? name : sampled;
     if (!buffer)
         return count ? apply_function(fitter, name, values, count) : (struct value){.varies = true};
@@ -96,8 +102,10 @@ static struct value parse_bracket(struct fitter *fitter, int unary)
     if (token_among(end, ")") && token_is_type(end - 1)) {
         fitter->met_foreign |= !token_among(end - 1, "float");
         fitter->at = end + 1;
-        if (!token_among(fitter->at, ") , ;"))
-            parse(fitter, unary);
+        if (!token_among(fitter->at, ") , ;")) {
+            struct value operand = parse(fitter, unary);
+            numbers_in_call(fitter, end - 1, &operand, 1);
+        }
         return (struct value){.varies = true};
     }
     struct value values[ARGUMENTS_MAX];
@@ -221,6 +229,7 @@ static struct value parse_binary(struct fitter *fitter, struct value left, int l
     struct value pair[] = {left, parse(fitter, level + 1)};
     check_operands(fitter, mark, pair);
     struct value value = apply_binary(fitter, mark, pair);
+    numbers_in_operation(fitter, mark, pair, &value);
     if (token_among(mark, COMPARISONS))
         value.comparison = mark;
     return value;
@@ -295,7 +304,7 @@ static void fit_once(struct fitter *fitter)
 {
     struct expression *expression = fitter->expression;
     for (struct token *token = expression->tokens; token->kind != END; token++) {
-        token->precise = false;
+        token->precise = token->kept = token->unfused = false;
         token->suffix = NULL;
         token->closers = 0;
     }
@@ -323,6 +332,7 @@ int expression_fit(struct expression *expression, const struct form *out, bool s
         fitter.full_shifts = fitter.cut_shifts > 0;
         fit_once(&fitter);
     }
+    numbers_collect(expression);
     return fitter.result;
 }
 

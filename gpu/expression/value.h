@@ -1,5 +1,6 @@
 /* What is known of each value in an expression before it runs. fit.c walks the expression, value.c has the
- * rule for each operation, and pitfalls.c refuses spellings that mislead. */
+ * rule for each operation, pitfalls.c refuses spellings that mislead, and numbers.c picks the literals that
+ * become arguments. */
 #pragma once
 
 #include "gpu/expression/expression.h"
@@ -60,3 +61,11 @@ struct value apply_binary(struct fitter *fitter, struct token *mark, struct valu
 struct value apply_choice(struct fitter *fitter, const struct value *condition, struct value arms[2]);
 struct value apply_function(struct fitter *fitter, const struct token *name, struct value *values,
                             size_t count);
+
+/* The first three mark literals that must stay in the source. The last lists the others, after the walk. */
+void keep_numbers(struct token *first, const struct token *last);
+void numbers_in_operation(const struct fitter *fitter, struct token *mark, const struct value pair[2],
+                          const struct value *result);
+void numbers_in_call(const struct fitter *fitter, const struct token *name, const struct value *values,
+                     size_t count);
+void numbers_collect(struct expression *expression);

@@ -31,6 +31,7 @@
     X(gpufs_map, cuh)                                                                                        \
     X(gpufs_map_nest, cuh)                                                                                   \
     X(gpufs_nest, cuh)                                                                                       \
+    X(gpufs_number, h)                                                                                       \
     X(gpufs_paint, cuh)                                                                                      \
     X(gpufs_paint, h)                                                                                        \
     X(gpufs_png, cuh)                                                                                        \

@@ -26,7 +26,7 @@ GPUFS_INLINE void store(const nest &all, const index_t (&at)[AXES], index_t coun
 #pragma GCC unroll 4
         for (int c = 0; c < result::channels; c++)
             out.at(e, c) = narrow<scalar>(
-                gpufs_value(GPUFS_INPUTS(GPUFS_FROM_ELEMENT_STRIP) here, index + e, c, all.width, all.height, all.depth));
+                gpufs_value(GPUFS_INPUTS(GPUFS_FROM_ELEMENT_STRIP) here, index + e, c, all.width, all.height, all.depth, all.numbers));
     };
     const index_t inside_begin = MARGIN - first.x, inside_end = min(narrowest - MARGIN - first.x, count);
     for (index_t e = 0; e < count;)

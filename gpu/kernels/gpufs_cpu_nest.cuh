@@ -58,7 +58,7 @@ template <int Axis> GPUFS_INLINE auto values_along(const nest &all, const index_
         const index_t index = first + e * all.indices[Axis];
         const int c = result::channels > 1 ? (int)(first_channel + e * all.channels[Axis]) : 0;
         place here = place_of(index, all.width, all.height);
-        return gpufs_value(GPUFS_INPUTS(GPUFS_FROM_VALUE_STRIP) here, index, c, all.width, all.height, all.depth);
+        return gpufs_value(GPUFS_INPUTS(GPUFS_FROM_VALUE_STRIP) here, index, c, all.width, all.height, all.depth, all.numbers);
     };
 }
 

@@ -4,9 +4,11 @@
 //   GPUFS_REAL       the type of decimal literals
 //   GPUFS_SMALL      the type that integers of 8 and 16 bits load as
 //   GPUFS_HUGE_BITS  the size of integers past 128 bits, or 0 if there are none
+//   GPUFS_NUMBERS    how many literals the kernel takes as an argument, and at least 1
 #pragma once
 
 #include "gpufs_functions.cuh"
+#include "gpufs_number.h"
 
 namespace gpufs {
 
@@ -120,6 +122,37 @@ GPUFS_INLINE void list_match(u64_t *list, u64_t room, index_t index, const pack<
     }
 }
 
+struct literals {
+    gpufs_number all[GPUFS_NUMBERS];
+
+    template <class T, int N> GPUFS_INLINE T get() const
+    {
+        if constexpr (floating<T>)
+            return same<T, float> ? all[N].f32 : (T)all[N].f64;
+        else
+            return same<T, int> ? all[N].i32 : (T)all[N].i64;
+    }
+};
+
+// A compiler that knew both factors would round their product, where a GPU would fuse it with a sum. So such an
+// `a * b` reaches the compiler as `a * gpufs_unfused{} * b`.
+struct gpufs_unfused {};
+template <class A> struct factor {
+    A a;
+    template <class B> GPUFS_INLINE auto operator*(B b) const
+    {
+#ifdef __CUDA_ARCH__
+        if constexpr (same<decltype(a * b), float>)
+            return __fmul_rn((float)a, (float)b);
+        else
+            return __dmul_rn((double)a, (double)b);
+#else
+        return a * b;
+#endif
+    }
+};
+template <class A> GPUFS_INLINE factor<A> operator*(A a, gpufs_unfused) { return {a}; }
+
 #define GPUFS_PARAMETERS(n, ...)                                                                             \
     char *base##n, index_t pitch##n, index_t slice##n, index_t width##n, index_t height##n, index_t depth##n,
 #define GPUFS_MEMBER(n, reading, ...) buffer<__VA_ARGS__> in##n;
@@ -129,7 +162,8 @@ GPUFS_INLINE void list_match(u64_t *list, u64_t room, index_t index, const pack<
 
 // The expression has a function to itself, so that a name which is no buffer's is never one of a kernel's own.
 GPUFS_INLINE auto gpufs_value(GPUFS_INPUTS(GPUFS_NAMES) const place gpufs_place, const index_t gpufs_i,
-                              const int gpufs_c, const index_t gpufs_w, const index_t gpufs_h, const index_t gpufs_d)
+                              const int gpufs_c, const index_t gpufs_w, const index_t gpufs_h, const index_t gpufs_d,
+                              const literals &gpufs_numbers)
 {
     [[maybe_unused]] const index_t gpufs_x = gpufs_place.x, gpufs_y = gpufs_place.y, gpufs_z = gpufs_place.z;
     [[maybe_unused]] const random_at<false> uniform = {gpufs_i};

@@ -22,6 +22,7 @@ template <class Buffer> GPUFS_INLINE char *address_in(const Buffer &in, place at
 struct operands {
     GPUFS_INPUTS(GPUFS_MEMBER)
     result target;
+    literals numbers;
 
     // Hands `take` each value of `Count` elements.
     template <int Count, class F> GPUFS_INLINE void compute(place first, index_t index, F take) const
@@ -34,7 +35,7 @@ struct operands {
 #pragma unroll
             for (int c = 0; c < result::channels; c++)
                 take(e * result::channels + c,
-                     gpufs_value(GPUFS_INPUTS(GPUFS_LOADED) here, index + e, c, width, height, depth));
+                     gpufs_value(GPUFS_INPUTS(GPUFS_LOADED) here, index + e, c, width, height, depth, numbers));
             if (++here.x == width && GPUFS_DENSE)
                 here = here.y + 1 == height ? place{0, 0, here.z + 1} : place{0, here.y + 1, here.z};
         }
@@ -62,13 +63,13 @@ struct operands {
 
 __global__ void __launch_bounds__(256)
     evaluate(GPUFS_INPUTS(GPUFS_PARAMETERS) char *base, index_t pitch, index_t slice, index_t width, index_t height,
-             index_t depth
+             index_t depth, literals numbers
 #if GPUFS_SEARCH
              , u64_t *list, u64_t room
 #endif
     )
 {
-    const operands all = {GPUFS_INPUTS(GPUFS_FIELDS){base, pitch, slice, width, height, depth}};
+    const operands all = {GPUFS_INPUTS(GPUFS_FIELDS){base, pitch, slice, width, height, depth}, numbers};
     index_t index = thread_index() * GPUFS_GROUP, left = width * height * depth - index;
     place first;
     if (GPUFS_DENSE) {

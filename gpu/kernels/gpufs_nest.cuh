@@ -63,15 +63,16 @@ template <class T, int Reading, int Count> GPUFS_INLINE pack<T, Count> fetch(con
 #define GPUFS_NEST_PARAMETERS                                                                                \
     GPUFS_INPUTS(GPUFS_NESTED_PARAMETERS)                                                                    \
     index_t width, index_t height, index_t depth, GPUFS_STEPS_PARAMETERS(indices),                           \
-        GPUFS_STEPS_PARAMETERS(channels), GPUFS_STEPS_PARAMETERS(sizes)
+        GPUFS_STEPS_PARAMETERS(channels), GPUFS_STEPS_PARAMETERS(sizes), literals numbers
 #define GPUFS_NEST                                                                                           \
     nest{GPUFS_INPUTS(GPUFS_NESTED_FIELDS) width, height, depth, GPUFS_STEPS(indices), GPUFS_STEPS(channels), \
-         GPUFS_STEPS(sizes)}
+         GPUFS_STEPS(sizes), numbers}
 
 struct nest {
     GPUFS_INPUTS(GPUFS_NESTED_MEMBER)
     index_t width, height, depth;
     steps indices, channels, sizes; // the tracks of @i and @c, and each loop's length
+    literals numbers;
 
     // Finds a group of `Count` by its number. Each row starts a new one. False past the last.
     template <int Count> GPUFS_INLINE bool locate(index_t number, index_t (&at)[AXES]) const
@@ -97,7 +98,7 @@ struct nest {
             const index_t index = indices.to(at) + e * indices[0];
             const int c = result::channels > 1 ? (int)(channels.to(at) + e * channels[0]) : 0;
             const place here = place_of(index, width, height);
-            take(e, gpufs_value(GPUFS_INPUTS(GPUFS_FETCHED) here, index, c, width, height, depth));
+            take(e, gpufs_value(GPUFS_INPUTS(GPUFS_FETCHED) here, index, c, width, height, depth, numbers));
         }
     }
 };

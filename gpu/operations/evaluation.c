@@ -155,6 +155,7 @@ static void write_source(const struct recipe *recipe, const struct expression *e
             recipe->doubles ? "double" : "float", recipe->huge_bits);
     fprintf(out, "#define GPUFS_GROUP %u\n#define GPUFS_BATCH %u\n#define GPUFS_AXES %u\n", recipe->group,
             recipe->batch, recipe->axes);
+    fprintf(out, "#define GPUFS_NUMBERS %zu\n", MAX(expression->number_count, 1));
     fprintf(out, "#define GPUFS_DENSE %u\n#define GPUFS_SEARCH %u\n", recipe->dense, recipe->search);
     fprintf(out, "%s%cgpufs_expression%c#line 1 \"expression\"\n", rest, '\0', '\0');
     expression_print(expression, out);
@@ -191,6 +192,11 @@ void job_steps(struct job *job, const int64_t steps[NEST_AXES])
         job_value(job, steps + axis, 3 * sizeof *steps);
 }
 
+void job_literals(struct job *job, const struct expression *expression)
+{
+    job_record(job, expression->numbers, MAX(expression->number_count, 1) * sizeof *expression->numbers);
+}
+
 void evaluation_pass(const struct evaluation *evaluation, struct job *job)
 {
     const struct nest *nest = &evaluation->nest;
@@ -203,4 +209,5 @@ void evaluation_pass(const struct evaluation *evaluation, struct job *job)
     job_steps(job, nest->stride[count]);
     job_steps(job, nest->stride[count + 1]);
     job_steps(job, (const int64_t *)nest->size);
+    job_literals(job, evaluation->expression);
 }

@@ -45,3 +45,5 @@ enum reading strip_reading(const struct evaluation *evaluation, unsigned track, 
 /* The arguments for GPUFS_PARAMETERS, and for GPUFS_STEPS_PARAMETERS. */
 void job_buffer(struct job *job, const struct content *content, enum access access);
 void job_steps(struct job *job, const int64_t steps[NEST_AXES]);
+/* The argument of the type `literals`. */
+void job_literals(struct job *job, const struct expression *expression);

@@ -98,6 +98,7 @@ static int add_plain_launch(struct job *job, struct evaluation *evaluation, stru
     for (size_t i = 0; i < evaluation->expression->input_count; i++)
         job_buffer(job, &evaluation->inputs[i], READ);
     job_buffer(job, &target, evaluation->search ? READ : WRITE);
+    job_literals(job, evaluation->expression);
     return 0;
 }
 
