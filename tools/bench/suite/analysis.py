@@ -1,4 +1,4 @@
-"""reduce, hist, fft and a directory's statistics, beside PyTorch."""
+"""A fused sum, hist and a directory's statistics, beside PyTorch."""
 
 import math
 from functools import partial
@@ -22,12 +22,6 @@ def verify_sum(name: str, exact: Any) -> None:
 
 def sums(bench: Bench) -> Rows:
     a = matrix(bench, "a")
-    for name, axis in ("all", None), ("first", 0), ("last", 1):
-        line = f"reduce {name} = sum(a)" + ("" if axis is None else f" axis={axis}")
-        seconds = race(bench, line, {"PyTorch": partial(torch.sum, a, dim=axis)})
-        verify_sum(name, a.sum(dim=axis, dtype=torch.float64))
-        yield row_of(line, a.nbytes, seconds)
-
     b = matrix(bench, "b")
     line = "reduce s = sum((a-b)*(a-b))"
     # The quickest eager spelling of it, which subtracts once.
@@ -47,18 +41,6 @@ def hist(bench: Bench) -> Rows:
         moved = int((found - expected).abs().max())
         verify(found.sum() == a.numel() and moved <= (0 if limits else 1000), "the counts differ")
         yield row_of(f"{line}, beside histc", a.nbytes, seconds, 1)
-
-
-def fft(bench: Bench) -> Rows:
-    side = 512 if bench.small else 4096
-    for name, dtype in ("f32", torch.float32), ("c64", torch.complex64):
-        a = mirror(
-            name, f"{name} {side},{side}", torch.randn(side, side, dtype=dtype, device=bench.torch_device)
-        )
-        seconds = race(bench, f"fft {name} spectrum", {"PyTorch": partial(torch.fft.fftn, a)})
-        expected = torch.fft.fftn(a).contiguous()
-        verify(torch.allclose(fetch("spectrum", expected), expected, atol=side * 1e-4), "the spectra differ")
-        yield row_of(f"fft of {side}x{side} {name}", a.nbytes + expected.nbytes, seconds)
 
 
 def llama_shapes(config: dict[str, int]) -> dict[str, tuple[int, ...]]:
@@ -110,7 +92,6 @@ def directory_stats(bench: Bench) -> Rows:
 CASES = [
     Case("sum", sums, 45),
     Case("hist", hist, 45),
-    Case("fft", fft, 45),
     Case("table", directory_stats, 90),
     *arrays.CASES,
 ]

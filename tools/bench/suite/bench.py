@@ -79,6 +79,7 @@ class Bench:
     small: bool
     tmpfs: Path  # emptied after each case
     others: dict[str, Path]  # further columns, by name
+    seed: int  # of the group `drawn`
     server: int = 0
     raw: dict[str, float] = field(default_factory=dict)  # the pinned copy's GB/s, for "write" and "read"
 

@@ -1,4 +1,4 @@
-"""map, stats, matmul and strided copies beside PyTorch and CuPy, and the time that one command takes."""
+"""map, stats and matmul beside PyTorch and CuPy, and the time that one command takes."""
 
 import importlib.util
 import math
@@ -14,7 +14,7 @@ from suite import analysis
 from suite.bench import Bench, Case, Rows, WrongResultError, control, read_keys, torch, verify
 from suite.measure import median_time, timed
 from suite.rows import Gap, Row, Target
-from suite.tensors import SIDE, Work, fetch, matrix, mirror, race, row_of
+from suite.tensors import Work, fetch, mirror, race
 
 
 def cupy_rival(bench: Bench, expression: str, a: Any, b: Any, out: Any) -> Work:
@@ -124,11 +124,16 @@ def latency(_: Bench) -> Rows:
         check(1)
         yield Row("a cached small map and sync", cached * 1e6, "µs", {}, [Target(100), Target(60)])
 
+        numbers = iter(range(2, 2002))
+        changed = median_time(lambda: ctl.write(b"map o = a + %d\nsync\n" % next(numbers)), rounds=2000)
+        check(2001)
+        yield Row("the same with a new number each time", changed * 1e6, "µs", {}, [Target(100)])
+
         seconds = []
         for terms in range(1, 6):
-            # Random constants, so that no earlier run has left the kernel in the cache on disk.
+            # A cast keeps a number in the source, so no earlier run has left the kernel in the cache on disk.
             constants = random.choices(range(10**8), k=terms)
-            line = f"map o = a + {' + '.join(map(str, constants))}\nsync\n"
+            line = f"map o = a + (int){' + (int)'.join(map(str, constants))}\nsync\n"
             seconds.append(timed(partial(ctl.write, line.encode())))
             check(sum(constants))
         yield Row(
@@ -136,26 +141,5 @@ def latency(_: Bench) -> Rows:
         )
 
 
-def broadcast(bench: Bench) -> Rows:
-    a = matrix(bench, "a")
-    out = torch.rand_like(a)
-    control(f"alloc o f32 {len(a)},{SIDE}")
-    row = mirror("row", f"f32 {SIDE}", torch.rand(SIDE, device=bench.torch_device))
-    seconds = race(bench, "map o = a - row", {"PyTorch": partial(torch.sub, a, row, out=out)})
-    verify(torch.equal(fetch("o", out), out), "map's result differs")
-    yield row_of("map o = a - row, with a broadcast row", 2 * a.nbytes, seconds)
-
-
-def strided(bench: Bench) -> Rows:
-    """The rates count the bytes that are copied, once read and once written, and not the gaps."""
-    a = matrix(bench, "a")
-    parts = {"[:,::2]": a[:, ::2], "[::2]": a[::2], "[1:-1,1:-2]": a[1:-1, 1:-2]}
-    for number, (index, part) in enumerate(parts.items()):
-        out = torch.empty(part.shape, device=bench.torch_device)
-        seconds = race(bench, f"copy a{index} o{number}", {"PyTorch": partial(out.copy_, part)})
-        verify(torch.equal(fetch(f"o{number}", out), out), "the copy differs")
-        yield row_of(f"a strided copy, of a{index}", 2 * out.nbytes, seconds)
-
-
 CASES = [Case("latency", latency), Case("map", maps, 45), Case("stats", stats), Case("matmul", matmul)]
-CASES += [Case("broadcast", broadcast), Case("strided", strided), *analysis.CASES]
+CASES += analysis.CASES

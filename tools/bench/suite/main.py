@@ -20,7 +20,10 @@ from suite.report import Report
 from suite.rows import Row
 
 # A group is the CASES of the module that has its name.
-NAMES = "io png view waiting compute load formats models checkpoints managed programs saving restarts resources growth"
+NAMES = (
+    "io png view waiting compute drawn load formats models checkpoints managed programs saving restarts "
+    "resources growth"
+)
 GROUPS: dict[str, list[Case]] = {
     name: importlib.import_module(f"suite.{name}").CASES for name in NAMES.split()
 }
@@ -44,6 +47,7 @@ def parse() -> argparse.Namespace:
     add("--build", type=Path, default=os.getenv("BUILD", "build"), help="of the programs (default: $BUILD)")
     add("--device", help="such as 0 or cpu (default: the first)")
     add("--small", action="store_true", help=f"use 1/{SMALL} of the data, as on cpu")
+    add("--seed", type=int, default=1, help="from which the group `drawn` takes its work (default: 1)")
     add("--beside", type=column, action="append", default=[], metavar="[NAME=]DIR", help="a further column")
     add("--out", type=Path, help="the folder for bench.json and bench.svg (default: BUILD/bench)")
     options = parser.parse_args()
@@ -70,7 +74,7 @@ def run_groups(wanted: list[str], bench: Bench, server: Server, report: Report) 
         if not cases:
             continue
         start = time.monotonic()
-        if group in ("view", "compute", "load", "formats", "checkpoints", "models"):
+        if group in ("view", "compute", "drawn", "load", "formats", "checkpoints", "models"):
             with suppress(ImportError):  # The cases that need it say so.
                 importlib.import_module("torch")
         if group in ("io", "load", "checkpoints", "managed", "programs") and not bench.raw:
@@ -90,12 +94,13 @@ def main() -> int:
     build = options.build.resolve()
     machine = describe_machine(build / "gpufs", options.device)
     small = options.small or machine["device"] == "cpu"
-    report = Report(options.out or build / "bench", machine | {"sizes": "small" if small else "full"})
+    machine |= {"sizes": "small" if small else "full", "seed": str(options.seed)}
+    report = Report(options.out or build / "bench", machine)
     with roomy_tmpfs(TMPFS_ROOM // (SMALL if small else 1)) as tmpfs:
         point = Path(tempfile.mkdtemp(prefix="gpufs-bench-")).resolve()
         server = Server(build / "gpufs", point, machine["device"])
         try:
-            bench = Bench(build, machine["device"], small, tmpfs / "case", dict(options.beside))
+            bench = Bench(build, machine["device"], small, tmpfs / "case", dict(options.beside), options.seed)
             run_groups(options.groups, bench, server, report)
         finally:
             server.stop()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-RATES = {"GB/s", "TFLOP/s", "frames/s", "tokens/s"}
+RATES = {"GB/s", "TFLOP/s", "frames/s", "tokens/s", "x"}
 PINNED = "pinned copy"
 
 

@@ -1,0 +1,232 @@
+"""Each command that computes, on drawn buffers, beside PyTorch. A new command takes a row in COMMANDS."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from suite.bench import Bench, Rows, control, read_keys, torch, verify
+from suite.drawing import SIZES, Goal, Shape, Trial, draw_bytes, draw_shape, ranked, spelled
+from suite.measure import median_time, timed
+from suite.mounts import Server
+from suite.tensors import fetch, mirror
+
+# fmt: off
+DTYPES = {"bool": "bool", "u8": "uint8", "i16": "int16", "i32": "int32", "i64": "int64", "u64": "int64",
+          "f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "c64": "complex64",
+          "c128": "complex128"}
+# fmt: on
+WIDE = ("f32", "f64")
+FLOATS = (*WIDE, "f32", "f16", "bf16")
+REALS = (*FLOATS, "u8", "i16", "i32")
+# As a share of the largest value in a result of that type.
+TOLERANCES = {"f16": 2e-3, "bf16": 2e-2, "f32": 1e-4, "c64": 1e-4, "f64": 1e-9, "c128": 1e-9}
+COMPILING_MOUNTS = 6
+BATCH_SECONDS = 0.01
+LEAST_PITCH = 512
+
+
+def dtype_of(kind: str) -> Any:
+    return getattr(torch, DTYPES[kind])
+
+
+def result(name: str, shape: Shape) -> tuple[str, Any]:
+    """Gives a buffer's type, and its values on the host."""
+    kind = read_keys(f".as/{name}.info")["type"]
+    return kind, fetch(name, torch.empty(shape, dtype=dtype_of(kind)))
+
+
+def holds(name: str, expected: Any) -> bool:
+    kind, found = result(name, expected.shape)
+    found = found.to(expected.device).to(expected.dtype)
+    if kind not in TOLERANCES:
+        return bool(torch.equal(found, expected))
+    return bool((found - expected).abs().max() <= TOLERANCES[kind] * max(expected.abs().max(), 1))
+
+
+def looks_normal(expected: Any) -> bool:
+    deviation, mean = torch.std_mean(result("b", expected.shape)[1].to(expected.device).float() / 2)
+    return bool(max(abs(mean), abs(deviation - 1)) < 0.01 + 6 / expected.numel() ** 0.5)
+
+
+def last_logged() -> str:
+    return Path(".log").read_text().splitlines()[-1]
+
+
+def neighbours(a: Any) -> Any:
+    out = torch.empty_like(a)
+    torch.add(a[:, :-2], a[:, 2:], out=out[:, 1:-1])
+    torch.add(a[:, 0], a[:, 1], out=out[:, 0])
+    torch.add(a[:, -2], a[:, -1], out=out[:, -1])
+    return out
+
+
+def alike(shape: Shape, _: int) -> Shape:
+    return shape
+
+
+def along(shape: Shape, axis: int) -> Shape:
+    return (shape[axis], *[1] * (len(shape) - axis - 1))
+
+
+def factor(shape: Shape, _: int) -> Shape:
+    return (*shape[:-2], shape[-1], min(shape[-2], 300))
+
+
+@dataclass
+class Command:
+    line: str  # in which {} is the axis
+    rival: Callable[[Any, Any, int], Any]  # of a, b and the axis. On doubles it also gives the right result
+    kinds: tuple[str, ...] = REALS
+    axes: tuple[int, ...] = (1, 2, 3, 4)
+    b: Callable[[Shape, int], Shape] | None = None  # gives the shape of a second buffer
+    is_right: Callable[[Any], bool] = partial(holds, "o")
+
+
+# fmt: off
+COMMANDS = [
+    Command("map o = a*2 + b", lambda a, b, _: torch.add(b, a, alpha=2), b=alike),
+    Command("map o = a * b", lambda a, b, _: a * b, FLOATS, (2, 3, 4), along),
+    Command("map o = tanh(a)", lambda a, *_: a.tanh(), FLOATS),
+    Command("map o:bool = a > 1", lambda a, *_: a > 1),
+    Command("map o:f32 = a", lambda a, *_: a.to(torch.float32, copy=True)),
+    Command("map o = a(@x-1,@y) + a(@x+1,@y)", lambda a, *_: neighbours(a), axes=(2,)),
+    Command("map b = 2 * normal(1)", lambda _a, b, _: b.normal_(0, 2), FLOATS, b=alike, is_right=looks_normal),
+    Command("fill b 7", lambda _a, b, _: b.fill_(7), b=alike, is_right=partial(holds, "b")),
+    Command("copy a o", lambda a, *_: a.clone()),
+    Command("copy a[...,::2] o", lambda a, *_: a[..., ::2].clone()),
+    Command("copy a[1:,...,1:] o", lambda a, *_: a[1:, ..., 1:].clone(), axes=(2, 3, 4)),
+    Command("stack a b o", lambda a, b, _: torch.stack((a, b)), b=alike),
+    Command("transpose a o", lambda a, *_: a.mT.contiguous(), axes=(2, 3)),
+    Command("matmul a b o", lambda a, b, _: a @ b, FLOATS, (2, 3), factor),
+    Command("reduce o = sum(a) axis={}", lambda a, _, axis: a.sum(axis)),
+    Command("reduce o = sum((a-b)*(a-b))", lambda a, b, _: (a - b).square_().sum(), WIDE, b=alike),
+    Command("reduce o = nanmean(a) axis={}", lambda a, _, axis: a.nanmean(axis), FLOATS),
+    Command("reduce o = std(a) axis={}", lambda a, _, axis: a.std(axis, correction=0), FLOATS),
+    Command("reduce o = max(a) axis={}", lambda a, _, axis: a.amax(axis)),
+    Command("reduce o = argmax(a) axis={}", lambda a, _, axis: a.argmax(axis)),
+    Command("reduce o = any(a > 3) axis={}", lambda a, _, axis: (a > 3).any(axis)),
+    Command("reduce o = median(a) axis={}", lambda a, _, axis: a.median(axis)[0], axes=(2, 3)),
+    Command("hist a o range=-4:4", lambda a, *_: a.histc(256, -4, 4), WIDE),
+    Command("sort a o axis={}", lambda a, _, axis: a.sort(axis)[0]),
+    Command("sort a o axis={} indices", lambda a, _, axis: a.argsort(dim=axis, stable=True)),
+    Command("cumsum a o axis={}", lambda a, _, axis: a.cumsum(axis)),
+    Command("fft a o axis={}", lambda a, _, axis: torch.fft.fft(a, dim=axis), WIDE, (2, 3)),
+    Command("print sum(a > 1)", lambda a, *_: int((a > 1).sum()), is_right=lambda n: last_logged() == str(n)),
+    Command("diff a b", lambda a, b, _: (int((a != b).sum()), float((a - b).abs_().max())), FLOATS, b=alike,
+            is_right=lambda figures: f"{figures[0]} of" in last_logged()),
+    Command("points a o where a > 3.75", lambda a, *_: (a > 3.75).nonzero().cpu(), FLOATS, (2, 3),
+            is_right=lambda places: Path("o").read_text().count("\n") == len(places)),
+]
+# fmt: on
+
+
+@dataclass
+class Draw:
+    command: Command
+    size: str
+    kind: str
+    axis: int
+    shapes: dict[str, Shape]
+    layout: str
+
+    @property
+    def line(self) -> str:
+        return self.command.line.format(self.axis)
+
+    def form(self, name: str) -> str:
+        shape = self.shapes[name]
+        layout = self.layout if shape[-1:] == self.shapes["a"][-1:] and len(shape) > 1 else "linear"
+        return f"{self.kind} {spelled(shape)} layout={layout}"
+
+
+def draw(bench: Bench, command: Command, size: str) -> Draw:
+    pick = Random(f"{bench.seed} {command.line} {size}")
+    kind, axes = pick.choice(command.kinds), pick.choice(command.axes)
+    width, axis = dtype_of(kind).itemsize, pick.randrange(axes)
+    shape = draw_shape(pick, draw_bytes(bench, pick, size) // width, axes)
+    if "median" in command.line:  # Of two middle values, PyTorch gives the lower.
+        shape = tuple(length | 1 for length in shape)
+    may_be_pitched = axes in (2, 3) and shape[-1] * width >= LEAST_PITCH
+    layout = pick.choice(("linear", "pitched")) if may_be_pitched else "linear"
+    shapes = {"a": shape} | ({"b": command.b(shape, axis)} if command.b else {})
+    return Draw(command, size, kind, axis, shapes, layout)
+
+
+def clear(directory: str = ".") -> None:
+    for name in "abo":
+        Path(directory, name).unlink(missing_ok=True)
+
+
+def compile_ahead(bench: Bench, draws: list[Draw]) -> None:
+    """A mount compiles one kernel at a time, so several mounts fill the cache on disk, which they share.
+
+    Takes from `draws` until none is left.
+    """
+    with tempfile.TemporaryDirectory(prefix="gpufs-bench-") as point:
+        server = Server(bench.build / "gpufs", Path(point).resolve(), bench.device)
+        directory = f"{point}/{bench.device}"
+        try:
+            server.start("")
+            with suppress(IndexError):
+                while each := draws.pop():
+                    allocs = [f"alloc {name} {each.form(name)}" for name in each.shapes]
+                    with suppress(OSError):  # Its trial reports that.
+                        control("reset", *allocs, each.line, "sync", directory=directory)
+                    clear(directory)
+        finally:
+            server.stop()
+
+
+def seconds_each(batch: Callable[[int], object]) -> float:
+    """Quick work goes in batches, and slow work is timed once. A first run is never timed."""
+    batch(1)
+    once = timed(partial(batch, 1))
+    if once > 3 * BATCH_SECONDS:
+        return once
+    count = min(int(BATCH_SECONDS / once) + 1, 100)
+    return median_time(partial(batch, count)) / count
+
+
+def in_doubles(tensor: Any) -> Any:
+    return tensor.double() if tensor is not None and tensor.is_floating_point() else tensor
+
+
+def race(bench: Bench, each: Draw) -> tuple[float, float]:
+    clear()
+    dtype = dtype_of(each.kind)
+    tensors: dict[str, Any] = {"b": None}
+    for name, shape in each.shapes.items():
+        make = torch.randn if dtype.is_floating_point else partial(torch.randint, 64)
+        tensors[name] = mirror(name, each.form(name), make(shape, dtype=dtype, device=bench.torch_device))
+    a, b = tensors["a"], tensors["b"]
+
+    def in_torch(count: int) -> None:
+        for _ in range(count):
+            each.command.rival(a, b, each.axis)
+        bench.wait_for_torch()
+
+    ours = seconds_each(lambda count: control(*[each.line] * count, "sync"))
+    expected = each.command.rival(in_doubles(a), in_doubles(b), each.axis)
+    verify(each.command.is_right(expected), "the result differs")
+    return ours, seconds_each(in_torch)
+
+
+def measure(bench: Bench) -> Rows:
+    draws = [draw(bench, command, size) for size in SIZES for command in COMMANDS]
+    mounts, waiting = min(len(os.sched_getaffinity(0)), COMPILING_MOUNTS), draws.copy()
+    with ThreadPoolExecutor(mounts) as pool:
+        list(pool.map(compile_ahead, [bench] * mounts, [waiting] * mounts))
+    torch.manual_seed(bench.seed)
+    trials = (
+        Trial(f"{each.line}, {each.form('a').replace('layout=', '')}", each.size, partial(race, bench, each))
+        for each in draws
+    )
+    goal = Goal(0.9, 1.5) if bench.on_gpu else Goal(0.5)
+    yield from ranked("commands", "PyTorch", trials, {"large": goal})
