@@ -27,9 +27,9 @@ def by_write(file, value):
     os.pwrite(file, bytes([value]), 100)
     os.fsync(file)
 
-# A new expression must be compiled, which gives the mapping time to read the page again.
+# A new number in a cast must be compiled, which gives the mapping time to read the page again.
 def by_kernel(file, value):
-    ctl(f"map a[100:101] = {value} + 0 * {time.time_ns() % 10**9}")
+    ctl(f"map a[100:101] = {value} + 0 * (int){time.time_ns() % 10**9}")
 
 child = fork(store)
 try:

@@ -74,7 +74,7 @@ PY
     py <<'PY'
 import signal
 write("data", bytes(8 * MIB))
-ctl("alloc warm u8 1", f"map warm = {os.getpid()}", "sync")
+ctl("alloc warm u8 1", f"map warm = (int){os.getpid()}", "sync")
 pid = worker()
 compiler = next(child for child in children(server()) if f"compile\0{DEVICE}".encode() in read(f"/proc/{child}/cmdline"))
 os.kill(compiler, signal.SIGSTOP)
