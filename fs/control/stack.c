@@ -1,11 +1,10 @@
 /* `stack` and `append`: copying buffers of one form to places along a slower axis. */
 #include "fs/control/commands.h"
 
+#include "common/names.h"
 #include "gpu/operations/copy.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
-#include <limits.h>
 
 #define SOURCES_MAX 65536
 /* Each reads a whole directory. */
@@ -46,26 +45,9 @@ static int add_source(struct call *call, const char *name, struct source_list *s
     return 0;
 }
 
-/* strverscmp() takes a number that starts with 0 for a fraction, and would put 010 before 2. */
-static void drop_padding(const char *name, char bare[NAME_MAX + 1])
-{
-    for (bool in_number = false; *name; name++) {
-        if (!in_number && *name == '0' && isdigit((unsigned char)name[1]))
-            continue;
-        in_number = isdigit((unsigned char)*name);
-        *bare++ = *name;
-    }
-    *bare = '\0';
-}
-
 static int compare_names(const void *a, const void *b)
 {
-    const char *left = *(char *const *)a, *right = *(char *const *)b;
-    char bare_left[NAME_MAX + 1], bare_right[NAME_MAX + 1];
-    assert(MAX(strlen(left), strlen(right)) <= NAME_MAX);
-    drop_padding(left, bare_left);
-    drop_padding(right, bare_right);
-    return strverscmp(bare_left, bare_right) ?: strcmp(left, right);
+    return name_compare(*(char *const *)a, *(char *const *)b);
 }
 
 /* Where a pattern's index starts, or else its end. Other brackets are a set of letters, as in a shell. */

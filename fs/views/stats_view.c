@@ -1,6 +1,7 @@
 /* NAME.stats and DIR.stats. The device starts at the open, and works until the client comes to read. */
 #include "fs/views/views.h"
 
+#include "common/names.h"
 #include "fs/tree/file.h"
 #include "fs/views/shown.h"
 #include "gpu/operations/stats.h"
@@ -33,7 +34,7 @@ static int summarise(struct handle *handle, struct row *row, const struct conten
 
 static int compare_rows(const void *a, const void *b)
 {
-    return strverscmp(((const struct row *)a)->name, ((const struct row *)b)->name);
+    return name_compare(((const struct row *)a)->name, ((const struct row *)b)->name);
 }
 
 static int list_rows(struct handle *handle, const struct node *directory, struct pending_stats *pending)

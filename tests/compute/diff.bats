@@ -43,6 +43,14 @@ PY
     same "$(diffs 1 large larger)" "large larger differ: 1 of 1 values, by up to 1"
 }
 
+@test "diff, ls and a directory's statistics order names by their numbers, however they are padded" {
+    mkdir one two
+    printf 'alloc %s u8 0\n' one/f_{010,2,02,9} two/f_{2,0011} >.ctl
+    same "$(diffs 1 one two | awk '{ print $NF }' | xargs)" "f_02 f_9 f_010 f_0011"
+    same "$("$GPUFS" ls one | awk 'NR > 1 { print $NF }' | xargs)" "f_02 f_2 f_9 f_010"
+    same "$(awk 'NR > 1 { print $NF }' .as/one.stats | xargs)" "f_02 f_2 f_9 f_010"
+}
+
 @test "directories are paired by name and to any depth, with layer 2 before layer 10" {
     mkdir -p one/{inner,kind}
     printf '%s\n' 'alloc layer.2 f32 4x2' 'alloc layer.10 f32 4x2' 'alloc void f32 0,3' 'alloc shape u8 2,3' 'alloc packed f4e2m1x2 3' >one/.ctl

@@ -1,6 +1,8 @@
 /* Paths, listings and small text files. */
 #include "tools/base/files.h"
 
+#include "common/names.h"
+
 void strip_slashes(char *path)
 {
     for (size_t end = strlen(path); end > 1 && path[end - 1] == '/';)
@@ -42,9 +44,14 @@ static int is_not_dots(const struct dirent *entry)
     return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
 
+static int compare_entries(const struct dirent **a, const struct dirent **b)
+{
+    return name_compare((*a)->d_name, (*b)->d_name);
+}
+
 bool dirents_read(int at, const char *path, struct dirents *listing)
 {
-    listing->count = scandirat(at, path, &listing->entries, is_not_dots, versionsort);
+    listing->count = scandirat(at, path, &listing->entries, is_not_dots, compare_entries);
     return listing->count >= 0;
 }
 

@@ -17,7 +17,7 @@ char *join_words(char *const *words, const char *between, const char *end);
 bool is_directory(const char *path);
 bool is_same_file(const char *path, const char *other);
 
-/* A directory's entries but for "." and "..", in the order of strverscmp(). */
+/* A directory's entries but for "." and "..", in the order of name_compare(). */
 struct dirents {
     struct dirent **entries;
     int count;

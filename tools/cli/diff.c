@@ -1,4 +1,5 @@
 /* `gpufs diff`: pairs buffers by name, and has the server compare each pair. */
+#include "common/names.h"
 #include "gpu/operations/difference.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/control.h"
@@ -115,7 +116,7 @@ static int compare_directories(const struct pair *pair)
     for (int a = 0, b = 0; a < left.count || b < right.count;) {
         int order = a < left.count ? -1 : 1;
         if (a < left.count && b < right.count)
-            order = strverscmp(left.entries[a]->d_name, right.entries[b]->d_name);
+            order = name_compare(left.entries[a]->d_name, right.entries[b]->d_name);
         const char *name = (order > 0 ? right.entries[b] : left.entries[a])->d_name;
         a += order <= 0;
         b += order >= 0;
