@@ -66,8 +66,11 @@ static void allocation_end(struct allocation *allocation)
 void allocations_end(struct member *member, struct notices *notices)
 {
     struct allocation *allocation, *next;
-    HASH_ITER (hh, member->allocations, allocation, next)
+    HASH_ITER (hh, member->allocations, allocation, next) {
+        if (!member->sleeper.asleep)
+            allocation->loan.claim.storage->where.abandoned = true;
         drop_file(allocation, member->directories[allocation->slot]->directory.program.keep, notices);
+    }
     allocations_end_spares(member);
 }
 

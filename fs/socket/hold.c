@@ -293,8 +293,11 @@ int hold_detach(struct exchange *exchange)
 
 void holds_end(struct client *client)
 {
-    while (client->holds)
-        hold_end(client, client->holds->number);
+    for (const struct hold *hold; (hold = client->holds);) {
+        for (size_t i = 0; hold->writable && i < hold->count; i++)
+            hold->buffers[i].claim.storage->where.abandoned = true;
+        hold_end(client, hold->number);
+    }
 }
 
 void holds_visit(const struct client *client,

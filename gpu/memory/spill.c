@@ -112,6 +112,10 @@ void host_digests_keep(struct storage *storage, struct digest *digests)
     storage->where.digests = digests;
     storage->where.digest_count = divide_up(storage->block.size, GRANULE);
     storage->where.host_generation = storage->generation;
+    /* The bytes may have changed between their digests and their copy. */
+    if (storage->where.abandoned)
+        drop_digests(&storage->where);
+    storage->where.abandoned = false;
 }
 
 /* Whoever has mapped the region for writing leaves no generation to show for it. */

@@ -19,6 +19,8 @@ struct whereabouts {
     uint64_t host_generation;
     struct digest *digests; /* one for each GRANULE */
     size_t digest_count;
+    /* A process ended while it could write to it, and its kernels may outlast its connection. */
+    bool abandoned;
 
     /* While it is on its device. */
     uint64_t last_used;

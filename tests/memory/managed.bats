@@ -139,9 +139,11 @@ PY
 }
 
 @test "a later eviction copies only what has changed, wherever that is and whoever wrote it" {
+    need_plain_library
     start
     py <<'PY'
 from managing import *
+import ctypes
 data = make("a", 24)
 def copied_by_eviction():
     before = metric("evicted_unchanged_bytes_total")
@@ -171,6 +173,17 @@ store(0, [7])
 ctl("prefetch a")
 store(0, [0xDEAD])
 assert copied_by_eviction() > 0
+
+# The kernels of a process that ends attached may write during the next eviction, so its digests are not kept.
+ctl("prefetch a", "sync")
+if not (child := os.fork()):
+    library = ctypes.CDLL(os.environ["BUILD"] + "/libgpufs.so")
+    os._exit(library.gpufs_attach(b"a", ctypes.byref(ctypes.c_void_p())))
+assert os.waitpid(child, 0)[1] == 0
+eventually(lambda: info("a")["attached"] == "no")
+for expected in 0, data.nbytes, 0:
+    ctl("prefetch a", "map a = a")
+    assert copied_by_eviction() == expected
 PY
 }
 
