@@ -43,13 +43,15 @@ static char *const command[] = {
 };
 
 /* gpufs's own kernels use this host's vector instructions. None of these changes how a value is rounded. */
-static char *const for_built_in[] = {"-O3", "-march=native", "-ffp-contract=off", "-fno-trapping-math",
-                                     "-fopenmp-simd",
+static char *const for_built_in[] = {
+    "-DGPUFS_BUILT_IN", "-O3", "-march=native", "-ffp-contract=off", "-fno-trapping-math", "-fopenmp-simd",
 #ifdef __x86_64__
-                                     "-mprefer-vector-width=512",
+    "-mprefer-vector-width=512",
 #endif
-                                     /* The order of a sum must not depend on its address. */
-                                     "--param=vect-max-peeling-for-alignment=0", "-o", "unit.so", NULL};
+    /* These copy code into the arms of a condition, which leaves a loop that cannot be vectorised. */
+    "-fno-thread-jumps", "-fno-tree-pre",
+    /* The order of a sum must not depend on its address. */
+    "--param=vect-max-peeling-for-alignment=0", "-o", "unit.so", NULL};
 
 /* Gives what it prints, even if it fails. */
 static int run_program(char **words, struct blob *output)

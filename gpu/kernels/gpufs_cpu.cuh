@@ -20,7 +20,12 @@
 #define __host__
 #define __constant__
 #define __grid_constant__
+#if defined GPUFS_BUILT_IN && !GPUFS_BARRIERS
+// Those that share memory have blocks of one thread here, and finding a thread-local variable takes a call.
+#define __shared__
+#else
 #define __shared__ thread_local
+#endif
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -191,8 +196,16 @@ template <class T, class A, class B> inline T atomicCAS(T *at, A expected, B val
 #define atomicCAS_block atomicCAS
 #define atomicCAS_system atomicCAS
 
-// Rounds to an f16 as minifloat_store() does, but with no calls. Adding 0.5 leaves a subnormal's digits at the end
-// of a float.
+// These give what minifloat.h does for an f16, in a few vector instructions.
+__forceinline__ float gpufs_half_value(unsigned bits)
+{
+    const int size = bits & 0x7fff;
+    const unsigned finite = __float_as_uint(__int_as_float(size << 13) * 0x1p112f);
+    const unsigned special = size > 0x7c00 ? 0x7fc00000 : 0x7f800000;
+    return __uint_as_float((size < 0x7c00 ? finite : special) | (bits & 0x8000) << 16);
+}
+
+// Adding 0.5 leaves a subnormal's digits at the end of a float.
 __forceinline__ unsigned short gpufs_half_bits(float value)
 {
     const unsigned bits = __float_as_uint(value), size = bits & 0x7fffffff;

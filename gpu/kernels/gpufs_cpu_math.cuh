@@ -1,6 +1,6 @@
 // The commonest math functions of an expression, for the cpu device. A call to the C library keeps a loop from using
 // vector instructions, so these have no calls and no branches. They work in doubles, which leaves a float within
-// one unit of its last place.
+// one unit of its last place. So is a double's exp, and its tanh is within three.
 #pragma once
 
 namespace gpufs {
@@ -12,28 +12,52 @@ GPUFS_INLINE double fmax(double a, double b) { return a > b || b != b ? a : b; }
 
 namespace series {
 
+GPUFS_INLINE double multiply_add(double a, double b, double c)
+{
+#ifdef FP_FAST_FMA
+    return ::fma(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
 // The lowest power's coefficient comes first.
 template <class... C> GPUFS_INLINE double polynomial(double x, double first, C... rest)
 {
     if constexpr (sizeof...(C) == 0)
         return first;
     else
-        return first + x * polynomial(x, rest...);
+        return multiply_add(x, polynomial(x, rest...), first);
 }
 
-// e^x is power * (1 + excess), with a power of two. Adding ROUNDER leaves a whole number in a double's last bits.
-struct exponential {
-    double power, excess;
+// e^x is (1 + excess) times a power of two, which comes in two factors since it may be past a double's range.
+template <class F> struct exponential {
+    double excess, first, second;
 
-    GPUFS_INLINE explicit exponential(float x)
+    GPUFS_INLINE explicit exponential(F x)
     {
-        constexpr double ROUNDER = 0x1.8p52 + 1023;
-        const double bounded = x < -200 ? -200 : x > 200 ? 200 : x, rounded = bounded * M_LOG2E + ROUNDER;
-        const double rest = bounded - (rounded - ROUNDER) * M_LN2;
-        power = bits_as<double>(bits_as<u64_t>(rounded) << 52);
-        excess = rest * polynomial(rest, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320);
+        // Adding ROUNDER leaves a whole number in a double's last bits, and that times LN2_HIGH is exact.
+        constexpr double ROUNDER = 0x1.8p52 + 2 * 1023, LN2_HIGH = 0x1.62e42feep-1, LN2_LOW = 0x1.a39ef35793c76p-33;
+        const double bounded = x < -750 ? -750 : x > 750 ? 750 : x, rounded = multiply_add(bounded, M_LOG2E, ROUNDER);
+        const double rest = multiply_add(ROUNDER - rounded, LN2_LOW, multiply_add(ROUNDER - rounded, LN2_HIGH, bounded));
+        const u64_t exponents = bits_as<u64_t>(rounded);
+        first = bits_as<double>(exponents / 2 << 52);
+        second = bits_as<double>((exponents - exponents / 2) << 52);
+        const double tail = same<F, float> ? 1. / 40320
+                                           : polynomial(rest, 1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800,
+                                                        1. / 479001600, 1. / 6227020800);
+        excess = multiply_add(rest * rest, polynomial(rest, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, tail), rest);
     }
+
+    GPUFS_INLINE F value() const { return (1 + excess) * first * second; }
 };
+
+template <class F> GPUFS_INLINE F hyperbolic_tangent(F x)
+{
+    exponential<F> parts(::fabs(x) > 20 ? 40 : 2 * ::fabs(x));
+    const double power = parts.first * parts.second, less_one = multiply_add(power, parts.excess, power - 1);
+    return ::copysign((F)(less_one / (less_one + 2)), x);
+}
 
 // x is a power of two times a number near 1, whose logarithm is twice the atanh of a small ratio.
 GPUFS_INLINE double logarithm(float x)
@@ -51,7 +75,7 @@ struct angle {
 
     GPUFS_INLINE void add(double half_turns)
     {
-        rest += half_turns - 2 * ::rint(half_turns / 2);
+        rest += multiply_add(::rint(half_turns / 2), -2, half_turns);
         whole += ::rint(rest);
         rest -= ::rint(rest);
     }
@@ -75,19 +99,10 @@ struct angle {
 
 } // namespace series
 
-GPUFS_INLINE float exp(float x)
-{
-    series::exponential parts(x);
-    return parts.power * (1 + parts.excess);
-}
-
-GPUFS_INLINE float tanh(float x)
-{
-    series::exponential parts(2 * ::fabs(x));
-    const double less_one = parts.power * parts.excess + (parts.power - 1);
-    return ::copysign((float)(less_one / (less_one + 2)), x);
-}
-
+GPUFS_INLINE float exp(float x) { return series::exponential<float>(x).value(); }
+GPUFS_INLINE double exp(double x) { return series::exponential<double>(x).value(); }
+GPUFS_INLINE float tanh(float x) { return series::hyperbolic_tangent(x); }
+GPUFS_INLINE double tanh(double x) { return series::hyperbolic_tangent(x); }
 GPUFS_INLINE float log(float x) { return series::logarithm(x); }
 GPUFS_INLINE float log2(float x) { return series::logarithm(x) * M_LOG2E; }
 GPUFS_INLINE float log10(float x) { return series::logarithm(x) * M_LOG10E; }

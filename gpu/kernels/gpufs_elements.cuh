@@ -77,12 +77,12 @@ template <class To, class From> GPUFS_INLINE To bits_as(const From &from)
 template <class T> GPUFS_INLINE auto widen(T value)
 {
     if constexpr (same<T, f16_t>) {
-#ifdef __CUDA_ARCH__
+#ifdef GPUFS_CPU
+        return gpufs_half_value(value.bits);
+#else
         float wide;
         asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
         return wide;
-#else
-        return minifloat_load(value.bits, 5, 10, 0);
 #endif
     } else if constexpr (same<T, bf16_t>)
         return bits_as<float>((u32_t)value.bits << 16);

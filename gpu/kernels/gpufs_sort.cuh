@@ -93,6 +93,12 @@ template <class T, bool Tagged, bool Single> struct hand {
             const unsigned mine = slot < slots ? digit(item) : LAST_DIGIT;
             places[item] = take_place(shared.counts[warp], mine) << 8 | mine;
         });
+#ifdef GPUFS_CPU
+        for (unsigned digit = 0, start = 0; digit < SORT_DIGITS; digit++) {
+            start += shared.counts[0][digit];
+            shared.counts[0][digit] = (u16_t)(start - shared.counts[0][digit]);
+        }
+#else
         __syncthreads();
         each_turn([&](int turn) {
             shared.digits.terms[turn] = 0;
@@ -107,6 +113,7 @@ template <class T, bool Tagged, bool Single> struct hand {
                 start += count;
             }
         });
+#endif
         each([&](int item, int) {
             const unsigned slot = shared.counts[warp][places[item] & LAST_DIGIT] + (places[item] >> 8);
             shared.values[slot] = values[item];

@@ -4,7 +4,7 @@ load ../lib
 load ../support/mounted
 
 # bats test_tags=slow
-@test "the commonest functions of an f32 are within a unit of the last place, and right at the ends" {
+@test "the commonest functions are right to about the last place, and right at the ends" {
     once
     py <<'PY'
 bits = np.random.default_rng(1).integers(0, 2**32, 200000, "u4").view("f4")
@@ -17,6 +17,12 @@ with np.errstate(all="ignore"):
         numbers = ~np.isnan(wanted)
         equal(np.isnan(got), ~numbers, name)
         assert np.abs(got.view("i4").astype("i8") - wanted.view("i4"))[numbers].max() <= 1, name
+    a = put("doubles", np.concatenate([noise("f64", (100000,)) * 10.0 ** np.linspace(-20, 3, 100000), ends]))
+    for name, units in (("exp", 1), ("tanh", 3)):
+        ctl(f"map wide = {name}(doubles)")
+        got, wanted = get("wide"), getattr(np, name)(a.astype(np.longdouble)).astype("f8")
+        equal(np.isnan(got), np.isnan(a), name)
+        assert np.abs(got.view("i8") - wanted.view("i8"))[~np.isnan(a)].max() <= units, name
 PY
 }
 
