@@ -46,14 +46,21 @@ struct values_of {
         return total;
     }
 
-    template <bool First> GPUFS_INLINE void add_row(columns<reducer> &run, index_t width, index_t begin, int row) const
+    GPUFS_INLINE auto row_at(index_t position) const
     {
         index_t at[AXES];
-        locate(begin + row, at);
-        auto value = along<FIRST_KEPT>(at);
+        locate(position, at);
+        return along<FIRST_KEPT>(at);
+    }
+
+    // Taking several rows at once has the memory fetch them all together.
+    template <bool First, class... Row> static GPUFS_INLINE void add_rows(columns<reducer> &run, index_t width, int row, Row... rows)
+    {
 #pragma GCC ivdep
-        for (index_t k = 0; k < width; k++)
-            run.add<First>(k, value, row);
+        for (index_t k = 0; k < width; k++) {
+            int next = row;
+            (run.add<First>(k, rows, next++), ...);
+        }
     }
 
     // Hands `finish` the number and the total of each of `width` results.
@@ -66,9 +73,12 @@ struct values_of {
             totals[k] = {};
         for (int rows; begin < end; begin += rows) {
             rows = (int)min(end - begin, RUN);
-            add_row<true>(run, width, begin, 0);
-            for (int row = 1; row < rows; row++)
-                add_row<false>(run, width, begin, row);
+            add_rows<true>(run, width, 0, row_at(begin));
+            int row = 1;
+            for (index_t at = begin + 1; row + 4 <= rows; row += 4, at += 4)
+                add_rows<false>(run, width, row, row_at(at), row_at(at + 1), row_at(at + 2), row_at(at + 3));
+            for (; row < rows; row++)
+                add_rows<false>(run, width, row, row_at(begin + row));
             const auto with_run = [&](index_t k, reducer total) GPUFS_INLINE_LAMBDA {
                 if (!run.hand_over(k, total, begin, rows))
                     total.merge(by_strips(all, result + k, begin, begin + rows));
