@@ -183,6 +183,7 @@ static struct launch launch_on_cpu(const struct sweep *sweep)
     uint64_t blocks = MIN(size.results * size.values / VALUES_WORTH_A_CORE + 1, BLOCKS_WANTED);
     bool along = sweep->reduced & 1;
     uint64_t tiles = MIN(blocks, along ? size.results : divide_up(size.results, RESULTS_WORTH_A_ROW));
+    assert(tiles > 0);
     uint64_t parts = MIN(blocks / tiles, WORKSPACE_BYTES / (size.results * sweep->reducer_bytes));
     parts = MIN(parts, size.values / ROWS_WORTH_A_PART);
     return (struct launch){{(uint32_t)tiles, (uint32_t)MAX(parts, 1), 1}, {1, 1, 1}, 0};
