@@ -34,7 +34,8 @@ while under.poll() is None:
             slept += 1
             # On a crowded GPU a sleep is slow, and the program must still get on.
             time.sleep(min(5 * (time.monotonic() - start), 2))
-    except (OSError, StopIteration) as error:
+    # Its directory and its row come after it starts, and they and `outside` go before it ends.
+    except (OSError, KeyError, StopIteration) as error:
         refusals.add(str(error)[:200])
 print(f"slept {slept} times, with up to {most} files and {outside} bytes outside", *refusals, sep="\n")
 expected = alone.communicate()[0]

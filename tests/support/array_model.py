@@ -169,6 +169,8 @@ def check_label() -> None:
     expected, count = ndimage.label(data, np.ones([3] * axes) if diagonal else None)
     line = f"label {operand} {{out}}" + " diagonal" * diagonal
     equal(run(line, expected), expected, (line, info("a")))
+    # Reading an empty result waits for nothing.
+    ctl("sync")
     assert log()[-1] == f"regions {count}", (line, log()[-3:], count)
 
 
