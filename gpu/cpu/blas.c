@@ -1,12 +1,14 @@
-/* Matrix products by OpenBLAS. It is large, so only a runner that needs it opens it. Each of its builds has
- * its own kind of threads or none, so the work is shared out here. */
+/* Matrix products by OpenBLAS. It is large, so only a runner that needs it opens it. The work is shared out
+ * here, so that a stack of small matrices takes every core too. */
 #include "gpu/cpu/blas.h"
 
 #include "gpu/base/threads.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #define MULTIPLICATIONS_WORTH_A_CORE (1 << 20)
+#define BUILT_FOR_PTHREADS 1
 
 /* From the CBLAS standard. */
 enum { ROW_MAJOR = 101, AS_IT_IS = 111, TRANSPOSED = 112 };
@@ -22,15 +24,23 @@ static GEMM(dgemm, double);
 static GEMV(sgemv, float);
 static GEMV(dgemv, double);
 
+/* How many threads may be in the library at once. Its serial build has no locks, so two callers there would
+ * be given the same memory to work in. Streams take turns, to stay within this. */
+static unsigned callers;
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+
 int cpu_blas_open(void)
 {
     static void *library;
     if (library)
         return 0;
+    /* Or it would start a thread for each core as it loads. */
+    setenv("OPENBLAS_NUM_THREADS", "1", 1);
     library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
     if (!library)
-        return fail(EIO, "matmul on cpu needs OpenBLAS, so install libopenblas0: %s", dlerror());
-    ((void (*)(int))dlsym(library, "openblas_set_num_threads"))(1);
+        return fail(EIO, "matmul on cpu needs OpenBLAS, so install libopenblas0-pthread: %s", dlerror());
+    int (*build)(void) = dlsym(library, "openblas_get_parallel");
+    callers = build() == BUILT_FOR_PTHREADS ? core_count() : 1;
     sgemm = dlsym(library, "cblas_sgemm");
     dgemm = dlsym(library, "cblas_dgemm");
     sgemv = dlsym(library, "cblas_sgemv");
@@ -110,8 +120,10 @@ void cpu_blas_multiply(const struct product *product, const uint64_t matrices[3]
 {
     uint64_t length = MAX(product->rows, product->columns);
     uint64_t work = size_mul(product->rows * product->columns * product->batch, product->inner);
-    uint64_t shares = MIN(work / MULTIPLICATIONS_WORTH_A_CORE + 1, core_count());
+    uint64_t shares = MIN(work / MULTIPLICATIONS_WORTH_A_CORE + 1, callers);
     struct sharing sharing = {product, matrices, length == product->rows, length,
                               divide_up(length * product->batch, shares)};
-    parallel_for(shares, core_count(), multiply_share, &sharing);
+    pthread_mutex_lock(&turn);
+    parallel_for(shares, callers, multiply_share, &sharing);
+    pthread_mutex_unlock(&turn);
 }

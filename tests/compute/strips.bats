@@ -70,6 +70,23 @@ for left, right in (((301, 200), (200, 99)), ((99, 200), (200, 301)), ((3, 101, 
 PY
 }
 
+@test "many small products are right when cores and streams work on them at once" {
+    once
+    py <<'PY'
+stacks = {}
+for seed, stream in enumerate(("one", "two")):
+    os.mkdir(stream)
+    stacks[stream] = put(f"{stream}/a", np.random.default_rng(seed).integers(-9, 9, (3000, 24, 24)).astype("f4"))
+for _ in range(3):
+    for stream in stacks:
+        write(f"{stream}/.ctl", "".join(f"matmul a a o{i}\n" for i in range(8)).encode())
+    for stream, a in stacks.items():
+        wanted = a @ a
+        for i in range(8):
+            equal(get(f"{stream}/o{i}"), wanted, stream)
+PY
+}
+
 @test "the server does not load the BLAS" {
     once
     printf '%s\n' 'alloc a f32 8,8' 'matmul a a b' sync >.ctl
