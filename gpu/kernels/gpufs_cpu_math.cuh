@@ -5,10 +5,18 @@
 
 namespace gpufs {
 
-GPUFS_INLINE float fmin(float a, float b) { return a < b || b != b ? a : b; }
-GPUFS_INLINE float fmax(float a, float b) { return a > b || b != b ? a : b; }
-GPUFS_INLINE double fmin(double a, double b) { return a < b || b != b ? a : b; }
-GPUFS_INLINE double fmax(double a, double b) { return a > b || b != b ? a : b; }
+// As on a GPU, a NaN loses, and -0 is less than 0. Equal values differ at most in the bit of their sign.
+template <bool Greater, class Bits, class F> GPUFS_INLINE F min_or_max(F a, F b)
+{
+    const F tie = bits_as<F>(Greater ? bits_as<Bits>(a) & bits_as<Bits>(b) : bits_as<Bits>(a) | bits_as<Bits>(b));
+    const F winner = (Greater ? a > b : a < b) || b != b ? a : b;
+    return a == b ? tie : winner;
+}
+
+GPUFS_INLINE float fmin(float a, float b) { return min_or_max<false, u32_t>(a, b); }
+GPUFS_INLINE float fmax(float a, float b) { return min_or_max<true, u32_t>(a, b); }
+GPUFS_INLINE double fmin(double a, double b) { return min_or_max<false, u64_t>(a, b); }
+GPUFS_INLINE double fmax(double a, double b) { return min_or_max<true, u64_t>(a, b); }
 
 namespace series {
 

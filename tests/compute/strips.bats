@@ -26,6 +26,18 @@ with np.errstate(all="ignore"):
 PY
 }
 
+@test "min and max take -0 for less than 0, and pass over NaN, in either order" {
+    once
+    py <<'PY'
+for kind in "f4", "f8":
+    put(f"a{kind}", np.array([0, -0.0, 0, -0.0, np.nan, -2, 3] * 9, kind))
+    put(f"b{kind}", np.array([-0.0, 0, 0, -0.0, -1, np.nan, 3] * 9, kind))
+    for name, wanted in ("max", [0, 0, 0, -0.0, -1, -2, 3]), ("min", [-0.0, -0.0, 0, -0.0, -1, -2, 3]):
+        ctl(f"map o{kind} = {name}(a{kind}, b{kind})")
+        assert read(f"o{kind}") == np.array(wanted * 9, kind).tobytes(), (name, get(f"o{kind}"))
+PY
+}
+
 @test "a stencil gives the edge of each buffer, whatever its width and the result's" {
     once
     py <<'PY'
