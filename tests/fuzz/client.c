@@ -1,26 +1,21 @@
 /* Requests on the socket for attach, put and load. An input is a verb, a byte that picks the ticket, a hold
  * or what is wanted, a name that ends at a newline, and the file to put or a load's entries. It is sent
  * twice, so that a used ticket is tried too. */
-#include "fs/socket/attach.h"
-#include "tests/fuzz/server.h"
+#include "tests/fuzz/socket.h"
 
 #include <sys/socket.h>
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc;
-    start_server(*argv);
-    lock_take();
-    assert(attach_bind() == 0 && attach_start() == 0);
-    lock_drop();
+    start_listening_server(*argv);
     return 0;
 }
 
 /* Returns once the server has let go of the client. */
 static void converse(const struct gpufs_request *request, size_t size, int file)
 {
-    int server = wire_dial(abstract_listener.name, sizeof abstract_listener.name, true), fd;
-    assert(server >= 0);
+    int server = dial(), fd;
     for (int round = 0; round < 2; round++)
         wire_send(server, request, size, file, 0);
     bool loads = request->verb == GPUFS_LOAD_BEGIN || request->verb == GPUFS_BUFFER_BEGIN;

@@ -3,7 +3,7 @@
  */
 #include "common/wire.h"
 #include "fs/socket/member.h"
-#include "tests/fuzz/server.h"
+#include "tests/fuzz/socket.h"
 
 #define KEY 7
 #define STEP 6
@@ -11,18 +11,8 @@
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc;
-    start_server(*argv);
-    lock_take();
-    assert(attach_bind() == 0 && attach_start() == 0);
-    lock_drop();
+    start_listening_server(*argv);
     return 0;
-}
-
-static int dial(void)
-{
-    int server = wire_dial(abstract_listener.name, sizeof abstract_listener.name, true);
-    assert(server >= 0);
-    return server;
 }
 
 static void ask(int server, struct gpufs_request request)
