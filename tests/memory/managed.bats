@@ -392,18 +392,17 @@ PY
     start
     py <<'PY'
 from managing import *
-def switches():
-    counts = (re.findall(rb"ctxt_switches:\s+(\d+)", read(task)) for task in Path(f"/proc/{server()}/task").glob("*/status"))
-    return sum(int(count) for pair in counts for count in pair)
+from waiting import wakings
 make("a", 24)
 ctl(hold("a"))
 waiting = []
 for name in "bc":
     os.mkdir(name)
     waiting.append(blocked(shell(f"echo 'alloc x u8 {8 * MIB}' >{name}/.ctl")))
-before = switches()
+before = wakings(server())
 time.sleep(1)
-assert switches() - before < 1000, switches() - before
+woken = sum(count - before.get(thread, 0) for thread, count in wakings(server()).items())
+assert woken < 1000, woken
 ctl("reset")
 assert [process.wait() for process in waiting] == [0, 0]
 PY

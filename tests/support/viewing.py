@@ -9,10 +9,9 @@ import shutil
 import subprocess
 import tempfile
 import urllib.parse
-from pathlib import Path
 
 import numpy as np
-from harness import MNT, eventually, picture
+from harness import MNT, eventually, links, picture
 
 HOSTILE = "<img src=x onerror=document.title=1>&x=\"'%41+#?"
 
@@ -48,10 +47,8 @@ class Viewer:
         return response_on(self.begin(*arguments, **headers))
 
     def holds_mount(self):
-        folder = Path(f"/proc/{self.process.pid}")
-        return any(
-            os.path.realpath(link).startswith(str(MNT)) for link in [folder / "cwd", *folder.glob("fd/*")]
-        )
+        held = [os.readlink(f"/proc/{self.process.pid}/cwd"), *links(self.process.pid)]
+        return any(path.startswith(str(MNT)) for path in held)
 
     def get(self, *arguments):
         response = self.ask(*arguments)

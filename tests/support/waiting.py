@@ -1,5 +1,6 @@
 """`gpufs wait` for the tests."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -11,19 +12,20 @@ from harness import eventually
 
 def wakings(pid):
     """How often each of a process's threads has gone to sleep."""
-    tasks = Path(f"/proc/{pid}/task").glob("*/status")
-    return {task: re.findall(r"\nvoluntary_ctxt_switches:\s+(\d+)", task.read_text()) for task in tasks}
+    counts = {}
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            facts = Path(f"/proc/{pid}/task/{thread}/status").read_text()
+            counts[thread] = int(re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", facts)[1])
+    return counts
 
 
 def rests(pid, meanwhile=tuple, seconds=0.3):
     """Whether no thread of the process wakes."""
-    try:
-        before = wakings(pid)
-        meanwhile()
-        time.sleep(seconds)
-        return wakings(pid) == before
-    except OSError:
-        return False
+    before = wakings(pid)
+    meanwhile()
+    time.sleep(seconds)
+    return wakings(pid) == before
 
 
 def waiter(path, **options):

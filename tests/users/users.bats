@@ -150,7 +150,7 @@ for pid in mine:
     facts = {key: value.split() for key, _, value in (line.partition(":") for line in read(f"/proc/{pid}/status").decode().splitlines())}
     assert facts["Uid"] == facts["Gid"] == ["60003"] * 4 and set(facts["Groups"]) <= {"60001", "60003"}, facts
     assert int(facts["CapEff"][0], 16) == int(facts["CapPrm"][0], 16) == 0
-    held = [os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
+    held = list(links(pid))
     assert "/dev/fuse" not in held and os.environ["SERVER_LOG"] not in held, held
 PY
 }
