@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -80,6 +81,7 @@ class Bench:
     tmpfs: Path  # emptied after each case
     others: dict[str, Path]  # further columns, by name
     seed: int  # of the group `drawn`
+    only: str  # a pattern that its rows must match
     server: int = 0
     raw: dict[str, float] = field(default_factory=dict)  # the pinned copy's GB/s, for "write" and "read"
 
@@ -93,6 +95,9 @@ class Bench:
 
     def scaled(self, full: int) -> int:
         return full // SMALL if self.small else full
+
+    def wants(self, size: str, work: str) -> bool:
+        return bool(re.search(self.only, f"{size} {work}"))
 
     def run(self, program: str, *words: object) -> str:
         return call(self.build / program, *words)

@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from random import Random
 
-from suite.bench import Bench, Rows, WrongResultError, control
+from suite.bench import SMALL, Bench, Rows, WrongResultError, control
 from suite.rows import Gap, Row, Target
 
 Shape = tuple[int, ...]
 SIZES = ("small", "large")
 
 
-def draw_bytes(bench: Bench, pick: Random, size: str) -> int:
+def draw_bytes(bench: Bench, pick: Random, size: str, cut: int = SMALL) -> int:
+    """`cut` divides a large size on `cpu`, or with `--small`."""
     if size == "small":
         return int(10 ** pick.uniform(3.5, 6))
-    return bench.scaled(pick.randint(110_000_000, 250_000_000))
+    return pick.randint(110_000_000, 250_000_000) // (cut if bench.small else 1)
 
 
 def draw_shape(pick: Random, count: int, axes: int) -> Shape:

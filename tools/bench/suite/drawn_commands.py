@@ -1,5 +1,6 @@
 """Each command that computes, on drawn buffers, beside PyTorch. A new command takes a row in COMMANDS."""
 
+import ctypes
 import os
 import tempfile
 from collections.abc import Callable
@@ -30,6 +31,8 @@ TOLERANCES = {"f16": 2e-3, "bf16": 2e-2, "f32": 1e-4, "c64": 1e-4, "f64": 1e-9, 
 COMPILING_MOUNTS = 6
 BATCH_SECONDS = 0.01
 LEAST_PITCH = 512
+LIBC = ctypes.CDLL(None)
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def dtype_of(kind: str) -> Any:
@@ -67,6 +70,34 @@ def neighbours(a: Any) -> Any:
     return out
 
 
+def in_new_memory(a: Any) -> Any:
+    if not a.is_cuda:
+        LIBC.malloc_trim(0)
+    return a * a
+
+
+def anew(line: str) -> None:
+    Path("o").unlink(missing_ok=True)
+    control(line, "sync")
+
+
+def summary(a: Any) -> Any:
+    return (*a.aminmax(), *torch.std_mean(a, correction=0))
+
+
+def summarise(_: str) -> None:
+    """A summary is kept until its buffer is written."""
+    with open("a", "r+b", buffering=0) as file:
+        os.pwrite(file.fileno(), file.read(1), 0)
+    Path(".as/a.stats").read_text()
+
+
+def is_summary(expected: Any) -> bool:
+    found = read_keys(".as/a.stats")
+    pairs = zip(("min", "max", "std", "mean"), expected, strict=True)
+    return all(abs(float(found[key]) - float(value)) < 1e-6 for key, value in pairs)
+
+
 def alike(shape: Shape, _: int) -> Shape:
     return shape
 
@@ -87,6 +118,8 @@ class Command:
     axes: tuple[int, ...] = (1, 2, 3, 4)
     b: Callable[[Shape, int], Shape] | None = None  # gives the shape of a second buffer
     is_right: Callable[[Any], bool] = partial(holds, "o")
+    perform: Callable[[str], None] | None = None  # does the work once, where the line alone would not
+    cut: int = 4  # what a large size is divided by on cpu
 
 
 # fmt: off
@@ -94,8 +127,19 @@ COMMANDS = [
     Command("map o = a*2 + b", lambda a, b, _: torch.add(b, a, alpha=2), b=alike),
     Command("map o = a * b", lambda a, b, _: a * b, FLOATS, (2, 3, 4), along),
     Command("map o = tanh(a)", lambda a, *_: a.tanh(), FLOATS),
+    Command("map o = exp(-a*a)", lambda a, *_: (a * a).neg_().exp_(), FLOATS),
+    Command("map o = log(abs(a) + 1)", lambda a, *_: a.abs().add_(1).log_(), FLOATS),
+    Command("map o = sin(a)", lambda a, *_: a.sin(), FLOATS),
+    Command("map o = erf(a)", lambda a, *_: a.erf(), FLOATS),
+    Command("map o = pow(abs(a), 1.7)", lambda a, *_: a.abs().pow_(1.7), FLOATS),
+    Command("map o = atan2(a, b)", lambda a, b, _: a.atan2(b), FLOATS, b=alike),
+    Command("map o = max(a, b)", lambda a, b, _: a.maximum(b), b=alike),
+    Command("map o = a * a", lambda a, *_: in_new_memory(a), FLOATS, perform=anew),
     Command("map o:bool = a > 1", lambda a, *_: a > 1),
     Command("map o:f32 = a", lambda a, *_: a.to(torch.float32, copy=True)),
+    Command("map o:bf16 = a", lambda a, *_: a.to(torch.bfloat16, copy=True)),
+    Command("map o:f16 = a", lambda a, *_: a.to(torch.float16, copy=True)),
+    Command("map o:u8 = a", lambda a, *_: a.round().clamp_(0, 255).to(torch.uint8), FLOATS),
     Command("map o = a(@x-1,@y) + a(@x+1,@y)", lambda a, *_: neighbours(a), axes=(2,)),
     Command("map b = 2 * normal(1)", lambda _a, b, _: b.normal_(0, 2), FLOATS, b=alike, is_right=looks_normal),
     Command("fill b 7", lambda _a, b, _: b.fill_(7), b=alike, is_right=partial(holds, "b")),
@@ -104,7 +148,7 @@ COMMANDS = [
     Command("copy a[1:,...,1:] o", lambda a, *_: a[1:, ..., 1:].clone(), axes=(2, 3, 4)),
     Command("stack a b o", lambda a, b, _: torch.stack((a, b)), b=alike),
     Command("transpose a o", lambda a, *_: a.mT.contiguous(), axes=(2, 3)),
-    Command("matmul a b o", lambda a, b, _: a @ b, FLOATS, (2, 3), factor),
+    Command("matmul a b o", lambda a, b, _: a @ b, FLOATS, (2, 3), factor, cut=32),
     Command("reduce o = sum(a) axis={}", lambda a, _, axis: a.sum(axis)),
     Command("reduce o = sum((a-b)*(a-b))", lambda a, b, _: (a - b).square_().sum(), WIDE, b=alike),
     Command("reduce o = nanmean(a) axis={}", lambda a, _, axis: a.nanmean(axis), FLOATS),
@@ -112,12 +156,13 @@ COMMANDS = [
     Command("reduce o = max(a) axis={}", lambda a, _, axis: a.amax(axis)),
     Command("reduce o = argmax(a) axis={}", lambda a, _, axis: a.argmax(axis)),
     Command("reduce o = any(a > 3) axis={}", lambda a, _, axis: (a > 3).any(axis)),
-    Command("reduce o = median(a) axis={}", lambda a, _, axis: a.median(axis)[0], axes=(2, 3)),
+    Command("reduce o = median(a) axis={}", lambda a, _, axis: a.median(axis)[0], axes=(2, 3), cut=16),
+    Command(".stats", lambda a, *_: summary(a), WIDE, is_right=is_summary, perform=summarise),
     Command("hist a o range=-4:4", lambda a, *_: a.histc(256, -4, 4), WIDE),
-    Command("sort a o axis={}", lambda a, _, axis: a.sort(axis)[0]),
-    Command("sort a o axis={} indices", lambda a, _, axis: a.argsort(dim=axis, stable=True)),
+    Command("sort a o axis={}", lambda a, _, axis: a.sort(axis)[0], cut=32),
+    Command("sort a o axis={} indices", lambda a, _, axis: a.argsort(dim=axis, stable=True), cut=32),
     Command("cumsum a o axis={}", lambda a, _, axis: a.cumsum(axis)),
-    Command("fft a o axis={}", lambda a, _, axis: torch.fft.fft(a, dim=axis), WIDE, (2, 3)),
+    Command("fft a o axis={}", lambda a, _, axis: torch.fft.fft(a, dim=axis), WIDE, (2, 3), cut=16),
     Command("print sum(a > 1)", lambda a, *_: int((a > 1).sum()), is_right=lambda n: last_logged() == str(n)),
     Command("diff a b", lambda a, b, _: (int((a != b).sum()), float((a - b).abs_().max())), FLOATS, b=alike,
             is_right=lambda figures: f"{figures[0]} of" in last_logged()),
@@ -140,6 +185,11 @@ class Draw:
     def line(self) -> str:
         return self.command.line.format(self.axis)
 
+    @property
+    def work(self) -> str:
+        novelty = " into a new buffer" if self.command.perform is anew else ""
+        return f"{self.line}{novelty}, {self.form('a').replace('layout=', '')}"
+
     def form(self, name: str) -> str:
         shape = self.shapes[name]
         layout = self.layout if shape[-1:] == self.shapes["a"][-1:] and len(shape) > 1 else "linear"
@@ -150,7 +200,7 @@ def draw(bench: Bench, command: Command, size: str) -> Draw:
     pick = Random(f"{bench.seed} {command.line} {size}")
     kind, axes = pick.choice(command.kinds), pick.choice(command.axes)
     width, axis = dtype_of(kind).itemsize, pick.randrange(axes)
-    shape = draw_shape(pick, draw_bytes(bench, pick, size) // width, axes)
+    shape = draw_shape(pick, draw_bytes(bench, pick, size, command.cut) // width, axes)
     if "median" in command.line:  # Of two middle values, PyTorch gives the lower.
         shape = tuple(length | 1 for length in shape)
     may_be_pitched = axes in (2, 3) and shape[-1] * width >= LEAST_PITCH
@@ -212,21 +262,33 @@ def race(bench: Bench, each: Draw) -> tuple[float, float]:
             each.command.rival(a, b, each.axis)
         bench.wait_for_torch()
 
-    ours = seconds_each(lambda count: control(*[each.line] * count, "sync"))
+    def in_gpufs(count: int) -> None:
+        if each.command.perform:
+            for _ in range(count):
+                each.command.perform(each.line)
+        else:
+            control(*[each.line] * count, "sync")
+
+    ours = seconds_each(in_gpufs)
     expected = each.command.rival(in_doubles(a), in_doubles(b), each.axis)
     verify(each.command.is_right(expected), "the result differs")
     return ours, seconds_each(in_torch)
 
 
+def keep_freed_memory() -> None:
+    """gpufs writes over its last result. So PyTorch gets its own back too, as it does on a GPU."""
+    LIBC.mallopt(M_MMAP_MAX, 0)
+    LIBC.mallopt(M_TRIM_THRESHOLD, -1)
+
+
 def measure(bench: Bench) -> Rows:
     draws = [draw(bench, command, size) for size in SIZES for command in COMMANDS]
+    draws = [each for each in draws if bench.wants(each.size, each.work)]
     mounts, waiting = min(len(os.sched_getaffinity(0)), COMPILING_MOUNTS), draws.copy()
     with ThreadPoolExecutor(mounts) as pool:
         list(pool.map(compile_ahead, [bench] * mounts, [waiting] * mounts))
     torch.manual_seed(bench.seed)
-    trials = (
-        Trial(f"{each.line}, {each.form('a').replace('layout=', '')}", each.size, partial(race, bench, each))
-        for each in draws
-    )
+    keep_freed_memory()
+    trials = (Trial(each.work, each.size, partial(race, bench, each)) for each in draws)
     goal = Goal(0.9, 1.5) if bench.on_gpu else Goal(0.5)
     yield from ranked("commands", "PyTorch", trials, {"large": goal})

@@ -48,6 +48,7 @@ def parse() -> argparse.Namespace:
     add("--device", help="such as 0 or cpu (default: the first)")
     add("--small", action="store_true", help=f"use 1/{SMALL} of the data, as on cpu")
     add("--seed", type=int, default=1, help="from which the group `drawn` takes its work (default: 1)")
+    add("--only", default="", metavar="REGEX", help="keeps the drawn rows it matches, such as 'large.*sort'")
     add("--beside", type=column, action="append", default=[], metavar="[NAME=]DIR", help="a further column")
     add("--out", type=Path, help="the folder for bench.json and bench.svg (default: BUILD/bench)")
     options = parser.parse_args()
@@ -100,7 +101,8 @@ def main() -> int:
         point = Path(tempfile.mkdtemp(prefix="gpufs-bench-")).resolve()
         server = Server(build / "gpufs", point, machine["device"])
         try:
-            bench = Bench(build, machine["device"], small, tmpfs / "case", dict(options.beside), options.seed)
+            others = dict(options.beside)
+            bench = Bench(build, machine["device"], small, tmpfs / "case", others, options.seed, options.only)
             run_groups(options.groups, bench, server, report)
         finally:
             server.stop()
