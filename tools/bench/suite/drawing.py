@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
 from suite.bench import SMALL, Bench, Rows, WrongResultError, control
@@ -38,6 +38,7 @@ class Trial:
     work: str
     size: str
     measure: Callable[[], tuple[float, float]]  # verifies, and gives the seconds of gpufs and of the rival
+    beside: dict[str, float] = field(default_factory=dict)  # seconds, which `measure` may add
 
 
 @dataclass
@@ -50,19 +51,20 @@ class Goal:
 
 def ranked(what: str, rival: str, trials: Iterable[Trial], goals: dict[str, Goal]) -> Rows:
     """Gives the rows of each size from the worst to the best. A trial that fails costs only its own row."""
-    results: dict[str, list[tuple[float, str, float]]] = {size: [] for size in SIZES}
+    results: dict[str, list[tuple[float, float, Trial]]] = {size: [] for size in SIZES}
     for trial in trials:
         try:
             ours, theirs = trial.measure()
-            results[trial.size].append((theirs / ours, trial.work, ours * 1e3))
+            results[trial.size].append((theirs / ours, ours * 1e3, trial))
         except (OSError, RuntimeError, WrongResultError) as error:
             yield Gap(trial.work, str(error)[:300], failed=True)
             control("reset")
     for size, rows in results.items():
         goal = goals.get(size)
-        for ratio, work, ours in sorted(rows):
+        for ratio, ours, trial in sorted(rows, key=lambda row: row[0]):
             targets = [Target(goal.least, rival)] if goal else []
-            yield Row(f"{ratio:5.2f}x {work}", ours, "ms", {rival: ours * ratio}, targets)
+            beside = {rival: ours * ratio} | {name: time * 1e3 for name, time in trial.beside.items()}
+            yield Row(f"{ratio:5.2f}x {trial.work}", ours, "ms", beside, targets)
         if rows:
             mean = statistics.geometric_mean(ratio for ratio, _, _ in rows)
             targets = [Target(goal.mean)] if goal and goal.mean else []

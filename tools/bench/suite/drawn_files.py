@@ -1,14 +1,17 @@
 """Each format in and out, on drawn arrays, beside its usual library and a copy by PyTorch.
 
+Both sides start with a cached file and end with a row-major array in new memory on the device, or the reverse.
+gpufs pays for starting `cp` or `gpufs`, while the library is loaded already. Neither pays for freeing its result.
 A new format takes a row in FORMATS.
 """
 
 import math
 import os
 import shutil
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -16,13 +19,15 @@ from typing import Any
 from suite.bench import Bench, Package, Rows, call, np, torch, verify
 from suite.drawing import SIZES, Goal, Shape, Trial, draw_bytes, draw_shape, ranked, spelled
 from suite.load import build_package
-from suite.measure import median_time
+from suite.measure import ROUNDS, median_time
 
 h5py, tifffile, images = Package("h5py"), Package("tifffile"), Package("PIL.Image")
 safetensors = Package("safetensors.numpy")
 
 NUMBERS = ("uint8", "int16", "int32", "float32", "float64")
 SLOW_SECONDS = 0.1
+CUT = 2  # divides the large size on `cpu`
+ALONE = "with no copy"
 
 
 def array(pick: Random, count: int) -> Shape:
@@ -69,10 +74,6 @@ class Format:
     cut: int = 1  # divides the large size, where the library is slow
     error: float = 0  # the most that a value may be off, on average
 
-    @property
-    def buffer(self) -> str:
-        return "a/x" if self.extension in ("npz", "h5", "safetensors") else "a"
-
 
 def text(extension: str, delimiter: str) -> Format:
     return Format(
@@ -97,10 +98,23 @@ def image(extension: str, error: float, **options: int) -> Format:
     )
 
 
+def tiff(variant: str, cut: int, **options: object) -> Format:
+    return Format(
+        "tif",
+        lambda path, values: tifffile.imwrite(path, values, photometric="minisblack", **options),
+        lambda path: tifffile.imread(path),
+        variant,
+        pages,
+        cut=cut,
+    )
+
+
 # fmt: off
 FORMATS = [
     Format("npy", lambda path, x: np.save(path, x), lambda path: np.load(path)),
     Format("npy", lambda path, x: np.save(path, np.asfortranarray(x)), lambda path: np.load(path), "Fortran"),
+    Format("npy", lambda path, x: np.save(path, x.astype(x.dtype.newbyteorder(">"))), lambda path: np.load(path),
+           "big-endian", dtypes=NUMBERS[1:]),
     Format("npz", lambda path, x: np.savez(path, x=x), lambda path: np.load(path)["x"]),
     Format("npz", lambda path, x: np.savez_compressed(path, x=x), lambda path: np.load(path)["x"], "deflated",
            cut=16),
@@ -108,29 +122,51 @@ FORMATS = [
            lambda path: safetensors.load_file(path)["x"]),
     Format("h5", write_hdf5, read_hdf5),
     Format("h5", partial(write_hdf5, compression=1, shuffle=True), read_hdf5, "deflated", cut=8),
-    Format("tif", lambda path, x: tifffile.imwrite(path, x), lambda path: tifffile.imread(path), shape=pages),
-    Format("tif", lambda path, x: tifffile.imwrite(path, x, compression="zlib"),
-           lambda path: tifffile.imread(path), "deflated", pages, cut=4),
+    tiff("", 1), tiff("tiled", 1, tile=(256, 256)), tiff("deflated", 4, compression="zlib"),
+    tiff("LZW", 4, compression="lzw"),
     text("txt", " "), text("csv", ","), text("tsv", "\t"),
     image("png", 0, compress_level=1), image("jpg", 6, quality=90),
 ]
 # fmt: on
 
 
-def draw_values(bench: Bench, pick: Random, size: str, form: Format) -> Any:
-    """Noise on a slope, which packs about as well as a measurement does."""
+def draw_values(bench: Bench, pick: Random, size: str, form: Format) -> tuple[str, Callable[[], Any]]:
+    """Describes an array, and gives what makes it: noise on a slope, which packs about as a measurement does."""
     dtype = np.dtype(pick.choice(form.dtypes))
-    count = draw_bytes(bench, pick, size) // dtype.itemsize // (form.cut if size == "large" else 1)
-    shape = form.shape(pick, count)
-    noise = torch.rand(shape, device=bench.torch_device).view(-1).mul_(16)
-    noise += torch.linspace(0, 200, len(noise), device=bench.torch_device)
-    return noise.to(getattr(torch, dtype.name)).view(shape).cpu().numpy()
+    count = draw_bytes(bench, pick, size, CUT) // dtype.itemsize // (form.cut if size == "large" else 1)
+    shape, seed = form.shape(pick, count), pick.getrandbits(32)
+
+    @cache
+    def make() -> Any:
+        noise = np.random.default_rng(seed).random(math.prod(shape), "f4")
+        noise *= 16
+        for level, part in enumerate(np.array_split(noise, 200)):
+            part += level
+        return noise.astype(dtype).reshape(shape)
+
+    return f"{dtype} {spelled(shape)}", make
+
+
+def in_native_order(values: Any) -> Any:
+    """PyTorch takes no other."""
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+
+
+def to_device(bench: Bench, values: Any) -> Any:
+    """On `cpu` the copy goes to memory of NumPy's, whose huge pages are quicker to make than PyTorch's."""
+    host = torch.from_numpy(in_native_order(values))
+    if bench.on_gpu:
+        return host.to(bench.torch_device).contiguous()
+    return torch.from_numpy(np.empty(host.shape, host.numpy().dtype)).copy_(host)
 
 
 def time_rival(bench: Bench, work: Callable[[], object], before: Callable[[], object] = tuple) -> float:
-    whole = partial(bench.time_torch, work)
-    first = median_time(whole, before, rounds=1)
-    return first if first > SLOW_SECONDS else median_time(whole, before)
+    def once() -> float:
+        before()
+        return bench.time_torch(work)[0]
+
+    first = once()
+    return first if first > SLOW_SECONDS else statistics.median(once() for _ in range(ROUNDS))
 
 
 def verify_values(found: Any, expected: Any, error: float = 0) -> None:
@@ -151,71 +187,110 @@ def clear() -> None:
     Path("a").unlink(missing_ok=True)
 
 
-def file_trials(bench: Bench, form: Format, size: str) -> Iterator[Trial]:
-    pick = Random(f"{bench.seed} {form.extension} {form.variant} {size}")
-    values = draw_values(bench, pick, size, form)
-    name, program = f"a.{form.extension}", bench.build / "gpufs"
-    source, target = bench.tmpfs / name, bench.tmpfs / f"out.{form.extension}"
-    form.write(source, values)
-    ways_in = {"cp": ("cp", source, ".as/"), "put": (program, "put", source, ".as/")}
-    if form.buffer == "a":
-        ways_in["import"] = (program, "import", source, "a")
-    ways_out = {"cp": ("cp", f".as/{name}", target), "get": (program, "get", f".as/{name}", target)}
-    way_in, way_out = pick.choice(list(ways_in)), pick.choice(list(ways_out))
+@dataclass
+class Sample:
+    """A drawn file, which is made only if one of its rows is wanted."""
 
-    def read_to_device() -> None:
-        torch.from_numpy(form.read(source)).to(bench.torch_device).contiguous()
+    bench: Bench
+    form: Format
+    size: str
+    pick: Random
+    what: str
+    values: Callable[[], Any]
+    path: Path
 
-    def bring_in() -> tuple[float, float]:
-        ours = median_time(partial(call, *ways_in[way_in]), clear)
-        verify_buffer(form.buffer, values, form.error)
-        return ours, time_rival(bench, read_to_device)
+    def file(self) -> Path:
+        if not self.path.exists():
+            self.form.write(self.path, self.values())
+        return self.path
+
+    def bring_in(self, way: str) -> None:
+        program = ("cp",) if way == "cp" else (self.bench.build / "gpufs", way)
+        call(*program, self.file(), ".as/" if way in ("cp", "put") else "a")
+
+
+def import_trials(sample: Sample) -> Iterator[Trial]:
+    bench, form = sample.bench, sample.form
+    commands = ["put", "import", *(["load"] if form.extension == "safetensors" else [])]
+
+    @cache
+    def rivals() -> tuple[float, float]:
+        alone = time_rival(bench, lambda: np.ascontiguousarray(in_native_order(form.read(sample.path))))
+        return time_rival(bench, lambda: to_device(bench, form.read(sample.path))), alone
+
+    def bring_in(way: str, beside: dict[str, float]) -> tuple[float, float]:
+        sample.file()
+        ours = median_time(partial(sample.bring_in, way), clear)
+        verify_buffer("a/x" if Path("a").is_dir() else "a", sample.values(), form.error)
+        theirs, beside[ALONE] = rivals()
+        return ours, theirs
+
+    for way in "cp", sample.pick.choice(commands):
+        beside: dict[str, float] = {}
+        yield Trial(f"in by {way}: {sample.what}", sample.size, partial(bring_in, way, beside), beside)
+
+
+def export_trials(sample: Sample) -> Iterator[Trial]:
+    bench, form = sample.bench, sample.form
+    target = sample.path.with_stem("out")
+    way = sample.pick.choice(("cp", "get"))
+    program = ("cp",) if way == "cp" else (bench.build / "gpufs", way)
 
     def renew() -> None:
         """Keeps any cache of the view out of the figure."""
         target.unlink(missing_ok=True)
-        call(*ways_in[way_in])
+        clear()
+        sample.bring_in("put")
 
     def take_out() -> tuple[float, float]:
-        ours = median_time(partial(call, *ways_out[way_out]), renew)
-        verify_values(form.read(target), values, 1.5 * form.error)
-        tensor = torch.from_numpy(values).to(bench.torch_device)
+        ours = median_time(partial(call, *program, f".as/{sample.path.name}", target), renew)
+        verify_values(form.read(target), sample.values(), 1.5 * form.error)
+        tensor = torch.from_numpy(sample.values()).to(bench.torch_device)
         return ours, time_rival(bench, lambda: form.write(target, tensor.cpu().numpy()), target.unlink)
 
-    what = f"{form.variant} .{form.extension}, {values.dtype} {spelled(values.shape)}".lstrip()
-    yield Trial(f"in by {way_in}: {what}", size, bring_in)
     if not form.variant:
-        yield Trial(f"out by {way_out}: {what}", size, take_out)
-    source.unlink()
+        yield Trial(f"out by {way}: {sample.what}", sample.size, take_out)
     target.unlink(missing_ok=True)
 
 
-def python_trials(bench: Bench, gpufs: Any, size: str) -> Iterator[Trial]:
-    values = draw_values(bench, Random(f"{bench.seed} Python {size}"), size, FORMATS[0])
-    path, host = os.path.abspath("a"), torch.from_numpy(values)
+def file_trials(bench: Bench, form: Format, size: str) -> Iterator[Trial]:
+    pick = Random(f"{bench.seed} {form.extension} {form.variant} {size}")
+    drawn, values = draw_values(bench, pick, size, form)
+    what = f"{form.variant} .{form.extension}, {drawn}".lstrip()
+    sample = Sample(bench, form, size, pick, what, values, bench.tmpfs / f"a.{form.extension}")
+    yield from import_trials(sample)
+    yield from export_trials(sample)
+    sample.path.unlink(missing_ok=True)
+
+
+def python_trials(bench: Bench, package: Callable[[], Any], size: str) -> Iterator[Trial]:
+    drawn, values = draw_values(bench, Random(f"{bench.seed} Python {size}"), size, FORMATS[0])
+    path = os.path.abspath("a")
 
     def publish() -> tuple[float, float]:
-        ours = median_time(partial(gpufs.publish, path, values), clear)
-        verify_buffer("a", values)
-        return ours, time_rival(bench, partial(host.to, bench.torch_device, copy=True))
+        ours = median_time(partial(package().publish, path, values()), clear)
+        verify_buffer("a", values())
+        return ours, time_rival(bench, partial(to_device, bench, values()))
 
     def retrieve() -> tuple[float, float]:
-        verify_values(gpufs.retrieve(path), values)
-        rival = partial(host.to(bench.torch_device).to, "cpu", copy=True)
-        return median_time(partial(gpufs.retrieve, path)), time_rival(bench, rival)
+        clear()
+        package().publish(path, values())
+        verify_values(package().retrieve(path), values())
+        rival = partial(to_device(bench, values()).to, "cpu", copy=True)
+        return median_time(partial(package().retrieve, path)), time_rival(bench, rival)
 
-    for work in publish, retrieve:
-        yield Trial(f"{work.__name__} of NumPy's {values.dtype} {spelled(values.shape)}", size, work)
+    yield Trial(f"in by publish: NumPy's {drawn}", size, publish)
+    yield Trial(f"out by retrieve: NumPy's {drawn}", size, retrieve)
 
 
 def all_trials(bench: Bench) -> Iterator[Trial]:
-    gpufs = build_package(bench)
-    torch.manual_seed(bench.seed)
+    package = cache(partial(build_package, bench))
     for size in SIZES:
         for form in FORMATS:
             yield from file_trials(bench, form, size)
-        yield from python_trials(bench, gpufs, size)
+        yield from python_trials(bench, package, size)
 
 
 def measure(bench: Bench) -> Rows:
-    yield from ranked("transfers", "its library", all_trials(bench), {"large": Goal(1, 2)})
+    trials = (trial for trial in all_trials(bench) if bench.wants(trial.size, trial.work))
+    yield from ranked("transfers", "its library", trials, {"large": Goal(1, 2)})
