@@ -53,6 +53,16 @@ static char *const for_built_in[] = {
     /* The order of a sum must not depend on its address. */
     "--param=vect-max-peeling-for-alignment=0", "-o", "unit.so", NULL};
 
+/* For EMULATED_TARGET. As on a GPU, a word that is not aligned to its size faults. */
+static char *const for_emulation[] = {"-DGPUFS_EMULATED",
+                                      "-O1",
+                                      "-ffp-contract=off",
+                                      "-fsanitize=alignment,bounds",
+                                      "-fsanitize-undefined-trap-on-error",
+                                      "-o",
+                                      "unit.so",
+                                      NULL};
+
 /* Gives what it prints, even if it fails. */
 static int run_program(char **words, struct blob *output)
 {
@@ -117,9 +127,9 @@ static int write_source(const char *name, const char *text)
 #define TOUCH_THREAD_LOCALS                                                                                  \
     "__attribute__((noinline)) static void gpufs_touch() { asm volatile(\"\" : : \"r\"(&blockDim)); } "
 
-static int write_files(const struct sources *sources, const char *kernel)
+static int write_files(const struct sources *sources, const char *kernel, bool emulated)
 {
-    bool barriers = false;
+    bool barriers = emulated;
     for (size_t i = 0; i < sources->count; i++) {
         TRY(write_source(sources->names[i], sources->texts[i]));
         /* gpufs's own kernels have barriers only where they are launched with one thread. */
@@ -206,11 +216,13 @@ static char *trace(const struct sources *sources)
 }
 
 /* What the device lacks takes one line to say, and pages of the compiler's words would only hide it. */
-static int build_library(const struct sources *sources, const char *kernel, FILE *log)
+static int build_library(const struct sources *sources, const char *kernel, bool emulated, FILE *log)
 {
     AUTO(blob_clear) struct blob words = {0};
     char *const usual[] = {"-o", "unit.so", NULL}, *const debug[] = {"-g", "-O0", "-o", "unit.so", NULL};
     char *const *optimised = is_built_in(kernel) ? for_built_in : usual;
+    if (emulated)
+        optimised = for_emulation;
     int result = run_compiler(sources, sources->debug ? debug : optimised, &words);
     if (result == -EINVAL)
         TRY(cpu_explain_lack(words.bytes, sources));
@@ -222,11 +234,11 @@ static int build_library(const struct sources *sources, const char *kernel, FILE
 static int compile(int target, const struct sources *sources, const char *kernel, struct compiled *compiled,
                    FILE *log)
 {
-    (void)target;
+    bool emulated = target == EMULATED_TARGET && is_built_in(kernel);
     AUTO(scratch_leave) struct scratch scratch = {0};
     TRY(scratch_enter(&scratch));
-    TRY(write_files(sources, kernel));
-    TRY(build_library(sources, kernel, log));
+    TRY(write_files(sources, kernel, emulated));
+    TRY(build_library(sources, kernel, emulated, log));
     if (!sources->debug) {
         compiled->assembly = *kernel && !is_built_in(kernel) ? trace(sources) : NULL;
         TRY(list_symbols(&compiled->symbols));

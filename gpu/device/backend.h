@@ -138,6 +138,9 @@ struct compiled {
     char *assembly;  /* of a user's kernel, for traits_of(); or NULL */
 };
 
+/* The target of a device for tests, which runs a GPU's built-in kernels on the cpu's engine. */
+#define EMULATED_TARGET 1
+
 /* The operations that compile. Only a compiler process calls them. */
 struct toolchain {
     /* Names the compiler and its version, for the cache. */

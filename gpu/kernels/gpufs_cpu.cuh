@@ -12,7 +12,10 @@
 
 #include "minifloat.h"
 
+// Built-in kernels choose the cpu's own loops by this, and PTX by __CUDA_ARCH__. Tests run them with neither.
+#ifndef GPUFS_EMULATED
 #define GPUFS_CPU 1
+#endif
 #define __CUDACC__ 1
 #define __CUDACC_RTC__ 1
 #define __global__ __attribute__((visibility("protected")))

@@ -78,6 +78,11 @@ template <class F> inline void gpufs_each_thread(F visit)
         for (unsigned y = 0; y < size.y; y++)
             for (unsigned x = 0; x < size.x; x++) {
                 threadIdx = {x, y, z};
+#ifdef GPUFS_EMULATED
+                // A missing barrier shows in one order or the other.
+                if (blockIdx.x % 2)
+                    threadIdx = {size.x - 1 - x, size.y - 1 - y, size.z - 1 - z};
+#endif
                 visit(number++);
             }
 }

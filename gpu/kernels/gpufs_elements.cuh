@@ -77,7 +77,7 @@ template <class To, class From> GPUFS_INLINE To bits_as(const From &from)
 template <class T> GPUFS_INLINE auto widen(T value)
 {
     if constexpr (same<T, f16_t>) {
-#ifdef GPUFS_CPU
+#ifndef __CUDA_ARCH__
         return gpufs_half_value(value.bits);
 #else
         float wide;
@@ -164,7 +164,7 @@ template <class T, class V> GPUFS_INLINE T narrow(V value)
     } else if constexpr (same<T, f16_t>) {
         // An integer that a float cannot hold is far past the largest f16.
         const float single = floating<V> ? toward_half(+value) : (float)value;
-#ifdef GPUFS_CPU
+#ifndef __CUDA_ARCH__
         return {gpufs_half_bits(single)};
 #else
         T half;

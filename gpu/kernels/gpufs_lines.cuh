@@ -8,10 +8,10 @@
 namespace gpufs {
 
 constexpr int TURNS = TILE_LINES;
-#ifdef __CUDA_ARCH__
-constexpr int THREADS = TURNS;
-#else
+#ifdef GPUFS_CPU
 constexpr int THREADS = 1;
+#else
+constexpr int THREADS = TURNS;
 #endif
 
 // Returns when the whole block has had its turns.

@@ -4,7 +4,12 @@
 
 namespace gpufs::sorting {
 
-constexpr int WARP = THREADS < 32 ? THREADS : 32, WARPS = THREADS / WARP, LAST_DIGIT = SORT_DIGITS - 1;
+#ifdef __CUDA_ARCH__
+constexpr int WARP = 32;
+#else
+constexpr int WARP = 1;
+#endif
+constexpr int WARPS = THREADS / WARP, LAST_DIGIT = SORT_DIGITS - 1;
 static_assert(SORT_DIGITS == TURNS);
 
 // As in NumPy, -0 equals 0, and NaN comes last in either order.

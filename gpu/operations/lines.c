@@ -54,7 +54,7 @@ static uint64_t tiles_across(const struct lines *lines)
 
 static struct launch launch_of_tiles(const struct job *job, uint64_t tiles)
 {
-    uint32_t threads = job->requester.stream->device->facts.major ? TILE_LINES : 1;
+    uint32_t threads = job->requester.stream->device->backend->host ? 1 : TILE_LINES;
     return (struct launch){{(uint32_t)tiles, 1, 1}, {threads, 1, 1}, 0};
 }
 

@@ -29,7 +29,7 @@ static int add_transpose(struct job *job, const struct content *out, const struc
     struct grid grid = form_grid(&in->form);
     uint64_t tile = type_size(in->form.type) > 16 ? TILE / 2 : TILE;
     uint64_t tiles = divide_up(grid.width, tile) * divide_up(grid.height, tile) * grid.depth;
-    uint32_t threads = job->requester.stream->device->facts.major ? BLOCK_THREADS : 1;
+    uint32_t threads = job->requester.stream->device->backend->host ? 1 : BLOCK_THREADS;
     struct launch launch = {{(uint32_t)MIN(tiles, INT32_MAX), 1, 1}, {threads, 1, 1}, 0};
     TRY(job_builtin(job, launch, "gpufs_rearrange.cuh", "gpufs::transpose<%u>", type_size(in->form.type)));
     job_rows(job, in, READ);

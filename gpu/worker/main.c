@@ -115,8 +115,8 @@ static int start(enum worker_kind kind)
     int fd;
     TRY((int)hear(&message, &fd, 0));
     const struct hello *hello = &message.hello;
-    /* A compiler has no use for the device, and makes the host's own code if there is no target. */
-    bool on_gpu = kind == RUNNER ? hello->on_gpu : kind == COMPILER && hello->target;
+    /* A compiler has no use for the device, and makes the host's own code unless the target is a real GPU. */
+    bool on_gpu = kind == RUNNER ? hello->on_gpu : kind == COMPILER && hello->target > EMULATED_TARGET;
     offer_to_oom_killer();
     TRY(become(hello));
     if (hello->confined)

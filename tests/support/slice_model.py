@@ -4,7 +4,7 @@ import io
 import os
 
 import numpy as np
-from harness import DTYPES, LAYOUTS, ctl, equal, get, noise, put, read, rng, view
+from harness import DTYPES, LAYOUTS, close, ctl, equal, get, info, noise, put, read, rng, view
 
 ARRAY_TYPES = ("u8", "i16", "u32", "f16", "f32")
 
@@ -88,3 +88,30 @@ def run(line, as_graph):
 
 def check(name, expected, note):
     equal(get(name), expected, note)
+
+
+def slices_broadcast_into_slices(rounds: int) -> None:
+    for _ in range(int(os.environ.get("SLICE_ROUNDS", rounds))):
+        kind = choose(("u8", "i16", "f32", "f64"))
+        a = random_buffer("a", kind, most_axes=4)
+        channelled = "x" in info("a")["type"]
+        wanted = [int(rng.integers((size + 1) // 2, size + 1)) for size in a.shape]
+        source, target = index_of_shape(a.shape, wanted), index_of_shape(a.shape, wanted)
+        channelled = channelled and wanted[-1] > 1
+        shape = wanted[: len(wanted) - channelled]
+        small = [size if rng.random() < 0.6 else 1 for size in shape[rng.integers(len(shape) + 1) :]]
+        b = put("b", noise("i8", small), f"layout={choose(LAYOUTS[:2])}").astype("i8")
+        placed = rng.random() < 0.3
+        line = f"map a{spell_index(target)} = a{spell_index(source)} - b" + " + @i % 7 * (@c + 1)" * placed
+        run(line, rng.random() < 0.3)
+        place = np.arange(np.prod(shape, dtype=int)).reshape(shape) % 7 * placed
+        value = (
+            a[source]
+            - (b[..., None] if channelled else b)
+            + (place[..., None] * np.arange(1, wanted[-1] + 1) if channelled else place)
+        )
+        a[target] = (
+            np.clip(value, np.iinfo(a.dtype).min, np.iinfo(a.dtype).max) if a.dtype.kind != "f" else value
+        )
+        close(get("a"), a, 1e-4, (a.shape, small, line))
+        os.unlink("b")

@@ -26,6 +26,9 @@ static int launch(void *queue, void *kernel, const struct launch *sizes, void **
                   const size_t *value_sizes, size_t count)
 {
     MAY_FAIL(EIO);
+    if (!sizes->grid[0] || !sizes->grid[1] || !sizes->grid[2] || sizes->grid[0] > INT32_MAX ||
+        MAX(sizes->grid[1], sizes->grid[2]) > UINT16_MAX)
+        return fail(EINVAL, "no GPU takes a grid of this size");
     return cpu_backend.engine->launch(queue, kernel, sizes, values, value_sizes, count);
 }
 

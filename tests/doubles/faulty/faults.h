@@ -1,6 +1,6 @@
 /* A device 0 for tests, made of the cpu back end. It is as unforgiving as a GPU may be: new memory holds
- * junk, the server cannot touch it, and copies happen only when they are waited for. It also fails calls on
- * request. */
+ * junk, the server cannot touch it, and copies happen only when they are waited for. It runs a GPU's own
+ * kernels, in blocks of many threads, and a misaligned word faults. It also fails calls on request. */
 #pragma once
 
 #include "gpu/device/backend.h"

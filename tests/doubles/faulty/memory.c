@@ -28,6 +28,7 @@ static int open_device(int index, struct device_facts *facts)
     snprintf(facts->name, sizeof facts->name, "Faulty test device");
     memset(facts->uuid, 'f', sizeof facts->uuid);
     facts->in_ram = false;
+    facts->minor = EMULATED_TARGET;
     return 0;
 }
 

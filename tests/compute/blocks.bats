@@ -1,8 +1,55 @@
 #!/usr/bin/env bats
-# Reductions by blocks of many threads. `cpu` gives a block one, so the test device of tests/doubles/faulty stands in for it.
+# A GPU's own kernels, and how their launches are planned. `cpu` has other loops, so tests/doubles/faulty stands in for it.
 load ../lib
 [[ $DEVICE != cpu ]] || GPUFS=$BUILD/gpufs-faulty DEVICE=0
 load ../support/mounted
+
+@test "transpose is NumPy's, for matrices that are small, thin and larger than a tile" {
+    py <<'PY'
+from block_model import *
+transposes_agree("i16", 1)
+PY
+}
+
+@test "a broadcast map is NumPy's, with rows that end in part of a group" {
+    py <<'PY'
+for shape in (3, 5, 1001), (70, 2, 67):
+    a, b = put("a", noise("i16", shape), "layout=pitched"), put("b", noise("i16", (shape[0], 1, 1)))
+    ctl("map a = max(a, b)")
+    equal(get("a"), np.maximum(a, b))
+    os.unlink("a")
+    os.unlink("b")
+PY
+}
+
+# bats test_tags=slow
+@test "so is transpose for other sizes of element" {
+    py <<'PY'
+from block_model import *
+for kind, channels in ("u8", 1), ("u8", 3), ("f64", 4):
+    transposes_agree(kind, channels)
+PY
+}
+
+# bats test_tags=slow
+@test "map is exact over whole buffers, slices and neighbours" {
+    py <<'PY'
+import block_model, slice_model
+block_model.whole_maps_agree()
+slice_model.slices_broadcast_into_slices(4)
+PY
+}
+
+# bats test_tags=slow
+@test "cumsum and sort are NumPy's, along lines of any length and direction" {
+    py <<'PY'
+from array_model import check_cumsum, check_sort, repeat
+import block_model
+block_model.running_sums_agree()
+repeat(check_cumsum, 1)
+repeat(check_sort, 1)
+PY
+}
 
 # bats test_tags=slow
 @test "every reduction is NumPy's, over other random cases" {

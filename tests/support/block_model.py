@@ -1,0 +1,45 @@
+"""Many shapes through each of a few kernels, against NumPy. A shape costs little, and a kernel a compilation."""
+
+import os
+
+import numpy as np
+from harness import LAYOUTS, ctl, equal, get, noise, put, rng
+
+
+def check(line: str, expected: np.ndarray, *used: str) -> None:
+    """The line makes `o`, which is then removed along with `used`."""
+    ctl(line)
+    equal(get("o"), expected, line)
+    for name in "o", *used:
+        os.unlink(name)
+
+
+def transposes_agree(kind: str, channels: int) -> None:
+    sides = [1, 2, 3, 7, 16, 31, 32, 33, 64, 100, 257, 1500]
+    for _ in range(30):
+        height, width = rng.choice(sides, 2)
+        height = min(height, 50_000 // width)
+        depth = rng.integers(1, 50_000 // (height * width) + 1) if rng.random() < 0.7 else 1
+        layout = rng.choice(LAYOUTS[:2]) if depth * max(height, width) < 3000 else "linear"
+        shape = [depth, height, width] + [channels] * (channels > 1)
+        a = put("a", noise(kind, shape), f"layout={layout}", channels > 1)
+        check("transpose a o", a.swapaxes(1, 2), "a")
+
+
+def whole_maps_agree() -> None:
+    for layout in LAYOUTS[:2]:
+        for shape in (2, 3, 1), (3, 50, 7), (2, 9, 64), (1, 5, 4099):
+            a, b = (put(name, noise("u8", shape), f"layout={layout}").astype(int) for name in "ab")
+            z, y, x = np.indices(shape)
+            left, below = a[z, y, np.maximum(x - 1, 0)], a[z, np.minimum(y + 1, shape[1] - 1), x]
+            check("map o:i16 = a(@x-1,@y) - a(@x,@y+1) + b", left - below + b)
+            index = np.arange(a.size).reshape(shape)
+            check("map o:u8 = a + b - @i % 7", np.clip(a + b - index % 7, 0, 255), "a", "b")
+
+
+def running_sums_agree() -> None:
+    for shape in (1, 1, 70_001), (3, 9000, 5), (7, 100, 300), (2, 3, 20_001):
+        a = put("a", noise("i32", shape))
+        for axis in range(3):
+            check(f"cumsum a o axis={axis}", a.cumsum(axis))
+        os.unlink("a")
