@@ -1,6 +1,6 @@
-"""Each format in and out, on drawn arrays, beside its usual library and a copy by PyTorch.
+"""Each format on its way in, on drawn arrays, beside its usual library and a copy by PyTorch.
 
-Both sides start with a cached file and end with a row-major array in new memory on the device, or the reverse.
+Both sides start with a cached file and end with a row-major array in new memory on the device.
 gpufs pays for starting `cp` or `gpufs`, while the library is loaded already. Neither pays for freeing its result.
 A new format takes a row in FORMATS.
 """
@@ -230,36 +230,12 @@ def import_trials(sample: Sample) -> Iterator[Trial]:
         yield Trial(f"in by {way}: {sample.what}", sample.size, partial(bring_in, way, beside), beside)
 
 
-def export_trials(sample: Sample) -> Iterator[Trial]:
-    bench, form = sample.bench, sample.form
-    target = sample.path.with_stem("out")
-    way = sample.pick.choice(("cp", "get"))
-    program = ("cp",) if way == "cp" else (bench.build / "gpufs", way)
-
-    def renew() -> None:
-        """Keeps any cache of the view out of the figure."""
-        target.unlink(missing_ok=True)
-        clear()
-        sample.bring_in("put")
-
-    def take_out() -> tuple[float, float]:
-        ours = median_time(partial(call, *program, f".as/{sample.path.name}", target), renew)
-        verify_values(form.read(target), sample.values(), 1.5 * form.error)
-        tensor = torch.from_numpy(sample.values()).to(bench.torch_device)
-        return ours, time_rival(bench, lambda: form.write(target, tensor.cpu().numpy()), target.unlink)
-
-    if not form.variant:
-        yield Trial(f"out by {way}: {sample.what}", sample.size, take_out)
-    target.unlink(missing_ok=True)
-
-
 def file_trials(bench: Bench, form: Format, size: str) -> Iterator[Trial]:
     pick = Random(f"{bench.seed} {form.extension} {form.variant} {size}")
     drawn, values = draw_values(bench, pick, size, form)
     what = f"{form.variant} .{form.extension}, {drawn}".lstrip()
     sample = Sample(bench, form, size, pick, what, values, bench.tmpfs / f"a.{form.extension}")
     yield from import_trials(sample)
-    yield from export_trials(sample)
     sample.path.unlink(missing_ok=True)
 
 
@@ -272,15 +248,7 @@ def python_trials(bench: Bench, package: Callable[[], Any], size: str) -> Iterat
         verify_buffer("a", values())
         return ours, time_rival(bench, partial(to_device, bench, values()))
 
-    def retrieve() -> tuple[float, float]:
-        clear()
-        package().publish(path, values())
-        verify_values(package().retrieve(path), values())
-        rival = partial(to_device(bench, values()).to, "cpu", copy=True)
-        return median_time(partial(package().retrieve, path)), time_rival(bench, rival)
-
     yield Trial(f"in by publish: NumPy's {drawn}", size, publish)
-    yield Trial(f"out by retrieve: NumPy's {drawn}", size, retrieve)
 
 
 def all_trials(bench: Bench) -> Iterator[Trial]:
@@ -293,4 +261,4 @@ def all_trials(bench: Bench) -> Iterator[Trial]:
 
 def measure(bench: Bench) -> Rows:
     trials = (trial for trial in all_trials(bench) if bench.wants(trial.size, trial.work))
-    yield from ranked("transfers", "its library", trials, {"large": Goal(1, 2)})
+    yield from ranked("imports", "its library", trials, {"large": Goal(1, 2)})
