@@ -1,4 +1,4 @@
-"""Each command that computes, on drawn buffers, beside PyTorch. A new command takes a row in COMMANDS."""
+"""Each command that computes or moves data, on drawn buffers, beside PyTorch. A new one takes a row in COMMANDS."""
 
 import ctypes
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from suite.bench import Bench, Rows, control, read_keys, torch, verify
+from suite.bench import Bench, Package, Rows, control, read_keys, torch, verify
 from suite.drawing import SIZES, Goal, Shape, Trial, draw_bytes, draw_shape, ranked, spelled
 from suite.measure import median_time, timed
 from suite.mounts import Server
@@ -33,6 +33,17 @@ BATCH_SECONDS = 0.01
 LEAST_PITCH = 512
 LIBC = ctypes.CDLL(None)
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+APPENDS = 4
+KERNELS = """
+__global__ void square(const float *a, float *b, size_t stride, int width, int height)
+{
+    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x < width && y < height)
+        b[y * stride + x] = a[y * stride + x] * a[y * stride + x] + 1;
+}
+"""
+
+ndimage = Package("scipy.ndimage")
 
 
 def dtype_of(kind: str) -> Any:
@@ -73,12 +84,36 @@ def neighbours(a: Any) -> Any:
 def in_new_memory(a: Any) -> Any:
     if not a.is_cuda:
         LIBC.malloc_trim(0)
-    return a * a
+    return a
 
 
-def anew(line: str) -> None:
+def appended(a: Any) -> Any:
+    stack = in_new_memory(a)[None].clone()
+    for _ in range(APPENDS - 1):
+        stack = torch.cat((stack, a[None]))
+    return stack
+
+
+def cropped_and_padded(a: Any, axis: int) -> Any:
+    margins = [0, 0] * (a.ndim - axis - 1) + [0, 1]
+    return torch.nn.functional.pad(a.narrow(axis, 0, a.shape[axis] - 1).clone(), margins, value=1)
+
+
+def mask(pick: Random, shape: Shape) -> Any:
+    """Noise of any density, in grains of any size."""
+    grain = pick.choice((1, 1, 4, 16))
+    grains = torch.rand([-(-length // grain) for length in shape]) < pick.uniform(0.05, 0.95)
+    return grains[torch.meshgrid([torch.arange(length) // grain for length in shape], indexing="ij")]
+
+
+def regions(a: Any, diagonal: bool) -> Any:
+    structure = ndimage.generate_binary_structure(a.ndim, a.ndim if diagonal else 1)
+    return torch.from_numpy(ndimage.label(a.numpy(), structure)[0])
+
+
+def anew(line: str, times: int = 1) -> None:
     Path("o").unlink(missing_ok=True)
-    control(line, "sync")
+    control(*[line] * times, "sync")
 
 
 def summary(a: Any) -> Any:
@@ -110,9 +145,14 @@ def factor(shape: Shape, _: int) -> Shape:
     return (*shape[:-2], shape[-1], min(shape[-2], 300))
 
 
+def thin_factor(shape: Shape, axis: int) -> Shape:
+    """One vector or a few, for all of a stack."""
+    return (shape[-1], 1 + 5 * axis)
+
+
 @dataclass
 class Command:
-    line: str  # in which {} is the axis
+    line: str  # in which {} is the axis, {shape} is a's, and {shorter} is one less along the axis
     rival: Callable[[Any, Any, int], Any]  # of a, b and the axis. On doubles it also gives the right result
     kinds: tuple[str, ...] = REALS
     axes: tuple[int, ...] = (1, 2, 3, 4)
@@ -120,6 +160,7 @@ class Command:
     is_right: Callable[[Any], bool] = partial(holds, "o")
     perform: Callable[[str], None] | None = None  # does the work once, where the line alone would not
     cut: int = 4  # what a large size is divided by on cpu
+    mask: bool = False  # a is one, and the rival is SciPy. The case `label` times that on a GPU
 
 
 # fmt: off
@@ -134,7 +175,7 @@ COMMANDS = [
     Command("map o = pow(abs(a), 1.7)", lambda a, *_: a.abs().pow_(1.7), FLOATS),
     Command("map o = atan2(a, b)", lambda a, b, _: a.atan2(b), FLOATS, b=alike),
     Command("map o = max(a, b)", lambda a, b, _: a.maximum(b), b=alike),
-    Command("map o = a * a", lambda a, *_: in_new_memory(a), FLOATS, perform=anew),
+    Command("map o = a * a", lambda a, *_: in_new_memory(a) * a, FLOATS, perform=anew),
     Command("map o:bool = a > 1", lambda a, *_: a > 1),
     Command("map o:f32 = a", lambda a, *_: a.to(torch.float32, copy=True)),
     Command("map o:bf16 = a", lambda a, *_: a.to(torch.bfloat16, copy=True)),
@@ -147,8 +188,14 @@ COMMANDS = [
     Command("copy a[...,::2] o", lambda a, *_: a[..., ::2].clone()),
     Command("copy a[1:,...,1:] o", lambda a, *_: a[1:, ..., 1:].clone(), axes=(2, 3, 4)),
     Command("stack a b o", lambda a, b, _: torch.stack((a, b)), b=alike),
+    Command("append a o", lambda a, *_: appended(a), axes=(1, 2, 3), perform=partial(anew, times=APPENDS), cut=16),
+    Command("resize a {shorter}\nresize a {shape} fill=1", lambda a, _, axis: cropped_and_padded(a, axis),
+            is_right=partial(holds, "a")),
+    Command("run k.cu:square over=a a b stride:a width:a height:a", lambda a, *_: a.square().add_(1), ("f32",), (2,),
+            alike, partial(holds, "b")),
     Command("transpose a o", lambda a, *_: a.mT.contiguous(), axes=(2, 3)),
     Command("matmul a b o", lambda a, b, _: a @ b, FLOATS, (2, 3), factor, cut=32),
+    Command("matmul a b o", lambda a, b, _: a @ b, FLOATS, (2, 2, 3), thin_factor, cut=8),
     Command("reduce o = sum(a) axis={}", lambda a, _, axis: a.sum(axis)),
     Command("reduce o = sum((a-b)*(a-b))", lambda a, b, _: (a - b).square_().sum(), WIDE, b=alike),
     Command("reduce o = nanmean(a) axis={}", lambda a, _, axis: a.nanmean(axis), FLOATS),
@@ -157,12 +204,21 @@ COMMANDS = [
     Command("reduce o = argmax(a) axis={}", lambda a, _, axis: a.argmax(axis)),
     Command("reduce o = any(a > 3) axis={}", lambda a, _, axis: (a > 3).any(axis)),
     Command("reduce o = median(a) axis={}", lambda a, _, axis: a.median(axis)[0], axes=(2, 3), cut=16),
+    Command("reduce o = median(a)", lambda a, *_: a.median(), cut=16),
+    Command("reduce o = quantile(a) axis={} q=0.3", lambda a, _, axis: a.quantile(0.3, axis), WIDE, (2, 3), cut=32),
     Command(".stats", lambda a, *_: summary(a), WIDE, is_right=is_summary, perform=summarise),
     Command("hist a o range=-4:4", lambda a, *_: a.histc(256, -4, 4), WIDE),
+    Command("hist a o bins=64 range=0:64", lambda a, *_: a.view(-1).bincount(minlength=64), ("u8", "i16", "i32")),
+    Command("hist a o bins=64 range=0:64 weights=b", lambda a, b, _: a.view(-1).bincount(b.view(-1), 64),
+            ("u8", "i16", "i32"), b=alike, cut=8),
     Command("sort a o axis={}", lambda a, _, axis: a.sort(axis)[0], cut=32),
     Command("sort a o axis={} indices", lambda a, _, axis: a.argsort(dim=axis, stable=True), cut=32),
     Command("cumsum a o axis={}", lambda a, _, axis: a.cumsum(axis)),
     Command("fft a o axis={}", lambda a, _, axis: torch.fft.fft(a, dim=axis), WIDE, (2, 3), cut=16),
+    Command("fft a o", lambda a, *_: torch.fft.fftn(a), (*WIDE, "c64", "c128"), (1, 2, 3), cut=16),
+    Command("fft a o inverse axis={}", lambda a, _, axis: torch.fft.ifft(a, dim=axis), ("c64", "c128"), (2, 3), cut=16),
+    Command("label a o", lambda a, *_: regions(a, False), ("bool",), (2, 3), cut=32, mask=True),
+    Command("label a o diagonal", lambda a, *_: regions(a, True), ("bool",), (2, 3), cut=32, mask=True),
     Command("print sum(a > 1)", lambda a, *_: int((a > 1).sum()), is_right=lambda n: last_logged() == str(n)),
     Command("diff a b", lambda a, b, _: (int((a != b).sum()), float((a - b).abs_().max())), FLOATS, b=alike,
             is_right=lambda figures: f"{figures[0]} of" in last_logged()),
@@ -183,12 +239,17 @@ class Draw:
 
     @property
     def line(self) -> str:
-        return self.command.line.format(self.axis)
+        shape = self.shapes["a"]
+        shorter = tuple(length - (axis == self.axis) for axis, length in enumerate(shape))
+        return self.command.line.format(self.axis, shape=spelled(shape), shorter=spelled(shorter))
 
     @property
     def work(self) -> str:
         novelty = " into a new buffer" if self.command.perform is anew else ""
-        return f"{self.line}{novelty}, {self.form('a').replace('layout=', '')}"
+        rival = ", beside SciPy" if self.command.mask else ""
+        by = f" by {spelled(self.shapes['b'])}" if self.line.startswith("matmul") else ""
+        form = self.form("a").replace("layout=", "")
+        return f"{self.line}{novelty}, {form}{by}{rival}".replace("\n", "; ")
 
     def form(self, name: str) -> str:
         shape = self.shapes[name]
@@ -224,6 +285,7 @@ def compile_ahead(bench: Bench, draws: list[Draw]) -> None:
         directory = f"{point}/{bench.device}"
         try:
             server.start("")
+            Path(directory, "k.cu").write_text(KERNELS)
             with suppress(IndexError):
                 while each := draws.pop():
                     allocs = [f"alloc {name} {each.form(name)}" for name in each.shapes]
@@ -245,7 +307,9 @@ def seconds_each(batch: Callable[[int], object]) -> float:
 
 
 def in_doubles(tensor: Any) -> Any:
-    return tensor.double() if tensor is not None and tensor.is_floating_point() else tensor
+    if tensor is None or not (tensor.is_floating_point() or tensor.is_complex()):
+        return tensor
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float64))
 
 
 def race(bench: Bench, each: Draw) -> tuple[float, float]:
@@ -253,8 +317,12 @@ def race(bench: Bench, each: Draw) -> tuple[float, float]:
     dtype = dtype_of(each.kind)
     tensors: dict[str, Any] = {"b": None}
     for name, shape in each.shapes.items():
-        make = torch.randn if dtype.is_floating_point else partial(torch.randint, 64)
-        tensors[name] = mirror(name, each.form(name), make(shape, dtype=dtype, device=bench.torch_device))
+        make = torch.randn if each.kind in TOLERANCES else partial(torch.randint, 64)
+        if each.command.mask:
+            values = mask(Random(each.work), shape)
+        else:
+            values = make(shape, dtype=dtype, device=bench.torch_device)
+        tensors[name] = mirror(name, each.form(name), values)
     a, b = tensors["a"], tensors["b"]
 
     def in_torch(count: int) -> None:
@@ -282,13 +350,15 @@ def keep_freed_memory() -> None:
 
 
 def measure(bench: Bench) -> Rows:
-    draws = [draw(bench, command, size) for size in SIZES for command in COMMANDS]
+    commands = [command for command in COMMANDS if not (command.mask and bench.on_gpu)]
+    draws = [draw(bench, command, size) for size in SIZES for command in commands]
     draws = [each for each in draws if bench.wants(each.size, each.work)]
     mounts, waiting = min(len(os.sched_getaffinity(0)), COMPILING_MOUNTS), draws.copy()
     with ThreadPoolExecutor(mounts) as pool:
         list(pool.map(compile_ahead, [bench] * mounts, [waiting] * mounts))
     torch.manual_seed(bench.seed)
     keep_freed_memory()
+    Path("k.cu").write_text(KERNELS)
     trials = (Trial(each.work, each.size, partial(race, bench, each)) for each in draws)
     goal = Goal(0.9, 1.5) if bench.on_gpu else Goal(0.5)
     yield from ranked("commands", "PyTorch", trials, {"large": goal})
