@@ -2,8 +2,8 @@
  * would keep busy for ever. */
 #include "fs/socket/attach.h"
 
+#include "common/mounts.h"
 #include "common/wire.h"
-#include "gpu/base/text.h"
 
 #include <libgen.h>
 #include <unistd.h>
@@ -23,8 +23,7 @@ static bool is_inside(const char *path, const char *mountpoint)
 {
     AUTO_FREE char *copy = copy_text(path);
     char folder[PATH_MAX];
-    const char *rest = realpath(dirname(copy), folder) ? after_prefix(folder, mountpoint) : NULL;
-    return rest && (!*rest || *rest == '/');
+    return realpath(dirname(copy), folder) && path_below(folder, mountpoint);
 }
 
 /* A ticket is what gives rights, so the socket is open to whomever the mount is. */

@@ -1,28 +1,16 @@
 /* Telling whether a caller is in a sandbox, and which parts of the mount it has there. */
 #include "fs/tree/sandbox.h"
 
+#include "common/mounts.h"
 #include "fs/tree/directory.h"
 #include "gpu/base/digest.h"
 #include "gpu/records/lock.h"
 
 #include <pthread.h>
-#include <sys/sysmacros.h>
 
 /* A caller with more has none, so that it cannot make the server slow. */
 #define SUBTREES_MAX 256
 #define MOUNTS_MAX 4096
-
-/* A line of mountinfo. */
-struct mount {
-    int id, parent;
-    bool ours, read_only;
-    char *root, *point;
-};
-
-struct mounts {
-    struct mount *list;
-    size_t count;
-};
 
 dev_t tree_filesystem;
 
@@ -69,58 +57,6 @@ static bool is_beside_server(pid_t pid)
     return callers.root_inode != 0 && memcmp(&callers, &own, sizeof own) == 0;
 }
 
-/* Takes the kernel's \040 and the like out, and gives "" for "/", so that paths join by concatenation. */
-static char *unescaped(const char *word)
-{
-    char *path = copy_text(word), *to = path;
-    for (const char *at = strcmp(word, "/") == 0 ? "" : word; *at; at++) {
-        *to++ = *at;
-        if (*at == '\\' && strspn(at + 1, "01234567") >= 3) {
-            to[-1] = (char)((at[1] - '0') * 64 + (at[2] - '0') * 8 + (at[3] - '0'));
-            at += 3;
-        }
-    }
-    *to = '\0';
-    return path;
-}
-
-static void add_mount(struct mounts *mounts, char *line)
-{
-    char *words[6], *minor;
-    for (size_t i = 0; i < COUNT(words); i++)
-        if (!(words[i] = strsep(&line, " ")))
-            return;
-    unsigned major = (unsigned)strtoul(words[2], &minor, 10);
-    *APPEND(mounts->list, mounts->count) = (struct mount){
-        .id = (int)strtol(words[0], NULL, 10),
-        .parent = (int)strtol(words[1], NULL, 10),
-        .ours = makedev(major, (unsigned)strtoul(minor + 1, NULL, 10)) == tree_filesystem,
-        .read_only = after_prefix(words[5], "ro") != NULL,
-        .root = unescaped(words[3]),
-        .point = unescaped(words[4]),
-    };
-}
-
-static struct mounts read_mounts(pid_t pid)
-{
-    struct mounts mounts = {0};
-    AUTO_FREE char *path = format("/proc/%d/mountinfo", pid), *line = NULL;
-    FILE *in = fopen(path, "re");
-    size_t room = 0;
-    while (in && mounts.count <= MOUNTS_MAX && getline(&line, &room, in) > 0)
-        add_mount(&mounts, line);
-    if (in)
-        fclose(in);
-    return mounts;
-}
-
-/* What follows `folder` in a path at or below it; otherwise NULL. */
-static const char *below(const char *path, const char *folder)
-{
-    const char *rest = after_prefix(path, folder);
-    return rest && (!*rest || *rest == '/') ? rest : NULL;
-}
-
 static const struct mount *parent_of(const struct mounts *mounts, const struct mount *mount)
 {
     for (const struct mount *other = mounts->list; other < mounts->list + mounts->count; other++)
@@ -137,7 +73,7 @@ static bool is_covered(const struct mounts *mounts, const struct mount *mount)
         const char *way = on_the_way ? on_the_way->point : mount->point;
         for (const struct mount *other = mounts->list; other < mounts->list + mounts->count; other++)
             if (other->parent == above->id && other != above && other != on_the_way &&
-                below(way, other->point))
+                path_below(way, other->point))
                 return true;
         on_the_way = above;
         above = parent_of(mounts, above);
@@ -157,24 +93,22 @@ static void add_subtrees(struct user *user, const struct mounts *mounts, const s
     add_subtree(user, mount->read_only ? READ_ONLY : WRITABLE, copy_text(mount->root), mount->point);
     for (const struct mount *other = mounts->list; other < mounts->list + mounts->count; other++)
         if (other->parent == mount->id && other != mount)
-            add_subtree(user, HIDDEN, format("%s%s", mount->root, below(other->point, mount->point) ?: ""),
+            add_subtree(user, HIDDEN, format("%s%s", mount->root, path_below(other->point, mount->point) ?: ""),
                         other->point);
 }
 
 static void find_subtrees(struct user *user, pid_t pid)
 {
-    struct mounts mounts = read_mounts(pid);
+    AUTO_FREE char *table = format("/proc/%d/mountinfo", pid);
+    AUTO(mounts_clear) struct mounts mounts = mounts_read(table, MOUNTS_MAX + 1);
     size_t ours = 0;
-    for (size_t i = 0; i < mounts.count; i++)
-        if (mounts.list[i].ours && ++ours <= SUBTREES_MAX && !is_covered(&mounts, &mounts.list[i]))
-            add_subtrees(user, &mounts, &mounts.list[i]);
+    for (size_t i = 0; i < mounts.count; i++) {
+        const struct mount *mount = &mounts.list[i];
+        if (mount->filesystem == tree_filesystem && ++ours <= SUBTREES_MAX && !is_covered(&mounts, mount))
+            add_subtrees(user, &mounts, mount);
+    }
     if (mounts.count > MOUNTS_MAX || user->subtree_count > SUBTREES_MAX)
         user_drop_subtrees(user);
-    for (size_t i = 0; i < mounts.count; i++) {
-        free(mounts.list[i].root);
-        free(mounts.list[i].point);
-    }
-    free(mounts.list);
 }
 
 /* The kernel ends the path of what has been removed with "//deleted", and no name is empty. */
@@ -274,7 +208,7 @@ bool sandbox_reaches(const struct user *user, const struct node *base, const str
 
 struct node *sandbox_start(const struct user *user, const char **text)
 {
-    const char *on_host = below(*text, tree_mountpoint), *best = NULL;
+    const char *on_host = path_below(*text, tree_mountpoint), *best = NULL;
     struct node *start = NULL;
     if (!user->has_part && on_host) {
         *text = on_host;
@@ -282,9 +216,9 @@ struct node *sandbox_start(const struct user *user, const char **text)
     }
     for (size_t i = 0; i < user->subtree_count; i++) {
         const struct subtree *subtree = &user->subtrees[i];
-        const char *rest = below(*text, subtree->outside);
+        const char *rest = path_below(*text, subtree->outside);
         if (!rest && on_host)
-            rest = below(on_host, subtree->inside);
+            rest = path_below(on_host, subtree->inside);
         if (!rest || (best && rest <= best) || subtree->kind == HIDDEN)
             continue;
         struct node *node = node_at(subtree->inside);

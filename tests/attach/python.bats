@@ -440,13 +440,14 @@ PY
     py <<'PY'
 from attaching import *
 def choice(**owners):
-    lines = [f"gpufs /{point.replace('_', chr(92) + '040')} fuse.gpufs rw,user_id={uid},group_id=0 0 0\n" for point, uid in owners.items()]
-    gpufs._place.MOUNTS.write_text("".join(["tmpfs /gpu tmpfs rw 0 0\n", *lines]))
+    lines = [f"2 1 0:9 / /{point.replace('_', chr(92) + '040')} rw shared:1 - fuse.gpufs gpufs rw,user_id={uid},group_id=0\n" for point, uid in owners.items()]
+    (TMP / "mounts").write_text("".join(["1 1 0:8 / /gpu rw - tmpfs tmpfs rw\n", *lines, "3 2 0:7 / /covered rw - tmpfs tmpfs rw\n"]))
     return str(gpufs._place._mount())
 
-gpufs._place.MOUNTS, os.geteuid = TMP / "mounts", lambda: 1000
+gpufs._place.MOUNTS, os.geteuid = bytes(TMP / "mounts"), lambda: 1000
 os.environ.pop("GPUFS_MOUNT", None)
 assert choice(mine=1000, gpu=0) == "/gpu" and choice(roots=0, my_own=1000) == "/my own" and choice(theirs=7, roots=0) == "/roots"
+assert choice(covered=1000, mine=1000) == "/mine"
 with raises(OSError, "GPUFS_MOUNT"):
     choice(one=1000, two=1000)
 with raises(FileNotFoundError, "not mounted"):

@@ -1,4 +1,5 @@
 /* `gpufs exec` becomes the command, with the library of tools/preload loaded into it and its children. */
+#include "common/mounts.h"
 #include "common/names.h"
 #include "common/program.h"
 #include "tools/cli/cli.h"
@@ -142,16 +143,17 @@ static int find_mount(char **mount)
     const char *given = getenv("GPUFS_MOUNT");
     if (given && *given)
         return mountpoint_top(given, mount);
-    /* Whoever runs the server can read and change the program's memory. */
+    AUTO(mounts_clear) struct mounts mounts = mounts_read(OWN_MOUNTS, SIZE_MAX);
     AUTO_FREE char *here = NULL;
-    if (mountpoint_top(".", &here) == 0 && mountpoint_is_trusted(here))
+    const struct mount *found = mountpoint_top(".", &here) == 0 ? mounts_gpufs_at(&mounts, here) : NULL;
+    /* Whoever runs the server can read and change the program's memory. */
+    if (found && (found->uid == 0 || found->uid == geteuid()))
         return mountpoint_top(here, mount);
     AUTO(config_free) struct mount_options options = {0};
     TRY(config_load(&options, ""));
-    AUTO_FREE char *only = mountpoint_only();
-    if (only && mountpoint_server(options.mountpoint) < 0)
-        return mountpoint_top(only, mount);
-    return mountpoint_top(options.mountpoint, mount);
+    mountpoint_resolve(&options.mountpoint); /* It need not exist. */
+    bool chosen = mounts_choose(&mounts, options.mountpoint, geteuid(), &found) == 0;
+    return mountpoint_top(chosen ? found->point : options.mountpoint, mount);
 }
 
 static int prepare(const struct wishes *wishes, const char *command)

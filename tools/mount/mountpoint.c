@@ -2,14 +2,14 @@
 #include "tools/mount/mountpoint.h"
 
 #include "common/ioctls.h"
-#include "common/protocol.h"
+#include "common/mounts.h"
 #include "keeper/keeper.h"
 
 #include <glob.h>
-#include <mntent.h>
 #include <spawn.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 
 int mountpoint_resolve(char **path)
@@ -26,17 +26,9 @@ int mountpoint_resolve(char **path)
 
 char *mountpoint_flags(const char *path)
 {
-    FILE *table = setmntent("/proc/self/mounts", "re");
-    if (!table)
-        return NULL;
-    char *flags = NULL;
-    for (const struct mntent *entry; (entry = getmntent(table));)
-        if (strcmp(entry->mnt_dir, path) == 0) {
-            free(flags);
-            flags = strcmp(entry->mnt_type, "fuse.gpufs") == 0 ? copy_text(entry->mnt_opts) : NULL;
-        }
-    endmntent(table);
-    return flags;
+    AUTO(mounts_clear) struct mounts mounts = mounts_read(OWN_MOUNTS, SIZE_MAX);
+    const struct mount *mount = mounts_gpufs_at(&mounts, path);
+    return mount ? copy_text(mount->flags) : NULL;
 }
 
 static bool is_cut_off(int top)
@@ -55,32 +47,26 @@ static bool is_cut_off_for(int top, uid_t uid, gid_t gid)
     return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
 
-static unsigned id_in(const char *flags, const char *key)
-{
-    const char *found = strstr(flags, key);
-    return found ? (unsigned)strtoul(found + strlen(key), NULL, 10) : 0;
-}
-
 enum mount_state mountpoint_state(const char *path)
 {
-    AUTO_FREE char *flags = mountpoint_flags(path);
-    if (!flags)
+    AUTO(mounts_clear) struct mounts mounts = mounts_read(OWN_MOUNTS, SIZE_MAX);
+    const struct mount *mount = mounts_gpufs_at(&mounts, path);
+    if (!mount)
         return UNMOUNTED;
-    uid_t owner = id_in(flags, ",user_id=");
     AUTO_CLOSE int top = open(path, O_PATH | O_CLOEXEC);
-    if (geteuid() == 0 && owner != 0)
-        return is_cut_off_for(top, owner, id_in(flags, ",group_id=")) ? STALE : SERVING;
+    if (geteuid() == 0 && mount->uid != 0)
+        return is_cut_off_for(top, mount->uid, mount->gid) ? STALE : SERVING;
     return is_cut_off(top) ? STALE : SERVING;
 }
 
 static unsigned others_seen_by(const char *process, const struct statx *mount)
 {
-    AUTO_FREE char *path = join_path(process, "mountinfo"), *table = text_at(path);
-    char wanted[32], found[32];
-    snprintf(wanted, sizeof wanted, "%u:%u", mount->stx_dev_major, mount->stx_dev_minor);
+    AUTO_FREE char *table = join_path(process, "mountinfo");
+    AUTO(mounts_clear) struct mounts mounts = mounts_read(table, SIZE_MAX);
+    dev_t filesystem = makedev(mount->stx_dev_major, mount->stx_dev_minor);
     unsigned count = 0;
-    for (char *rest = table, *line; (line = strsep(&rest, "\n")) && sscanf(line, "%*s %*s %31s", found) == 1;)
-        count += strcmp(found, wanted) == 0 && strtoull(line, NULL, 10) != mount->stx_mnt_id;
+    for (size_t i = 0; i < mounts.count; i++)
+        count += mounts.list[i].filesystem == filesystem && (uint64_t)mounts.list[i].id != mount->stx_mnt_id;
     return count;
 }
 
@@ -176,32 +162,6 @@ int mountpoint_top(const char *directory, char **top)
             directory);
     *top = realpath(highest, NULL);
     return *top ? 0 : fail_errno("%s", directory);
-}
-
-static bool is_trusted(const char *flags)
-{
-    uid_t owner = id_in(flags, ",user_id=");
-    return owner == 0 || owner == geteuid();
-}
-
-bool mountpoint_is_trusted(const char *path)
-{
-    AUTO_FREE char *flags = mountpoint_flags(path);
-    return flags && is_trusted(flags);
-}
-
-char *mountpoint_only(void)
-{
-    FILE *table = setmntent("/proc/self/mounts", "re");
-    if (!table)
-        return NULL;
-    AUTO_FREE char *path = NULL;
-    unsigned count = 0;
-    for (const struct mntent *entry; (entry = getmntent(table));)
-        if (strcmp(entry->mnt_type, "fuse.gpufs") == 0 && is_trusted(entry->mnt_opts) && count++ == 0)
-            path = copy_text(entry->mnt_dir);
-    endmntent(table);
-    return count == 1 ? copy_text(path) : NULL;
 }
 
 int mountpoint_read(const char *directory, const char *name, char **text)

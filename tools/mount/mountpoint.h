@@ -29,10 +29,6 @@ pid_t mountpoint_keeper(const char *path, bool wanted);
 
 /* Gives the resolved path, to free, of the top of the mount that a directory is in. */
 int mountpoint_top(const char *directory, char **top);
-/* Whether this user or root made the mount at a resolved path. */
-bool mountpoint_is_trusted(const char *path);
-/* The path, to free, of the only such mount; or NULL if there are none or several. */
-char *mountpoint_only(void);
 
 /* Gives the text, to free, of a file at the top of the mount that a directory is in. */
 int mountpoint_read(const char *directory, const char *name, char **text);

@@ -2,6 +2,7 @@
  * that the mount can end once no page is in sight. */
 #include "tools/viewer/site.h"
 
+#include "common/mounts.h"
 #include "fs/formats/colours.h"
 #include "gpu/kernels/embedded.h"
 #include "tools/base/info.h"
@@ -52,8 +53,9 @@ static void set_tag(struct answer *answer, uint64_t tag)
 static int resolve(const char *root, const char *directory, const char *path, char real[PATH_MAX])
 {
     AUTO_FREE char *joined = format("%s/%s", directory, path);
-    const char *rest = realpath(joined, real) ? after_prefix(real, root) : NULL;
-    return rest && (!*rest || *rest == '/') ? 0 : fail(ENOENT, "There is nothing by that name in %s.", root);
+    if (!realpath(joined, real) || !path_below(real, root))
+        return fail(ENOENT, "There is nothing by that name in %s.", root);
+    return 0;
 }
 
 /* A symlink that has been put on the way since resolve() fails this. */

@@ -5,7 +5,6 @@ import os
 import threading
 from collections import deque
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpufs import _native
@@ -136,19 +135,12 @@ class Attempt:
                 self.gather(each.path, each.tree.setdefault(each.name, Tree()))
 
 
-def _is_in_mount(path: str) -> bool:
-    device = os.stat(path).st_dev
-    wanted = b"%d:%d" % (os.major(device), os.minor(device))
-    lines = Path("/proc/self/mountinfo").read_bytes().split(b"\n")
-    return any(b" - fuse.gpufs " in line and line.split(b" ")[2] == wanted for line in lines)
-
-
 def _list(path: str, wants: int, origin: bytes) -> tuple[list[tuple[int, int, str, str, Any]], int | None]:
     """Gives the entries, and the inode number of the .ctl that gave them."""
     for _ in range(TRIES):
         with suppress(FileNotFoundError), protocol.naming(path), protocol.control_of(path) as control:
             return _native.attach_listing(control, wants | protocol.LISTING, origin), os.fstat(control).st_ino
-        if not _is_in_mount(path):
+        if not _native.is_gpufs(os.stat(path).st_dev):
             if wants & protocol.ORIGIN:
                 break
             # A folder on the host may hold symlinks to buffers.

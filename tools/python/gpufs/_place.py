@@ -8,33 +8,16 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from gpufs import _native
 from gpufs import _protocol as protocol
 from gpufs._load import loading
 
-MOUNTS = Path("/proc/self/mounts")
+MOUNTS = b"/proc/self/mountinfo"
 DIGITS = 12  # of the origin, in a directory's name
 
 
 def _mount() -> Path:
-    if named := os.environ.get("GPUFS_MOUNT"):
-        return Path(named)
-    mounts = {}
-    for line in os.fsdecode(MOUNTS.read_bytes()).split("\n")[:-1]:
-        _, point, kind, options, *_ = line.split(" ")
-        if kind == "fuse.gpufs":
-            mounts[re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point)] = options.split(",")
-    if "/gpu" in mounts:
-        return Path("/gpu")
-    # Any other user's server could make up the weights.
-    for uid in (os.geteuid(), 0):
-        points = [point for point, options in mounts.items() if f"user_id={uid}" in options]
-        if len(points) > 1:
-            raise OSError(
-                errno.EINVAL, f"{' and '.join(points)} are all gpufs: give a path, or set GPUFS_MOUNT"
-            )
-        if points:
-            return Path(points[0])
-    raise OSError(errno.ENOENT, "gpufs is not mounted: run `gpufs mount`")
+    return Path(os.environ.get("GPUFS_MOUNT") or _native.choose_mount(MOUNTS, os.geteuid()))
 
 
 def _models_on(device: Path) -> Path:

@@ -1,6 +1,7 @@
 /* gpufs._native: libgpufs's attachments as capsules, and DLPack tensors that keep them mapped. */
 #include "tools/python/native/native.h"
 
+#include "common/mounts.h"
 #include "tools/client/wait.h"
 #include "tools/python/native/dlpack.h"
 
@@ -247,11 +248,37 @@ static PyObject *lend(PyObject *module, PyObject *arguments)
     return capsule;
 }
 
+static PyObject *choose_mount(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    const char *table;
+    uid_t uid;
+    if (!PyArg_ParseTuple(arguments, "yI", &table, &uid))
+        return NULL;
+    AUTO(mounts_clear) struct mounts mounts = mounts_read(table, SIZE_MAX);
+    const struct mount *chosen;
+    int result = mounts_choose(&mounts, "/gpu", uid, &chosen);
+    return result < 0 ? raise_os_error(result, NULL) : PyUnicode_DecodeFSDefault(chosen->point);
+}
+
+static PyObject *is_gpufs(PyObject *module, PyObject *number)
+{
+    (void)module;
+    dev_t filesystem = PyLong_AsUnsignedLongLong(number);
+    AUTO(mounts_clear) struct mounts mounts = mounts_read(OWN_MOUNTS, SIZE_MAX);
+    bool found = false;
+    for (size_t i = 0; i < mounts.count && !found; i++)
+        found = mounts.list[i].flags && mounts.list[i].filesystem == filesystem;
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(found);
+}
+
 static PyMethodDef functions[] = {
     {"attach", attach, METH_VARARGS,
      "Maps a buffer, until the result and every tensor lent from it are gone."},
     {"attach_listing", attach_listing, METH_VARARGS,
      "Lists a directory, with an attachment for what is in a pack."},
+    {"choose_mount", choose_mount, METH_VARARGS, "Gives a user's default mount, from a mountinfo file."},
+    {"is_gpufs", is_gpufs, METH_O, "Whether an st_dev is that of a gpufs mount."},
     {"describe", describe, METH_O,
      "Gives an attachment's address, memory, device, type, shape, strides, flags and library."},
     {"lend", lend, METH_VARARGS, "Makes a DLPack capsule of an attachment, or of a copy of it."},
