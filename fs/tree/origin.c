@@ -1,8 +1,7 @@
 /* A digest of a tree's names and of its buffers' generations stands for its contents. */
 #include "fs/tree/origin.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include "gpu/base/digest.h"
 
 struct survey {
     uint64_t digest;
@@ -12,7 +11,7 @@ struct survey {
 
 static void mix(struct survey *survey, const void *bytes, size_t size)
 {
-    survey->digest = XXH3_64bits_withSeed(bytes, size, survey->digest);
+    survey->digest = digest_short(survey->digest, bytes, size);
 }
 
 static void survey_node(struct survey *survey, const struct node *node, unsigned depth)

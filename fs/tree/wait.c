@@ -5,10 +5,8 @@
 #include "fs/tree/file.h"
 #include "fs/tree/path.h"
 #include "fs/tree/receipt.h"
+#include "gpu/base/digest.h"
 #include "gpu/order/op.h"
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #define LIVE_EVERY (100 * MILLISECOND)
 
@@ -113,7 +111,7 @@ static uint64_t look_of(const struct waiter *waiter, uint64_t *until)
                         storage_is_evicted(storage),
                         writer && writer->op && writer->op->rounds > 1,
                         tick};
-    return XXH3_64bits(facts, sizeof facts);
+    return digest_short(0, facts, sizeof facts);
 }
 
 static int await_look(const struct waiter *waiter)

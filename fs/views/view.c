@@ -11,12 +11,10 @@
 #include "fs/transfer/import.h"
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
+#include "gpu/base/digest.h"
 #include "gpu/records/lock.h"
 
 #include <zlib.h>
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 typedef void shown_visitor(void *context, struct node *node);
 
@@ -162,7 +160,7 @@ static void add_to_shown(void *context, struct node *node)
         facts[1] = node->buffer.revision;
         facts[2] = handle->node->view.format->maker->streams ? 0 : node->buffer.content.storage->generation;
     }
-    handle->shown = XXH3_64bits_withSeed(facts, sizeof facts, handle->shown);
+    handle->shown = digest_short(handle->shown, facts, sizeof facts);
 }
 
 static int open_subject(struct handle *handle, const struct subject *subject)

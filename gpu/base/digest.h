@@ -8,3 +8,5 @@ struct digest {
 };
 
 void digest_add(struct digest *digest, const void *bytes, size_t size);
+/* Likewise for one of 64 bits, which starts as 0. Records hold these, so it must never change. */
+uint64_t digest_short(uint64_t before, const void *bytes, size_t size);

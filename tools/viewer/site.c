@@ -4,6 +4,7 @@
 
 #include "common/mounts.h"
 #include "fs/formats/colours.h"
+#include "gpu/base/digest.h"
 #include "gpu/kernels/embedded.h"
 #include "tools/base/info.h"
 #include "tools/client/wait.h"
@@ -11,8 +12,6 @@
 #include <linux/openat2.h>
 #include <poll.h>
 #include <sys/syscall.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #define TEXT "text/plain; charset=utf-8"
 #define BYTES "application/octet-stream"
@@ -286,7 +285,7 @@ int site_answer(const struct question *question, struct answer *answer)
             else
                 TRY(look(question, route->kind, answer));
             if (answer->file < 0 && !*answer->tag)
-                set_tag(answer, XXH3_64bits(answer->body.bytes, answer->body.size));
+                set_tag(answer, digest_short(0, answer->body.bytes, answer->body.size));
             return 0;
         }
     return serve_file(*question->route ? question->route : "index.html", answer);
