@@ -23,6 +23,9 @@ struct notice {
 
 /* Waits. */
 void notice_send(struct notice notice);
+/* These are tree_notify() and tree_forget_attributes(). */
+void notice_node(struct node *node, const char *name);
+void notice_attributes(const struct node *node);
 
 void on_init(void *unused, struct fuse_conn_info *terms);
 void name_operations(struct fuse_lowlevel_ops *operations);

@@ -1,8 +1,8 @@
-/* Notices that make the kernel forget a name or cached pages.
+/* Notices that make the kernel forget attributes, a name or cached pages.
  *
- * The kernel waits for the requests that hold the directory, or that write the pages back, and not even
- * SIGKILL ends that wait. If a thread were waiting so when the server died, the server could not finish
- * dying, and no successor would come to answer those requests. So a process of its own sends each notice. */
+ * For the last two, the kernel waits for the requests that hold the directory or write the pages back, and
+ * not even SIGKILL ends that wait. If a thread were waiting so when the server died, the server could not
+ * finish dying, and no successor would come to answer those requests. So a process of its own sends those. */
 #include "fs/fuse/fuse.h"
 
 #include "gpu/records/lock.h"
@@ -43,4 +43,30 @@ void notice_send(struct notice notice)
     else
         waitpid(sender, NULL, __WCLONE);
     lock_take();
+}
+
+static bool is_known_to_kernel(const struct node *node)
+{
+    return node->lookups > 0 || node == tree_root;
+}
+
+void notice_node(struct node *node, const char *name)
+{
+    if (!is_known_to_kernel(node))
+        return;
+    node_set_announced(node);
+    struct notice notice = {id_of(node), name, node->cached ? 0 : -1, 0};
+    if (name || node->cached) {
+        notice_send(notice);
+        return;
+    }
+    lock_drop();
+    send_notice(&notice);
+    lock_take();
+}
+
+void notice_attributes(const struct node *node)
+{
+    if (is_known_to_kernel(node))
+        send_notice(&(struct notice){id_of(node), .offset = -1});
 }

@@ -37,27 +37,6 @@ enum { UNMOUNTING, SIGNALS, KEEPER, ENDINGS };
 static struct pollfd endings[ENDINGS];
 static char libfuse_words[ERROR_MAX / 2];
 
-static void notify(struct node *node, const char *name)
-{
-    fuse_ino_t id = id_of(node);
-    bool pages = node->cached;
-    if (node->lookups == 0 && node != tree_root)
-        return;
-    node_set_announced(node);
-    if (name || pages) {
-        notice_send((struct notice){id, name, pages ? 0 : -1, 0});
-        return;
-    }
-    lock_drop();
-    fuse_lowlevel_notify_inval_inode(session, id, -1, 0);
-    lock_take();
-}
-
-static void forget_attributes(const struct node *node)
-{
-    fuse_lowlevel_notify_inval_inode(session, id_of(node), -1, 0);
-}
-
 __attribute__((format(printf, 2, 0))) static void hear_libfuse(enum fuse_log_level level, const char *format,
                                                                va_list args)
 {
@@ -182,8 +161,8 @@ int server_start(struct mount_options *options)
     live_options = options;
     share_the_host(options);
     TRY(await_endings());
-    tree_notify = notify;
-    tree_forget_attributes = forget_attributes;
+    tree_notify = notice_node;
+    tree_forget_attributes = notice_attributes;
     TRY(ops_start());
     TRY(tidy_start());
     TRY(caches_start());

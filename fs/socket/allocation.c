@@ -192,8 +192,7 @@ static int make_file(const struct exchange *exchange, struct node *directory, st
     *node = node_new_buffer(directory, S_IRUSR | S_IWUSR, member->uid, directory->gid, content);
     provenance_set(*node, member->sleeper.pid, request->at, request->wish.caller);
     directory_add(directory, name, *node);
-    if (directory->lookups > 0)
-        tree_forget_attributes(directory);
+    tree_forget_attributes(directory);
     return 0;
 }
 

@@ -254,7 +254,7 @@ void notices_drop_name(struct notices *notices, const struct entry *entry)
     if (entry->node->lookups > 0)
         *APPEND(notices->names, notices->count) =
             (struct stale_name){node_ref(directory), copy_text(entry->name)};
-    else if (directory->lookups > 0)
+    else
         tree_forget_attributes(directory);
     directory_drop(directory, entry->name);
 }
