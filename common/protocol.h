@@ -116,7 +116,7 @@ enum gpufs_verb {
     GPUFS_ALLOCATE = 21,
     GPUFS_IMPORT = 22,
     GPUFS_MAP = 23,
-    GPUFS_FREE = 24, /* a `size` of 1 asks to keep it as a spare, and the reply's `done` says if it is */
+    GPUFS_FREE = 24, /* a `size` of 1 asks to keep it vacant, and the reply's `done` says if it is */
     /* A `size` of 1 says that the waking `hold` has ended. The reply's `done` is the present one. */
     GPUFS_WAKE = 25,
     GPUFS_MEASURE = 26, /* the reply's `done` is what is available, and `mapped` the total */

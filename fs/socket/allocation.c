@@ -71,10 +71,10 @@ void allocations_end(struct member *member, struct notices *notices)
             allocation->loan.claim.storage->where.abandoned = true;
         drop_file(allocation, member->directories[allocation->slot]->directory.program.keep, notices);
     }
-    allocations_end_spares(member);
+    allocations_end_vacant(member);
 }
 
-void allocations_end_spares(struct member *member)
+void allocations_end_vacant(struct member *member)
 {
     struct allocation *allocation, *next;
     HASH_ITER (hh, member->allocations, allocation, next)
@@ -155,15 +155,15 @@ static int make_memory(struct member *member, struct device *device, struct cont
     return 0;
 }
 
-static int take_spare(struct member *member, const struct gpufs_wish *wish, struct content *content)
+static int take_vacant(struct member *member, const struct gpufs_wish *wish, struct content *content)
 {
-    struct allocation *spare;
-    TRY(allocation_find(member, wish->other, &spare));
-    struct storage *storage = spare->loan.claim.storage;
-    if (spare->node || spare->slot != wish->slot || storage->block.size < form_span(&content->form))
-        return fail(EINVAL, "that is no spare of the size");
+    struct allocation *vacant;
+    TRY(allocation_find(member, wish->other, &vacant));
+    struct storage *storage = vacant->loan.claim.storage;
+    if (vacant->node || vacant->slot != wish->slot || storage->block.size < form_span(&content->form))
+        return fail(EINVAL, "that is no vacant allocation of the size");
     content->storage = storage_ref(storage);
-    allocation_end(spare);
+    allocation_end(vacant);
     return 0;
 }
 
@@ -215,7 +215,7 @@ static int allocate(const struct exchange *exchange, struct allocation **made)
     TRY(check_new(exchange, &directory));
     TRY(form_wished(&exchange->request, &content.form));
     if (wish->other)
-        TRY(take_spare(member, wish, &content));
+        TRY(take_vacant(member, wish, &content));
     else
         TRY(make_memory(member, directory->device, &content));
     TRY(check_new(exchange, &directory));
@@ -313,7 +313,7 @@ int allocation_map(struct exchange *exchange)
 }
 
 /* Its next bytes must be out of reach of all who could see its last. */
-static bool may_be_spare(const struct allocation *allocation)
+static bool may_stay_vacant(const struct allocation *allocation)
 {
     const struct storage *storage = allocation->loan.claim.storage;
     return !allocation->member->sleeper.asleep && !allocation->imported && storage->refs == 1 &&
@@ -327,7 +327,7 @@ int allocation_free(struct exchange *exchange)
         return 0;
     AUTO(notices_send) struct notices notices = {0};
     drop_file(allocation, false, &notices);
-    exchange->reply.done = exchange->request.size && may_be_spare(allocation);
+    exchange->reply.done = exchange->request.size && may_stay_vacant(allocation);
     if (!exchange->reply.done) {
         allocation_end(allocation);
         residence_announce_chance();

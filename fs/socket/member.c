@@ -218,7 +218,7 @@ static void hear(struct member *member, struct gpufs_report *report)
     if (report->state == GPUFS_GAVE_UP) {
         note_refusal(member, report);
     } else {
-        allocations_end_spares(member);
+        allocations_end_vacant(member);
         sleeper_note_sleep(&member->sleeper);
         record_touch(member->id);
     }

@@ -31,8 +31,8 @@ struct allocation {
     struct member *member;
     uint64_t number;
     uint32_t slot;
-    /* With a reference. It is NULL for a *spare*: memory that was freed and is still mapped, so that the next
-     * allocation of its size is quick. */
+    /* With a reference. It is NULL if the allocation is *vacant*: freed and still mapped, so that the next
+     * of its size is quick. */
     struct node *node;
     bool imported; /* the file is another process's */
     struct loan loan;
@@ -90,4 +90,4 @@ void notices_send(struct notices *notices);
 int allocation_find(const struct member *member, uint64_t number, struct allocation **found);
 /* Neither waits. The files stay if their directory is to be kept. */
 void allocations_end(struct member *member, struct notices *notices);
-void allocations_end_spares(struct member *member);
+void allocations_end_vacant(struct member *member);

@@ -115,7 +115,7 @@ static int wake(struct member *member)
 int member_wake(struct exchange *exchange)
 {
     struct member *member = exchange->member;
-    allocations_end_spares(member);
+    allocations_end_vacant(member);
     if (exchange->request.size && exchange->request.hold == member->waking) {
         sleeper_note_sleep(&member->sleeper);
         record_touch(member->id);

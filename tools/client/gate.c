@@ -300,7 +300,7 @@ static void *listen_to_line(void *unused)
             obey(&order);
         }
         wake_if_roused();
-        spares_expire();
+        vacant_expire();
         HOLD(memory);
         listener.roused = listener.roused && membership.asleep;
         note_use();

@@ -56,8 +56,8 @@ int member_line(void);
 /* program.c. Under `memory`, and the second under `requests` too. They skip what is done already. */
 int allocations_unmap(void);
 int allocations_map(void);
-/* Under neither. Frees the spares that have gone unused, unless a request is under way. */
-void spares_expire(void);
+/* Under neither. Frees what has been vacant for too long, unless a request is under way. */
+void vacant_expire(void);
 
 /* gate.c. Starts the thread that hears the line. */
 int gate_start(void);

@@ -6,17 +6,17 @@
 
 /* What the server rounds an allocation up to. */
 #define GRANULARITY (2 * MIB)
-/* Freed memory stays mapped for a moment, since new memory takes ten times as long to get. */
-#define SPARES_MAX 32
-#define SPARE_BYTES_MAX (256 * MIB)
-#define SPARE_LASTS SECOND
+/* Freed memory stays mapped and *vacant* for a moment, since new memory takes ten times as long to get. */
+#define VACANT_MAX 32
+#define VACANT_BYTES_MAX (256 * MIB)
+#define VACANT_LASTS SECOND
 
 struct allocation {
     struct program_allocation seen;
     uint64_t number, file; /* by which the server knows it, and its file */
     uint64_t span;
     bool own_addresses, mapped;
-    uint64_t freed_at;              /* of a spare */
+    uint64_t freed_at;              /* of one that is vacant */
     struct allocation *prev, *next; /* in a ring */
 };
 
@@ -29,7 +29,7 @@ struct handle {
 _Static_assert(sizeof(struct handle) <= PROGRAM_HANDLE_SIZE, "a handle must fit");
 static const char magic[8] = "gpufs:1";
 
-static struct allocation live = {.prev = &live, .next = &live}, spares = {.prev = &spares, .next = &spares};
+static struct allocation live = {.prev = &live, .next = &live}, vacant = {.prev = &vacant, .next = &vacant};
 static uint64_t last_number;
 
 static void ring_add(struct allocation *ring, struct allocation *allocation)
@@ -49,7 +49,7 @@ static struct allocation *ring_remove(struct allocation *allocation)
 void allocations_forget(void)
 {
     live.prev = live.next = &live;
-    spares.prev = spares.next = &spares;
+    vacant.prev = vacant.next = &vacant;
 }
 
 /* These are under `memory`. */
@@ -81,12 +81,12 @@ static void destroy(struct allocation *allocation)
     free(allocation);
 }
 
-/* The server lets go of the spares when it hears of the sleep. */
+/* The server lets go of the vacant ones when it hears of the sleep. */
 int allocations_unmap(void)
 {
-    for (struct allocation *spare = spares.next, *next; spare != &spares; spare = next) {
-        next = spare->next;
-        destroy(spare);
+    for (struct allocation *each = vacant.next, *next; each != &vacant; each = next) {
+        next = each->next;
+        destroy(each);
     }
     for (struct allocation *each = live.next; each != &live; each = each->next)
         TRY(unmap(each));
@@ -125,11 +125,11 @@ static int ask_and_map(struct gpufs_request request, struct allocation *allocati
     return membership.asleep ? 0 : map(allocation, &answer);
 }
 
-/* Returns whether the server keeps it as a spare. */
-static bool tell_freed(struct gpufs_request request, bool as_spare)
+/* Returns whether the server keeps it vacant. */
+static bool tell_freed(struct gpufs_request request, bool stays_vacant)
 {
     AUTO(answer_clear) struct answer answer = NO_ANSWER;
-    request.size = as_spare;
+    request.size = stays_vacant;
     return member_ask(request, &answer) == 0 && answer.reply.done;
 }
 
@@ -146,47 +146,47 @@ static void release(struct allocation *allocation)
     error_set("%s", cause);
 }
 
-/* Moves a spare among the live, where a sleep leaves it its addresses. A `span` of 0 is any. */
-static struct allocation *take_spare(uint64_t freed_before, int device, uint64_t span)
+/* Moves a vacant one among the live, where a sleep leaves it its addresses. A `span` of 0 is any. */
+static struct allocation *take_vacant(uint64_t freed_before, int device, uint64_t span)
 {
     HOLD(memory);
-    for (struct allocation *spare = spares.next; spare != &spares; spare = spare->next)
-        if (spare->freed_at < freed_before &&
-            (!span || (spare->span == span && spare->seen.device == device))) {
-            ring_add(&live, ring_remove(spare));
-            return spare;
+    for (struct allocation *each = vacant.next; each != &vacant; each = each->next)
+        if (each->freed_at < freed_before &&
+            (!span || (each->span == span && each->seen.device == device))) {
+            ring_add(&live, ring_remove(each));
+            return each;
         }
     return NULL;
 }
 
 /* Returns whether there was any. */
-static bool release_spares(uint64_t freed_before)
+static bool release_vacant(uint64_t freed_before)
 {
     bool any = false;
-    for (struct allocation *spare; (spare = take_spare(freed_before, 0, 0)); any = true)
-        release(spare);
+    for (struct allocation *each; (each = take_vacant(freed_before, 0, 0)); any = true)
+        release(each);
     return any;
 }
 
-static bool has_room_for_spare(const struct allocation *allocation)
+static bool has_room_for_vacant(const struct allocation *allocation)
 {
     HOLD(memory);
     uint64_t count = 1, bytes = allocation->span;
-    for (const struct allocation *spare = spares.next; spare != &spares; spare = spare->next, count++)
-        bytes += spare->span;
-    return count <= SPARES_MAX && bytes <= SPARE_BYTES_MAX && allocation->own_addresses &&
+    for (const struct allocation *each = vacant.next; each != &vacant; each = each->next, count++)
+        bytes += each->span;
+    return count <= VACANT_MAX && bytes <= VACANT_BYTES_MAX && allocation->own_addresses &&
            allocation->mapped && !allocation->seen.imported;
 }
 
-static bool keep_as_spare(struct allocation *allocation)
+static bool keep_vacant(struct allocation *allocation)
 {
-    if (!has_room_for_spare(allocation) || !tell_freed(request_about(GPUFS_FREE, allocation), true))
+    if (!has_room_for_vacant(allocation) || !tell_freed(request_about(GPUFS_FREE, allocation), true))
         return false;
     HOLD(memory);
     if (membership.asleep)
         return false;
     allocation->freed_at = clock_now();
-    ring_add(&spares, ring_remove(allocation));
+    ring_add(&vacant, ring_remove(allocation));
     return true;
 }
 
@@ -207,29 +207,29 @@ static int make(int device, uint64_t size, bool own_addresses, struct allocation
     return 0;
 }
 
-static int ask_for(const struct program_wish *wish, struct allocation *allocation, uint64_t spare)
+static int ask_for(const struct program_wish *wish, struct allocation *allocation, uint64_t reused)
 {
     struct gpufs_request request = request_about(GPUFS_ALLOCATE, allocation);
     request.size = wish->size;
     request.wish.width = wish->width;
     request.wish.pitch = wish->pitch;
-    request.wish.other = spare;
+    request.wish.other = reused;
     snprintf(request.wish.caller, sizeof request.wish.caller, "%s", wish->caller ? wish->caller : "");
     return ask_and_map(request, allocation);
 }
 
-static int reuse_spare(const struct program_wish *wish, struct allocation **made)
+static int reuse_vacant(const struct program_wish *wish, struct allocation **made)
 {
     uint64_t span = round_up(wish->size, GRANULARITY);
-    if (wish->unplaced || !(*made = take_spare(UINT64_MAX, wish->device, span)))
+    if (wish->unplaced || !(*made = take_vacant(UINT64_MAX, wish->device, span)))
         return -ENOENT;
-    uint64_t spare = (*made)->number;
+    uint64_t reused = (*made)->number;
     (*made)->number = ++last_number;
     (*made)->seen.size = wish->size;
-    int result = ask_for(wish, *made, spare);
+    int result = ask_for(wish, *made, reused);
     if (result < 0) {
         release(*made);
-        tell_freed((struct gpufs_request){.verb = GPUFS_FREE, .hold = spare}, false);
+        tell_freed((struct gpufs_request){.verb = GPUFS_FREE, .hold = reused}, false);
     }
     return result;
 }
@@ -249,7 +249,7 @@ static int allocate_afresh(const struct program_wish *wish, struct allocation **
 {
     TRY(make(wish->device, wish->size, !wish->unplaced, made));
     int result = ask_for(wish, *made, 0);
-    if ((result == -ENOSPC || result == -EBUSY) && release_spares(UINT64_MAX))
+    if ((result == -ENOSPC || result == -EBUSY) && release_vacant(UINT64_MAX))
         result = ask_for(wish, *made, 0);
     if (result < 0)
         release(*made);
@@ -273,7 +273,7 @@ static int allocate_in_turn(const struct program_wish *wish, const struct progra
     HOLD(requests);
     TRY(member_join_device(wish->device));
     struct allocation *made;
-    int result = reuse_spare(wish, &made) == 0 ? 0 : allocate_afresh(wish, &made);
+    int result = reuse_vacant(wish, &made) == 0 ? 0 : allocate_afresh(wish, &made);
     if (result == 0)
         *allocation = &made->seen;
     return result;
@@ -294,15 +294,15 @@ void program_free(const struct program_allocation *seen)
 {
     struct allocation *allocation = CONTAINER(seen, struct allocation, seen);
     HOLD(requests);
-    if (!keep_as_spare(allocation))
+    if (!keep_vacant(allocation))
         release(allocation);
 }
 
-void spares_expire(void)
+void vacant_expire(void)
 {
     if (pthread_mutex_trylock(&membership.requests) != 0)
         return;
-    release_spares(clock_now() - SPARE_LASTS);
+    release_vacant(clock_now() - VACANT_LASTS);
     pthread_mutex_unlock(&membership.requests);
 }
 
@@ -397,7 +397,7 @@ int program_measure(int device, uint64_t *available, uint64_t *total)
     AUTO(answer_clear) struct answer answer = NO_ANSWER;
     HOLD(requests);
     TRY(member_join_device(device));
-    release_spares(UINT64_MAX);
+    release_vacant(UINT64_MAX);
     TRY(member_ask((struct gpufs_request){.verb = GPUFS_MEASURE, .wish.slot = slot_of(device)}, &answer));
     *available = answer.reply.done;
     *total = answer.reply.mapped;
@@ -409,7 +409,7 @@ int program_make_room(int device, uint64_t bytes)
     AUTO(answer_clear) struct answer answer = NO_ANSWER;
     HOLD(requests);
     TRY(member_join_device(device));
-    if (release_spares(UINT64_MAX))
+    if (release_vacant(UINT64_MAX))
         return 0;
     return member_ask(
         (struct gpufs_request){.verb = GPUFS_MAKE_ROOM, .size = bytes, .wish.slot = slot_of(device)},

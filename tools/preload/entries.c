@@ -32,22 +32,22 @@ LINKED_FUNCTIONS(LINKED_ENTRY)
     SIXTY_FOUR(X, n##0) SIXTY_FOUR(X, n##1) SIXTY_FOUR(X, n##2) SIXTY_FOUR(X, n##3) \
     SIXTY_FOUR(X, n##4) SIXTY_FOUR(X, n##5) SIXTY_FOUR(X, n##6) SIXTY_FOUR(X, n##7)
 /* clang-format on */
-#define SPARES(X) FIVE_TWELVE(X, 00) FIVE_TWELVE(X, 01)
-#define SPARE_COUNT 1024
+#define NUMBERED(X) FIVE_TWELVE(X, 00) FIVE_TWELVE(X, 01)
+#define NUMBERED_COUNT 1024
 
-static struct call spare_calls[SPARE_COUNT];
-#define SPARE_ENTRY(number) static ENTRY(spare_##number, spare_calls[number])
-SPARES(SPARE_ENTRY)
-#define SPARE_NAME(number) spare_##number,
-static driver_function *const spare_entries[SPARE_COUNT] = {SPARES(SPARE_NAME)};
+static struct call numbered_calls[NUMBERED_COUNT];
+#define NUMBERED_ENTRY(number) static ENTRY(numbered_##number, numbered_calls[number])
+NUMBERED(NUMBERED_ENTRY)
+#define NUMBERED_NAME(number) numbered_##number,
+static driver_function *const numbered_entries[NUMBERED_COUNT] = {NUMBERED(NUMBERED_NAME)};
 
 /* Each of the driver's functions has one entry, but for a race. A lock could be held through a fork(). */
 static void *entry_for(void *function, const char *name)
 {
     static atomic_size_t taken;
-    for (size_t i = 0; i < MIN(taken, SPARE_COUNT); i++)
-        if (spare_calls[i].function == function)
-            return spare_entries[i];
+    for (size_t i = 0; i < MIN(taken, NUMBERED_COUNT); i++)
+        if (numbered_calls[i].function == function)
+            return numbered_entries[i];
     /* cuGetProcAddress() takes a bare name, and the address tells which version and variant it chose. */
     Dl_info found;
     bool exported = dladdr(function, &found) && found.dli_saddr == function;
@@ -55,15 +55,15 @@ static void *entry_for(void *function, const char *name)
     if (!call_prepare(&call, function))
         return function;
     size_t number = taken++;
-    if (number >= SPARE_COUNT) {
+    if (number >= NUMBERED_COUNT) {
         fputs("gpufs: this NVIDIA driver has too many functions for `gpufs exec`: upgrade gpufs\n", stderr);
         abort();
     }
-    spare_calls[number].symbol = copy_text(call.symbol);
-    spare_calls[number].rule = call.rule;
-    spare_calls[number].per_thread = call.per_thread;
-    spare_calls[number].function = function;
-    return spare_entries[number];
+    numbered_calls[number].symbol = copy_text(call.symbol);
+    numbered_calls[number].rule = call.rule;
+    numbered_calls[number].per_thread = call.per_thread;
+    numbered_calls[number].function = function;
+    return numbered_entries[number];
 }
 
 int hook_get_address(const char *name, void **function, int version, uint64_t flags, void *status)
@@ -88,7 +88,7 @@ bool entry_bind(struct call *call)
 static bool is_ours(const void *address)
 {
     Dl_info here, there;
-    return dladdr(spare_calls, &here) && dladdr(address, &there) && here.dli_fbase == there.dli_fbase;
+    return dladdr(numbered_calls, &here) && dladdr(address, &there) && here.dli_fbase == there.dli_fbase;
 }
 
 /* False if the name is nothing to do with the driver. */

@@ -37,19 +37,19 @@ class Frame:
         self.memory = Memory(ctypes.addressof(ctypes.c_char.from_buffer(mapping)), None, mapping)
 
 
-_spare_frames: list[Frame] = []
-os.register_at_fork(after_in_child=_spare_frames.clear)
+_idle_frames: list[Frame] = []
+os.register_at_fork(after_in_child=_idle_frames.clear)
 
 
 @contextmanager
 def _frame() -> Iterator[Frame]:
     try:
-        frame = _spare_frames.pop()
+        frame = _idle_frames.pop()
     except IndexError:
         frame = Frame()
     yield frame
     # After a failure the server may still be reading it.
-    _spare_frames.append(frame)
+    _idle_frames.append(frame)
 
 
 class Load:
