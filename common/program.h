@@ -18,7 +18,7 @@
 struct gpufs_wish {
     uint32_t slot;
     uint64_t width, pitch; /* in bytes, or 0 unless it is pitched */
-    /* To import: a file's number. To allocate: the vacant one to use, or 0. To fill: an offset in the file. */
+    /* To import: a file's number. To allocate: a vacant one to use, or 0. To fill: an offset in the file. */
     uint64_t other;
     char caller[224];
 };

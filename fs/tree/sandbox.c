@@ -93,7 +93,8 @@ static void add_subtrees(struct user *user, const struct mounts *mounts, const s
     add_subtree(user, mount->read_only ? READ_ONLY : WRITABLE, copy_text(mount->root), mount->point);
     for (const struct mount *other = mounts->list; other < mounts->list + mounts->count; other++)
         if (other->parent == mount->id && other != mount)
-            add_subtree(user, HIDDEN, format("%s%s", mount->root, path_below(other->point, mount->point) ?: ""),
+            add_subtree(user, HIDDEN,
+                        format("%s%s", mount->root, path_below(other->point, mount->point) ?: ""),
                         other->point);
 }
 

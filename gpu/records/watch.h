@@ -11,7 +11,6 @@
 
 /* In place of an id: any name and any storage in the mount. */
 #define ANY_NAME_OR_STORAGE UINT32_MAX
-#define NO_DEADLINE UINT64_MAX
 
 struct watch {
     uint32_t *ids;

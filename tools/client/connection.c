@@ -3,7 +3,6 @@
 
 #include "common/wire.h"
 
-#include <linux/magic.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/statfs.h>
@@ -53,7 +52,7 @@ __attribute__((constructor)) static void watch_forks(void)
 bool file_is_in_mount(int fd)
 {
     struct statfs filesystem;
-    return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == FUSE_SUPER_MAGIC &&
+    return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == FUSE_MAGIC &&
            ioctl(fd, GPUFS_IOC_SERVER, &(struct gpufs_server){0}) == 0;
 }
 

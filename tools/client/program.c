@@ -151,8 +151,7 @@ static struct allocation *take_vacant(uint64_t freed_before, int device, uint64_
 {
     HOLD(memory);
     for (struct allocation *each = vacant.next; each != &vacant; each = each->next)
-        if (each->freed_at < freed_before &&
-            (!span || (each->span == span && each->seen.device == device))) {
+        if (each->freed_at < freed_before && (!span || (each->span == span && each->seen.device == device))) {
             ring_add(&live, ring_remove(each));
             return each;
         }

@@ -8,7 +8,7 @@ from typing import Any
 from suite import arrays
 from suite.bench import Bench, Case, Rows, control, torch, verify
 from suite.measure import median_time
-from suite.models import LLAMA_8B, LLAMA_SMALL
+from suite.models import llama_shapes
 from suite.rows import Row, Target
 from suite.tensors import fetch, matrix, mirror, race, row_of
 
@@ -43,20 +43,9 @@ def hist(bench: Bench) -> Rows:
         yield row_of(f"{line}, beside histc", a.nbytes, seconds, 1)
 
 
-def llama_shapes(config: dict[str, int]) -> dict[str, tuple[int, ...]]:
-    width, inner = config["hidden_size"], config["intermediate_size"]
-    keys = width // config["num_attention_heads"] * config["num_key_value_heads"]
-    heights = {"q": width, "k": keys, "v": keys, "o": width, "gate": inner, "up": inner}
-    layer: dict[str, tuple[int, ...]] = {name: (height, width) for name, height in heights.items()}
-    layer |= {"down": (width, inner), "norm1": (width,), "norm2": (width,)}
-    layers = range(config["num_hidden_layers"])
-    shapes = {f"layers.{number}.{name}": shape for number in layers for name, shape in layer.items()}
-    return shapes | dict.fromkeys(("embed", "head"), (config["vocab_size"], width)) | {"norm": (width,)}
-
-
 def directory_stats(bench: Bench) -> Rows:
     """The tensors of one shape hold the same values, each in memory of its own."""
-    shapes = llama_shapes(LLAMA_SMALL if bench.small else LLAMA_8B)
+    shapes = llama_shapes(bench)
     Path("model").mkdir()
     firsts: dict[tuple[int, ...], str] = {}
     tensors = {}

@@ -13,7 +13,7 @@ from typing import Any
 from suite.bench import Bench, Case, Package, Rows, np, torch, verify
 from suite.load import build_package
 from suite.measure import KIB, median_time
-from suite.models import LLAMA_8B, LLAMA_SMALL
+from suite.models import llama_shapes
 from suite.rows import Row, Target
 
 dcp = Package("torch.distributed.checkpoint")
@@ -32,18 +32,8 @@ def small(bench: Bench) -> Rows:
 
 def make_model(bench: Bench) -> Any:
     """Has a Llama's parameters, all zero."""
-    config = LLAMA_SMALL if bench.small else LLAMA_8B
-    width, inner, words = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
-    narrow = width * config["num_key_value_heads"] // config["num_attention_heads"]
-    layer = [(rows, width) for rows in (width, width, narrow, narrow, inner, inner, inner)] + [(width,)] * 2
-    shapes: list[tuple[int, ...]] = [
-        (words, width),
-        *layer * config["num_hidden_layers"],
-        (width,),
-        (words, width),
-    ]
     make = partial(torch.zeros, dtype=torch.bfloat16, device=bench.torch_device)
-    return torch.nn.ParameterList(make(shape) for shape in shapes).requires_grad_(False)
+    return torch.nn.ParameterList(map(make, llama_shapes(bench).values())).requires_grad_(False)
 
 
 def digest(model: Any) -> list[int]:

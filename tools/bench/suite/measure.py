@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -25,6 +26,15 @@ def median_time(
         before()
         seconds.append(timed(work))
     return statistics.median(seconds)
+
+
+def take_turns(measure: Callable[[Any], float], ours: Any, theirs: Any, turns: int) -> tuple[float, float]:
+    """The median of each. Neither always goes first."""
+    found: dict[Any, list[float]] = {ours: [], theirs: []}
+    for turn in range(turns):
+        for each in (ours, theirs) if turn % 2 else (theirs, ours):
+            found[each].append(measure(each))
+    return statistics.median(found[ours]), statistics.median(found[theirs])
 
 
 def size_name(size: int) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 
 from suite.bench import Bench, Case, Rows, torch, used, verify
 from suite.load import attach_all, build_package, random_weights, safetensors_header
-from suite.measure import KIB, MIB, ROUNDS, timed
+from suite.measure import KIB, MIB, ROUNDS, take_turns, timed
 from suite.rows import Row, Target
 
 RIVAL = "transformers"
@@ -38,7 +38,18 @@ SMALL_SIZES = {
     "num_hidden_layers": 2,
     "vocab_size": 8192,
 }
-LLAMA_SMALL = LLAMA_8B | SMALL_SIZES
+
+
+def llama_shapes(bench: Bench) -> dict[str, tuple[int, ...]]:
+    config = LLAMA_8B | (SMALL_SIZES if bench.small else {})
+    width, inner = config["hidden_size"], config["intermediate_size"]
+    keys = width // config["num_attention_heads"] * config["num_key_value_heads"]
+    heights = {"q": width, "k": keys, "v": keys, "o": width, "gate": inner, "up": inner}
+    layer: dict[str, tuple[int, ...]] = {name: (height, width) for name, height in heights.items()}
+    layer |= {"down": (width, inner), "norm1": (width,), "norm2": (width,)}
+    layers = range(config["num_hidden_layers"])
+    shapes = {f"layers.{number}.{name}": shape for number in layers for name, shape in layer.items()}
+    return shapes | dict.fromkeys(("embed", "head"), (config["vocab_size"], width)) | {"norm": (width,)}
 
 
 def memory_row(work: str, size: int, taken: int) -> Row:
@@ -188,12 +199,11 @@ def generation_row(bench: Bench, ours: Any, theirs: Any) -> Row:
         return model.generate(prompt, attention_mask=torch.ones_like(prompt), **options).tolist()
 
     verify(generate(ours) == generate(theirs), "the generated tokens differ")
-    seconds: dict[Any, list[float]] = {ours: [], theirs: []}
-    for turn in range(ROUNDS if bench.small else GENERATIONS):
-        for model in (ours, theirs) if turn % 2 else (theirs, ours):
-            seconds[model].append(timed(partial(generate, model)))
-    rate, beside = (TOKENS / statistics.median(seconds[model]) for model in (ours, theirs))
-    return Row("generation with it", rate, "tokens/s", {RIVAL: beside}, [Target(0.98, RIVAL)])
+    turns = ROUNDS if bench.small else GENERATIONS
+    mine, beside = take_turns(lambda model: timed(partial(generate, model)), ours, theirs, turns)
+    return Row(
+        "generation with it", TOKENS / mine, "tokens/s", {RIVAL: TOKENS / beside}, [Target(0.98, RIVAL)]
+    )
 
 
 def llama(bench: Bench) -> Rows:

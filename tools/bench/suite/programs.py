@@ -10,7 +10,7 @@ from pathlib import Path
 
 from suite.bench import Bench, Case, Rows, control, verify
 from suite.managed import spilled
-from suite.measure import ROUNDS, timed
+from suite.measure import ROUNDS, take_turns, timed
 from suite.models import make_llama
 from suite.rows import PINNED, Gap, Row, Target
 
@@ -81,12 +81,8 @@ def loading(how: str, work: str, ours: Program, theirs: Program, target: float) 
 
 
 def race(name: str, work: str, ours: Program, theirs: Program) -> Row:
-    seconds: dict[Program, list[float]] = {ours: [], theirs: []}
-    for turn in range(RACES):
-        for program in (ours, theirs) if turn % 2 else (theirs, ours):
-            seconds[program].append(program.do(work))
+    mine, alone = take_turns(lambda program: program.do(work) * 1e3, ours, theirs, RACES)
     verify(ours.result == theirs.result, f"the results of {name} differ")
-    mine, alone = (statistics.median(seconds[program]) * 1e3 for program in (ours, theirs))
     return Row(name, mine, "ms", {ALONE: alone}, [Target(0.98, ALONE)])
 
 
