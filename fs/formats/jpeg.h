@@ -1,9 +1,12 @@
 /* JPEG files, through libjpeg-turbo. Nothing here needs the lock. */
 #pragma once
 
-#include "fs/formats/png.h"
+#include "fs/formats/drawing.h"
 
-/* For 8 bits. Alpha is left out. */
+/* More than noise would take, which is more than its pixels. */
+uint64_t jpeg_size_bound(struct raster raster);
+
+/* For 8 bits. Any alpha is left out. */
 int jpeg_encode(const struct drawing *drawing, struct blob *file);
 
 /* The orientation that the text of an APP1 marker states, or 0. */

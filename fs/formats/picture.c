@@ -3,6 +3,7 @@
 #include "fs/formats/picture.h"
 
 #include "fs/formats/jpeg.h"
+#include "fs/formats/png.h"
 #include "gpu/base/reserve.h"
 #include "gpu/base/threads.h"
 #include "gpu/operations/png.h"
@@ -149,9 +150,9 @@ static int download_chunks(const struct content *chunks, struct blob *file)
 
 /* The threads hold the file twice. How large that is cannot be known yet, so this takes enough for noise, or
  * else most of what the user has left, which a flat picture of any size fits in. */
-static int charge_for_encoding(struct raster raster, uid_t uid, struct charge *charge)
+static int charge_for_encoding(struct raster raster, bool jpeg, uid_t uid, struct charge *charge)
 {
-    uint64_t noise = (raster_row_size(raster) + 1) * raster.height;
+    uint64_t noise = jpeg ? jpeg_size_bound(raster) : (raster_row_size(raster) + 1) * raster.height;
     uint64_t limit = quota_limit(QUOTA_MEMORY), left = limit - MIN(quota_of(uid)->used[QUOTA_MEMORY], limit);
     return charge_set(charge, uid, QUOTA_MEMORY,
                       MAX(MIN(2 * (noise + noise / 32 + KIB), left - left / 8), 1));
@@ -165,7 +166,7 @@ static int encode(const struct request *request, struct png_work *work, struct b
     struct raster raster = {(unsigned)form->shape.size[0], (unsigned)form->shape.size[1],
                             picture.paint.channels, picture.paint.depth};
     AUTO(charge_clear) struct charge charge = {0};
-    TRY(charge_for_encoding(raster, request->user->uid, &charge));
+    TRY(charge_for_encoding(raster, request->options->jpeg, request->user->uid, &charge));
     struct drawing drawing = {raster, charge.amount / 2, draw_strip, &picture};
     if (work) {
         struct content chunks;
@@ -174,7 +175,8 @@ static int encode(const struct request *request, struct png_work *work, struct b
         return download_chunks(&chunks, file);
     }
     lock_drop_for_long();
-    int result = request->options->jpeg ? jpeg_encode(&drawing, file) : png_encode(&drawing, file);
+    int result =
+        request->options->jpeg ? jpeg_encode(&drawing, file) : drawing_encode(&drawing, &png_codec, file);
     lock_take();
     storage_device(picture.plane->storage)->bytes_out += form_bytes(form);
     return result;

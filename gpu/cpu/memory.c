@@ -121,12 +121,29 @@ static int lane_create(int index, void **lane)
     return 0;
 }
 
+static inline __attribute__((always_inline)) void copy_rows(struct copy copy, size_t width)
+{
+    for (uint64_t z = 0; z < copy.depth; z++)
+        for (uint64_t y = 0; y < copy.height; y++)
+            memcpy(pointer_to(copy.to + z * copy.to_slice + y * copy.to_pitch),
+                   pointer_to(copy.from + z * copy.from_slice + y * copy.from_pitch), width);
+}
+
+/* A row of a slice with a step is one element, which a call to memcpy() would take far longer over. */
 void cpu_copy(const struct copy *copy)
 {
-    for (uint64_t z = 0; z < copy->depth; z++)
-        for (uint64_t y = 0; y < copy->height; y++)
-            memcpy(pointer_to(copy->to + z * copy->to_slice + y * copy->to_pitch),
-                   pointer_to(copy->from + z * copy->from_slice + y * copy->from_pitch), copy->width);
+    if (copy->width == 1)
+        copy_rows(*copy, 1);
+    else if (copy->width == 2)
+        copy_rows(*copy, 2);
+    else if (copy->width == 3)
+        copy_rows(*copy, 3);
+    else if (copy->width == 4)
+        copy_rows(*copy, 4);
+    else if (copy->width == 8)
+        copy_rows(*copy, 8);
+    else
+        copy_rows(*copy, copy->width);
 }
 
 static int copy(int index, void *lane, const struct copy *copy)

@@ -68,3 +68,15 @@ with raises(EFBIG):
 assert "65500" in errors()[-1]
 PY
 }
+
+@test "an export of noise, in many strips, has the pixels that Pillow's own JPEG has" {
+    py <<'PY'
+for shape in (2311, 1003), (301, 2999, 3), (17, 65500), (65500, 9):
+    data = noise("u8", shape)
+    put("a", data, channels=len(shape) == 3)
+    theirs = TMP / "theirs.jpg"
+    Image.fromarray(data).save(theirs, quality=95, subsampling=0)
+    equal(picture(".as/a.jpg"), picture(theirs))
+    os.remove("a")
+PY
+}
