@@ -99,11 +99,11 @@ void *huge_range(size_t size)
     return range + before;
 }
 
-/* The kernel wants one small page to be there first. */
+/* The kernel wants one small page to be there first. Touching it would be fatal in a file that has shrunk. */
 void make_pages_huge(void *memory, size_t size)
 {
     for (size_t at = 0; at < size; at += HUGE_PAGE)
-        (void)((volatile char *)memory)[at];
+        madvise((char *)memory + at, 1, MADV_POPULATE_READ);
     madvise(memory, size, COLLAPSE);
 }
 

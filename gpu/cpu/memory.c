@@ -67,18 +67,11 @@ static int chunk_import(int index, int fd, uint64_t *chunk)
     return MIN(copy, 0);
 }
 
-static void *map_nothing(uint64_t address, uint64_t size)
-{
-    return mmap(pointer_to(address), size, PROT_NONE,
-                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0), -1, 0);
-}
-
 static int range_reserve(int index, uint64_t size, uint64_t *address)
 {
     (void)index;
-    void *range = map_nothing(0, size);
-    *address = address_of(range);
-    return range == MAP_FAILED ? fail(ENOSPC, "no addresses left for host memory: %s", strerror(errno)) : 0;
+    *address = address_of(huge_range(size));
+    return *address ? 0 : -ENOSPC;
 }
 
 static void range_free(int index, uint64_t address, uint64_t size)
@@ -99,7 +92,8 @@ static int map(int index, uint64_t address, uint64_t size, uint64_t chunk)
 static void unmap(int index, uint64_t address, uint64_t size)
 {
     (void)index;
-    map_nothing(address, size);
+    (void)mmap(pointer_to(address), size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED,
+               -1, 0);
 }
 
 static int pin(int index, void *memory, uint64_t size, uint64_t *address)

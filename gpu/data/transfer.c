@@ -1,9 +1,12 @@
 /* Copies between a content and host memory, or another content. */
 #include "gpu/data/transfer.h"
 
+#include "gpu/base/pages.h"
 #include "gpu/records/lock.h"
 
 #define BOUNCE_MAX (64 * MIB)
+/* Clearing a huge page takes about as long as making small ones for three times this. */
+#define WORTH_A_HUGE_PAGE (64 * KIB)
 
 int content_begin(struct use *use, const struct content *content, enum access access, uint64_t begin,
                   uint64_t end)
@@ -24,11 +27,30 @@ struct run content_run(const struct content *content, uint64_t offset, uint64_t 
     return (struct run){&content->form, storage_address(content->storage), offset, size};
 }
 
+/* A slice may leave most of what it spans alone. */
+void content_make_pages(const struct content *content, uint64_t offset, uint64_t size)
+{
+    const struct block *block = &content->storage->block;
+    if (size < WORTH_A_HUGE_PAGE || content->form.sliced || !storage_place(content->storage)->backend->host ||
+        (block->slab && !block_in_pack(block)))
+        return;
+    if (!form_is_dense(&content->form)) {
+        struct grid grid = form_grid(&content->form);
+        uint64_t row = grid.width * type_size(content->form.type);
+        offset = offset / row * grid.pitch;
+        size = size / row * grid.pitch;
+    }
+    if (offset < block->size)
+        pages_make(pointer_to(block_address(block) + offset), MIN(size, block->size - offset));
+}
+
 int transfer_run(const struct content *content, uint64_t offset, uint64_t size, void *host,
                  enum access access)
 {
     struct lane *lane;
     TRY(lane_borrow(storage_place(content->storage), &lane));
+    if (access != READ)
+        content_make_pages(content, offset, size);
     struct run run = content_run(content, offset, size);
     return lane_finish(lane, run_transfer(lane, run, address_of(host), access != READ));
 }
@@ -63,6 +85,8 @@ static int leave_in_flight(const struct content *content, uint64_t offset, uint6
 {
     struct lane *lane = NULL;
     lock_drop();
+    if (upload)
+        content_make_pages(content, offset, size);
     int result = lane_borrow(storage_place(content->storage), &lane);
     if (result == 0)
         result = run_transfer(lane, content_run(content, offset, size), address_of(host), upload);
@@ -119,6 +143,7 @@ int transfer_between(const struct content *to, uint64_t to_offset, const struct 
     struct run target = content_run(to, to_offset, size), source = content_run(from, from_offset, size);
     struct lane *lane;
     TRY(lane_borrow(device_between(storage_place(to->storage), storage_place(from->storage)), &lane));
+    content_make_pages(to, to_offset, size);
     if (form_is_dense(source.form))
         return lane_finish(lane, run_transfer(lane, target, source.base + source.offset, true));
     if (form_is_dense(target.form))

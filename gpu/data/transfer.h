@@ -35,6 +35,9 @@ extern const struct record_kind upload_records;
 struct run content_run(const struct content *content, uint64_t offset, uint64_t size);
 int transfer_run(const struct content *content, uint64_t offset, uint64_t size, void *host,
                  enum access access);
+/* The host makes its memory only as that is touched, so this speeds a write. All but transfer_box() call it.
+ */
+void content_make_pages(const struct content *content, uint64_t offset, uint64_t size);
 /* The host's side is dense. */
 int transfer_box(const struct content *content, const uint64_t *corner, const struct shape *box, void *host,
                  enum access access);
