@@ -23,21 +23,35 @@ static void reverse(uint64_t *values, uint32_t count)
     }
 }
 
+/* The two innermost loops go along the rows of both sides, so that each cache line is used whole. Where those
+ * are short, the longest axis goes inside them. */
+static unsigned depth_of_loop(const struct shape *box, size_t element, unsigned axis)
+{
+    unsigned last = box->axes - 1, longest = 0;
+    for (unsigned each = 1; each <= last; each++)
+        if (box->size[each] > box->size[longest])
+            longest = each;
+    if (axis == longest && !strided_turns_by_squares(box->size[0], box->size[last], element))
+        return 3;
+    if (axis == 0)
+        return 2;
+    return axis == last;
+}
+
 /* `box` is the shape that comes out. */
 static void reverse_axes(const struct shape *box, size_t element, unsigned char *in, unsigned char *out)
 {
     uint64_t count[AXES_MAX], in_stride[AXES_MAX], out_stride[AXES_MAX];
-    memcpy(count, box->size, sizeof count);
-    strides_of_dense(box->axes, count, element, in_stride);
-    reverse(in_stride, box->axes);
-    reverse(count, box->axes);
-    strides_of_dense(box->axes, count, element, out_stride);
-    /* The two innermost loops go along the rows of both sides, so that each cache line is used whole. */
-    reverse(count, box->axes - 1);
-    reverse(in_stride, box->axes - 1);
-    reverse(out_stride, box->axes - 1);
-    strided_copy((struct strided){out, out_stride}, (struct strided){in, in_stride}, box->axes, count,
-                 element);
+    uint64_t bytes = shape_count(box) * element;
+    unsigned loops = 0;
+    for (unsigned depth = 0; depth <= 3; depth++)
+        for (uint64_t axis = 0, stride = element; axis < box->axes; stride *= box->size[axis++])
+            if (depth_of_loop(box, element, (unsigned)axis) == depth) {
+                count[loops] = box->size[axis];
+                out_stride[loops] = stride;
+                in_stride[loops++] = bytes / stride / box->size[axis] * element;
+            }
+    strided_copy((struct strided){out, out_stride}, (struct strided){in, in_stride}, loops, count, element);
 }
 
 static int fix_tile(const struct tiling *tiling, uint64_t index, struct slot *slots[2])
@@ -108,6 +122,7 @@ int part_normalise(struct part *part, struct device *device, uid_t owner)
     int result = uses_begin(uses, count);
     if (result == 0) {
         lock_drop_for_long();
+        content_make_pages(&tiling.to, 0, part->size);
         result = parallel_for(choose_tile(&tiling), MIN(core_count(), THREADS_MAX), take_tile, &tiling);
         lock_take();
         while (count > 0)

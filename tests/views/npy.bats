@@ -41,6 +41,17 @@ for variant in (data, data.astype(">f8"), np.asfortranarray(data), np.asfortrana
 PY
 }
 
+@test "a swapped Fortran array is put right whatever its type, and however long or short its ends" {
+    py <<'PY'
+for name in ("u8", "i16", "f32", "f64", "c64", "c128"):
+    for shape in ((16, 16), (37, 51), (3, 700), (700, 3), (17, 5, 19), (2, 90, 3), (33, 2, 3, 18), (1, 20, 1, 20), (20, 20, 1)):
+        data = noise(name, shape)
+        np.save(".as/a.npy", np.asfortranarray(data.astype(data.dtype.newbyteorder(">"))))
+        assert read("a") == data.tobytes(), (name, shape)
+        os.unlink("a")
+PY
+}
+
 @test "versions 1 to 3, headers of any length, and old spellings import" {
     py <<'PY'
 data = noise("i16", (2, 3))
