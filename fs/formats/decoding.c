@@ -3,6 +3,7 @@
 
 #include "fs/formats/columns.h"
 #include "fs/formats/png.h"
+#include "gpu/base/pages.h"
 
 #define STORED_SPAN_MIN (128 * KIB)
 
@@ -20,15 +21,23 @@ int decoding_add(struct decoding *decoding, const struct part *part, unsigned ch
     return 0;
 }
 
+void decoding_prepare(const struct decoding *decoding, unsigned char *to, uint64_t size)
+{
+    if (decoding->has_huge_pages)
+        pages_make(to, size);
+}
+
 void decoding_copy(const struct decoding *decoding, unsigned char *to, uint64_t from, uint64_t size)
 {
     assert(size_add(from, size) <= decoding->size);
     struct postscript *postscript = decoding->postscript;
     uint32_t number = postscript && size >= STORED_SPAN_MIN ? postscript->span_count++ : UINT32_MAX;
-    if (number < COUNT(postscript->spans))
+    if (number < COUNT(postscript->spans)) {
         postscript->spans[number] = (struct stored_span){(uint64_t)(to - decoding->elements), from, size};
-    else
-        memcpy(to, decoding->bytes + from, size);
+        return;
+    }
+    decoding_prepare(decoding, to, size);
+    memcpy(to, decoding->bytes + from, size);
 }
 
 bool decoding_starts_with(const struct decoding *decoding, const char *magic, size_t size)
@@ -74,9 +83,11 @@ struct canvas canvas_of(unsigned char *elements, uint32_t width, uint32_t height
                         unsigned orientation)
 {
     int64_t size = (int64_t)pixel_size;
-    struct canvas canvas = orientation_transposes(orientation)
-                               ? (struct canvas){elements, size * height, size}
-                               : (struct canvas){elements, size, size * width};
+    struct canvas canvas = {elements, size, size * width, elements, pixel_size * width, height};
+    if (orientation_transposes(orientation)) {
+        canvas.x_step = size * height;
+        canvas.y_step = size;
+    }
     if (orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8) {
         canvas.corner += (width - 1) * canvas.x_step;
         canvas.x_step = -canvas.x_step;
@@ -86,6 +97,16 @@ struct canvas canvas_of(unsigned char *elements, uint32_t width, uint32_t height
         canvas.y_step = -canvas.y_step;
     }
     return canvas;
+}
+
+/* The first row of a picture that is turned reaches across all of it. */
+void canvas_prepare(struct canvas canvas, const struct decoding *decoding, uint64_t y, uint64_t rows)
+{
+    uint64_t first = canvas.y_step < 0 ? canvas.height - y - rows : y;
+    if ((uint64_t)llabs(canvas.y_step) == canvas.row_size)
+        decoding_prepare(decoding, canvas.elements + first * canvas.row_size, rows * canvas.row_size);
+    else if (y == 0)
+        decoding_prepare(decoding, canvas.elements, canvas.height * canvas.row_size);
 }
 
 void canvas_draw(struct canvas canvas, uint32_t x, uint32_t y, uint32_t count, const void *pixels,

@@ -37,6 +37,7 @@ struct decoding {
     char warning[WARNING_SIZE];
     const unsigned char *elements; /* the first `next` */
     struct postscript *postscript; /* or NULL, for an answer that is to have every element */
+    bool has_huge_pages;
 };
 
 /* ENODATA means that the file is short. */
@@ -46,6 +47,8 @@ decoder decode_png, decode_tiff, decode_jpeg, decode_npz, decode_hdf5, decode_te
 /* Takes a part's form, order, name and columns, if any. Gives the place for its elements, or NULL if they are
  * not wanted in this step. */
 int decoding_add(struct decoding *decoding, const struct part *part, unsigned char **elements);
+/* Comes before some of them are stored, and makes that quicker. Any thread may call it. */
+void decoding_prepare(const struct decoding *decoding, unsigned char *to, uint64_t size);
 /* Stores elements that lie in the file as they are. Any thread may call it. */
 void decoding_copy(const struct decoding *decoding, unsigned char *to, uint64_t from, uint64_t size);
 /* For the user's log. */
@@ -62,6 +65,8 @@ int decoded_list_check(struct manifest *manifest, bool named);
 struct canvas {
     unsigned char *corner;
     int64_t x_step, y_step;
+    unsigned char *elements;
+    uint64_t row_size, height; /* as stored */
 };
 
 static inline bool orientation_transposes(unsigned orientation)
@@ -72,6 +77,8 @@ static inline bool orientation_transposes(unsigned orientation)
 /* `width` and `height` are as stored. */
 struct canvas canvas_of(unsigned char *elements, uint32_t width, uint32_t height, size_t pixel_size,
                         unsigned orientation);
+/* As decoding_prepare(), for the rows that are to be drawn next. */
+void canvas_prepare(struct canvas canvas, const struct decoding *decoding, uint64_t y, uint64_t rows);
 /* Draws `count` pixels of a row, which take `size` bytes each and lie `step` apart. */
 void canvas_draw(struct canvas canvas, uint32_t x, uint32_t y, uint32_t count, const void *pixels,
                  size_t size, size_t step);

@@ -6,6 +6,7 @@
 
 /* Each scan of a progressive file may take a few bytes, and a pass over the whole picture. */
 #define SCANS_MAX 256
+#define ROWS_PREPARED 64
 #define EXIF_MARKER (JPEG_APP0 + 1)
 #define ORIENTATION_TAG 274
 #define EXIF_ENTRY_SIZE 12
@@ -91,6 +92,8 @@ static int decompress(struct decoding *decoding, j_decompress_ptr jpeg)
     size_t step = (size_t)jpeg->output_components;
     JSAMPROW row = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, width * step);
     for (uint32_t y = 0; y < height; y++) {
+        if (y % ROWS_PREPARED == 0)
+            canvas_prepare(canvas, decoding, y, MIN(ROWS_PREPARED, height - y));
         jpeg_read_scanlines(jpeg, &row, 1);
         if (jpeg->out_color_space == JCS_CMYK)
             inks_to_light(row, width);

@@ -5,10 +5,12 @@
 
 #include "fs/formats/decoding.h"
 #include "fs/formats/lodepng_glue.h"
+#include "fs/formats/strided.h"
 #include "gpu/base/reserve.h"
 
 #include <ctype.h>
 #include <endian.h>
+#include <libdeflate.h>
 #include <limits.h>
 #define ZLIB_CONST
 #include <zlib.h>
@@ -69,8 +71,8 @@ static bool next_chunk(const struct png *png, struct png_chunk *chunk)
 /* Whether the chunk was written with that type, and with the data that it has now. */
 static bool checks_as(const struct png_chunk *chunk, const char *type)
 {
-    return chunk->has_checksum && crc32_z(crc32_z(0, (const Bytef *)type, FIELD_SIZE), chunk->data,
-                                          chunk->length) == load_32(chunk->data + chunk->length);
+    return chunk->has_checksum && libdeflate_crc32(libdeflate_crc32(0, type, FIELD_SIZE), chunk->data,
+                                                   chunk->length) == load_32(chunk->data + chunk->length);
 }
 
 static int check_chunk(const struct png_chunk *chunk, const char *type)
@@ -197,6 +199,27 @@ static int inflate_rows(const struct png *png, unsigned char *rows)
     return 0;
 }
 
+/* libdeflate is several times as fast as zlib. But it takes only a whole stream of just the right length, and
+ * does not say what is wrong with any other. */
+static bool inflate_at_once(const struct png *png, unsigned char *rows)
+{
+    AUTO_FREE unsigned char *deflated = huge_pages((size_t)(png->end - png->start));
+    size_t size = 0;
+    for (struct png_chunk chunk = {0}; deflated && next_chunk(png, &chunk);) {
+        if (!is(&chunk, "IDAT"))
+            continue;
+        if (!checks_as(&chunk, "IDAT"))
+            return false;
+        memcpy(deflated + size, chunk.data, chunk.length);
+        size += chunk.length;
+    }
+    struct libdeflate_decompressor *inflater = must(libdeflate_alloc_decompressor());
+    bool whole = deflated && libdeflate_zlib_decompress(inflater, deflated, size, rows, png->rows_size,
+                                                        NULL) == LIBDEFLATE_SUCCESS;
+    libdeflate_free_decompressor(inflater);
+    return whole;
+}
+
 /* A file may do without IEND, if every row is there and good. */
 static bool is_whole(const struct png *png)
 {
@@ -299,12 +322,14 @@ static int read_raster(struct png *png)
     return 0;
 }
 
-static int read_pixels(const struct png *png, unsigned char *pixels)
+static int read_pixels(const struct png *png, const struct decoding *decoding, unsigned char *pixels)
 {
     static const LodePNGColorType types[] = {LCT_GREY, LCT_GREY_ALPHA, LCT_RGB, LCT_RGBA};
-    AUTO(blob_clear) struct blob rows = {NULL, png->rows_size};
-    TRY(host_allocate(rows.size, &rows.bytes));
-    TRY(inflate_rows(png, (unsigned char *)rows.bytes));
+    AUTO(blob_clear) struct blob rows = {huge_pages(png->rows_size), png->rows_size};
+    if (!rows.bytes)
+        return -ENOMEM;
+    if (!inflate_at_once(png, (unsigned char *)rows.bytes))
+        TRY(inflate_rows(png, (unsigned char *)rows.bytes));
     struct outline outline = outline_of(png);
     unsigned width, height;
     AUTO_FREE unsigned char *samples = NULL;
@@ -315,6 +340,7 @@ static int read_pixels(const struct png *png, unsigned char *pixels)
     state.decoder.zlibsettings.custom_zlib = hand_over;
     state.decoder.zlibsettings.custom_context = &rows;
     TRY(check(lode.decode(&samples, &width, &height, &state, outline.bytes, sizeof outline.bytes)));
+    decoding_prepare(decoding, pixels, raster_row_size(png->raster) * height);
     LodePNGColorMode wanted = {.colortype = types[png->raster.channels - 1], .bitdepth = png->raster.depth};
     return check(lode.convert(pixels, samples, &wanted, &png->mode, width, height));
 }
@@ -333,10 +359,9 @@ int decode_png(struct decoding *decoding)
     TRY(decoding_add(decoding, &(struct part){.content.form = form}, &elements));
     if (!elements)
         return 0;
-    TRY(read_pixels(&png, elements));
+    TRY(read_pixels(&png, decoding, elements));
     if (type.scalar == U16)
-        for (uint16_t *at = (uint16_t *)elements, *end = at + form_bytes(&form) / 2; at < end; at++)
-            *at = be16toh(*at);
+        swap_bytes(U16, elements, form_bytes(&form));
     return 0;
 }
 
@@ -347,5 +372,5 @@ int png_decode_rgba8(const struct blob *file, struct raster *raster, unsigned ch
     TRY(read_raster(&png));
     *raster = png.raster = (struct raster){png.raster.width, png.raster.height, 4, 8};
     TRY(host_allocate(raster_row_size(*raster) * raster->height, pixels));
-    return read_pixels(&png, *pixels);
+    return read_pixels(&png, &(struct decoding){0}, *pixels);
 }

@@ -141,11 +141,13 @@ static void copy_band(const struct reading *reading, uint64_t page, struct band 
     uint64_t element = scalars[reading->scalar].size, values = reading->page_values;
     uint64_t start = values * band.start / band.of * element, end = values * band.end / band.of * element;
     uint64_t from = reading->run_at + tiff_page_number(reading, page) * values * element + start;
-    if (TIFFIsBigEndian(reading->tiff))
-        swap_bytes(reading->scalar, memcpy(elements + start, reading->file->bytes + from, end - start),
-                   end - start);
-    else
+    if (!TIFFIsBigEndian(reading->tiff)) {
         decoding_copy(reading->file, elements + start, from, end - start);
+        return;
+    }
+    decoding_prepare(reading->file, elements + start, end - start);
+    swap_bytes(reading->scalar, memcpy(elements + start, reading->file->bytes + from, end - start),
+               end - start);
 }
 
 static int unpack_share(TIFF *tiff, void *argument)

@@ -191,7 +191,9 @@ static int copy_piece(const struct unpacking *unpacking, struct piece piece)
 static int unpack_plane(const struct unpacking *unpacking, uint16_t plane)
 {
     const struct page *page = &unpacking->reading->page;
-    for (uint64_t y = unpacking->top; y < unpacking->bottom; y += unpacking->height)
+    for (uint64_t y = unpacking->top; y < unpacking->bottom; y += unpacking->height) {
+        canvas_prepare(unpacking->canvas, unpacking->reading->file, y,
+                       MIN(unpacking->height, page->height - y));
         for (uint64_t x = 0; x < page->width; x += unpacking->width) {
             struct piece piece = {(uint32_t)x, (uint32_t)y, (uint32_t)MIN(unpacking->width, page->width - x),
                                   (uint32_t)MIN(unpacking->height, page->height - y), plane};
@@ -200,6 +202,7 @@ static int unpack_plane(const struct unpacking *unpacking, uint16_t plane)
             else
                 TRY(copy_piece(unpacking, piece));
         }
+    }
     return 0;
 }
 

@@ -221,6 +221,18 @@ static bool has_good_stem(const char *name)
     return !name_is_reserved(stem);
 }
 
+/* A server that is not root has its own user's decoder for everyone, and no other's file may change under
+ * that. */
+static bool decoder_can_borrow(const struct put *put)
+{
+    if (!put->import->format->decoded || (geteuid() != 0 && geteuid() != put->import->install.user->uid))
+        return false;
+    lock_drop();
+    bool mappable = source_can_be_mapped(&put->file);
+    lock_take();
+    return mappable;
+}
+
 int put_whole(struct exchange *exchange)
 {
     const char *view = after_prefix(exchange->request.name, ".as/"), *name = view ?: exchange->request.name;
@@ -234,7 +246,11 @@ int put_whole(struct exchange *exchange)
     exchange->reply.done = put.end = put.file.size;
     TRY(import_begin(exchange->directory, name, kind, exchange->user, put.file.size, &put.import));
     put.import->state.mode = view ? put.file.mode & DEFFILEMODE : put.file.mode;
-    int result = move_file(&put) ?: import_finish(put.import);
+    int result;
+    if (decoder_can_borrow(&put))
+        result = import_borrowed(put.import, put.file.fd, put.file.modified);
+    else
+        result = move_file(&put) ?: import_finish(put.import);
     import_free(put.import);
     return result;
 }

@@ -17,9 +17,20 @@ int source_examine(int fd, struct source_file *file)
         return fail_errno("cannot read the file");
     if (!S_ISREG(status.st_mode) || filesystem.f_type == PROC_SUPER_MAGIC || filesystem.f_type == SYSFS_MAGIC)
         return fail(EINVAL, "put takes a regular file: use cat for anything else");
-    *file = (struct source_file){fd, (uint64_t)status.st_size, status.st_mode & ACCESSPERMS,
-                                 filesystem.f_type != TMPFS_MAGIC && filesystem.f_type != FUSE_MAGIC};
+    *file = (struct source_file){fd,
+                                 (uint64_t)status.st_size,
+                                 status.st_mode & ACCESSPERMS,
+                                 status.st_mtim,
+                                 filesystem.f_type != TMPFS_MAGIC && filesystem.f_type != FUSE_MAGIC,
+                                 filesystem.f_type == FUSE_MAGIC};
     return 0;
+}
+
+/* Another program might never answer a fault, and this mount's own would wait for the server. */
+bool source_can_be_mapped(const struct source_file *file)
+{
+    void *mapping = file->on_fuse ? MAP_FAILED : mmap(NULL, 1, PROT_READ, MAP_SHARED, file->fd, 0);
+    return mapping != MAP_FAILED && munmap(mapping, 1) == 0;
 }
 
 static bool lacks_page(char *mapping, uint64_t offset)

@@ -12,10 +12,12 @@ struct source_file {
     int fd;
     uint64_t size;
     mode_t mode;
-    bool on_disk;
+    struct timespec modified;
+    bool on_disk, on_fuse;
 };
 
 int source_examine(int fd, struct source_file *file);
+bool source_can_be_mapped(const struct source_file *file);
 
 /* For each of `count` blocks of `step` bytes from `offset` on, whether the page cache lacks it. Leaves
  * `lacking` alone where it cannot tell. */

@@ -1,6 +1,7 @@
 /* The decoder's process. */
 #include "fs/transfer/decoder.h"
 
+#include "gpu/base/pages.h"
 #include "gpu/worker/self.h"
 
 #include <sys/mman.h>
@@ -21,13 +22,12 @@ static int list(decoder *decode, struct decoding *decoding, int answer)
 
 static int unpack(decoder *decode, struct decoding *decoding, int answer)
 {
-    size_t room = decoding->room, size = MAX(room, 1);
-    unsigned char *elements = ftruncate(answer, (off_t)size) < 0
-                                  ? MAP_FAILED
-                                  : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, answer, 0);
-    if (elements == MAP_FAILED)
+    size_t room = decoding->room, size = pages_room(MAX(room, 1));
+    unsigned char *elements = ftruncate(answer, (off_t)size) < 0 ? NULL : pages_map(answer, 0, size);
+    if (!elements)
         return fail(ENOMEM, "no host memory for the %zu bytes that the file unpacks to", room);
     decoding->elements = decoding->next = elements;
+    decoding->has_huge_pages = size >= HUGE_PAGE;
     int result = decode(decoding);
     munmap(elements, size);
     return result;

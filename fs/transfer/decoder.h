@@ -4,7 +4,7 @@
 #include "fs/formats/decoding.h"
 #include "fs/transfer/formats.h"
 
-/* It comes with a memfd of the file. */
+/* It comes with the file, which its user may be changing. */
 struct decode_request {
     enum import_kind kind;
     enum decode_step step;

@@ -20,7 +20,9 @@ enum import_stage { IN_HEADER = 0, IN_BODY = 1, INSTALLED = 2 };
  * close that follows a write, and kept until the last. Any other import that outlives the server has its
  * header here. */
 struct spool {
-    int fd; /* a memfd, whose first `received` bytes are the file; else -1 */
+    int fd;                   /* a memfd, whose first `received` bytes are the file; else -1 */
+    bool borrowed;            /* it is the client's own file instead */
+    struct timespec modified; /* of that, when its size was taken */
     struct charge descriptor, memory;
 };
 
@@ -77,6 +79,9 @@ int import_begin(struct node *directory, const char *name, enum import_kind kind
 int import_lay_out(struct import *import, int entries);
 /* Takes the file, in order unless it is decoded. What it skips is zeros. */
 int import_write(struct import *import, uint64_t offset, const char *bytes, size_t size);
+/* Takes all of a file that is decoded, with no copy, and finishes. The decoder maps it, and so must be of the
+ * user whose file it is. */
+int import_borrowed(struct import *import, int fd, struct timespec modified);
 /* Does not wait. Only a file that is decoded gets shorter. */
 void import_truncate(struct import *import, uint64_t size);
 /* Takes the body in any order and from any thread. Each byte comes once. The slot that they lie in may be

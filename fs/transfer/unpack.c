@@ -1,12 +1,13 @@
-/* An import that a worker decodes. Its bytes are kept in a memfd, and the user's decoder is asked first what
- * they hold, and then, if there is room for that, for the elements. Nothing that it says is trusted, and no
- * memory that it could take away is mapped. */
+/* An import that a worker decodes. Its bytes are kept in a memfd, or stay in the file of a `put`, and the
+ * user's decoder is asked first what they hold, and then, if there is room for that, for the elements.
+ * Nothing that it says is trusted, and no memory that it could take away is touched. */
 #include "fs/transfer/import.h"
 
 #include "common/wire.h"
 #include "fs/transfer/decoder.h"
 #include "fs/tree/directory.h"
 #include "fs/tree/user_state.h"
+#include "gpu/base/pages.h"
 #include "gpu/base/threads.h"
 #include "gpu/records/lock.h"
 #include "gpu/worker/clerk.h"
@@ -14,6 +15,8 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* A shell ignores an error at close, so this much of a file is checked as it is written. */
@@ -77,6 +80,32 @@ static int set_size(int fd, uint64_t size)
     return ftruncate(fd, (off_t)size) < 0 ? fail_errno("cannot hold the file") : 0;
 }
 
+/* Unlocked. The mapping is never touched. */
+static void make_pages(int fd, uint64_t from, uint64_t end)
+{
+    from -= from % HUGE_PAGE;
+    size_t size = round_up(end, HUGE_PAGE) - from;
+    void *memory = pages_map(fd, from, size);
+    if (!memory)
+        return;
+    pages_make(memory, size);
+    munmap(memory, size);
+}
+
+/* Unlocked. The memfd ends with a whole page, in which there may still be bytes that were cut off. */
+static int store(int fd, uint64_t before, uint64_t offset, const char *bytes, size_t size)
+{
+    uint64_t end = offset + size, room = pages_room(MAX(end, before));
+    if (offset > before)
+        TRY(set_size(fd, before));
+    TRY(set_size(fd, room));
+    if (room > pages_room(before) && room >= HUGE_PAGE)
+        make_pages(fd, offset, end);
+    if (pwrite(fd, bytes, size, (off_t)offset) != (ssize_t)size)
+        return fail(ENOMEM, "no host memory for the file");
+    return 0;
+}
+
 int spool_write(struct import *import, uint64_t offset, const char *bytes, size_t size)
 {
     struct spool *spool = &import->spool;
@@ -85,9 +114,7 @@ int spool_write(struct import *import, uint64_t offset, const char *bytes, size_
     TRY(charge_set(&spool->memory, import->install.user->uid, QUOTA_MEMORY,
                    import->size == SIZE_UNKNOWN ? end : import->size));
     lock_drop();
-    int result = set_size(spool->fd, before);
-    if (result == 0 && pwrite(spool->fd, bytes, size, (off_t)offset) != (ssize_t)size)
-        result = fail(ENOMEM, "no host memory for the file");
+    int result = store(spool->fd, before, offset, bytes, size);
     lock_take();
     TRY(result);
     import->state.received = end;
@@ -254,14 +281,44 @@ static int decode(struct import *import, enum decode_step step, int (*take)(stru
     return result;
 }
 
+/* A change meanwhile is the likely cause of any failure, and may as well have led to wrong values. */
+static int check_unchanged(const struct import *import)
+{
+    struct timespec modified = import->spool.modified;
+    struct stat status;
+    lock_drop_for_long();
+    int result = fstat(import->spool.fd, &status) < 0 ? fail_errno("cannot read the file") : 0;
+    lock_take();
+    TRY(result);
+    if ((uint64_t)status.st_size != import->size || status.st_mtim.tv_sec != modified.tv_sec ||
+        status.st_mtim.tv_nsec != modified.tv_nsec)
+        return fail(EIO, "the file changed while it was being read");
+    return 0;
+}
+
 int spool_decode(struct import *import)
 {
+    const struct spool *spool = &import->spool;
     if (import->state.received == 0)
         return take_nothing(import);
     lock_drop();
-    int result = set_size(import->spool.fd, import->state.received);
+    int result = spool->borrowed ? 0 : set_size(spool->fd, pages_room(import->state.received));
     lock_take();
     TRY(result);
-    TRY(decode(import, LIST_PARTS, take_list));
-    return decode(import, UNPACK_PARTS, take_elements);
+    result = decode(import, LIST_PARTS, take_list) ?: decode(import, UNPACK_PARTS, take_elements);
+    if (spool->borrowed)
+        TRY(check_unchanged(import));
+    return result;
+}
+
+int import_borrowed(struct import *import, int fd, struct timespec modified)
+{
+    worker_discard(import->spool.fd);
+    import->spool.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (import->spool.fd < 0)
+        return import_fail(import, fail_errno("cannot pass the file on"));
+    import->spool.borrowed = true;
+    import->spool.modified = modified;
+    import->state.received = import->size;
+    return import_finish(import);
 }

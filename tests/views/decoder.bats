@@ -79,6 +79,42 @@ PY
     check_imports
 }
 
+@test "put refuses a file that changes under its decoder, and leaves the old buffer" {
+    start
+    py <<'PY'
+import signal
+from functools import partial
+file = read(TMP / "t.tif")
+for name, change in (("touched", partial(os.utime, times=(1, 1))), ("cut", partial(os.truncate, length=100))):
+    write(path := (TMP / name).resolve(), file)
+    write(".as/t.tif", file)
+    (decoder,) = children(server())
+    before = os.stat("t").st_ctime_ns
+    os.kill(decoder, signal.SIGSTOP)
+    putting = subprocess.Popen([os.environ["GPUFS"], "put", path, ".as/t.tif"], stderr=subprocess.PIPE, text=True)
+    # The second descriptor is the decoder's, and is made once the file has been measured.
+    eventually(lambda: list(links(server())).count(str(path)) >= 2)
+    change(path)
+    os.kill(decoder, signal.SIGCONT)
+    assert "the file changed while" in putting.communicate()[1] and putting.returncode == 1
+    assert os.stat("t").st_ctime_ns == before
+PY
+}
+
+@test "what is cut off a large file does not come back in a hole" {
+    start
+    py <<'PY'
+data, file = np.load(TMP / "data.npy"), read(TMP / "t.tif")
+assert file.endswith(data.tobytes())
+with opened(".as/t.tif", os.O_WRONLY | os.O_CREAT) as out:
+    os.write(out, file)
+    os.ftruncate(out, len(file) - 9000)
+    os.pwrite(out, file[-1000:], len(file) - 1000)
+data.reshape(-1)[-9000:-1000] = 0
+equal(get("t"), data)
+PY
+}
+
 @test "a file that would unpack past user_memory or the device is refused before it is unpacked" {
     for limit in user_memory size; do
         unmount_gpufs

@@ -84,3 +84,16 @@ write("d/mine", "kept")
 refused_import(".as/d.npz", good, "mine")
 PY
 }
+
+@test "damage anywhere in a large member is found, and the member is named" {
+    py <<'PY'
+for save, count in ((np.savez, 9 * MIB), (np.savez_compressed, 100000)):
+    arrays = {"first": noise("i16", 20000), "second": noise("u8", count)}
+    save(TMP / "d.npz", **arrays)
+    write(".as/d.npz", good := read(TMP / "d.npz"))
+    for name, at in (("first", 30000), ("second", 50000), ("second", len(good) // 2), ("second", len(good) - 1000)):
+        refused_import(".as/d.npz", good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :], f"{name}.npy.*(CRC|damaged)")
+    for name, array in arrays.items():
+        equal(get(f"d/{name}"), array, name)
+PY
+}
