@@ -41,9 +41,9 @@ fuzz_flags := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=
 
 unbuilt := $(if $(toolkit),,gpu/cuda/% tools/preload/% tests/doubles/stand_in/%)
 # gpufs carries these programs inside itself.
-carried := $(addprefix $(BUILD)/programs/,compiler decoder importer viewer)
+carried := $(addprefix $(BUILD)/programs/,compiler console decoder importer viewer)
 command := tools/cli/main.c tools/cli/programs.c
-core := $(filter-out $(unbuilt) $(command) tools/%/main.c,$(call find,common fs gpu keeper tools/base tools/cli tools/client tools/importer tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
+core := $(filter-out $(unbuilt) $(command) tools/%/main.c,$(call find,common fs gpu keeper tools/base tools/cli tools/client tools/console tools/importer tools/mount tools/viewer,*.c) $(call find,fs gpu,*.cpp))
 client := $(wildcard tools/client/*.c common/*.c)
 benchmarks := $(call programs,bench,tools/bench)
 test_servers := $(addprefix $(BUILD)/gpufs-,faulty yielding mortal)
@@ -207,6 +207,8 @@ $(BUILD)/gpufs-yielding: $(call objects,objects,$(wildcard tests/doubles/yieldin
 $(BUILD)/gpufs-mortal: $(call objects,objects,$(wildcard tests/doubles/mortal/*.c))
 $(BUILD)/gpufs $(test_servers): $(call objects,objects,$(command)) $(BUILD)/objects/core.a
 $(carried): $(BUILD)/programs/%: $(BUILD)/objects/tools/%/main.c.o $(BUILD)/objects/core.a
+# Loading the shared libstdc++ would take a third of a short command's time.
+$(BUILD)/gpufs $(test_servers): private libraries := -static-libgcc $(patsubst -lstdc++,-l:libstdc++.a,$(libraries))
 $(BUILD)/gpufs $(test_servers) $(carried):
 	$(call step,LINK)
 	@$(CC) $(link) $(filter %.o,$^) $(filter %.a,$^) $(libraries)

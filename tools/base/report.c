@@ -25,3 +25,10 @@ struct size_name size_name(uint64_t bytes)
         snprintf(name.text, sizeof name.text, "%.1f %ciB", amount, *unit);
     return name;
 }
+
+int exit_status(int result)
+{
+    if (result == 0 && (fflush(stdout) != 0 || ferror(stdout)))
+        result = fail_errno("standard output");
+    return result < 0 ? complain() : result;
+}

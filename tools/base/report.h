@@ -11,6 +11,9 @@ enum { EXIT_USAGE = 2 }; /* main() then prints the subcommand's usage */
 /* Prints error_text() on standard error, unless it is empty, and returns EXIT_FAILURE. */
 int complain(void);
 
+/* Turns what a subcommand returned into an exit status, once its output is written. */
+int exit_status(int result);
+
 /* Such as "512 B" or "1.5 GiB". */
 struct size_name {
     char text[24];

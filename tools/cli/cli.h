@@ -19,5 +19,6 @@ int cli_get(int count, char **words);
 int cli_pipe(int count, char **words);
 int cli_exec(int count, char **words);
 
-/* Returns only if it fails. */
+/* These return only if they fail. */
 int become_importer(char *const words[]);
+int become_prompt(char *directory);

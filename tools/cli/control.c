@@ -1,8 +1,9 @@
-/* Talking to a directory's `.ctl`, and `gpufs ctl`. */
+/* Talking to a directory's `.ctl`. */
 #include "tools/cli/control.h"
 
 #include "common/protocol.h"
-#include "tools/cli/cli.h"
+#include "tools/base/files.h"
+#include "tools/base/report.h"
 #include "tools/mount/mountpoint.h"
 
 int control_open_as(const char *directory, int access)
@@ -49,36 +50,4 @@ int control_report(int control, int result, FILE *out)
 int control_send(int control, const char *text, FILE *out)
 {
     return control_report(control, write_all(control, text, strlen(text)), out);
-}
-
-/* A line at a time, so that replies come as they are made, and are not taken for part of a later error. */
-static int send_input(int control)
-{
-    char piece[4096];
-    size_t size = 0;
-    for (int letter; (letter = getchar()) != EOF;) {
-        piece[size++] = (char)letter;
-        if (letter != '\n' && size < sizeof piece - 1)
-            continue;
-        TRY(control_report(control, write_all(control, piece, size), stdout));
-        size = 0;
-    }
-    if (ferror(stdin))
-        return fail_errno("standard input");
-    piece[size++] = '\n';
-    return control_report(control, write_all(control, piece, size), stdout);
-}
-
-int cli_ctl(int count, char **words)
-{
-    if (count < 2)
-        return EXIT_USAGE;
-    AUTO_CLOSE int control = control_open(words[1]);
-    TRY(control);
-    if (count > 2) {
-        AUTO_FREE char *line = join_words(words + 2, " ", "\n");
-        return control_send(control, line, stdout);
-    }
-    return isatty(STDIN_FILENO) && isatty(STDERR_FILENO) ? prompt_run(words[1], control)
-                                                         : send_input(control);
 }

@@ -12,6 +12,3 @@ int control_open_as(const char *directory, int access);
 int control_send(int control, const char *text, FILE *out);
 /* The same, for a write that has been made, and that gave `result`. */
 int control_report(int control, int result, FILE *out);
-
-/* `gpufs ctl DIR` on a terminal: reads and runs commands until the input ends. */
-int prompt_run(const char *directory, int control);

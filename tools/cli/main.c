@@ -100,8 +100,5 @@ int main(int count, char **words)
         print_help(stderr);
         return EXIT_USAGE;
     }
-    int result = dispatch(count - 1, words + 1);
-    if (result == 0 && (fflush(stdout) != 0 || ferror(stdout)))
-        result = fail_errno("standard output");
-    return result < 0 ? complain() : result;
+    return exit_status(dispatch(count - 1, words + 1));
 }

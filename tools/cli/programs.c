@@ -1,6 +1,6 @@
-/* The compiler, the decoder, the importer and the viewer are programs of their own, so that only they load
- * their libraries. `gpufs` carries them inside itself: a copy of it is complete, and a server that outlives
- * an upgrade of the files goes on starting workers of its own release. */
+/* The compiler, the console, the decoder, the importer and the viewer are programs of their own, so that only
+ * they load their libraries. `gpufs` carries them inside itself: a copy of it is complete, and a server that
+ * outlives an upgrade of the files goes on starting workers of its own release. */
 #include "tools/cli/cli.h"
 #include "tools/mount/mount.h"
 
@@ -13,6 +13,7 @@
     extern const char name##_start[], name##_end[]
 
 CARRY(compiler);
+CARRY(console);
 CARRY(decoder);
 CARRY(importer);
 CARRY(viewer);
@@ -35,6 +36,20 @@ static int become(const char *what, const char *start, const char *end, char *co
 int become_importer(char *const words[])
 {
     return become("importer", importer_start, importer_end, words);
+}
+
+int become_prompt(char *directory)
+{
+    return become("console", console_start, console_end, (char *[]){"gpufs", "ctl", directory, NULL});
+}
+
+int cli_show(int count, char **words)
+{
+    int first = 1;
+    while (first < count && strcmp(words[first], "--watch") == 0)
+        first++;
+    /* The command's own name comes before the words. */
+    return first == count ? EXIT_USAGE : become("console", console_start, console_end, words - 1);
 }
 
 static int become_viewer(const char *directory, char *port)

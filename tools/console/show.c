@@ -2,10 +2,10 @@
 #include "fs/formats/png.h"
 #include "gpu/base/threads.h"
 #include "tools/base/info.h"
-#include "tools/cli/cli.h"
 #include "tools/cli/place.h"
-#include "tools/cli/terminal.h"
 #include "tools/client/wait.h"
+#include "tools/console/console.h"
+#include "tools/console/terminal.h"
 
 #include <signal.h>
 
@@ -34,6 +34,11 @@ static int open_info(const struct show *show)
         return fd;
     AUTO_CLOSE int buffer = place_open(&show->place, O_RDONLY);
     TRY(buffer);
+    /* A watch hears of a removal before the kernel does, and so may still open what was removed. */
+    struct statx facts;
+    if (statx(buffer, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_NLINK, &facts) == 0 &&
+        facts.stx_nlink == 0)
+        return fail(ENOENT, "%s: %s", show->path, strerror(ENOENT));
     return fail(-fd, "%s is not a buffer", show->path);
 }
 
@@ -175,20 +180,19 @@ static int watch(struct show *show)
     }
 }
 
-int cli_show(int count, char **words)
+int show_run(char **words)
 {
     static struct show show;
-    int kept = 1;
-    for (int i = 1; i < count; i++)
-        if (strcmp(words[i], "--watch") == 0)
+    int kept = 0;
+    for (char **word = words; *word; word++)
+        if (strcmp(*word, "--watch") == 0)
             show.watching = true;
         else
-            words[kept++] = words[i];
-    if (kept == 1)
-        return EXIT_USAGE;
+            words[kept++] = *word;
+    assert(kept > 0);
     words[kept] = NULL;
-    show.path = words[1];
-    show.words = join_words(words + 2, " ", "");
+    show.path = words[0];
+    show.words = join_words(words + 1, " ", "");
     TRY(picture_options_parse(show.words, &show.options));
     TRY(place_of(show.path, &show.place));
     show.info = show.place;

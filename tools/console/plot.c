@@ -1,6 +1,6 @@
 /* Plotting in a terminal. Where a column stands for many elements it spans them all, so no spike is lost. */
 #include "gpu/kernels/gpufs_paint.h"
-#include "tools/cli/terminal.h"
+#include "tools/console/terminal.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* `gpufs ctl DIR` on a terminal: a prompt with history, help and completion. */
-#include "tools/cli/cli.h"
 #include "tools/cli/control.h"
+#include "tools/console/console.h"
 
 #include <ctype.h>
 #include <editline/readline.h>
@@ -147,8 +147,10 @@ static void converse(int control, const char *history)
     }
 }
 
-int prompt_run(const char *directory, int control)
+int prompt_run(const char *directory)
 {
+    AUTO_CLOSE int control = control_open(directory);
+    TRY(control);
     if (chdir(directory) < 0)
         return fail_errno("%s", directory);
     manual = text_at(".ctl");

@@ -1,5 +1,5 @@
 /* Drawing a picture in coloured characters. A cell is two dots, one above the other. */
-#include "tools/cli/terminal.h"
+#include "tools/console/terminal.h"
 
 #include <math.h>
 
