@@ -65,6 +65,9 @@ with h5py.File(second, "w") as file:
     file["entry/data/data"] = frames[3:5]
 equal(imported(f"{master}:/entry/data/data[:5]"), frames[:5])
 not_imported(f"{master}:/entry/data/data", "2,50,61, which does not fit")
+with h5py.File(second, "w") as file:
+    file.create_dataset("entry/data/data", (3, 50, 61), "u4", chunks=(1, 50, 61))[:2] = frames[3:5]
+not_imported(f"{master}:/entry/data", r"data_000002.h5:/entry/data/data: the chunk at \[2,0,0\] was never written")
 PY
 }
 
@@ -136,7 +139,7 @@ for name in ("interleaved", "nested", "unlimited"):
 PY
 }
 
-@test "libhdf5 reads other filters, one that it lacks is named, and unwritten chunks are warned of" {
+@test "libhdf5 reads other filters, one that it lacks is named, and unwritten chunks need --sparse" {
     py <<'PY'
 from detector import *
 from importing import *
@@ -164,12 +167,13 @@ with h5py.File(TMP / "index.h5", "w") as file:
 key = np.array([0, 250, 0], "u8").tobytes()
 write(TMP / "index.h5", read(TMP / "index.h5").replace(key, np.array([6, 250, 0], "u8").tobytes(), 1))
 not_imported(TMP / "index.h5", r"chunk at \[0,250\] is damaged")
-done = run_import(f"{path}:sparse [mm]", ".")
-assert done.returncode == 0 and "never written" in done.stderr
+not_imported(f"{path}:sparse [mm][2:]", r"chunk at \[4,0\] was never written.*--sparse")
+not_imported(f"{path}:blank", "/blank was never written.*--sparse")
+equal(imported(f"{path}:sparse [mm][2:4]"), array[2:4])
+assert run_import(f"{path}:sparse [mm]", ".", "--sparse").returncode == 0
 array[:2] = array[4:] = -1
 equal(get("sparse [mm]"), array)
-assert "never written" in run_import(f"{path}:blank").stderr
-equal(get("a"), [9, 9, 9])
+equal(imported(f"{path}:blank", "--sparse"), [9, 9, 9])
 PY
 }
 

@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (const uint8_t *id = data; id < data + 3; id++)
         if (*id < COUNT(ids))
             pipeline.filters[pipeline.count++] =
-                (struct filter){ids[*id], {element, 0, element, data[4], data[5] & 3}};
+                (struct filter){.id = ids[*id], .values = {element, 0, element, data[4], data[5] & 3}};
     if (!pipeline_is_known(&pipeline))
         return 0;
     size_t chunk_size = 1 + data[6] + 16 * (size_t)data[7];

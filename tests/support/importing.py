@@ -7,13 +7,13 @@ import subprocess
 from harness import get, read
 
 
-def run_import(source, target="a", **options):
-    words = [os.environ["GPUFS"], "import", str(source), str(target)]
+def run_import(source, target="a", *flags, **options):
+    words = [os.environ["GPUFS"], "import", *flags, str(source), str(target)]
     return subprocess.run(words, capture_output=True, text=True, check=False, **options)
 
 
-def imported(source):
-    done = run_import(source)
+def imported(source, *flags):
+    done = run_import(source, "a", *flags)
     assert done.returncode == 0 and not done.stderr, (source, done.stderr)
     return get("a")
 

@@ -92,6 +92,7 @@ for file, cause in (
     (made(lambda file: file.create_dataset("e", (4,), "i8", external=[(str(TMP / "raw"), 0, 32)])), "another file"),
     (made(lambda file: file.create_group("g/" * 33)), "32 deep"),
     (made(lambda file: file.create_dataset("huge", (1 << 40,), "f4", chunks=(1024,))), "unpacks to"),
+    (made(lambda file: file.create_dataset("unwritten", (4,), "f4", chunks=(4,))), "/unwritten: .*never written.*--sparse"),
     (good[:-30], "cut short"), (good[:-30] + bytes(30), r"/old: the chunk at \[\d+\] is damaged"), (b"hello" * 200, "not an HDF5"),
 ):
     refused_import(".as/d.h5", file, cause)

@@ -5,6 +5,8 @@
 #include "tools/cli/copying.h"
 #include "tools/cli/place.h"
 
+#include <getopt.h>
+
 struct source {
     char *file, *dataset, *index; /* the last two may be empty */
 };
@@ -53,7 +55,11 @@ static char *target_of(const struct source *source, char *destination, bool is_a
 
 int cli_import(int count, char **words)
 {
-    if (getopt(count, words, "") != -1 || count - optind != 2)
+    int sparse = false, option;
+    const struct option options[] = {{"sparse", no_argument, &sparse, true}, {0}};
+    while ((option = getopt_long(count, words, "", options, NULL)) == 0)
+        continue;
+    if (option != -1 || count - optind != 2)
         return EXIT_USAGE;
     AUTO(source_clear) struct source source = {0};
     TRY(split(words[optind], &source));
@@ -69,8 +75,8 @@ int cli_import(int count, char **words)
     if (place.view || !*place.name)
         return fail(EINVAL, "%s is no place for a buffer: name one in a directory of the mount", target);
     if (is_hdf5 || *source.index)
-        return become_importer(
-            (char *[]){"gpufs", "import", source.file, source.dataset, source.index, target, NULL});
+        return become_importer((char *[]){"gpufs", "import", source.file, source.dataset, source.index,
+                                          target, sparse ? "--sparse" : NULL, NULL});
     AUTO_FREE char *view = format("%s/.as/%s%s", place.directory, place.name, strrchr(source.file, '.'));
     return put_file(source.file, view);
 }

@@ -6,8 +6,9 @@
 #include "tools/cli/progress.h"
 
 struct upload {
-    const char *path; /* the caller sets this and the next */
+    const char *path; /* the caller sets this and the next two */
     mode_t mode;
+    bool sparse; /* what a dataset never had written is its fill value */
     struct connection *server;
     struct progress progress;
 };

@@ -6,7 +6,6 @@
 #include "fs/formats/strided.h"
 #include "gpu/base/threads.h"
 #include "gpu/shape/slice.h"
-#include "tools/base/report.h"
 
 #include <sys/mman.h>
 
@@ -30,7 +29,6 @@ struct sending {
     int fd;
     unsigned char *memory;
     struct window to_read, to_send;
-    bool unwritten;
 };
 
 /* A slice has only a start and strides, but each of those falls in the range of one axis. */
@@ -154,7 +152,7 @@ static int read_or_send(void *argument, uint64_t sends)
         return 0;
     if (sends)
         return send_stretches(sending, 0, (uint64_t)(patch->to - sending->memory), 0);
-    return dataset_read(sending->dataset, patch, &sending->unwritten);
+    return dataset_read(sending->dataset, patch, sending->upload->sparse);
 }
 
 /* The process ends soon, and the memory with it. */
@@ -199,10 +197,5 @@ int upload_dataset(struct upload *upload, struct dataset *dataset, const char *i
         TRY(send_all(&sending, form_bytes(&form)));
     TRY(upload_commit(upload));
     upload_clear(upload);
-    if (sending.unwritten) {
-        error_set("warning: %.400s has elements that were never written, and they read as its fill value",
-                  dataset->name);
-        complain();
-    }
     return 0;
 }

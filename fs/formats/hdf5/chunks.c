@@ -15,6 +15,7 @@
 #define BYTES_AT_ONCE (512 * MIB)
 /* Threads would only wait for each other over chunks that are smaller. */
 #define SHARED_FROM (4 * KIB)
+#define IF_SPARSE "If the dataset is meant to be sparse, `gpufs import --sparse` takes its fill value"
 
 struct piece {
     struct dataset *dataset;
@@ -63,7 +64,7 @@ static void copy_out(const struct batch *batch, const struct piece *piece, struc
 static int blame(const struct piece *piece, int error)
 {
     const struct dataset *dataset = piece->dataset;
-    if (!dataset->chunked || error != -EINVAL)
+    if (!dataset->chunked || (error != -EINVAL && error != -ENODATA))
         return fail(-error, "%.400s: %s", dataset->name, error_text());
     hsize_t corner[AXES_MAX];
     find_corner(piece, corner);
@@ -72,6 +73,12 @@ static int blame(const struct piece *piece, int error)
     for (unsigned axis = 0; axis < dataset->axes; axis++)
         fprintf(out, "%s%" PRIu64, axis ? "," : "", (uint64_t)corner[axis]);
     fclose(out);
+    if (error == -ENODATA)
+        return fail(
+            EINVAL,
+            "%.400s: the chunk at [%s] was never written. If the run was cut short, have `gpufs import` "
+            "take the rest by an index. " IF_SPARSE,
+            dataset->name, place.bytes);
     return fail(EINVAL, "%.400s: the chunk at [%s] is damaged: %s", dataset->name, place.bytes, error_text());
 }
 
@@ -142,7 +149,7 @@ static void stored_clear(struct stored *stored)
 
 /* In the library, which fails in the same way for a chunk that was never written and for a damaged index. It
  * tells most of those apart when it is asked to read, and a count of the chunks tells the rest. */
-static int check_unwritten(struct batch *batch, struct dataset *dataset)
+static int check_unwritten(const struct batch *batch, struct dataset *dataset)
 {
     AUTO_HDF5 hid_t all = dataset->is_sparse ? 0 : H5Dget_space(dataset->id);
     hsize_t written = 0, places = 1;
@@ -153,12 +160,11 @@ static int check_unwritten(struct batch *batch, struct dataset *dataset)
     if (written >= places)
         return fail(EINVAL, "the index has as many chunks as it should, but not this one");
     dataset->is_sparse = true;
-    batch->unwritten = true;
-    return 0;
+    return batch->may_fill ? 0 : -ENODATA;
 }
 
 /* In the library. */
-static int fetch(struct batch *batch, const struct piece *piece, struct stored *stored)
+static int fetch(const struct batch *batch, const struct piece *piece, struct stored *stored)
 {
     const struct dataset *dataset = piece->dataset;
     hsize_t corner[AXES_MAX];
@@ -196,8 +202,12 @@ static int unpack(const struct batch *batch, const struct piece *piece, const st
     if (!in_place && !(aside = malloc(size_mul(count, MAX(stored->element, batch->element)))))
         return fail(ENOMEM, "no host memory for a chunk");
     unsigned char *chunk = aside ?: piece->patch.to;
-    TRY(pipeline_undo(&dataset->pipeline, stored->skipped, stored->bytes, stored->size, chunk,
-                      count * stored->element));
+    /* A plugin expects to run alone, and may call libhdf5. */
+    if (dataset->has_plugin)
+        enter_library();
+    int result = pipeline_undo(&dataset->pipeline, stored->skipped, stored->bytes, stored->size, chunk,
+                               count * stored->element);
+    TRY(dataset->has_plugin ? leave_library(result) : result);
     if (stored->converts)
         TRY(convert(batch, dataset, chunk, count));
     if (in_place)
@@ -255,18 +265,21 @@ int batch_add(struct batch *batch, struct dataset *dataset, const struct patch *
 {
     if (dataset->virtual)
         return virtual_add(batch, dataset, patch);
-    batch->unwritten |= !dataset->chunked && dataset->is_sparse;
+    if (!dataset->chunked && dataset->is_sparse && !batch->may_fill)
+        return fail(EINVAL, "%.400s was never written. " IF_SPARSE, dataset->name);
     uint64_t stride[AXES_MAX];
     batch->largest =
         MAX(batch->largest, strides_of_dense(dataset->axes, dataset->chunk, batch->element, stride));
     return cut(batch, (struct piece){dataset, *patch}, 0);
 }
 
-int dataset_read(struct dataset *dataset, const struct patch *patch, bool *unwritten)
+int dataset_read(struct dataset *dataset, const struct patch *patch, bool may_fill)
 {
-    AUTO_FREE struct piece *pieces = must(malloc(PIECES_AT_ONCE * sizeof *pieces));
-    struct batch batch = {.type = dataset->type, .element = scalars[dataset->scalar].size, .pieces = pieces};
+    struct batch batch = {.type = dataset->type,
+                          .element = scalars[dataset->scalar].size,
+                          .pieces = must(malloc(PIECES_AT_ONCE * sizeof(struct piece))),
+                          .may_fill = may_fill};
     int result = batch_add(&batch, dataset, patch) ?: batch_run(&batch);
-    *unwritten = *unwritten || batch.unwritten;
+    free(batch.pieces);
     return result;
 }

@@ -145,8 +145,12 @@ static int learn_chunks(struct dataset *dataset, hid_t settings)
         dataset->chunk[axis] = MAX(chunk[axis], 1);
     for (; pipeline->count < (unsigned)filters; pipeline->count++) {
         struct filter *filter = &pipeline->filters[pipeline->count];
-        filter->id = (unsigned)H5Pget_filter2(
-            settings, pipeline->count, NULL, &(size_t){COUNT(filter->values)}, filter->values, 0, NULL, NULL);
+        filter->value_count = COUNT(filter->values);
+        filter->id = (unsigned)H5Pget_filter2(settings, pipeline->count, NULL, &filter->value_count,
+                                              filter->values, 0, NULL, NULL);
+        if (!filter_is_known(filter) && filter->value_count <= COUNT(filter->values))
+            filter->plugin = hdf5_find_plugin(filter->id);
+        dataset->has_plugin = dataset->has_plugin || filter->plugin;
     }
     dataset->chunked = true;
     dataset->unpacked_here = pipeline_is_known(pipeline) && !(options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS);

@@ -3,6 +3,7 @@
  *
  *   dataset.c  opening files and datasets, and saying what libhdf5 found wrong
  *   types.c    from HDF5's types to gpufs's
+ *   plugins.c  finding the function of a filter that gpufs lacks
  *   chunks.c   reading a dataset that holds its own elements
  *   virtual.c  reading one that is made of others
  *   decode.c   a whole file, for `.as/` */
@@ -33,6 +34,8 @@ int hdf5_visit(hid_t group, hdf5_visitor *visit, void *context);
 /* Gives the scalar that holds a type's values, and an id for it as gpufs stores it. ENOTSUP if there is none.
  */
 int hdf5_choose_type(hid_t stored, enum scalar *scalar, hid_t *type);
+/* Gives NULL if no plugin has the filter. */
+plugin_function *hdf5_find_plugin(unsigned id);
 
 struct dataset {
     hid_t id, stored_type, type;
@@ -44,7 +47,8 @@ struct dataset {
     bool chunked;
     bool is_sparse; /* known to lack chunks, or to have no elements stored */
     struct pipeline pipeline;
-    bool unpacked_here;      /* its raw chunks are read */
+    bool unpacked_here; /* its raw chunks are read */
+    bool has_plugin;
     struct virtual *virtual; /* or NULL */
 };
 
@@ -68,8 +72,9 @@ struct patch {
     uint64_t stride[AXES_MAX];
 };
 
-/* Sets `unwritten` if it meets elements that were never written, which read as the dataset's fill value. */
-int dataset_read(struct dataset *dataset, const struct patch *patch, bool *unwritten);
+/* Elements that were never written are an error, since a run that was cut short looks just like a sparse
+ * dataset. With `may_fill` they read as the dataset's fill value. */
+int dataset_read(struct dataset *dataset, const struct patch *patch, bool may_fill);
 
 /* The rest is for those files. */
 
@@ -80,7 +85,7 @@ struct batch {
     struct piece *pieces;
     size_t count;
     uint64_t largest; /* of their chunks, in bytes */
-    bool unwritten;
+    bool may_fill;
     unsigned depth; /* in virtual datasets */
 };
 

@@ -8,7 +8,6 @@
 
 #define SIGNATURE "\x89HDF\r\n\x1a\n"
 #define USER_BLOCK_MIN 512
-#define UNWRITTEN "elements that were never written read as fill values"
 
 /* An object that has a part already. */
 struct seen {
@@ -26,7 +25,6 @@ struct tree {
     struct seen *seen, *latest;
     char *first_left_out;
     size_t left_out;
-    bool unwritten;
 };
 
 static void tree_clear(struct tree *tree)
@@ -85,7 +83,7 @@ static int add_dataset(struct tree *tree, struct dataset *dataset, struct part *
         all.step[axis] = 1;
         all.count[axis] = dataset->size[axis];
     }
-    return dataset_read(dataset, &all, &tree->unwritten);
+    return dataset_read(dataset, &all, false);
 }
 
 /* A directory has one name, which is the one by which the visit enters it. */
@@ -150,9 +148,7 @@ int decode_hdf5(struct decoding *decoding)
     TRY(hdf5_visit(tree.file, add_link, &tree));
     if (tree.left_out > 0)
         decoding_warn(decoding,
-                      "only groups and datasets of numbers are imported, which leaves out %s (%zu in all)%s",
-                      tree.first_left_out, tree.left_out, tree.unwritten ? ", and " UNWRITTEN : "");
-    else if (tree.unwritten)
-        decoding_warn(decoding, UNWRITTEN);
+                      "only groups and datasets of numbers are imported, which leaves out %s (%zu in all)",
+                      tree.first_left_out, tree.left_out);
     return 0;
 }

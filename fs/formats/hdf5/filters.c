@@ -7,6 +7,7 @@
 #include <lz4.h>
 
 #define ELEMENT_SIZE_MAX 16
+#define PLUGIN_UNDOES 0x100 /* H5Z_FLAG_REVERSE */
 
 /* Bitshuffle's parameters, after two for its version. */
 enum { BITSHUFFLE_ELEMENT = 2, BITSHUFFLE_BLOCK, BITSHUFFLE_CODEC };
@@ -265,20 +266,43 @@ static int undo_fletcher(struct bytes *from)
     return 0;
 }
 
+static int undo_by_plugin(const struct filter *filter, struct bytes from, struct bytes to)
+{
+    size_t room = from.size;
+    AUTO_FREE void *bytes = malloc(room);
+    if (!bytes)
+        return fail(ENOMEM, "no host memory for a chunk");
+    memcpy(bytes, from.start, from.size);
+    size_t size =
+        filter->plugin(PLUGIN_UNDOES, filter->value_count, filter->values, from.size, &room, &bytes);
+    if (size == 0)
+        return fail(EINVAL, "the plugin of the filter %u cannot unpack it", filter->id);
+    if (size != to.size)
+        return wrong_size();
+    memcpy(to.start, bytes, size);
+    return 0;
+}
+
 static bool is_element_size(unsigned size)
 {
     return size > 0 && size <= ELEMENT_SIZE_MAX && powerof2(size);
 }
 
-static bool is_known(const struct filter *filter, bool *keeps_size)
+static bool keeps_size(const struct filter *filter)
+{
+    return filter->id == SHUFFLE ||
+           (filter->id == BITSHUFFLE && filter->values[BITSHUFFLE_CODEC] == WITH_NO_CODEC);
+}
+
+bool filter_is_known(const struct filter *filter)
 {
     unsigned codec = filter->values[BITSHUFFLE_CODEC];
-    *keeps_size = filter->id == SHUFFLE || (filter->id == BITSHUFFLE && codec == WITH_NO_CODEC);
     if (filter->id == SHUFFLE)
         return is_element_size(filter->values[0]);
     if (filter->id == BITSHUFFLE)
-        return is_element_size(filter->values[BITSHUFFLE_ELEMENT]) && (*keeps_size || codec == WITH_LZ4);
-    return filter->id == DEFLATE || filter->id == LZF || filter->id == LZ4;
+        return is_element_size(filter->values[BITSHUFFLE_ELEMENT]) &&
+               (keeps_size(filter) || codec == WITH_LZ4);
+    return filter->id == DEFLATE || filter->id == LZF || filter->id == LZ4 || filter->id == FLETCHER32;
 }
 
 /* Each step must give a whole chunk, so only a checksum may follow a filter that changes the size. */
@@ -286,16 +310,18 @@ bool pipeline_is_known(const struct pipeline *pipeline)
 {
     bool whole = true;
     for (unsigned i = 0; i < pipeline->count; i++) {
-        if (pipeline->filters[i].id == FLETCHER32)
-            whole = false;
-        else if (!whole || !is_known(&pipeline->filters[i], &whole))
+        const struct filter *filter = &pipeline->filters[i];
+        if (filter->id != FLETCHER32 && !(whole && (filter->plugin || filter_is_known(filter))))
             return false;
+        whole = keeps_size(filter);
     }
     return true;
 }
 
 static int undo(const struct filter *filter, struct bytes from, struct bytes to)
 {
+    if (filter->plugin)
+        return undo_by_plugin(filter, from, to);
     switch (filter->id) {
     case DEFLATE:
         return undo_deflate(from, to);
