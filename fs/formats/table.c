@@ -81,6 +81,35 @@ static bool looks_padded(struct span row)
     return padded && !*skip_digits(at + (*at == '.'));
 }
 
+/* Moves past digits that `mark` may group in thousands. */
+static const char *skip_grouped(const char *first, char mark)
+{
+    const char *at = skip_digits(first);
+    if (at > first && at - first <= 3 && *first != '0')
+        while (*at == mark && skip_digits(at + 1) == at + 4)
+            at += 4;
+    return at;
+}
+
+/* Whether a line of commas could be one number, as "1,5", "1.234,5" and "1,234,567.8" could. */
+static bool looks_single(struct span line)
+{
+    char text[SHOWN_MAX + 1] = "";
+    if (length_of(line) > SHOWN_MAX)
+        return false;
+    memcpy(text, line.start, length_of(line));
+    for (const char *marks = ",.,"; marks[1]; marks++) {
+        const char *first = skip_sign(text), *at = skip_grouped(first, marks[0]);
+        if (*at == marks[1] && isdigit((unsigned char)at[1]))
+            at = skip_digits(at + 1);
+        if (*at == 'e' || *at == 'E')
+            at = skip_digits(skip_sign(at + 1));
+        if (!*at)
+            return true;
+    }
+    return false;
+}
+
 /* Whether a blank may group thousands, as in "1 234". */
 static bool has_blank_group(struct span row)
 {
@@ -117,6 +146,10 @@ static int check_separator(struct table *table, struct span line, struct span ro
         return table_refuse_comma(seen);
     if (looks_paired(row) && table->paired_rows++ == 0)
         table->pair = seen;
+    /* The name of a CSV file says what its commas are. */
+    if (!table->is_sheet && table->single_rows == table->rows && looks_single(seen.text) &&
+        table->single_rows++ == 0)
+        table->single = seen;
     return 0;
 }
 

@@ -53,6 +53,8 @@ struct table {
     struct mark point, comma;
     struct sighting pair; /* a row such as "1,5, 2,5" */
     uint64_t paired_rows;
+    struct sighting single; /* a row such as "1,234" */
+    uint64_t single_rows;   /* before the first that is not */
 
     bool is_sheet;
     struct sheet sheet;

@@ -26,17 +26,25 @@ int table_refuse_comma(struct sighting seen)
                               "thousands, and keep to one separator of columns");
 }
 
-/* Spreadsheets separate by semicolons where the comma is decimal, and there a point groups thousands. */
+/* Spreadsheets separate by semicolons or tabs where the comma is decimal, and there a point groups thousands.
+ */
 int table_check_marks(const struct table *table)
 {
     if (table->comma.first.line && (table->point.first.line || !table->comma.is_decimal))
         return table_refuse_comma(table->comma.first);
     if (table->paired_rows == table->rows && table->rows > 0)
         return table_refuse_comma(table->pair);
-    if (table->is_sheet && table->separator == ';' && table->point.first.line && !table->point.is_decimal)
+    if (table->single_rows == table->rows && table->rows > 0)
+        return table_refuse(
+            table->single,
+            "is ambiguous, since each line could be one number: leave out separators of "
+            "thousands. Name the file .csv if its commas separate columns, or .tsv if they are "
+            "decimal");
+    bool takes_comma = table->separator == ';' || table->separator == '\t';
+    if (takes_comma && table->point.first.line && !table->point.is_decimal)
         return table_refuse(table->point.first,
                             "has an ambiguous point: leave out separators of thousands. If it is a decimal "
-                            "point, separate the columns by commas or tabs");
+                            "point, add a 0 to this number, or separate the columns by commas");
     return 0;
 }
 

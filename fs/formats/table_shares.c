@@ -61,6 +61,7 @@ static bool merge(struct table *all, const struct table *later)
 {
     all->rows += later->rows;
     all->paired_rows += later->paired_rows;
+    all->single_rows += later->single_rows;
     all->has_float |= later->has_float;
     all->has_negative |= later->has_negative;
     all->has_large |= later->has_large;

@@ -260,6 +260,11 @@ int sheet_finish(struct table *table, struct decoding *decoding, char **names)
         table->has_float = true;
     if (!sheet->header.start)
         return 0;
+    struct span header = trimmed(sheet->header);
+    if (table->columns == 1 && table->comma.first.line && !is_quoted(header) && find(header, ','))
+        return table_refuse(table->comma.first,
+                            "has an ambiguous comma, since the header has one too: name the file .csv if its "
+                            "commas separate columns, or else put the header in quotes");
     if (look_at(sheet->header, table->separator).has_number)
         decoding_warn(decoding, "the first row is taken as the header, though it has numbers too");
     return take_names(table, names);

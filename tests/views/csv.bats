@@ -106,6 +106,7 @@ for text, cause in (
 ):
     refused_import(".as/t.csv", text, cause)
     assert read(".as/t.csv") == old
+refused_import(".as/u.tsv", "a,b\n300,1\n", "line 2.*the header has one too")
 PY
 }
 

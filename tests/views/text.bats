@@ -24,7 +24,7 @@ PY
 @test "whole numbers become i64 or u64, and what is written as a float f64, in the shape that loadtxt gives" {
     py <<'PY'
 import io
-for text, type_name in (("1 2\n3 4", "i64"), ("1,2\n3,4", "i64"), ("1\n2\n3", "i64"), ("1 2 3", "i64"), ("7", "i64"), ("1.0 2", "f64"), ("1 2e3", "f64"),
+for text, type_name in (("1 2\n3 4", "i64"), ("1,2\n3,-4", "i64"), ("1\n2\n3", "i64"), ("1 2 3", "i64"), ("7", "i64"), ("1.0 2", "f64"), ("1 2e3", "f64"),
                         ("# x\n\n1\n# y\n2\n\n", "i64"), ("9223372036854775808 0", "u64"), ("100000000000000000000 .5", "f64"),
                         ("1 2.5", "f64"), ("1 nan\n-Inf infinity", "f64"), ("1 1e30", "f64"), ("9223372036854775808 -0", "f64")):
     write(".as/a.txt", text)
@@ -66,6 +66,23 @@ for text, cause in (
 ):
     refused_import(".as/a.txt", text, cause)
     equal(get("a"), old)
+PY
+}
+
+@test "a column of numbers with commas is not taken for two, nor a separator of thousands for a point" {
+    py <<'PY'
+for text in ("1,234\n5,678\n", "# n\r\n-1,5\r\n20,25E-3\r\n", "1,234,567.5\n", "1.234,5\n999,25\n", "1,234\n" * 100000):
+    refused_import(".as/a.txt", text, "line [12]: .*each line could be one number")
+for name, text in (("a.txt", "1.234;999\n"), ("a.txt", "1.234\t5\n12.500\t6\n"), ("a.tsv", "n\n999\n1.234\n"), ("a.csv", "x\ty\n1\t1.234\n")):
+    refused_import(f".as/{name}", text, '"1.234" has an ambiguous point')
+for name, text, expected in (
+    ("a.csv", "1,234\n5,678\n", [[1, 234], [5, 678]]), ("a.tsv", "1,5\n2,25\n", [1.5, 2.25]), ("a.txt", "1, 234\n", [1, 234]),
+    ("a.txt", "1,234\n" * 100000 + "1.5,2\n", [[1, 234]] * 100000 + [[1.5, 2]]), ("a.txt", "1,2,3\n", [1, 2, 3]),
+    ("a.tsv", "1.2340\t5.678\n", [[1.234, 5.678]]), ("a.txt", "1.234 5.678\n", [1.234, 5.678]), ("a.txt", "1.234\n", 1.234),
+):
+    write(f".as/{name}", text)
+    equal(get("a"), expected, text[:40])
+    os.remove("a")
 PY
 }
 
