@@ -1,7 +1,7 @@
 /* `stack` and `append`: copying buffers of one form to places along a slower axis. */
 #include "fs/control/commands.h"
 
-#include "common/names.h"
+#include "fs/control/sequence.h"
 #include "gpu/operations/copy.h"
 
 #include <fnmatch.h>
@@ -45,11 +45,6 @@ static int add_source(struct call *call, const char *name, struct source_list *s
     return 0;
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return name_compare(*(char *const *)a, *(char *const *)b);
-}
-
 /* Where a pattern's index starts, or else its end. Other brackets are a set of letters, as in a shell. */
 static const char *index_of(const char *pattern)
 {
@@ -85,7 +80,7 @@ static int add_matches(struct call *call, const char *word, struct source_list *
     }
     if (count == 0)
         return fail(ENOENT, "no buffer matches \"%s\"", word);
-    qsort(names, count, sizeof *names, compare_names);
+    TRY(sequence_sort(names, count));
     for (size_t i = 0; i < count; i++)
         TRY(add_source(call, call_keep(call, format("%s%s%s", folder, names[i], index)), sources));
     return 0;

@@ -21,6 +21,27 @@ equal(get("padded"), [0, 1, 2, 3, 9, 10, 100])
 PY
 }
 
+@test "a pattern's fractions and signs count by their values, and an order that is in doubt is refused" {
+    py <<'PY'
+def make(names):
+    for name in os.listdir():
+        os.remove(name)
+    for place in rng.permutation(len(names)):
+        put(names[place], np.array(place))
+for names in (
+    [f"t_{t}.raw" for t in (-10, -2.5, -0.25, 0, 1e-05, 0.001, 0.05, 0.25, 0.5, 1.0, 1.125, 2, 10)],
+    [f"t{t:.2f}_{n}" for t in (0.05, 0.1, 0.25, 1) for n in (2, 10)], [f"t-{n}" for n in (1, 2, 10)],
+    [f"t3.{n}.weight" for n in range(23)], [f"t.1.{n}" for n in (2, 16, 128)],
+):
+    make(names)
+    ctl("stack t* all")
+    equal(get("all"), range(len(names)), names)
+for names in (["t1.5", "t1.10"], ["t-2", "t-1", "t0"]):
+    make(names)
+    refused("stack t* all", cause="order is unclear")
+PY
+}
+
 # bats test_tags=slow
 @test "stack goes in a graph, sees the old values of what it overwrites, and takes scattered slices" {
     py <<'PY'
