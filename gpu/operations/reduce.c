@@ -60,7 +60,7 @@ bool reducer_takes_q(const struct reducer *reducer)
     return reducer->outcome == QUANTILE;
 }
 
-/* NumPy has no floats of 8 bits and no bf16, and sees them as f32. */
+/* NumPy has no floats of 8 bits and no bf16, and sees them as f32. A sum soon outgrows an f16. */
 static enum scalar result_scalar(enum outcome outcome, enum scalar of)
 {
     enum family family = scalars[of].family;
@@ -70,7 +70,7 @@ static enum scalar result_scalar(enum outcome outcome, enum scalar of)
         return outcome == TRUTH ? BOOL : I64;
     if (family == COMPLEX && outcome == SPREAD)
         return of == C64 ? F32 : F64;
-    if (family == COMPLEX || of == F16 || of == F64)
+    if (family == COMPLEX || (of == F16 && outcome != TOTAL) || of == F64)
         return of;
     if (family == FLOATING)
         return F32;

@@ -96,6 +96,17 @@ for line, expected in (("s:u16 = sum(frame*1000)", 65535), ("s = sum(mask)", 3),
 PY
 }
 
+@test "a sum of f16 may pass the largest f16" {
+    py <<'PY'
+put("h", np.full(5, 60000, "f2"))
+ctl("reduce total = sum(h)", "cumsum h totals")
+assert get("total") == 300000 and get("total").dtype == "f4"
+equal(get("totals"), 60000 * np.arange(1, 6))
+ctl("alloc half f16 ()")
+refused("reduce half = nansum(h)", cause="needs f32")
+PY
+}
+
 @test "reduce names a missing buffer, and not the axis that it would have had" {
     py <<'PY'
 for text in ("sum(frames - dark) axis=2", "sum(frames) axis=0", "sum(frames[0] * M_PI + dark) axis=1"):

@@ -94,6 +94,8 @@ def check_sort() -> None:
 def check_cumsum() -> None:
     operand, data = put_anyhow("a", random_values(rng.choice(list(DTYPES)), random_shape(rng.integers(1, 5))))
     axis = int(rng.integers(-data.ndim, data.ndim))
+    if data.dtype == "f2":
+        data = data.astype("f4")
     line, expected = f"cumsum {operand} {{out}} axis={axis}", np.cumsum(data, axis)
     got = run(line, expected)
     if data.dtype.kind not in "fc":

@@ -41,6 +41,8 @@ def reference(op, data, axes, keepdims):
         found = getattr(np, op)(np.moveaxis(data, axes, range(-len(axes), 0)).reshape(*kept, length), -1)
         found = np.expand_dims(found, axes) if keepdims else found
         return found, found
+    if op.endswith("sum") and data.dtype == "f2":
+        data = data.astype("f4")
     wide = data.astype(np.result_type(data.dtype, "f8")) if data.dtype.kind in "fc" else data
     return tuple(getattr(np, op)(each, axis=tuple(axes), keepdims=keepdims) for each in (data, wide))
 
