@@ -601,6 +601,7 @@ for path, mode in ("tree/sub/secret", 0o600), ("tree/sub", 0o711), ("tree/sub", 
     restore_with_failed("again", path[5:])
     assert read("again/open") == b"open" and len(os.listdir("again/sub")) == ("secret" in path)
     shutil.rmtree("again")
+    FILE.unlink()
     os.chmod(path, 0o755)
 os.remove("tree/open")
 save("tree", uid=ANN)
@@ -625,7 +626,7 @@ with raises(errno.EIO):
 PY
 }
 
-@test "a save that can save no bytes leaves the last file" {
+@test "a save that fails in part or in whole replaces no file" {
     py <<'PY'
 from saves import *
 os.mkdir("tree")
@@ -636,7 +637,12 @@ ctl("run ../faults.cu:trapped grid=1 block=1 a", where="tree")
 with raises(errno.EIO):
     read("tree/a")
 save("tree", cause="(?s)cannot save a: .*left as it was")
+for ending in ".partial", ".partial.2":
+    write("tree/b", ending)
+    save("tree", cause=f"saved{ending} has the rest of tree, and marks 1 as failed.*saved is left as it was")
 assert saved_bytes() == {"a": b"precious"}
+for ending in ".partial", ".partial.2":
+    assert saved_bytes(f"{FILE}{ending}") == {"b": ending.encode()}
 PY
 }
 
@@ -685,6 +691,24 @@ exec_line() {
     done
 }
 
+@test "the manual's drop-in restores the rest of a save that failed in part, and keeps the last whole one" {
+    first() {
+        echo old | tee spoiled >kept
+        exec_line ExecStop
+        echo new >kept
+        cp "$TESTS/kernels/faults.cu" .
+        fails_with trap "$GPUFS" ctl . <<<$'run faults.cu:trapped grid=1 block=1 spoiled\nsync'
+        exec_line ExecStop
+    }
+    second() {
+        exec_line ExecStartPost
+        "$GPUFS" restore "$BATS_TEST_TMPDIR/saved.~1~" earlier
+        same "$(cat kept earlier/spoiled)" $'new\nold'
+    }
+    on_new_mount first
+    on_new_mount second
+}
+
 # If the start succeeded, the next shutdown would save over the file that was never restored.
 @test "the manual's drop-in fails if a file is made before the restore, and passes over a restart's data" {
     first() {
@@ -708,7 +732,7 @@ exec_line() {
     mkdir gpufs.service.d
     sed "s|@QUOTED_PREFIX@/bin/gpufs|$GPUFS|; s|@QUOTED_PREFIX@/lib/gpufs|$TESTS/../tools/packaging|" \
         "$TESTS/../tools/packaging/gpufs.service.in" >gpufs.service
-    drop_in | sed "s|=gpufs save|=$GPUFS save|" >gpufs.service.d/override.conf
+    drop_in >gpufs.service.d/override.conf
     run systemd-analyze verify --man=no ./gpufs.service
     same "$status $(grep gpufs <<<"$output")" "0 "
     echo TimeoutSec=soon >>gpufs.service.d/override.conf

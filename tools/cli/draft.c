@@ -84,6 +84,16 @@ int draft_write(const struct draft *draft, const char *bytes, size_t size, uint6
     return 0;
 }
 
+void draft_step_aside(struct draft *draft, const char *ending)
+{
+    AUTO_FREE char *taken = draft->path;
+    draft->path = format("%s%s", taken, ending);
+    for (unsigned number = 2; lstat(draft->path, &(struct stat){0}) == 0; number++) {
+        free(draft->path);
+        draft->path = format("%s%s.%u", taken, ending, number);
+    }
+}
+
 static int give_name(const struct draft *draft)
 {
     char link[32];

@@ -240,13 +240,13 @@ static int converse(struct save *save, const char *directory, uint64_t slack)
     int result = parallel_for(WRITERS, WRITERS, write_pieces, save);
     progress_end(&save->progress, result == 0 ? MAX(save->progress.total, save->done) : save->done);
     TRY(result);
-    /* As when the GPU has gone. The last file is then worth more than this one. */
+    /* As when the GPU has gone. */
     if (save->failures > 0 && save->end == 0 && access(save->draft->path, F_OK) == 0)
         return fail(EIO, "no bytes could be saved, so the file is left as it was");
     return write_header(save);
 }
 
-/* This and the next return how many entries are marked as failed. */
+/* Returns how many entries are marked as failed. */
 static int try_save(const char *directory, const struct draft *draft, uint64_t slack)
 {
     struct save save = {
@@ -260,6 +260,7 @@ static int try_save(const char *directory, const struct draft *draft, uint64_t s
     return result < 0 ? result : (int)save.failures;
 }
 
+/* Returns 1 for a file that lacks something, with a message for the user. */
 static int save_as(const char *directory, const char *path)
 {
     AUTO_CLOSE int control = control_open_as(directory, O_RDONLY);
@@ -276,8 +277,18 @@ static int save_as(const char *directory, const char *path)
     for (uint64_t slack = FIRST_SLACK; result == -EOVERFLOW && slack < SAFETENSORS_HEADER_MAX; slack *= 16)
         result = try_save(directory, &draft, slack);
     TRY(result);
+    /* The old file may have the only good copy of what failed. */
+    bool keeps_old = result > 0 && access(draft.path, F_OK) == 0;
+    if (keeps_old)
+        draft_step_aside(&draft, ".partial");
     TRY(draft_commit(&draft));
-    return result;
+    if (result == 0)
+        return 0;
+    error_set("%s has the rest of %s, and marks %d as failed", keeps_old ? draft.path : path, directory,
+              result);
+    if (keeps_old)
+        error_set("%s. %s is left as it was", error_text(), path);
+    return 1;
 }
 
 int cli_save(int count, char **words)
@@ -287,6 +298,6 @@ int cli_save(int count, char **words)
     const char *directory = words[optind], *path = words[optind + 1];
     int result = save_as(directory, path);
     if (result > 0)
-        return fail(EIO, "%s has the rest of %s, and marks %d as failed", path, directory, result);
+        return -EIO;
     return result < 0 ? fail(-result, "cannot save %s in %s: %s", directory, path, error_text()) : 0;
 }
