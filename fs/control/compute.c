@@ -5,6 +5,7 @@
 #include "gpu/expression/result.h"
 #include "gpu/operations/builtin.h"
 #include "gpu/operations/reduce.h"
+#include "gpu/shape/print.h"
 
 #include <ctype.h>
 
@@ -346,7 +347,7 @@ static int log_values(struct call *call, const struct content *content)
     AUTO(blob_clear) struct blob text = {0};
     TRY(content_read(content, 0, form_bytes(form), values));
     FILE *out = blob_open(&text);
-    values_print(form->type.scalar, values, 0, shape_count(&form->shape) * form->type.channels,
+    values_print(form->type.scalar, values, shape_count(&form->shape) * form->type.channels,
                  form->shape.size[0] * form->type.channels, out);
     fclose(out);
     for (size_t at = 0, line = 0; at < text.size; at++) {

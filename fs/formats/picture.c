@@ -3,9 +3,11 @@
 #include "fs/formats/picture.h"
 
 #include "fs/formats/jpeg.h"
+#include "fs/formats/paint.h"
 #include "fs/formats/png.h"
 #include "gpu/base/reserve.h"
 #include "gpu/base/threads.h"
+#include "gpu/data/pieces.h"
 #include "gpu/operations/png.h"
 #include "gpu/records/lock.h"
 
@@ -17,11 +19,6 @@ struct request {
     const struct picture_options *options;
     const struct range_survey *survey;
     struct user *user;
-};
-
-struct download {
-    struct content chunks;
-    char *to;
 };
 
 int picture_check(struct type type, const struct shape *size, const struct picture_options *options)
@@ -95,7 +92,6 @@ static int choose_colours(const struct request *request, struct png_work *work, 
 static int draw_strip(const void *argument, unsigned first, unsigned rows, unsigned char *pixels)
 {
     const struct picture *picture = argument;
-    const struct paint *paint = &picture->paint;
     const struct form *form = &picture->plane->form;
     uint64_t row = form->shape.size[0] * type_size(form->type), size = rows * row;
     if (picture->verbatim)
@@ -104,48 +100,21 @@ static int draw_strip(const void *argument, unsigned first, unsigned rows, unsig
     AUTO_FREE char *bytes = NULL;
     TRY(host_allocate(size, &bytes));
     TRY(transfer_run(picture->plane, first * row, size, bytes, READ));
-    for (uint64_t at = 0; at < size; pixels += paint->channels * paint->depth / 8) {
-        double values[4] = {0};
-        for (unsigned i = 0; i < paint->values; i++, at += scalars[form->type.scalar].size)
-            values[i] = scalar_load(form->type.scalar, bytes + at);
-        paint_pixel(paint, picture->map, values, pixels);
-    }
+    paint_pixels(picture, bytes, rows * form->shape.size[0], pixels);
     return 0;
 }
 
-static int download_piece(void *argument, uint64_t piece)
+static int store_piece(void *to, uint64_t number, const char *bytes, uint64_t size)
 {
-    const struct download *download = argument;
-    uint64_t at = piece * SLOT_ROOM, size = MIN(SLOT_ROOM, form_bytes(&download->chunks.form) - at);
-    struct slot *slot;
-    lock_take();
-    int result = slot_take(&slot);
-    lock_drop();
-    TRY(result);
-    result = transfer_run(&download->chunks, at, size, slot->payload, READ);
-    memcpy(download->to + at, slot->payload, size);
-    lock_take();
-    slot_give_back(slot);
-    lock_drop();
-    return result;
+    memcpy((char *)to + number * SLOT_ROOM, bytes, size);
+    return 0;
 }
 
-/* One thread would spend longer on filling new pages than the device did on the picture, and the driver's
- * copies to memory that is not pinned take turns. */
+/* One thread would spend longer on filling new pages than the device did on the picture. */
 static int download_chunks(const struct content *chunks, struct blob *file)
 {
-    lock_assert_held();
-    struct download download = {*chunks, file->bytes + PNG_HEADER_SIZE};
-    uint64_t size = form_bytes(&chunks->form);
-    struct use use;
-    TRY(content_begin(&use, chunks, READ, 0, ALL_BYTES));
-    lock_drop();
-    int result =
-        parallel_for(divide_up(size, SLOT_ROOM), MIN(core_count(), DOWNLOADERS), download_piece, &download);
-    lock_take();
-    storage_device(chunks->storage)->bytes_out += size;
-    use_end(&use);
-    return result;
+    return content_read_pieces(chunks, (struct pieces){0, form_bytes(&chunks->form), SLOT_ROOM, DOWNLOADERS,
+                                                       store_piece, file->bytes + PNG_HEADER_SIZE});
 }
 
 /* The threads hold the file twice. How large that is cannot be known yet, so this takes enough for noise, or

@@ -2,8 +2,7 @@
  * so that a plain picture needs no worker. */
 #include "fs/formats/range.h"
 
-#include "gpu/base/reserve.h"
-#include "gpu/base/threads.h"
+#include "gpu/data/pieces.h"
 #include "gpu/kernels/gpufs_summary.h"
 #include "gpu/operations/reduce.h"
 #include "gpu/records/lock.h"
@@ -11,7 +10,8 @@
 #include <math.h>
 #include <pthread.h>
 
-#define STRIP_PIXELS (UINT64_C(1) << 17)
+#define STRIP_BYTES (512 * KIB)
+#define RUN 1024 /* of values */
 
 static const struct extremes no_values = {0, INFINITY, -INFINITY, false};
 
@@ -30,23 +30,31 @@ static void merge(struct extremes *into, struct extremes other)
     into->has_nan |= other.has_nan;
 }
 
-static int scan_strip(void *argument, uint64_t index)
+static void scan_run(const double *values, size_t count, bool log, struct extremes *into)
 {
-    struct scan *scan = argument;
-    const struct form *form = &scan->plane->form;
-    uint64_t strip = STRIP_PIXELS * type_size(form->type),
-             size = MIN(strip, form_bytes(form) - index * strip);
-    TRY(lock_check_context());
-    AUTO_FREE char *values = NULL;
-    TRY(host_allocate(size, &values));
-    TRY(transfer_run(scan->plane, index * strip, size, values, READ));
     struct extremes found = no_values;
-    for (uint64_t at = 0; at < size; at += scalars[form->type.scalar].size) {
-        double value = scalar_load(form->type.scalar, values + at);
-        if (isnan(value))
-            found.has_nan = true;
-        else if (isfinite(value) && (!scan->log || value > 0))
+    double above = log ? 0 : -INFINITY;
+    for (size_t i = 0; i < count; i++) {
+        double value = values[i];
+        if (value > above && value < INFINITY)
             merge(&found, (struct extremes){1, value, value, false});
+        else
+            found.has_nan |= isnan(value);
+    }
+    merge(into, found);
+}
+
+static int scan_strip(void *context, uint64_t number, const char *bytes, uint64_t size)
+{
+    (void)number;
+    struct scan *scan = context;
+    enum scalar scalar = scan->plane->form.type.scalar;
+    struct extremes found = no_values;
+    double values[RUN];
+    for (uint64_t at = 0, count; at < size; at += count * scalars[scalar].size) {
+        count = MIN((size - at) / scalars[scalar].size, RUN);
+        scalars_load(scalar, bytes + at, count, values);
+        scan_run(values, count, scan->log, &found);
     }
     pthread_mutex_lock(&scan->mutex);
     merge(&scan->found, found);
@@ -102,8 +110,8 @@ int range_find(const struct content *plane, const struct picture_options *option
                     "scale=log needs a range above 0: range=0%%:HI starts at the least value that is");
     struct scan scan = {plane, options->log, PTHREAD_MUTEX_INITIALIZER, known ? known->extremes : no_values};
     if (!known && !needs_no_values(plane->form.type.scalar, options))
-        TRY(parallel_for(divide_up(shape_count(&plane->form.shape), STRIP_PIXELS), core_count(), scan_strip,
-                         &scan));
+        TRY(transfer_pieces(plane, (struct pieces){0, form_bytes(&plane->form), STRIP_BYTES, PIECE_THREADS,
+                                                   scan_strip, &scan}));
     *has_nan = scan.found.has_nan;
     struct extremes all = scan.found.count > 0 ? scan.found : no_values;
     *range = (struct range){given[0] ? ends[0].value : all.least, given[1] ? ends[1].value : all.greatest,

@@ -6,12 +6,16 @@
 #include "fs/transfer/capture.h"
 #include "fs/tree/file.h"
 #include "fs/tree/user_state.h"
+#include "gpu/data/pieces.h"
 #include "gpu/records/lock.h"
 
+#include <libdeflate.h>
 #include <zlib.h>
 
 /* About what a part, its claim and its line of the header take. */
 #define BYTES_FOR_A_PART 512
+#define WIDENED_AT_ONCE 1024
+#define SUMMED_AT_ONCE MIB
 
 struct gathering {
     struct handle *handle;
@@ -76,18 +80,31 @@ static int gather(struct gathering gathering, struct node *directory, struct man
     return charge_set(gathering.charge, gathering.handle->user->uid, QUOTA_OPEN, cost);
 }
 
+static void widen(enum scalar scalar, const char *values, size_t count, float *to)
+{
+    double wide[WIDENED_AT_ONCE];
+    for (size_t done = 0, some; done < count; done += some) {
+        some = MIN(count - done, COUNT(wide));
+        scalars_load(scalar, values + done * scalars[scalar].size, some, wide);
+        for (size_t i = 0; i < some; i++)
+            to[done + i] = (float)wide[i];
+    }
+}
+
 static int read_widened(const struct content *content, uint64_t offset, uint64_t size, unsigned char *to)
 {
     enum scalar scalar = content->form.type.scalar;
     uint64_t narrow = scalars[scalar].size, first = offset / sizeof(float);
     uint64_t count = divide_up(offset + size, sizeof(float)) - first;
-    AUTO_FREE float *values = NULL;
-    TRY(host_allocate(count * sizeof *values, &values));
+    AUTO_FREE char *values = NULL;
+    AUTO_FREE float *wide = NULL;
+    TRY(host_allocate(count * narrow, &values));
+    TRY(host_allocate(count * sizeof *wide, &wide));
     TRY(content_read(content, first * narrow, count * narrow, values));
-    /* From the end, so that each wide value goes over narrow ones that have been read. */
-    while (count-- > 0)
-        values[count] = (float)scalar_load(scalar, (char *)values + count * narrow);
-    memcpy(to, (char *)values + offset % sizeof(float), size);
+    lock_drop();
+    widen(scalar, values, count, wide);
+    memcpy(to, (char *)wide + offset % sizeof(float), size);
+    lock_take();
     return 0;
 }
 
@@ -97,32 +114,44 @@ static int read_part(const struct part *part, uint64_t offset, uint64_t size, un
                          : content_read(&part->content, offset, size, to);
 }
 
-static int sum_part(struct part *part, struct slot *slot)
+struct summing {
+    const struct part *part;
+    uint32_t *sums; /* of each piece */
+};
+
+static int sum_piece(void *context, uint64_t number, const char *bytes, uint64_t size)
 {
-    TRY(type_check_unpacked(part->content.form.type, ".npz"));
-    part_widen(part);
-    for (uint64_t offset = 0, size; offset < part->size; offset += size) {
-        size = MIN(SLOT_PAYLOAD, part->size - offset);
-        TRY(read_part(part, offset, size, slot->payload));
-        lock_drop_for_long();
-        part->kept.checksum = crc32_z(part->kept.checksum, slot->payload, size);
-        int result = lock_check_context();
-        lock_take();
-        TRY(result);
+    const struct summing *summing = context;
+    enum scalar scalar = summing->part->content.form.type.scalar;
+    uint32_t *sum = &summing->sums[number];
+    if (!summing->part->widened) {
+        *sum = libdeflate_crc32(0, bytes, size);
+        return 0;
+    }
+    float wide[WIDENED_AT_ONCE];
+    for (size_t at = 0, count; at < size; at += count * scalars[scalar].size) {
+        count = MIN((size - at) / scalars[scalar].size, COUNT(wide));
+        widen(scalar, bytes + at, count, wide);
+        *sum = libdeflate_crc32(*sum, wide, count * sizeof *wide);
     }
     return 0;
 }
 
 /* A zip has each part's checksum before its bytes. */
-static int sum_parts(struct manifest *manifest)
+static int sum_part(struct part *part)
 {
-    struct slot *slot;
-    TRY(slot_take(&slot));
-    int result = 0;
-    for (struct part *part = NULL; result == 0 && (part = manifest_next(manifest, part));)
-        result = sum_part(part, slot);
-    slot_give_back(slot);
-    return result;
+    const struct form *form = &part->content.form;
+    TRY(type_check_unpacked(form->type, ".npz"));
+    uint64_t each = SUMMED_AT_ONCE / scalars[form->type.scalar].size * part_widen(part)->size;
+    AUTO_FREE uint32_t *sums = NULL;
+    TRY(host_allocate(divide_up(part->size, each) * sizeof *sums, &sums));
+    TRY(content_read_pieces(&part->content,
+                            (struct pieces){0, form_bytes(form), SUMMED_AT_ONCE, PIECE_THREADS, sum_piece,
+                                            &(struct summing){part, sums}}));
+    for (uint64_t at = 0; at < part->size; at += each)
+        part->kept.checksum =
+            crc32_combine(part->kept.checksum, sums[at / each], (z_off_t)MIN(each, part->size - at));
+    return 0;
 }
 
 /* Afterwards only the header and the parts' contents are of use, so the rest is freed. */
@@ -156,7 +185,8 @@ static int open_container(struct handle *handle, const struct subject *subject)
         handle_hold(handle, part->content.storage);
     /* A probe needs only the size. */
     if (format->summed && !(handle->flags & O_PATH))
-        TRY(sum_parts(manifest));
+        for (struct part *part = NULL; (part = manifest_next(manifest, part));)
+            TRY(sum_part(part));
     TRY(write_header(manifest, format, charge.amount > MIB || format->slow_to_describe));
     handle->state_size = manifest->header.size + manifest->count * BYTES_FOR_A_PART;
     view_set_size(handle->node, manifest->size);
@@ -185,6 +215,12 @@ static int read_container(struct handle *handle, uint64_t offset, size_t size, s
     const struct manifest *manifest = handle->state;
     offset = MIN(offset, manifest->size);
     size = MIN(MIN(size, SLOT_PAYLOAD), manifest->size - offset);
+    const struct part *part = manifest_find(manifest, offset);
+    /* Within one buffer it is a read like any other, with no copy on the host and with read-ahead on a GPU.
+     */
+    if (part && !part->widened && offset >= part->offset && offset + size <= part->offset + part->size)
+        return reader_read(&handle->reader, &part->content, offset - part->offset, size, sink.deliver,
+                           sink.context);
     struct slot *slot;
     TRY(slot_take(&slot));
     int result = assemble(manifest, offset, offset + size, slot->payload);

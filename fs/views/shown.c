@@ -11,6 +11,7 @@
 #include "gpu/operations/stats.h"
 #include "gpu/order/looks.h"
 #include "gpu/records/lock.h"
+#include "gpu/shape/print.h"
 
 #include <math.h>
 
@@ -104,7 +105,7 @@ static int print_plane(const struct content *plane, const struct picture_options
     FILE *out = blob_open(answer);
     int result = transfer_run(plane, 0, size, values, READ);
     if (result == 0 && kind == GPUFS_LOOK_TEXT)
-        values_print(type.scalar, values, 0, count, type.channels, out);
+        values_print(type.scalar, values, count, type.channels, out);
     else if (result == 0)
         result = print_values(plane, options, survey, values, out);
     result = blob_close(out) ?: result;

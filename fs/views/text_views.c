@@ -4,27 +4,33 @@
 #include "fs/formats/columns.h"
 #include "fs/tree/file.h"
 #include "fs/tree/program_files.h"
+#include "gpu/base/threads.h"
+#include "gpu/data/pieces.h"
 #include "gpu/order/looks.h"
 #include "gpu/records/lock.h"
+#include "gpu/shape/print.h"
 
-#define VALUES_AT_ONCE UINT64_C(32768)
+#define VALUES_FOR_A_THREAD UINT64_C(32768)
+#define VALUES_IN_A_PIECE UINT64_C(8192)
 #define LETTERS_FOR_A_BYTE 4
-#define QUICK_VALUES (2 * VALUES_AT_ONCE)
+#define QUICK_VALUES (2 * VALUES_FOR_A_THREAD)
+/* For the start of a text that is printed to learn its length. */
+#define KEPT_ROOM (64 * MIB)
+
+struct batch {
+    struct blob text;
+    uint64_t count; /* of values */
+};
 
 struct cursor {
     struct content content;
+    uid_t uid;
     char separator;
     struct blob header;
-    struct blob batch; /* the text that starts at `offset` after the header */
+    struct batch batch;   /* it starts at `offset` after the header, and ends before `next_value` */
+    struct charge charge; /* for a batch that is more than one thread's, which the handle pays for */
     uint64_t offset, next_value;
 };
-
-static void blob_swap(struct blob *a, struct blob *b)
-{
-    struct blob was = *a;
-    *a = *b;
-    *b = was;
-}
 
 static uint64_t value_count(const struct form *form)
 {
@@ -58,6 +64,7 @@ static int open_values(struct handle *handle, const struct subject *subject)
     snprintf(extension, sizeof extension, ".%s", format->extension);
     TRY(type_check_unpacked(subject->content.form.type, extension));
     struct cursor *cursor = handle->state = NEW(struct cursor);
+    cursor->uid = handle->uid;
     cursor->separator = separators[format->import];
     if (cursor->separator != ' ' && suits_columns(subject)) {
         FILE *out = blob_open(&cursor->header);
@@ -69,49 +76,60 @@ static int open_values(struct handle *handle, const struct subject *subject)
     const struct form *form = &cursor->content.form;
     handle->state_size =
         cursor->header.size +
-        MIN(form_bytes(form), VALUES_AT_ONCE * scalars[form->type.scalar].size) * LETTERS_FOR_A_BYTE;
+        MIN(form_bytes(form), VALUES_FOR_A_THREAD * scalars[form->type.scalar].size) * LETTERS_FOR_A_BYTE;
     return 0;
 }
 
-void values_print(enum scalar scalar, const char *values, uint64_t first, uint64_t count, uint64_t row,
-                  FILE *out)
+/* Each piece is printed in room of its own, and the gaps are closed afterwards. */
+struct printing {
+    struct text_style style;
+    uint64_t first, room;
+    char *text;
+    size_t *lengths;
+};
+
+static int print_piece(void *context, uint64_t number, const char *values, uint64_t size)
 {
-    for (uint64_t i = 0; i < count; i++) {
-        char text[VALUE_TEXT_MAX + 1];
-        int length = scalar_print(scalar, values + i * scalars[scalar].size, text);
-        text[length] = (first + i + 1) % row ? ' ' : '\n';
-        fwrite_unlocked(text, 1, (size_t)length + 1, out);
-    }
+    const struct printing *printing = context;
+    printing->lengths[number] =
+        values_to_text(printing->style, values, printing->first + number * VALUES_IN_A_PIECE,
+                       size / scalars[printing->style.scalar].size, printing->text + number * printing->room);
+    return 0;
 }
 
-/* Waits. */
-static int print_batch(const struct cursor *cursor, uint64_t count, struct blob *text)
+/* Waits. Fills in the text, which the caller clears even on failure. */
+static int print_batch(const struct cursor *cursor, struct batch *batch)
 {
-    const struct content *content = &cursor->content;
-    const struct form *form = &content->form;
-    uint64_t size = scalars[form->type.scalar].size;
-    AUTO_FREE char *values = NULL;
-    TRY(host_allocate(count * size, &values));
-    TRY(content_read(content, cursor->next_value * size, count * size, values));
-    lock_drop_for_long();
-    FILE *out = blob_open(text);
-    values_print(form->type.scalar, values, cursor->next_value, count, row_length(form, cursor->separator),
-                 out);
-    int result = blob_close(out) ?: lock_check_context();
-    for (size_t at = 0; cursor->separator != ' ' && at < text->size; at++)
-        if (text->bytes[at] == ' ')
-            text->bytes[at] = cursor->separator;
+    const struct form *form = &cursor->content.form;
+    enum scalar scalar = form->type.scalar;
+    uint64_t size = scalars[scalar].size, pieces = divide_up(batch->count, VALUES_IN_A_PIECE);
+    struct blob *text = &batch->text;
+    AUTO_FREE size_t *lengths = NULL;
+    TRY(host_allocate(pieces * sizeof *lengths, &lengths));
+    TRY(host_allocate(batch->count * value_room(scalar), &text->bytes));
+    struct printing printing = {{scalar, row_length(form, cursor->separator), cursor->separator},
+                                cursor->next_value,
+                                VALUES_IN_A_PIECE * value_room(scalar),
+                                text->bytes,
+                                lengths};
+    TRY(content_read_pieces(&cursor->content, (struct pieces){cursor->next_value * size, batch->count * size,
+                                                              VALUES_IN_A_PIECE * size, PIECE_THREADS,
+                                                              print_piece, &printing}));
+    lock_drop();
+    for (uint64_t i = 0; i < pieces; text->size += lengths[i++])
+        memmove(text->bytes + text->size, text->bytes + i * printing.room, lengths[i]);
+    text->bytes = realloc(text->bytes, text->size) ?: text->bytes;
     lock_take();
-    return result;
+    return 0;
 }
 
 /* The size is asked for on the way to each open, and again once it is open. So the latest text to be counted
- * keeps its length, and its first batch for the read that follows. */
+ * keeps its length, and its start for the read that follows. */
 static struct counted {
     uint64_t generation, length;
     struct form form;
     char separator;
-    struct blob first_batch;
+    struct batch start;
 } counted;
 
 /* A generation stands for the values only once earlier work is done, and while no process is attached. */
@@ -131,19 +149,66 @@ static bool is_counted(const struct cursor *cursor)
            shape_equal(&form->shape, &counted.form.shape) && memcmp(&slice, &kept, sizeof slice) == 0;
 }
 
-/* Waits. Returns 0 at the end of the buffer, where the batch is empty. */
-static int next_batch(struct cursor *cursor)
+static void drop_batch(struct cursor *cursor)
 {
-    uint64_t count = MIN(value_count(&cursor->content.form) - cursor->next_value, VALUES_AT_ONCE);
-    AUTO(blob_clear) struct blob text = {0};
-    if (cursor->next_value == 0 && counted.first_batch.bytes && is_counted(cursor))
-        blob_swap(&text, &counted.first_batch);
-    else if (count > 0)
-        TRY(print_batch(cursor, count, &text));
-    cursor->offset += cursor->batch.size;
-    cursor->next_value += count;
-    blob_swap(&cursor->batch, &text);
-    return (int)count;
+    cursor->offset += cursor->batch.text.size;
+    blob_clear(&cursor->batch.text);
+    charge_clear(&cursor->charge);
+}
+
+static bool can_afford(struct cursor *cursor, uint64_t count)
+{
+    return count <= VALUES_FOR_A_THREAD ||
+           charge_set(&cursor->charge, cursor->uid, QUOTA_MEMORY,
+                      count * value_room(cursor->content.form.type.scalar)) == 0;
+}
+
+static bool is_at_end(const struct cursor *cursor)
+{
+    return cursor->next_value == value_count(&cursor->content.form);
+}
+
+/* Waits. A user who is short of memory gets fewer values than were wanted. */
+static int next_batch(struct cursor *cursor, uint64_t wanted)
+{
+    struct batch *batch = &cursor->batch;
+    drop_batch(cursor);
+    if (cursor->next_value == 0 && counted.start.text.bytes && is_counted(cursor) &&
+        can_afford(cursor, counted.start.count)) {
+        *batch = counted.start;
+        counted.start = (struct batch){0};
+    } else {
+        batch->count = MIN(value_count(&cursor->content.form) - cursor->next_value, wanted);
+        if (!can_afford(cursor, batch->count))
+            batch->count = VALUES_FOR_A_THREAD;
+        int result = print_batch(cursor, batch);
+        if (result < 0) {
+            drop_batch(cursor);
+            return result;
+        }
+    }
+    cursor->next_value += batch->count;
+    return 0;
+}
+
+/* The first is short, for one who wants only the first lines. */
+static uint64_t usual_batch(const struct cursor *cursor)
+{
+    return VALUES_FOR_A_THREAD * (cursor->next_value ? 2 * MIN(core_count(), PIECE_THREADS / 2) : 1);
+}
+
+/* Waits. Gives the length of all the rest. */
+static int count_rest(const struct cursor *start, uint64_t *length)
+{
+    AUTO(drop_batch)
+    struct cursor cursor = {.content = start->content,
+                            .uid = start->uid,
+                            .separator = start->separator,
+                            .next_value = start->next_value};
+    while (!is_at_end(&cursor))
+        TRY(next_batch(&cursor, usual_batch(&cursor)));
+    *length = cursor.offset + cursor.batch.text.size;
+    return 0;
 }
 
 static int measure_values(struct handle *handle)
@@ -154,44 +219,48 @@ static int measure_values(struct handle *handle)
         handle->node->size = opened->header.size + counted.length;
         return 0;
     }
-    uint64_t generation = content->storage->generation;
-    AUTO(blob_clear) struct blob first_batch = {0};
-    struct cursor cursor = {.content = *content, .separator = opened->separator};
-    int more = next_batch(&cursor);
-    blob_swap(&first_batch, &cursor.batch);
-    while (more > 0)
-        more = next_batch(&cursor);
-    blob_clear(&cursor.batch);
-    TRY(more);
-    uint64_t length = first_batch.size + cursor.offset;
+    uint64_t generation = content->storage->generation, length;
+    AUTO(drop_batch)
+    struct cursor start = {.content = *content, .uid = opened->uid, .separator = opened->separator};
+    if (!is_at_end(&start))
+        TRY(next_batch(&start, KEPT_ROOM / value_room(content->form.type.scalar)));
+    TRY(count_rest(&start, &length));
+    length += start.batch.text.size;
     handle->node->size = opened->header.size + length;
     if (is_at(content->storage, generation)) {
-        blob_swap(&first_batch, &counted.first_batch);
-        counted = (struct counted){generation, length, content->form, cursor.separator, counted.first_batch};
+        blob_clear(&counted.start.text);
+        counted = (struct counted){generation, length, content->form, start.separator, start.batch};
+        start.batch = (struct batch){0};
     }
     return 0;
 }
 
-/* No value takes more letters for each of its bytes, with the space after it. */
 static uint64_t room_for_values(const struct subject *subject)
 {
     const struct form *form = &subject->content.form;
-    const struct scalar_facts *scalar = &scalars[form->type.scalar];
     if (value_count(form) <= QUICK_VALUES && !storage_writers(subject->content.storage))
         return 0;
     const char *columns = subject->node->buffer.columns;
-    return (columns ? COLUMNS_PRINTED_MAX(columns) : 0) +
-           form_bytes(form) * (scalar->family == FLOATING && scalar->size <= 2 ? 16 : 5);
+    return (columns ? COLUMNS_PRINTED_MAX(columns) : 0) + value_count(form) * value_room(form->type.scalar);
+}
+
+/* Waits. Makes the batch the one that holds that byte after the header, or else the last. */
+static int seek_batch(struct cursor *cursor, uint64_t offset)
+{
+    if (offset < cursor->offset) {
+        drop_batch(cursor);
+        cursor->offset = cursor->next_value = 0;
+    }
+    while (offset >= cursor->offset + cursor->batch.text.size && !is_at_end(cursor))
+        TRY(next_batch(cursor, usual_batch(cursor)));
+    return 0;
 }
 
 /* A short read would look like the end of the file to the page cache, so batches are joined. */
 static int read_values(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
 {
     struct cursor *cursor = handle->state;
-    if (cursor->offset > 0 && offset < cursor->header.size + cursor->offset) {
-        blob_clear(&cursor->batch);
-        cursor->offset = cursor->next_value = 0;
-    }
+    const struct blob *text = &cursor->batch.text;
     AUTO(blob_clear) struct blob joined = {0};
     TRY(host_allocate(size, &joined.bytes));
     if (offset < cursor->header.size) {
@@ -199,16 +268,14 @@ static int read_values(struct handle *handle, uint64_t offset, size_t size, stru
         memcpy(joined.bytes, cursor->header.bytes + offset, joined.size);
     }
     while (joined.size < size) {
-        uint64_t start = offset + joined.size - cursor->header.size - cursor->offset;
-        if (start < cursor->batch.size) {
-            size_t length = MIN(size - joined.size, cursor->batch.size - start);
-            memcpy(joined.bytes + joined.size, cursor->batch.bytes + start, length);
-            joined.size += length;
-        } else if (cursor->next_value < value_count(&cursor->content.form)) {
-            TRY(next_batch(cursor));
-        } else {
+        uint64_t at = offset + joined.size - cursor->header.size;
+        TRY(seek_batch(cursor, at));
+        uint64_t start = at - cursor->offset;
+        if (start >= text->size)
             break;
-        }
+        size_t length = MIN(size - joined.size, text->size - start);
+        memcpy(joined.bytes + joined.size, text->bytes + start, length);
+        joined.size += length;
     }
     sink_deliver(sink, &joined, 0, size);
     return 0;
@@ -219,7 +286,7 @@ static void close_values(struct handle *handle)
     struct cursor *cursor = handle->state;
     content_clear(&cursor->content);
     blob_clear(&cursor->header);
-    blob_clear(&cursor->batch);
+    drop_batch(cursor);
     free(cursor);
 }
 

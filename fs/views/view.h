@@ -23,11 +23,6 @@ int view_log_failure(const struct handle *handle, const char *prefix, int result
 /* For a view that knows its size without being measured. */
 void view_set_size(struct node *node, uint64_t size);
 
-/* In text_views.c. Unlocked. Prints `count` values, of which the first is number `first`, in rows of `row`.
- */
-void values_print(enum scalar scalar, const char *values, uint64_t first, uint64_t count, uint64_t row,
-                  FILE *out);
-
 /* In view_import.c. An import under a new name can be found while it is open. */
 void view_offer_new(struct node *node);
 struct node *view_find_new(const struct node *views, const char *name);

@@ -78,17 +78,12 @@ static void read_ahead(struct reader *reader, const struct content *content, uin
     }
 }
 
-static bool is_at_hand(const struct content *content)
-{
-    return storage_place(content->storage)->backend->host && form_is_dense(&content->form);
-}
-
 /* Finds the bytes where they lie, in a window, or else in a new slot, which it gives too. */
 static int get_bytes(struct reader *reader, const struct content *content, uint64_t offset, uint64_t size,
                      struct slot **own, const unsigned char **bytes)
 {
-    if (is_at_hand(content)) {
-        *bytes = pointer_to(storage_address(content->storage) + content->form.slice.start + offset);
+    if (content_at_hand(content)) {
+        *bytes = (const unsigned char *)content_at_hand(content) + offset;
         return 0;
     }
     struct read_window *window =
@@ -129,7 +124,7 @@ static int read_held(struct reader *reader, const struct content *content, uint6
     int result = get_bytes(reader, content, offset, size, &own, &bytes);
     if (result == 0) {
         storage_device(content->storage)->bytes_out += size;
-        uint64_t in_place = is_at_hand(content) ? size : 0;
+        uint64_t in_place = content_at_hand(content) ? size : 0;
         lock_drop();
         map_in(bytes, in_place);
         deliver(context, bytes, size);
@@ -138,7 +133,7 @@ static int read_held(struct reader *reader, const struct content *content, uint6
     if (reader && result == 0) {
         reader->streak = size + (offset == reader->next ? reader->streak : 0);
         reader->next = offset + size;
-        if (ahead && is_at_hand(content)) {
+        if (ahead && content_at_hand(content)) {
             warm_next = address_of(bytes) + size;
             warm_end = warm_next + size;
         } else if (ahead) {

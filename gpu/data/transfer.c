@@ -22,6 +22,13 @@ int content_begin(struct use *use, const struct content *content, enum access ac
     return result;
 }
 
+const char *content_at_hand(const struct content *content)
+{
+    if (!storage_place(content->storage)->backend->host || !form_is_dense(&content->form))
+        return NULL;
+    return pointer_to(storage_address(content->storage) + content->form.slice.start);
+}
+
 struct run content_run(const struct content *content, uint64_t offset, uint64_t size)
 {
     return (struct run){&content->form, storage_address(content->storage), offset, size};

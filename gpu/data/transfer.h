@@ -28,6 +28,9 @@ int content_upload(const struct content *content, uint64_t offset, uint64_t size
 /* Likewise, into the slot's payload. */
 int content_download(const struct content *content, uint64_t offset, uint64_t size, struct slot *slot);
 
+/* Gives the file's bytes if they lie side by side in the host's memory, or else NULL. Locked or not. */
+const char *content_at_hand(const struct content *content);
+
 extern const struct record_kind upload_records;
 
 /* The rest are called unlocked, by the holder of a use, and return when the copy is done. */

@@ -1,6 +1,7 @@
 /* `points`: the device lists the matches in any order, and the host sorts and prints them. */
 #include "gpu/operations/builtin.h"
 #include "gpu/records/lock.h"
+#include "gpu/shape/print.h"
 
 #define FIRST_GUESS 4096
 

@@ -3,6 +3,7 @@
 
 #include "gpu/kernels/gpufs_summary.h"
 #include "gpu/operations/reduce.h"
+#include "gpu/shape/print.h"
 
 #include <math.h>
 

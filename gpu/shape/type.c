@@ -71,22 +71,29 @@ static int fraction_bits(enum scalar scalar)
     return (int)scalars[scalar].size * 8 - 1 - scalars[scalar].exponent_bits;
 }
 
-static enum scalar part_of(enum scalar complex)
+uint64_t scalar_bits(enum scalar scalar, const void *value)
 {
-    return complex == C64 ? F32 : F64;
-}
-
-static uint64_t load_bits(enum scalar scalar, const void *value)
-{
-    uint64_t bits = 0;
-    memcpy(&bits, value, scalars[scalar].size);
-    return bits;
-}
-
-static int64_t load_signed(enum scalar scalar, const void *value)
-{
-    unsigned spare = 64 - 8 * scalars[scalar].size;
-    return (int64_t)(load_bits(scalar, value) << spare) >> spare;
+    bool is_signed = scalars[scalar].family == SIGNED;
+    union {
+        int8_t i8;
+        int16_t i16;
+        int32_t i32;
+        uint64_t u64;
+    } bits;
+    switch (scalars[scalar].size) {
+    case 1:
+        memcpy(&bits, value, 1);
+        return is_signed ? (uint64_t)bits.i8 : (uint8_t)bits.i8;
+    case 2:
+        memcpy(&bits, value, 2);
+        return is_signed ? (uint64_t)bits.i16 : (uint16_t)bits.i16;
+    case 4:
+        memcpy(&bits, value, 4);
+        return is_signed ? (uint64_t)bits.i32 : (uint32_t)bits.i32;
+    default:
+        memcpy(&bits, value, 8);
+        return bits.u64;
+    }
 }
 
 static enum minifloat_style style_of(enum scalar scalar)
@@ -111,16 +118,44 @@ double scalar_load(enum scalar scalar, const void *value)
         memcpy(&wide, value, sizeof wide);
         return wide;
     }
-    uint64_t bits = load_bits(scalar, value);
+    uint64_t bits = scalar_bits(scalar, value);
     switch (scalars[scalar].family) {
     case SIGNED:
-        return (double)load_signed(scalar, value);
+        return (double)(int64_t)bits;
     case FLOATING:
         return minifloat_load((unsigned)bits, scalars[scalar].exponent_bits, fraction_bits(scalar),
                               style_of(scalar));
     default:
         return scalar == BOOL ? bits != 0 : (double)bits;
     }
+}
+
+static void load_each(enum scalar scalar, const char *values, size_t count, double *to)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = scalar_load(scalar, values + i * scalars[scalar].size);
+}
+
+/* Each case is compiled to a loop that knows its type. */
+__attribute__((flatten)) void scalars_load(enum scalar scalar, const char *values, size_t count, double *to)
+{
+#define CASE(known)                                                                                          \
+    case known:                                                                                              \
+        load_each(known, values, count, to);                                                                 \
+        return
+    switch (scalar) {
+        CASE(U8);
+        CASE(U16);
+        CASE(I16);
+        CASE(I32);
+        CASE(F16);
+        CASE(BF16);
+        CASE(F32);
+        CASE(F64);
+    default:
+        load_each(scalar, values, count, to);
+    }
+#undef CASE
 }
 
 static void store_float(enum scalar scalar, double number, void *value)
@@ -153,7 +188,7 @@ static const char *parse_float(enum scalar scalar, const char *text, void *value
 
 static const char *parse_complex(enum scalar scalar, const char *text, char *value)
 {
-    enum scalar part = part_of(scalar);
+    enum scalar part = complex_part(scalar);
     char *imaginary = value + scalars[part].size;
     memset(value, 0, scalars[scalar].size);
     const char *end = parse_float(part, text, value);
@@ -215,38 +250,4 @@ int element_parse(struct type type, const char *text, void *element)
     for (; count < type.channels; count++)
         memcpy((char *)element + count * size, element, size);
     return 0;
-}
-
-/* Tries the digits that a person would have typed before the full number. */
-static int print_float(enum scalar scalar, const void *value, const char *sign, char *text, size_t room)
-{
-    double number = scalar_load(scalar, value);
-    if (isnan(number))
-        return snprintf(text, room, "%snan", sign);
-    sign = signbit(number) ? "" : sign;
-    int length = snprintf(text, room, "%s%.*g", sign, scalar == F64 ? 15 : 7, number);
-    if (scalar == F64 ? strtod(text, NULL) == number : strtof(text, NULL) == (float)number)
-        return length;
-    return snprintf(text, room, "%s%.*g", sign, scalar == F64 ? 17 : 9, number);
-}
-
-int scalar_print(enum scalar scalar, const void *value, char text[VALUE_TEXT_MAX])
-{
-    switch (scalars[scalar].family) {
-    case FLOATING:
-        return print_float(scalar, value, "", text, VALUE_TEXT_MAX);
-    case COMPLEX: {
-        enum scalar part = part_of(scalar);
-        int length = print_float(part, value, "", text, VALUE_TEXT_MAX / 2);
-        length += print_float(part, (const char *)value + scalars[part].size, "+", text + length,
-                              VALUE_TEXT_MAX / 2);
-        return length + snprintf(text + length, 2, "j");
-    }
-    case SIGNED:
-        return snprintf(text, VALUE_TEXT_MAX, "%" PRId64, load_signed(scalar, value));
-    case BOOLEAN:
-        return snprintf(text, VALUE_TEXT_MAX, "%d", load_bits(scalar, value) != 0);
-    default:
-        return snprintf(text, VALUE_TEXT_MAX, "%" PRIu64, load_bits(scalar, value));
-    }
 }

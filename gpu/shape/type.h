@@ -75,10 +75,15 @@ static inline bool type_has_doubles(struct type type)
     return type.scalar == F64 || type.scalar == C128;
 }
 
+static inline enum scalar complex_part(enum scalar scalar)
+{
+    return scalar == C64 ? F32 : F64;
+}
+
 /* Fails, naming `command`, for complex and packed types. */
 int type_check_computable(struct type type, const char *command);
 
-/* Fails, naming `command`, for packed types, which scalar_load() and scalar_print() do not take. */
+/* Fails, naming `command`, for packed types, whose values cannot be loaded or printed. */
 int type_check_unpacked(struct type type, const char *command);
 
 /* Parses one value, or one for each channel, into an element. A value that the type cannot hold fails. */
@@ -86,6 +91,7 @@ int element_parse(struct type type, const char *text, void *element);
 
 /* A complex value gives its real part. */
 double scalar_load(enum scalar scalar, const void *value);
-
-/* Writes digits enough to read the value back, and returns their number. */
-int scalar_print(enum scalar scalar, const void *value, char text[VALUE_TEXT_MAX]);
+/* Likewise for many, and much more quickly. */
+void scalars_load(enum scalar scalar, const char *values, size_t count, double *to);
+/* Of a value of up to 8 bytes. A signed one has its sign extended. */
+uint64_t scalar_bits(enum scalar scalar, const void *value);

@@ -1,6 +1,7 @@
 /* "TYPE SHAPE LAYOUT VALUE", as commands spell them. What is accepted must print as text that means the same.
  */
 #include "gpu/shape/form.h"
+#include "gpu/shape/print.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <math.h>

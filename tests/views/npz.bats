@@ -30,7 +30,7 @@ os.makedirs("d/sub")
 arrays = {name: put(f"d/{name}", noise(name, (3, 4)), "layout=pitched") for name in DTYPES}
 arrays["rgb"] = put("d/rgb", noise("u8", (700, 800, 3)), channels=True)
 arrays["empty"] = put("d/empty", np.zeros((0, 2), "f4"))
-arrays["narrow"] = from_bf16(put("d/narrow", to_bf16(noise("f32", 300000)), type_name="bf16"))
+arrays["narrow"] = from_bf16(put("d/narrow", to_bf16(noise("f32", 600000)), type_name="bf16"))
 write(TMP / "d.npz", file := read(".as/d.npz"))
 assert os.stat(".as/d.npz").st_size == len(file) and zipfile.ZipFile(TMP / "d.npz").testzip() is None
 assert 'subdirectory "sub"' in log()[-1]

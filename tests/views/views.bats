@@ -190,3 +190,37 @@ with opened(".as/a.npy", os.O_WRONLY | os.O_CREAT) as file:
 equal(get("a"), array)
 PY
 }
+
+@test "text has the digits that printf gives, with few where those will do" {
+    py <<'PY'
+def printed(value, few, every):
+    short = "%.*g" % (few, value)
+    return short if type(value)(short) == value else "%.*g" % (every, value)
+
+for type_name, digits in ("f32", (7, 9)), ("f64", (15, 17)):
+    any_bits = np.frombuffer(rng.bytes(8000), DTYPES[type_name])
+    typed = [0, -0.0, 0.1, 1e-4, 1e-5, 123456, 1e6, 1e7, 1e14, 1e15, 1e16, 1e-45, 5e-324, np.inf, -np.inf, np.nan]
+    data = put(type_name, np.append(any_bits, np.array(typed, any_bits.dtype)))
+    assert read(f".as/{type_name}.txt").decode().split() == [printed(value, *digits) for value in data]
+put("z", np.array([1 - 2j, complex(-0.5, 0), complex(np.nan, np.nan)], "c8"))
+assert read(".as/z.txt") == b"1-2j -0.5+0j nan+nanj\n"
+put("points", np.array([[1.125, -999.875, 0.125, 1000.125, 1.25, 2]]))
+assert read(".as/points.tsv") == b"1.1250\t-999.8750\t0.125\t1000.125\t1.25\t2\n"
+assert read(".as/points.csv") == b"1.125,-999.875,0.125,1000.125,1.25,2\n"
+PY
+}
+
+@test "a long text is the same whether it is measured first, fetched by get, or read at any offset" {
+    py <<'PY'
+# Enough f16 values that the server cannot keep all that it prints to measure them.
+row = rng.integers(-2000, 2000, 1009)
+data = put("a", np.tile(row.astype("f2"), (2200, 1)), "layout=pitched")
+text = (",".join(map(str, row)) + "\n").encode() * len(data)
+shutil.copyfile(".as/a.csv", TMP / "copied")
+subprocess.run([os.environ["GPUFS"], "get", ".as/a.csv", TMP / "got"], check=True)
+assert read(TMP / "copied") == read(TMP / "got") == text
+with opened(".as/a.csv", os.O_RDONLY) as file:
+    for offset in 3000000, 3000001, 5, 200000, len(text) - 7, len(text) + 7:
+        assert os.pread(file, 300000, offset) == text[offset : offset + 300000]
+PY
+}
