@@ -48,7 +48,7 @@ client := $(wildcard tools/client/*.c common/*.c)
 benchmarks := $(call programs,bench,tools/bench)
 test_servers := $(addprefix $(BUILD)/gpufs-,faulty yielding mortal)
 test_programs := $(call programs,test,tests/programs) $(test_servers)
-test_libraries := $(BUILD)/old-system.so $(if $(toolkit),$(BUILD)/stand-in/libcuda.so.1)
+test_libraries := $(BUILD)/old-system.so $(BUILD)/plugins/libinverting.so $(if $(toolkit),$(BUILD)/stand-in/libcuda.so.1)
 fuzzers := $(call programs,fuzz,tests/fuzz)
 manual := $(addprefix $(BUILD)/man/,gpufs.1 gpufs.7 gpufs-mount.conf.5)
 
@@ -185,7 +185,8 @@ $(BUILD)/objects/%.tidy: $(BUILD)/objects/%.o .clang-tidy
 $(BUILD)/objects/tools/python/%: private includes += \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags python3 2>/dev/null))
 
-$(addsuffix /%,$(foreach kind,objects fuzzed,$(addprefix $(BUILD)/$(kind)/,fs/formats/hdf5 tools/importer))): \
+with_hdf5 := fs/formats/hdf5 tools/importer tests/doubles/plugin
+$(addsuffix /%,$(foreach kind,objects fuzzed shared,$(addprefix $(BUILD)/$(kind)/,$(with_hdf5)))): \
 	private includes += $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(hdf5) 2>/dev/null))
 
 # The assembler includes these, so the compiler's list of dependencies misses them.
@@ -234,6 +235,7 @@ $(BUILD)/shared/tools/preload/%: private code_flags += -ftls-model=initial-exec
 # Like NVIDIA's, the stand-in driver calls its own functions whatever is preloaded.
 $(BUILD)/stand-in/libcuda.so.1: private LDFLAGS += -Wl,-soname,libcuda.so.1,-Bsymbolic
 $(BUILD)/old-system.so: $(call objects,shared,tests/doubles/preload/old_system.c)
+$(BUILD)/plugins/libinverting.so: $(call objects,shared,tests/doubles/plugin/inverting.c)
 $(BUILD)/stand-in/libcuda.so.1: $(call objects,shared,$(wildcard tests/doubles/stand_in/*.c))
 $(test_libraries):
 	$(call step,LINK)

@@ -177,6 +177,21 @@ equal(imported(f"{path}:blank", "--sparse"), [9, 9, 9])
 PY
 }
 
+@test "a plugin's chunk must unpack to the size of a chunk" {
+    py <<'PY'
+from detector import *
+from importing import *
+array = noise("i32", (6, 500))
+with h5py.File(TMP / "x.h5", "w") as file:
+    dataset = create_filtered(file, "x", array, (2, 500), 444, ())
+    write_chunks(dataset, array, lambda chunk: (~chunk).tobytes())
+    dataset.id.write_direct_chunk((4, 0), (~array[4]).tobytes())
+os.environ["HDF5_PLUGIN_PATH"] = f"{os.environ['BUILD']}/plugins"
+equal(imported(f"{TMP}/x.h5:x[1:4]"), array[1:4])
+not_imported(TMP / "x.h5", r"chunk at \[4,0\] is damaged: it does not unpack to the size")
+PY
+}
+
 @test "a TIFF's pages import one at a time or by a range, and other formats as through .as" {
     py <<'PY'
 import tifffile

@@ -692,7 +692,7 @@ exec_line() {
 }
 
 @test "the manual's drop-in restores the rest of a save that failed in part, and keeps the last whole one" {
-    first() {
+    spoil() {
         echo old | tee spoiled >kept
         exec_line ExecStop
         echo new >kept
@@ -700,13 +700,13 @@ exec_line() {
         fails_with trap "$GPUFS" ctl . <<<$'run faults.cu:trapped grid=1 block=1 spoiled\nsync'
         exec_line ExecStop
     }
-    second() {
+    recover() {
         exec_line ExecStartPost
         "$GPUFS" restore "$BATS_TEST_TMPDIR/saved.~1~" earlier
         same "$(cat kept earlier/spoiled)" $'new\nold'
     }
-    on_new_mount first
-    on_new_mount second
+    on_new_mount spoil
+    on_new_mount recover
 }
 
 # If the start succeeded, the next shutdown would save over the file that was never restored.
