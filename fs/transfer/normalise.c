@@ -87,16 +87,26 @@ static int take_tile(void *tiling, uint64_t index)
     return result;
 }
 
-/* Halving the longest side keeps rows long on both sides of a turn. Returns the number of tiles. */
+/* A turn halves the longest side, which keeps rows long on both ends. A swap takes tiles that lie in one
+ * piece.
+ */
+static unsigned side_to_halve(const struct shape *tile, bool turns)
+{
+    unsigned chosen = 0;
+    for (unsigned axis = 1; axis < AXES_MAX; axis++)
+        if (tile->size[axis] >= (turns ? tile->size[chosen] : 2))
+            chosen = axis;
+    return chosen;
+}
+
+/* Returns the number of tiles. */
 static uint64_t choose_tile(struct tiling *tiling)
 {
     const struct form *form = &tiling->to.form;
     struct shape *tile = &tiling->tile;
     for (*tile = form->shape; shape_count(tile) * type_size(form->type) > SLOT_ROOM;) {
-        uint64_t *longest = tile->size;
-        for (unsigned axis = 1; axis < AXES_MAX; axis++)
-            longest = tile->size[axis] >= *longest ? &tile->size[axis] : longest;
-        *longest = divide_up(*longest, 2);
+        unsigned axis = side_to_halve(tile, tiling->part->column_major);
+        tile->size[axis] = divide_up(tile->size[axis], 2);
     }
     uint64_t count = 1;
     for (unsigned axis = 0; axis < AXES_MAX; axis++)
