@@ -1,12 +1,15 @@
 /* Reading JPEG files. */
 #include "fs/formats/jpeg.h"
 
+#include "common/parallel.h"
 #include "fs/formats/decoding.h"
 #include "fs/formats/jpeg_errors.h"
 
 /* Each scan of a progressive file may take a few bytes, and a pass over the whole picture. */
 #define SCANS_MAX 256
 #define ROWS_PREPARED 64
+#define BANDS_MAX 3
+#define PIXELS_FOR_A_BAND (256 * KIB)
 #define EXIF_MARKER (JPEG_APP0 + 1)
 #define ORIENTATION_TAG 274
 #define EXIF_ENTRY_SIZE 12
@@ -65,11 +68,71 @@ static int check_scans(j_decompress_ptr jpeg)
     return 0;
 }
 
-static int decompress(struct decoding *decoding, j_decompress_ptr jpeg)
+/* Reads the header, and calls `read` with a decompressor of its own. */
+static int with_jpeg(const struct decoding *file, int (*read)(j_decompress_ptr, void *), void *argument)
 {
-    jpeg_mem_src(jpeg, decoding->bytes, decoding->size);
-    jpeg_save_markers(jpeg, EXIF_MARKER, UINT16_MAX);
-    jpeg_read_header(jpeg, TRUE);
+    struct escape escape = {0};
+    struct jpeg_progress_mgr progress = {.progress_monitor = count_scans};
+    struct jpeg_decompress_struct jpeg = {.err = jpeg_errors_of(&escape)};
+    if (setjmp(escape.to) == 0) {
+        jpeg_create_decompress(&jpeg);
+        jpeg.progress = &progress;
+        jpeg_mem_src(&jpeg, file->bytes, file->size);
+        jpeg_save_markers(&jpeg, EXIF_MARKER, UINT16_MAX);
+        jpeg_read_header(&jpeg, TRUE);
+        escape.result = read(&jpeg, argument);
+    }
+    jpeg_destroy_decompress(&jpeg);
+    return escape.result;
+}
+
+/* The rows that one thread takes. */
+struct band {
+    const struct decoding *file;
+    struct canvas canvas;
+    uint32_t width, height, channels; /* of the whole */
+    unsigned index, count;
+};
+
+/* Passing over rows takes about half as long as decoding them, so each band is half as tall as the last. */
+static uint32_t top_of(const struct band *band, unsigned index)
+{
+    uint64_t below = (1U << (band->count - index)) - 1, all = (1U << band->count) - 1;
+    return (uint32_t)(band->height - band->height * below / all);
+}
+
+static int draw_band(j_decompress_ptr jpeg, void *argument)
+{
+    const struct band *band = argument;
+    uint32_t top = top_of(band, band->index), bottom = top_of(band, band->index + 1);
+    jpeg_start_decompress(jpeg);
+    TRY(check_scans(jpeg));
+    size_t step = (size_t)jpeg->output_components;
+    JSAMPROW row = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, jpeg->output_width * step);
+    if (jpeg->output_width != band->width || step < band->channels)
+        return fail(EIO, "the file changed while it was being decoded");
+    jpeg_skip_scanlines(jpeg, top);
+    for (uint32_t y = top; y < bottom; y++) {
+        if ((y - top) % ROWS_PREPARED == 0)
+            canvas_prepare(band->canvas, band->file, y, MIN(ROWS_PREPARED, bottom - y));
+        jpeg_read_scanlines(jpeg, &row, 1);
+        if (jpeg->out_color_space == JCS_CMYK)
+            inks_to_light(row, band->width);
+        canvas_draw(band->canvas, 0, y, band->width, row, band->channels, step);
+    }
+    return 0;
+}
+
+static int take_band(void *argument, uint64_t index)
+{
+    struct band band = *(const struct band *)argument;
+    band.index = (unsigned)index;
+    return with_jpeg(band.file, draw_band, &band);
+}
+
+static int read_file(j_decompress_ptr jpeg, void *argument)
+{
+    struct decoding *decoding = argument;
     uint32_t width = jpeg->image_width, height = jpeg->image_height;
     TRY(decoding_check_pixels(width, height));
     if (jpeg->out_color_space == JCS_UNKNOWN)
@@ -86,35 +149,21 @@ static int decompress(struct decoding *decoding, j_decompress_ptr jpeg)
     TRY(decoding_add(decoding, &part, &elements));
     if (!elements)
         return 0;
-    struct canvas canvas = canvas_of(elements, width, height, channels, orientation);
-    jpeg_start_decompress(jpeg);
-    TRY(check_scans(jpeg));
-    size_t step = (size_t)jpeg->output_components;
-    JSAMPROW row = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, width * step);
-    for (uint32_t y = 0; y < height; y++) {
-        if (y % ROWS_PREPARED == 0)
-            canvas_prepare(canvas, decoding, y, MIN(ROWS_PREPARED, height - y));
-        jpeg_read_scanlines(jpeg, &row, 1);
-        if (jpeg->out_color_space == JCS_CMYK)
-            inks_to_light(row, width);
-        canvas_draw(canvas, 0, y, width, row, channels, step);
-    }
-    return 0;
+    struct band band = {decoding, canvas_of(elements, width, height, channels, orientation),
+                        width,    height,
+                        channels, .count = 1};
+    /* Of a file with several scans, each thread would have to read and hold all. */
+    if (!jpeg_has_multiple_scans(jpeg))
+        band.count = (unsigned)MIN(MIN(core_count(), BANDS_MAX),
+                                   divide_up((uint64_t)width * height, PIXELS_FOR_A_BAND));
+    return parallel_for(band.count, band.count, take_band, &band);
 }
 
 int decode_jpeg(struct decoding *decoding)
 {
     if (!decoding_starts_with(decoding, "\xff\xd8", 2))
         return fail(EINVAL, "bad JPEG: its signature is wrong, so it is another format or was damaged");
-    struct escape escape = {0};
-    struct jpeg_progress_mgr progress = {.progress_monitor = count_scans};
-    struct jpeg_decompress_struct jpeg = {.err = jpeg_errors_of(&escape)};
-    if (setjmp(escape.to) == 0) {
-        jpeg_create_decompress(&jpeg);
-        jpeg.progress = &progress;
-        escape.result = decompress(decoding, &jpeg);
-    }
-    jpeg_destroy_decompress(&jpeg);
+    int result = with_jpeg(decoding, read_file, decoding);
     /* The start may end anywhere, even within a marker's length. */
-    return decoding->step == CHECK_START && escape.result == -ENODATA ? 0 : escape.result;
+    return decoding->step == CHECK_START && result == -ENODATA ? 0 : result;
 }

@@ -101,6 +101,23 @@ for name, change in (("touched", partial(os.utime, times=(1, 1))), ("cut", parti
 PY
 }
 
+@test "a JPEG that threads share has Pillow's pixels, and is refused for damage in any part" {
+    start
+    py <<'PY'
+from PIL import ImageOps
+for mode, subsampling, orientation, restarts in (("L", 0, 1, 0), ("RGB", 0, 3, 0), ("RGB", 1, 6, 7), ("RGB", 2, 1, 0), ("RGB", 2, 8, 5)):
+    exif = Image.Exif()
+    exif[274] = orientation
+    image = Image.fromarray(noise("u8", (701 + orientation, 803, 3))).convert(mode)
+    image.save(TMP / "a.jpg", subsampling=subsampling, exif=exif.tobytes(), restart_marker_blocks=restarts)
+    write(".as/a.jpg", good := read(TMP / "a.jpg"))
+    equal(get("a"), ImageOps.exif_transpose(Image.open(TMP / "a.jpg")), (mode, subsampling, orientation))
+    for at in (len(good) // 9, len(good) - 500):
+        refused_import(".as/a.jpg", good[:at], "short")
+        refused_import(".as/a.jpg", good[:at] + good[-2:], "corrupt")
+PY
+}
+
 @test "what is cut off a large file does not come back in a hole" {
     start
     py <<'PY'
