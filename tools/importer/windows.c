@@ -4,10 +4,9 @@
 
 #include "fs/formats/hdf5/dataset.h"
 #include "fs/formats/strided.h"
+#include "gpu/base/pages.h"
 #include "gpu/base/threads.h"
 #include "gpu/shape/slice.h"
-
-#include <sys/mman.h>
 
 #define BYTES_FOR_A_CORE (18 * MIB)
 /* Making and freeing its pages takes longer than unpacking into them, so more would cost more than the
@@ -152,6 +151,7 @@ static int read_or_send(void *argument, uint64_t sends)
         return 0;
     if (sends)
         return send_stretches(sending, 0, (uint64_t)(patch->to - sending->memory), 0);
+    pages_make(patch->to, patch->count[0] * patch->stride[0]);
     return dataset_read(sending->dataset, patch, sending->upload->sparse);
 }
 
@@ -161,9 +161,8 @@ static int send_windows(struct sending *sending)
     choose_box(sending);
     sending->fd = memfd_of("", 0);
     TRY(sending->fd);
-    if (ftruncate(sending->fd, (off_t)(2 * sending->box_bytes)) < 0 ||
-        (sending->memory = mmap(NULL, 2 * sending->box_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, sending->fd,
-                                0)) == MAP_FAILED)
+    uint64_t room = round_up(2 * sending->box_bytes, HUGE_PAGE);
+    if (ftruncate(sending->fd, (off_t)room) < 0 || !(sending->memory = pages_map(sending->fd, 0, room)))
         return fail_errno("no host memory for the dataset's chunks");
     place_window(sending, &sending->to_read, sending->memory);
     for (; sending->to_read.patch.to || sending->to_send.patch.to; advance(sending))
@@ -176,7 +175,7 @@ static int send_all(struct sending *sending, uint64_t size)
 {
     const struct dataset *dataset = sending->dataset;
     uint64_t stride[AXES_MAX], offset = 0;
-    int fd = dataset_find_elements(dataset, &offset);
+    int fd = dataset_lies_as_stored(dataset, &offset) ? dataset_descriptor(dataset) : -1;
     strides_of_dense(dataset->axes, dataset->size, scalars[dataset->scalar].size, stride);
     for (unsigned axis = 0; axis < dataset->axes; axis++) {
         const struct patch *whole = &sending->whole;

@@ -239,17 +239,21 @@ void dataset_free(struct dataset **dataset)
     *dataset = NULL;
 }
 
-int dataset_find_elements(const struct dataset *dataset, uint64_t *offset)
+bool dataset_lies_as_stored(const struct dataset *dataset, uint64_t *offset)
 {
     if (dataset->virtual || dataset->chunked || dataset->is_sparse ||
         H5Tequal(dataset->stored_type, dataset->type) <= 0)
-        return -1;
+        return false;
+    *offset = H5Dget_offset(dataset->id);
+    return *offset != HADDR_UNDEF;
+}
+
+int dataset_descriptor(const struct dataset *dataset)
+{
     AUTO_HDF5 hid_t file = H5Iget_file_id(dataset->id);
     AUTO_HDF5 hid_t access = H5Fget_access_plist(file);
     void *fd;
-    *offset = H5Dget_offset(dataset->id);
-    if (*offset == HADDR_UNDEF || H5Pget_driver(access) != H5FD_SEC2 ||
-        H5Fget_vfd_handle(file, access, &fd) < 0)
+    if (H5Pget_driver(access) != H5FD_SEC2 || H5Fget_vfd_handle(file, access, &fd) < 0)
         return -1;
     return *(int *)fd;
 }

@@ -59,9 +59,10 @@ int dataset_open(hid_t id, struct dataset **dataset);
 int dataset_join(hid_t group, struct dataset **dataset);
 void dataset_free(struct dataset **dataset);
 struct form dataset_form(const struct dataset *dataset);
-/* Where its elements lie in one piece, as a buffer holds them: returns a descriptor that stays libhdf5's, and
- * gives the offset. Otherwise returns -1. */
-int dataset_find_elements(const struct dataset *dataset, uint64_t *offset);
+/* Whether its elements lie in one piece of its file, as a buffer holds them, and where. */
+bool dataset_lies_as_stored(const struct dataset *dataset, uint64_t *offset);
+/* Of that file, which stays libhdf5's; or -1. */
+int dataset_descriptor(const struct dataset *dataset);
 /* Gives the box in whose multiples it is best read. */
 void dataset_grain(struct dataset *dataset, uint64_t grain[AXES_MAX]);
 

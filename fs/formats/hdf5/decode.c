@@ -8,6 +8,8 @@
 
 #define SIGNATURE "\x89HDF\r\n\x1a\n"
 #define USER_BLOCK_MIN 512
+/* A dataset that is packed tighter than this may only claim its size. */
+#define LIKELY_RATIO 100
 
 /* An object that has a part already. */
 struct seen {
@@ -64,10 +66,31 @@ static int add_part(struct tree *tree, const struct part *part, unsigned char **
     return decoding_add(tree->decoding, part, elements);
 }
 
+static int read_whole(const struct decoding *decoding, struct dataset *dataset, unsigned char *to)
+{
+    struct patch all = {.to = to};
+    uint64_t size = strides_of_dense(dataset->axes, dataset->size, scalars[dataset->scalar].size, all.stride);
+    uint64_t offset;
+    if (size == 0)
+        return 0;
+    if (dataset_lies_as_stored(dataset, &offset) && H5Dget_storage_size(dataset->id) == size &&
+        size_add(offset, size) <= decoding->size) {
+        decoding_copy(decoding, to, offset, size);
+        return 0;
+    }
+    for (unsigned axis = 0; axis < dataset->axes; axis++) {
+        all.step[axis] = 1;
+        all.count[axis] = dataset->size[axis];
+    }
+    if (size / LIKELY_RATIO < decoding->size)
+        decoding_prepare(decoding, to, size);
+    return dataset_read(dataset, &all, false);
+}
+
 static int add_dataset(struct tree *tree, struct dataset *dataset, struct part *part)
 {
     struct seen *seen;
-    struct patch all = {0};
+    unsigned char *elements;
     TRY(look_up(tree, dataset->id, &seen));
     if (seen) {
         part->kind = GPUFS_LINK;
@@ -75,15 +98,8 @@ static int add_dataset(struct tree *tree, struct dataset *dataset, struct part *
     } else {
         part->content.form = dataset_form(dataset);
     }
-    TRY(add_part(tree, part, &all.to));
-    if (seen || !all.to ||
-        strides_of_dense(dataset->axes, dataset->size, scalars[dataset->scalar].size, all.stride) == 0)
-        return 0;
-    for (unsigned axis = 0; axis < dataset->axes; axis++) {
-        all.step[axis] = 1;
-        all.count[axis] = dataset->size[axis];
-    }
-    return dataset_read(dataset, &all, false);
+    TRY(add_part(tree, part, &elements));
+    return seen || !elements ? 0 : read_whole(tree->decoding, dataset, elements);
 }
 
 /* A directory has one name, which is the one by which the visit enters it. */
