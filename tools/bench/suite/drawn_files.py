@@ -82,7 +82,7 @@ def text(extension: str, delimiter: str) -> Format:
         lambda path: np.loadtxt(path, delimiter=delimiter),
         shape=table,
         dtypes=("int64", "float64"),
-        cut=64,
+        cut=16,
     )
 
 
@@ -93,7 +93,7 @@ def image(extension: str, error: float, **options: int) -> Format:
         lambda path: np.array(images.open(path)),
         shape=picture,
         dtypes=("uint8",),
-        cut=16,
+        cut=8,
         error=error,
     )
 
@@ -157,7 +157,9 @@ def to_device(bench: Bench, values: Any) -> Any:
     host = torch.from_numpy(in_native_order(values))
     if bench.on_gpu:
         return host.to(bench.torch_device).contiguous()
-    return torch.from_numpy(np.empty(host.shape, host.numpy().dtype)).copy_(host)
+    if not values.dtype.isnative:  # It has been copied already.
+        return host
+    return torch.from_numpy(np.empty(values.shape, values.dtype)).copy_(host)
 
 
 def time_rival(bench: Bench, work: Callable[[], object], before: Callable[[], object] = tuple) -> float:
