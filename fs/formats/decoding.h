@@ -38,6 +38,8 @@ struct decoding {
     const unsigned char *elements; /* the first `next` */
     struct postscript *postscript; /* or NULL, for an answer that is to have every element */
     bool has_huge_pages;
+    uint64_t
+        serial; /* the same in the steps of one file, so that a later may use what an earlier found; or 0 */
 };
 
 /* ENODATA means that the file is short. */

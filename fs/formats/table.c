@@ -124,9 +124,12 @@ static bool has_blank_group(struct span row)
     return false;
 }
 
-/* Refuses a row that may be divided in another way than `separator` does. `line` has its margins too. */
+/* Refuses a row that may be divided in another way than `separator` does. `line` has its margins too. The
+ * first pass does this for both. */
 static int check_separator(struct table *table, struct span line, struct span row, char separator)
 {
+    if (table->next)
+        return 0;
     struct sighting seen = {table->line, trimmed(line)};
     struct span indent = {line.start, row.start}, margin = {row.end, line.end};
     if (find(indent, '\t') && (separator == '\t' || !find(row, ' ')))
@@ -174,6 +177,7 @@ static int take_row(struct table *table, struct span line, struct span row)
     char separator = table_separator_of(row);
     TRY(check_separator(table, line, row, separator));
     uint64_t columns = 0;
+    TRY(table_take_bare_cells(table, &row, separator, &columns));
     for (; row.start < row.end; columns++)
         TRY(table_take_cell(table, next_cell(&row, separator), separator == ';' || separator == '\t'));
     if (table->rows++ == 0) {
@@ -305,23 +309,52 @@ static struct shape shape_for(const struct table *table)
     return shape_of(count != 1 || table->is_sheet, &count);
 }
 
-static int read_shares(struct decoding *decoding, struct table start, struct shares *shares)
+/* What the first pass finds. It is kept from the listing of a file for its unpacking. */
+struct findings {
+    uint64_t serial;
+    struct form form;
+    uint64_t columns, rows[SHARES_MAX];
+    unsigned shares;
+    char warning[WARNING_SIZE];
+};
+
+static int survey(struct decoding *decoding, const struct table *start, struct shares *shares,
+                  struct findings *found, char **names)
 {
     struct table table;
-    TRY(shares_survey(shares, &start, &table));
-    AUTO_FREE char *names = NULL;
+    TRY(shares_survey(shares, start, &table));
     if (table.is_sheet)
-        TRY(sheet_finish(&table, decoding, &names));
+        TRY(sheet_finish(&table, decoding, names));
     if (table.columns == 0)
         return fail(EINVAL, "the text holds no numbers");
     TRY(table_check_marks(&table));
     struct shape shape = shape_for(&table);
-    start.scalar = scalar_for(&table);
-    start.columns = table.columns;
-    struct part part = {.text = names,
-                        .content.form = form_make((struct type){(uint8_t)start.scalar, 1}, &shape, LINEAR)};
-    TRY(decoding_add(decoding, &part, &start.next));
-    return start.next ? shares_store(shares, start) : 0;
+    *found =
+        (struct findings){.serial = decoding->serial,
+                          .form = form_make((struct type){(uint8_t)scalar_for(&table), 1}, &shape, LINEAR),
+                          .columns = table.columns,
+                          .shares = shares->count};
+    for (unsigned i = 0; i < shares->count; i++)
+        found->rows[i] = table_count_rows(&shares->each[i].table, table.columns);
+    memcpy(found->warning, decoding->warning, WARNING_SIZE);
+    return 0;
+}
+
+static int read_shares(struct decoding *decoding, struct table start, struct shares *shares)
+{
+    static struct findings found;
+    AUTO_FREE char *names = NULL;
+    if (decoding->serial && found.serial == decoding->serial && found.shares == shares->count)
+        memcpy(decoding->warning, found.warning, WARNING_SIZE);
+    else
+        TRY(survey(decoding, &start, shares, &found, &names));
+    TRY(decoding_add(decoding, &(struct part){.text = names, .content.form = found.form}, &start.next));
+    if (!start.next)
+        return 0;
+    start.scalar = found.form.type.scalar;
+    start.columns = found.columns;
+    decoding_prepare(decoding, start.next, form_bytes(&found.form));
+    return shares_store(shares, start, found.rows);
 }
 
 enum dialect { TEXT, CSV, TSV };

@@ -46,8 +46,9 @@ struct table {
     uint64_t line, rows, columns, first_line;
     char separator; /* of the first row */
     bool has_float, has_negative, has_large, has_comment;
-    enum scalar scalar; /* in the second pass, as is `next` */
+    enum scalar scalar; /* in the second pass, as are the next two */
     unsigned char *next;
+    int64_t room; /* for more values. It goes below 0 if the file has changed since the first pass */
 
     struct sighting gap; /* the lines without values since the last row */
     struct mark point, comma;
@@ -112,6 +113,11 @@ static inline const char *skip_digits(const char *text)
     return text;
 }
 
+static inline bool may_start_number(char letter)
+{
+    return (letter >= '0' && letter <= '9') || letter == '-';
+}
+
 /* After the first pass. */
 static inline uint64_t table_count_rows(const struct table *table, uint64_t columns)
 {
@@ -125,12 +131,22 @@ int table_check_marks(const struct table *table);
 int table_refuse_empty(uint64_t line);
 int table_refuse_width(struct width row, struct width other);
 
+/* In the second pass. */
+static inline void table_store(struct table *table, const void *value)
+{
+    if (table->room-- > 0)
+        table->next = mempcpy(table->next, value, sizeof(uint64_t));
+}
+
 /* As any country writes one, even if it is then refused. */
 bool word_is_number(struct span word);
 /* Whether it is what a spreadsheet shows for a number that it lacks. */
 bool word_is_error(struct span word);
 /* Surveys or stores a number. It may have a decimal comma if it `takes_comma`, or is in quotes. */
 int table_take_cell(struct table *table, struct span cell, bool takes_comma);
+/* Does the same more quickly for the bare numbers that start a row, and moves past them and their separators.
+ */
+int table_take_bare_cells(struct table *table, struct span *row, char separator, uint64_t *count);
 
 /* Where the line that starts a text ends, and what follows that. */
 struct span table_first_line(struct span text);
@@ -162,4 +178,4 @@ struct shares {
  * that mixes its separators may be refused. */
 void shares_cut(struct shares *shares, struct span text, unsigned most);
 int shares_survey(struct shares *shares, const struct table *start, struct table *all);
-int shares_store(struct shares *shares, struct table start);
+int shares_store(struct shares *shares, struct table start, const uint64_t rows[SHARES_MAX]);

@@ -65,25 +65,34 @@ static const char *after_digits(const char *at, const char *end)
     return at;
 }
 
-/* strtod() would also take hexadecimal, and is too slow to be asked just this. */
-static enum spelling spelling_of(struct span text)
+/* Finds the end of a number in digits that starts a text. strtod() would also take hexadecimal, and is too
+ * slow to be asked just this. */
+static inline enum spelling scan_number(struct span text, const char **end)
 {
-    const char *start = after_sign(text.start, text.end), *at = after_digits(start, text.end);
-    if (at == text.end && at > start)
-        return *text.start == '-' && spells(text, "-0") ? FLOAT_NUMBER : WHOLE_NUMBER;
+    const char *start = after_sign(text.start, text.end), *whole = after_digits(start, text.end), *at = whole;
     bool has_point = at < text.end && *at == '.';
     if (has_point)
         at = after_digits(at + 1, text.end);
-    if (at - start == has_point) {
-        text.start = start;
-        return spells(text, "nan") || spells(text, "inf") || spells(text, "infinity") ? FLOAT_NUMBER
-                                                                                      : NO_NUMBER;
-    }
+    if (at - start == has_point)
+        return NO_NUMBER;
     if (at < text.end && (*at == 'e' || *at == 'E')) {
         start = after_sign(at + 1, text.end);
-        at = after_digits(start, text.end);
+        if ((at = after_digits(start, text.end)) == start)
+            return NO_NUMBER;
     }
-    return at > start && at == text.end ? FLOAT_NUMBER : NO_NUMBER;
+    *end = at;
+    bool is_negative_zero = at - text.start == 2 && text.start[0] == '-' && text.start[1] == '0';
+    return at == whole && !is_negative_zero ? WHOLE_NUMBER : FLOAT_NUMBER;
+}
+
+static enum spelling spelling_of(struct span text)
+{
+    const char *end = NULL;
+    enum spelling spelling = scan_number(text, &end);
+    if (end == text.end)
+        return spelling;
+    text.start = after_sign(text.start, text.end);
+    return spells(text, "nan") || spells(text, "inf") || spells(text, "infinity") ? FLOAT_NUMBER : NO_NUMBER;
 }
 
 static bool starts_with(struct span text, const char *start)
@@ -176,7 +185,7 @@ static int store_number(struct table *table, struct span cell, struct span text,
             return refuse(table, cell,
                           "would lose digits in f64, which the table's floats need: import its column "
                           "by itself, or add .0 to have it rounded");
-        table->next = mempcpy(table->next, &value, sizeof value);
+        table_store(table, &value);
         return 0;
     }
     bool negative = *text.start == '-';
@@ -187,7 +196,7 @@ static int store_number(struct table *table, struct span cell, struct span text,
                       "rounded to f64");
     if (negative)
         bits = -bits;
-    table->next = mempcpy(table->next, &bits, sizeof bits);
+    table_store(table, &bits);
     return 0;
 }
 
@@ -200,8 +209,8 @@ static bool may_group_thousands(struct span text, const char *point)
 }
 
 /* `mark` is what the cell has where `text` has a point. */
-static int take_number(struct table *table, struct span cell, struct span text, enum spelling spelling,
-                       struct mark *mark)
+static inline int take_number(struct table *table, struct span cell, struct span text, enum spelling spelling,
+                              struct mark *mark)
 {
     if (table->next)
         return store_number(table, cell, text, spelling);
@@ -263,4 +272,23 @@ int table_take_cell(struct table *table, struct span cell, bool takes_comma)
     if (spelling != NO_NUMBER)
         return take_number(table, cell, text, spelling, &table->point);
     return take_respelled(table, cell, text, takes_comma || is_quoted(cell));
+}
+
+/* A separator is passed only before another number, since the two kinds of table differ on what else may
+ * follow it. */
+int table_take_bare_cells(struct table *table, struct span *row, char separator, uint64_t *count)
+{
+    for (struct span cell = *row; cell.start < row->end; row->start = cell.start) {
+        enum spelling spelling = scan_number((struct span){cell.start, row->end}, &cell.end);
+        if (spelling == NO_NUMBER || length_of(cell) > NUMBER_MAX)
+            break;
+        bool is_last = cell.end == row->end;
+        if (!is_last &&
+            (*cell.end != separator || cell.end + 1 == row->end || !may_start_number(cell.end[1])))
+            break;
+        TRY(take_number(table, cell, cell, spelling, &table->point));
+        ++*count;
+        cell.start = cell.end + !is_last;
+    }
+    return 0;
 }

@@ -46,6 +46,8 @@ static int take_share(void *argument, uint64_t index)
     struct table table = share->table;
     int result = table_take_lines(&table, share->text, true);
     share->table = table;
+    if (result == 0 && table.room != 0)
+        return fail(EIO, "the file changed while it was being decoded");
     return result;
 }
 
@@ -87,12 +89,12 @@ int shares_survey(struct shares *shares, const struct table *start, struct table
     return 0;
 }
 
-int shares_store(struct shares *shares, struct table start)
+int shares_store(struct shares *shares, struct table start, const uint64_t rows[SHARES_MAX])
 {
     for (unsigned i = 0; i < shares->count; i++) {
-        uint64_t rows = table_count_rows(&shares->each[i].table, start.columns);
+        start.room = (int64_t)(rows[i] * start.columns);
         shares->each[i].table = start;
-        start.next += rows * start.columns * scalars[start.scalar].size;
+        start.next += start.room * scalars[start.scalar].size;
     }
     return parallel_for(shares->count, shares->count, take_share, shares);
 }

@@ -168,8 +168,8 @@ bool sheet_begin(struct table *table, struct span *text)
 
 static void store_missing(struct table *table, uint64_t count)
 {
-    for (; table->next && count > 0; count--)
-        table->next = mempcpy(table->next, &(double){NAN}, sizeof(double));
+    for (; table->next && table->room >= 0 && count > 0; count--)
+        table_store(table, &(double){NAN});
 }
 
 /* Before a row's first value. */
@@ -187,8 +187,17 @@ int sheet_take_line(struct table *table, struct span line)
 {
     struct sheet *sheet = &table->sheet;
     char separator = table->separator;
-    uint64_t cells = 0, used = 0;
-    for (struct span row = line, cell; next_cell(&row, separator, &cell); cells++) {
+    struct span row = line;
+    uint64_t cells = 0;
+    if (length_of(row) > 0 && may_start_number(*row.start)) {
+        begin_row(table);
+        TRY(table_take_bare_cells(table, &row, separator, &cells));
+        sheet->values += cells;
+        if (row.start == row.end)
+            row.start = NULL;
+    }
+    uint64_t used = cells;
+    for (struct span cell; next_cell(&row, separator, &cell); cells++) {
         if (is_empty(cell))
             continue;
         if (used == 0)

@@ -50,7 +50,8 @@ static int answer_request(const void *message, int file, int answer)
                                 .step = request->step,
                                 .bytes = bytes,
                                 .size = request->size,
-                                .room = request->unpacked};
+                                .room = request->unpacked,
+                                .serial = request->serial};
     int result = decode_into(decoders[request->kind], &decoding, answer);
     munmap(bytes, request->size);
     if (result < 0 || request->step != UNPACK_PARTS)

@@ -10,6 +10,7 @@ struct decode_request {
     enum decode_step step;
     uint64_t size;     /* of the file, or of as much as is to be looked at. It is above 0 */
     uint64_t unpacked; /* for UNPACK_PARTS, the bytes of all that were listed */
+    uint64_t serial;
 };
 
 /* Inside the worker. Each runs until it fails. */

@@ -23,6 +23,7 @@ struct spool {
     int fd;                   /* a memfd, whose first `received` bytes are the file; else -1 */
     bool borrowed;            /* it is the client's own file instead */
     struct timespec modified; /* of that, when its size was taken */
+    uint64_t serial;          /* of the latest attempt to decode it */
     struct charge descriptor, memory;
 };
 

@@ -64,7 +64,8 @@ static int ask(struct import *import, enum decode_step step, uint64_t size, int 
 {
     /* A server that is not root cannot act as anyone else. */
     struct user own = {.uid = geteuid(), .gid = getegid(), .sandbox = import->install.user->sandbox};
-    struct decode_request request = {import->install.format, step, size, import->manifest.size};
+    struct decode_request request = {import->install.format, step, size, import->manifest.size,
+                                     import->spool.serial};
     struct clerk *clerk;
     bool apart = import->format->needs_libhdf5;
     TRY(clerk_claim(apart ? &hdf5_decoder : decoders, apart ? 1 : MIN(COUNT(decoders), core_count()),
@@ -298,7 +299,9 @@ static int check_unchanged(const struct import *import)
 
 int spool_decode(struct import *import)
 {
-    const struct spool *spool = &import->spool;
+    static uint64_t serials;
+    struct spool *spool = &import->spool;
+    spool->serial = ++serials;
     if (import->state.received == 0)
         return take_nothing(import);
     lock_drop();
