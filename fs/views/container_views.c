@@ -80,8 +80,22 @@ static int gather(struct gathering gathering, struct node *directory, struct man
     return charge_set(gathering.charge, gathering.handle->user->uid, QUOTA_OPEN, cost);
 }
 
+/* A bf16 is the upper half of an f32. */
+static void widen_halves(const char *values, size_t count, float *to)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint16_t half;
+        memcpy(&half, values + i * sizeof half, sizeof half);
+        memcpy(&to[i], &(uint32_t){(uint32_t)half << 16}, sizeof *to);
+    }
+}
+
 static void widen(enum scalar scalar, const char *values, size_t count, float *to)
 {
+    if (scalar == BF16) {
+        widen_halves(values, count, to);
+        return;
+    }
     double wide[WIDENED_AT_ONCE];
     for (size_t done = 0, some; done < count; done += some) {
         some = MIN(count - done, COUNT(wide));

@@ -264,3 +264,13 @@ with user(ANN):
     assert fill_up("again") > 400
 PY
 }
+
+@test "a user with little user_memory still gets the whole of a long text" {
+    start user_memory=1M
+    py <<'PY'
+with user(ANN):
+    data = put("a", noise("i64", 200000))
+    shutil.copyfile(".as/a.txt", "copied")
+    assert read("copied").split() == [b"%d" % value for value in data]
+PY
+}

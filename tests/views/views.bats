@@ -194,8 +194,8 @@ PY
 @test "text has the digits that printf gives, with few where those will do" {
     py <<'PY'
 def printed(value, few, every):
-    short = "%.*g" % (few, value)
-    return short if type(value)(short) == value else "%.*g" % (every, value)
+    short = f"{float(value):.{few}g}"
+    return short if type(value)(short) == value else f"{float(value):.{every}g}"
 
 for type_name, digits in ("f32", (7, 9)), ("f64", (15, 17)):
     any_bits = np.frombuffer(rng.bytes(8000), DTYPES[type_name])

@@ -113,6 +113,16 @@ static void make_pages(const struct job *job, struct cursor block)
     }
 }
 
+/* Making small pages takes longer than filling them. NumPy asks for huge ones itself, but PyTorch does not.
+ */
+static void ask_for_huge_pages(const struct span *span)
+{
+    uint64_t begin = round_up(address_of(span->to), HUGE_PAGE);
+    uint64_t end = (address_of(span->to) + span->size) / HUGE_PAGE * HUGE_PAGE;
+    if (begin < end)
+        madvise(pointer_to(begin), end - begin, MADV_HUGEPAGE);
+}
+
 /* An ordinary store first reads its line from memory, whose speed is what bounds many threads. */
 static void copy_past_cache(char *to, const char *from, uint64_t size)
 {
@@ -213,6 +223,8 @@ int copy_spans(int device, unsigned flags, const struct span *spans, size_t coun
         TRY(driver_open(device));
     if (flags & COPY_FROM_GPU && flags & COPY_TO_GPU)
         return copy_on_gpus(device, spans, count);
+    for (size_t i = 0; flags & COPY_TO_NEW && i < count; i++)
+        ask_for_huge_pages(&spans[i]);
     struct job job = {.device = device, .flags = flags};
     for (struct cursor cursor = {spans, spans + count, 0, 0}; cursor.span < cursor.end; cursor.offset = 0) {
         *APPEND(job.blocks, job.block_count) = cursor;

@@ -14,6 +14,7 @@ enum copy_flag {
     COPY_FROM_GPU = 1,
     COPY_TO_GPU = 2,
     COPY_TO_LOAD = 4, /* to a load's host memory, which may have no pages yet */
+    COPY_TO_NEW = 8,  /* to host memory that this process has just allocated */
 };
 
 /* Returns once the bytes are there. It works in the primary context of `device`, if either side is a GPU, and

@@ -2,7 +2,7 @@
 
 Both sides start with arrays on the device, and end with a new file in tmpfs. The rival slices, converts and
 colours with PyTorch, copies to the host, and writes with the format's usual library, at settings like gpufs's.
-gpufs pays for starting `cp` or `gpufs`, and never finds a view in its cache.
+gpufs pays for starting `cp` or `gpufs`, and never finds a view in its cache. Each side counts its fastest round.
 """
 
 import math
@@ -29,12 +29,11 @@ from suite.drawn_files import (
     safetensors,
     table,
     tifffile,
-    time_rival,
     to_device,
     verify_values,
 )
 from suite.load import build_package
-from suite.measure import median_time
+from suite.measure import ROUNDS
 
 TYPES = {"u8": "uint8", "i16": "int16", "i32": "int32", "i64": "int64"}
 TYPES |= {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
@@ -112,12 +111,22 @@ def copier(bench: Bench, way: str) -> tuple[object, ...]:
     return ("cp",) if way == "cp" else (bench.build / "gpufs", way)
 
 
+def fastest(bench: Bench, work: Callable[[], object], before: Callable[[], object] = tuple) -> float:
+    """In a virtual machine, a round that gets memory new to the guest can take several times as long."""
+
+    def once() -> float:
+        before()
+        return bench.time_torch(work)[0]
+
+    return min(once() for _ in range(ROUNDS))
+
+
 def time_writing(
     bench: Bench, target: Path, fetch: Callable[[], Any], write: Callable[[Path, Any], object]
 ) -> tuple[float, float]:
     """Gives the rival's seconds, and those of its library alone."""
-    whole = median_time(lambda: write(target, fetch()), target.unlink)
-    alone = time_rival(bench, partial(write, target, fetch()), target.unlink)
+    whole = fastest(bench, lambda: write(target, fetch()), target.unlink)
+    alone = fastest(bench, partial(write, target, fetch()), target.unlink)
     target.unlink()
     return whole, alone
 
@@ -218,8 +227,8 @@ def view_trial(bench: Bench, size: str, view: View, way: str, sliced: bool) -> T
     def measure() -> tuple[float, float, float]:
         clear()
         fetch = partial(to_host, bench, source.make(bench, "a")[index])
-        ours = median_time(
-            partial(call, *copier(bench, way), f".as/a{brackets}.{view.extension}", target), renew
+        ours = fastest(
+            bench, partial(call, *copier(bench, way), f".as/a{brackets}.{view.extension}", target), renew
         )
         expected, found = fetch(), view.read(target)
         verify_values(found.astype(expected.dtype) if view.shape is table else found, expected, view.error)
@@ -239,7 +248,7 @@ def tree_trials(bench: Bench, size: str) -> Iterator[Trial]:
         (write, read), target = formats[extension], bench.tmpfs / f"out.{extension}"
         fetch = partial(all_to_host, bench, make_tree(bench, sources))
         work = partial(call, *copier(bench, way), "a" if way == "save" else f".as/a.{extension}", target)
-        ours = median_time(work, partial(target.unlink, missing_ok=True))
+        ours = fastest(bench, work, partial(target.unlink, missing_ok=True))
         verify_tree(read(target), fetch())
         return ours, *time_writing(bench, target, fetch, write)
 
@@ -263,9 +272,9 @@ def restore_trial(bench: Bench, size: str) -> Trial:
     def measure() -> tuple[float, float, float]:
         expected = all_to_host(bench, make_tree(bench, sources))
         bench.run("gpufs", "save", "a", file)
-        ours = median_time(partial(bench.run, "gpufs", "restore", file, "a"), clear)
+        ours = fastest(bench, partial(bench.run, "gpufs", "restore", file, "a"), clear)
         verify_tree({name: np.load(f"a/.as/{name}.npy") for name in os.listdir("a")}, expected)
-        rivals = time_rival(bench, load), time_rival(bench, partial(safetensors.load_file, file))
+        rivals = fastest(bench, load), fastest(bench, partial(safetensors.load_file, file))
         file.unlink()
         return ours, *rivals
 
@@ -285,8 +294,8 @@ def retrieve_trial(bench: Bench, package: Callable[[], Any], size: str, library:
         found = package().retrieve("a")
         verify_tree(found if library == "NumPy" else all_to_host(bench, found), expected)
         copy = partial(to_host, bench) if library == "NumPy" else torch.clone
-        theirs = time_rival(bench, lambda: [copy(tensor) for tensor in tensors.values()])
-        return median_time(partial(package().retrieve, "a")), theirs
+        theirs = fastest(bench, lambda: [copy(tensor) for tensor in tensors.values()])
+        return fastest(bench, partial(package().retrieve, "a")), theirs
 
     return Trial(f"out by retrieve: {len(sources)} arrays of {library}'s", size, measure)
 
@@ -358,7 +367,7 @@ def png_trial(bench: Bench, size: str, number: int) -> Trial:
         clear()
         colours = colour_table(bench, options["cmap"]) if "cmap" in options else None
         fetch = partial(paint, bench, source.make(bench, "a"), options, colours)
-        ours = median_time(draw, partial(target.unlink, missing_ok=True))
+        ours = fastest(bench, draw, partial(target.unlink, missing_ok=True))
         # PyTorch rounds in f32.
         verify_values(read_picture(target), fetch(), 0.1)
         return ours, *time_writing(bench, target, fetch, write_png)

@@ -16,7 +16,7 @@ from gpufs import _protocol as protocol
 from gpufs._arrays import adopt
 from gpufs._attach import attach_tree
 from gpufs._buffer import Buffer
-from gpufs._copies import Copies
+from gpufs._copies import TO_LOAD, Copies
 from gpufs._load import Entry, Load, loading
 from gpufs._pieces import Piece, named, storage_of
 from gpufs._place import Place
@@ -134,7 +134,7 @@ def _order_of_reading(piece: Piece) -> tuple[bytes, int]:
 def _upload(load: Load, pieces: list[Piece]) -> None:
     """The server reads each run of a file's bytes by itself, as it does for `gpufs load`."""
     if not all(piece.file for piece in pieces):
-        copies = Copies(to_load=True)
+        copies = Copies(TO_LOAD)
         for piece, memory in zip(pieces, load.attach(), strict=True):
             if not piece.file:
                 copies.add(memory, adopt(piece.bytes()).dense(), piece.size)

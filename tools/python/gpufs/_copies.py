@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gpufs import _native
 
-FROM_GPU, TO_GPU, TO_LOAD = 1, 2, 4  # as in tools/client/copy.h
+FROM_GPU, TO_GPU, TO_LOAD, TO_NEW = 1, 2, 4, 8  # as in tools/client/copy.h
 # An array that is not dense is first copied by its library, and only so much of that is kept at a time.
 TEMPORARY_MAX = 256 << 20
 
@@ -28,8 +28,9 @@ def memory_of(attachment: object) -> Memory:
 
 
 class Copies:
-    def __init__(self, *, to_load: bool = False) -> None:
-        self._host_flags = TO_LOAD if to_load else 0
+    def __init__(self, host_flags: int = 0) -> None:
+        """`host_flags` are for each copy whose destination is on the host."""
+        self._host_flags = host_flags
         self._spans: dict[tuple[int, int], list[tuple[int, int, int]]] = defaultdict(list)
         self._ends: list[Memory] = []
         self._temporary = 0

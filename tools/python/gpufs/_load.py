@@ -11,7 +11,7 @@ from typing import Any
 from gpufs import _native
 from gpufs import _protocol as protocol
 from gpufs._arrays import Array
-from gpufs._copies import Copies, Memory, memory_of
+from gpufs._copies import TO_LOAD, Copies, Memory, memory_of
 from gpufs._plan import Entry, Plan
 
 __all__ = ["Entry", "Load", "Plan", "loading", "publish"]
@@ -93,7 +93,7 @@ class Load:
         self.ask(protocol.COMMIT)
 
     def _store_mapped(self, arrays: list[Array]) -> None:
-        copies = Copies(to_load=True)
+        copies = Copies(TO_LOAD)
         for array, memory in zip(arrays, self.attach(), strict=True):
             if array.size:
                 copies.add(memory, array.dense(), array.size)

@@ -10,7 +10,7 @@ from typing import Any
 from gpufs import _libraries, _native, _values
 from gpufs._attach import Tree, attach
 from gpufs._buffer import Buffer
-from gpufs._copies import Copies, memory_of
+from gpufs._copies import TO_NEW, Copies, memory_of
 from gpufs._plan import STRUCTURE, VERSION
 
 # These take their members as they are, so the bytes may still be on their way.
@@ -46,7 +46,7 @@ def _holds(buffer: Buffer, numbers: Any) -> bool:
 
 class Retrieval:
     def __init__(self, path: str, copy: bool) -> None:
-        self._copies = Copies() if copy else None
+        self._copies = Copies(TO_NEW) if copy else None
         self._keys: list[Any] = [path]  # that lead to the value at hand
         self._arrays: dict[tuple[int, str], Any] = {}  # so that tied ones stay tied
         self._makers = dict(_values.MAKERS)
