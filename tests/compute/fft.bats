@@ -40,6 +40,26 @@ for shape in [*((n,) for n in range(1, 14)), (97,), (4096,), (100_003,), (2 * 3 
 PY
 }
 
+@test "fft takes few lines or many, short or long, dense or strided, and a NaN spoils only its own" {
+    py <<'PY'
+from fourier import *
+for length in 2, 21, 143, 600, 1009, 17 * 251, 4099, 40_000:
+    for outer, inner in (1, 1), (3, 1), (1, 3), (37, 1), (2, 19):
+        for name, inverse in ("f32", False), ("c64", True), ("f64", False):
+            if outer * length * inner > 200_000:
+                continue
+            data = noise(name, (outer, length, inner))
+            data[-1, 0, -1] = np.nan if outer * inner > 1 else 0
+            put("a", data)
+            ctl("fft a o axis=1" + " inverse" * inverse)
+            got, expected = (np.moveaxis(each, 1, 2).reshape(-1, length) for each in (get("o"), transformed(data, (1,), inverse)))
+            sound = ~np.isnan(expected[:, 0])
+            near(got[sound], expected[sound], (name, data.shape))
+            assert np.isnan(got[~sound]).all()
+            os.remove("a"), os.remove("o")
+PY
+}
+
 @test "fft writes in place, into slices and pitched buffers, and in the precision of a c128 that is there" {
     py <<'PY'
 from fourier import *
