@@ -123,9 +123,9 @@ static int write_source(const char *name, const char *text)
 
 /* A thread's first use of a library's thread-local variables allocates them. Where they are reached by
  * descriptors, x86's glibc before 2.40 loses the vector registers as it does so, and so it has a call to
- * itself. */
+ * itself. It leaves the indices alone, which the compiler can then keep in registers. */
 #define TOUCH_THREAD_LOCALS                                                                                  \
-    "__attribute__((noinline)) static void gpufs_touch() { asm volatile(\"\" : : \"r\"(&blockDim)); } "
+    "__attribute__((noinline)) static void gpufs_touch() { asm volatile(\"\" : : \"r\"(&gpufs_block)); } "
 
 static int write_files(const struct sources *sources, const char *kernel, bool emulated)
 {

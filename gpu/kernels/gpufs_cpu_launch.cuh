@@ -1,4 +1,4 @@
-// Running a grid on the cpu device. A block's threads run one after another, or as fibres that take turns
+// Running a grid on the cpu device. Threads run one after another, or as fibres that take turns
 // if the source has a barrier (GPUFS_BARRIERS).
 #pragma once
 
@@ -105,10 +105,10 @@ inline void gpufs_run_as_fibres(gpufs_fibre *fibres, char *stacks, unsigned coun
 }
 
 template <size_t... I> struct gpufs_numbers {};
-template <class... P, size_t... I>
-inline __attribute__((always_inline)) void gpufs_apply(void (*kernel)(P...), void **values, gpufs_numbers<I...>)
+template <class F, class... P, size_t... I>
+__forceinline__ void gpufs_apply(F call, void (*)(P...), void **values, gpufs_numbers<I...>)
 {
-    kernel(*(P *)values[I]...);
+    call(*(P *)values[I]...);
 }
 template <size_t Count, size_t... I> inline auto gpufs_count_to()
 {
@@ -121,8 +121,39 @@ template <class... P> inline auto gpufs_numbers_for(void (*)(P...)) { return gpu
 
 template <auto Kernel> inline void gpufs_call(void **values)
 {
-    gpufs_apply(Kernel, values, gpufs_numbers_for(Kernel));
+    gpufs_apply(Kernel, Kernel, values, gpufs_numbers_for(Kernel));
 }
+
+// A second copy of a kernel takes time to compile, which is wasted where blocks have one thread or fibres.
+#if defined GPUFS_BUILT_IN || GPUFS_BARRIERS
+#define GPUFS_WHOLE
+#else
+#define GPUFS_WHOLE __attribute__((flatten))
+#endif
+
+// Runs `count` blocks from blockIdx along x. A row of threads goes through all of them before the next row starts, so
+// that it walks through memory. With the kernel inside the loops, a thread costs little more than its own work.
+template <auto Kernel> struct gpufs_in_rows {
+    unsigned count;
+
+    template <class... P> GPUFS_WHOLE void operator()(P... arguments) const
+    {
+        const uint3 size = blockDim;
+        const unsigned first = blockIdx.x, end = first + count;
+        for (unsigned z = 0; z < size.z; z++)
+            for (unsigned y = 0; y < size.y; y++)
+                for (unsigned block = first; block < end; block++) {
+                    blockIdx.x = block;
+                    for (unsigned x = 0; x < size.x; x++) {
+                        threadIdx = {x, y, z};
+                        Kernel(arguments...);
+                    }
+                }
+    }
+};
+
+// With more, a kernel that reads down columns would lose their lines from the cache before its next row.
+constexpr unsigned GPUFS_BLOCKS_IN_A_ROW = 32;
 
 // `used` keeps this kernel under -fwhole-program, which drops all the others.
 template <auto Kernel>
@@ -138,13 +169,14 @@ __attribute__((used)) inline void gpufs_run(const gpufs_launch *launch, unsigned
                              : nullptr;
     gpufs_block.body = gpufs_call<Kernel>;
     gpufs_block.values = launch->values;
-    for (unsigned long long block = first; block < end; block++) {
+    for (unsigned long long block = first, together; block < end; block += together) {
         blockIdx = {(unsigned)(block % gridDim.x), (unsigned)(block / gridDim.x % gridDim.y),
                     (unsigned)(block / gridDim.x / gridDim.y)};
+        together = as_fibres ? 1 : min(min(end - block, gridDim.x - blockIdx.x), GPUFS_BLOCKS_IN_A_ROW);
         if (as_fibres)
             gpufs_run_as_fibres(fibres, stacks, count);
         else
-            gpufs_each_thread([values = launch->values](unsigned) { gpufs_call<Kernel>(values); });
+            gpufs_apply(gpufs_in_rows<Kernel>{(unsigned)together}, Kernel, launch->values, gpufs_numbers_for(Kernel));
     }
     if (as_fibres)
         munmap(stacks, count * GPUFS_STACK);
