@@ -42,6 +42,10 @@ struct forest {
         }
     }
 
+    // Once the counts are summed, a root's label is its word's count less the later roots in that word.
+    GPUFS_INLINE u32_t later_roots(u32_t root) const { return of(LABEL_ROOTS, root / LABEL_RUNS) >> root % LABEL_RUNS >> 1; }
+    GPUFS_INLINE int label_of(u32_t root, u32_t later) const { return of(LABEL_COUNTS, root / LABEL_RUNS) - __popc(later); }
+
     // `other` is `dx` words along from `word`, in a row that touches its own.
     GPUFS_INLINE void join_words(index_t word, index_t other, int dx, bool diagonal) const
     {
@@ -95,6 +99,27 @@ GPUFS_INLINE void count_roots(const forest &all, index_t word)
     all.of(LABEL_COUNTS, word) = __popc(roots);
 }
 
+#ifdef GPUFS_CPU
+constexpr int WRITERS = 1;
+
+GPUFS_INLINE void write_labels(const forest &all, const labelling &job, index_t word, place at, char *labels)
+{
+    const u32_t bits = all.of(LABEL_BITS, word), starts = starts_of(bits);
+    int of_run[1 + LABEL_RUNS] = {};
+    for (int run = 0; run < __popc(starts); run++) {
+        const u32_t root = all.of(LABEL_PARENTS + run, word);
+        of_run[1 + run] = all.label_of(root, all.later_roots(root));
+    }
+    const index_t step = job.labels[0], count = ::min(job.width - at.x * LABEL_WORD, LABEL_WORD);
+    labels += at.x * LABEL_WORD * step + at.y * job.labels[1] + at.z * job.labels[2];
+    for (int bit = 0, runs = 0; bit < count; bit++) {
+        runs += starts >> bit & 1;
+        *(int *)(labels + bit * step) = of_run[runs] & -(bits >> bit & 1);
+    }
+}
+#else
+constexpr int WRITERS = LABEL_WRITERS;
+
 // Its loads come first, so that they are all under way together.
 GPUFS_INLINE void write_labels(const forest &all, const labelling &job, index_t word, place at, char *labels)
 {
@@ -104,8 +129,8 @@ GPUFS_INLINE void write_labels(const forest &all, const labelling &job, index_t 
     for (int i = 0; i < LABEL_WORD / LABEL_WRITERS; i++) {
         const u32_t one = bits & 1U << (i * LABEL_WRITERS + threadIdx.x % LABEL_WRITERS);
         const u32_t root = one ? all.parent(node_at(word, bits, one)) : 0;
-        const u32_t later_roots = all.of(LABEL_ROOTS, root / LABEL_RUNS) >> root % LABEL_RUNS >> 1;
-        found[i] = one ? all.of(LABEL_COUNTS, root / LABEL_RUNS) - __popc(later_roots) : 0;
+        const u32_t later_roots = all.later_roots(root);
+        found[i] = one ? all.label_of(root, later_roots) : 0;
     }
 #pragma unroll
     for (int i = 0; i < LABEL_WORD / LABEL_WRITERS; i++) {
@@ -114,12 +139,13 @@ GPUFS_INLINE void write_labels(const forest &all, const labelling &job, index_t 
             *(int *)(labels + x * job.labels[0] + at.y * job.labels[1] + at.z * job.labels[2]) = found[i];
     }
 }
+#endif
 
-// A word has one thread, or LABEL_WRITERS for the last pass.
+// A word has one thread, or WRITERS for the last pass.
 template <class T> __global__ void label(labelling job, index_t pass, const char *mask, u32_t *arrays, char *labels)
 {
     const forest all = {arrays, job.words};
-    const index_t word = pass == LABEL_WRITE ? thread_index() / LABEL_WRITERS : thread_index();
+    const index_t word = pass == LABEL_WRITE ? thread_index() / WRITERS : thread_index();
     if (pass == LABEL_WRITE && thread_index() == 0)
         printf("regions %u\n", job.words ? all.of(LABEL_COUNTS, job.words - 1) : 0);
     if (word >= job.words)

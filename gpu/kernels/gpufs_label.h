@@ -4,7 +4,7 @@
 /* The mask becomes bits, in words that each start within a row. A word has at most so many runs of ones. */
 #define LABEL_WORD 32
 #define LABEL_RUNS 16
-/* The threads that share the writing of a word's labels. */
+/* On a GPU, the threads that share the writing of a word's labels. */
 #define LABEL_WRITERS 8
 
 struct labelling {

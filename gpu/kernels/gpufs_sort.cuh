@@ -154,6 +154,21 @@ template <bool Single> struct slotted : tile<Single> {
     }
 };
 
+// Stores a value that has `place` in its line. Its line's tags start at `first_tag`.
+template <class T, bool Tagged, bool Deals>
+GPUFS_INLINE void put(const lines &all, const sort_pass &pass, char *to, u32_t *tags, index_t first_tag, u32_t place, T value, u32_t tag)
+{
+    // A program that has the buffer attached may have changed it since it was counted.
+    if (place >= all.length)
+        return;
+    if (Tagged && pass.gives_indices)
+        *(i64_t *)to = tag;
+    else
+        *(T *)to = value;
+    if (Tagged && Deals && tags)
+        tags[first_tag + place] = tag;
+}
+
 // `table` has, for each line, digit and part in that order, how many such values there are; or for SORT_DEAL, the
 // cumulative sums of those. Tags lie line after line, and with no `tags_in` they start as the values' places.
 template <class T, bool Tagged, bool Single, int Stage>
@@ -174,6 +189,21 @@ __global__ void __launch_bounds__(THREADS, Stage == SORT_COUNT ? 6 : Tagged ? 3 
             shared.starts[1][turn] = here.offset_of(all, out_strides, turn);
         }
     });
+#ifdef GPUFS_CPU
+    // A core's cache gathers the writes to each digit's place, so a part of a long line needs no sorting of its own.
+    if constexpr (DEALS) {
+        const index_t first_tag = here.first_line * all.length;
+        const char *from = in + shared.starts[0][0];
+        char *line = out + shared.starts[1][0];
+        for (index_t i = 0; i < here.span; i++) {
+            const T value = *(const T *)(from + i * in_strides.along);
+            const u32_t tag = Tagged && tags_in ? tags_in[first_tag + here.begin + i] : (u32_t)(here.begin + i);
+            const u32_t place = shared.moves[digit_of(value, pass, pass.shift)]++;
+            put<T, Tagged, DEALS>(all, pass, line + place * out_strides.along, tags_out, first_tag, place, value, tag);
+        }
+        return;
+    }
+#endif
     hand<T, Tagged, Single> mine(shared, here.slots);
     mine.each([&](int item, int slot) {
         const auto at = here.spot_of(slot < here.slots ? slot : 0);
@@ -214,15 +244,7 @@ __global__ void __launch_bounds__(THREADS, Stage == SORT_COUNT ? 6 : Tagged ? 3 
         const u32_t place = at.place + (DEALS ? shared.moves[digit_of(value, pass, pass.shift)] : 0);
         const u32_t tag = shared.tags[Tagged ? slot : 0] & (DEALS ? ~0U : 0xffff);
         char *to = out + shared.starts[1][at.row] + place * out_strides.along;
-        // A program that has the buffer attached may have changed it since it was counted.
-        if (place >= all.length)
-            continue;
-        if (Tagged && pass.gives_indices)
-            *(i64_t *)to = tag;
-        else
-            *(T *)to = value;
-        if (Tagged && DEALS && tags_out)
-            tags_out[here.first_line * all.length + place] = tag;
+        put<T, Tagged, DEALS>(all, pass, to, tags_out, here.first_line * all.length, place, value, tag);
     }
 }
 

@@ -45,10 +45,11 @@ int label_plan(struct job *job, const struct content *out, const struct content 
     TRY(job_spare(job, U32, words * LABEL_ARRAYS, &arrays));
     struct shape one_array = shape_of(1, &words);
     struct content counts = {form_make(arrays.form.type, &one_array, LINEAR), arrays.storage};
+    uint64_t writers = job->requester.stream->device->backend->host ? 1 : LABEL_WRITERS;
     for (enum label_pass pass = LABEL_PACK; pass <= LABEL_WRITE; pass++) {
         if (pass == LABEL_WRITE)
             TRY(cumsum_plan(job, &counts, &counts, 0));
-        TRY(job_builtin(job, launch_for(pass == LABEL_WRITE ? MAX(words * LABEL_WRITERS, 1) : words),
+        TRY(job_builtin(job, launch_for(pass == LABEL_WRITE ? MAX(words * writers, 1) : words),
                         "gpufs_label.cuh", "gpufs::labels::label<gpufs::%s_t>",
                         scalars[mask->form.type.scalar].name));
         job_record(job, &labelling, sizeof labelling);
