@@ -15,6 +15,8 @@
     X(gpufs_cpu_nest, cuh)                                                                                   \
     X(gpufs_cpu_reduce, cuh)                                                                                 \
     X(gpufs_cpu_reducers, cuh)                                                                               \
+    X(gpufs_cpu_select, cuh)                                                                                 \
+    X(gpufs_cpu_sweep, cuh)                                                                                  \
     X(gpufs_cumsum, cuh)                                                                                     \
     X(gpufs_deflate, cuh)                                                                                    \
     X(gpufs_elements, cuh)                                                                                   \
@@ -37,6 +39,7 @@
     X(gpufs_png, cuh)                                                                                        \
     X(gpufs_png, h)                                                                                          \
     X(gpufs_probe, cuh)                                                                                      \
+    X(gpufs_quantile, cuh)                                                                                   \
     X(gpufs_rearrange, cuh)                                                                                  \
     X(gpufs_reduce, cuh)                                                                                     \
     X(gpufs_reducers, cuh)                                                                                   \

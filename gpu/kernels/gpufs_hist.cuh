@@ -2,7 +2,11 @@
 //   GPUFS_BINNED   the type in which a summary holds what is binned
 //   GPUFS_EDGE     the type that NumPy would give the bins' edges
 // A complex value is a pair: what is binned, and its weight.
+#ifdef GPUFS_CPU
+#include "gpufs_cpu_sweep.cuh"
+#else
 #include "gpufs_sweep.cuh"
+#endif
 
 namespace gpufs::reducing {
 
@@ -11,7 +15,11 @@ typedef either<WEIGHTED, double, unsigned>::type subtotal_t;
 typedef either<WEIGHTED, double, u64_t>::type total_t;
 
 // A block keeps this many bins in shared memory, and adds to any more in the result itself.
+#ifdef GPUFS_CPU
+constexpr int SHARED_BINS = 65536;
+#else
 constexpr int SHARED_BINS = 32768 / sizeof(subtotal_t);
+#endif
 
 GPUFS_INLINE double as_edge(double value)
 {
@@ -37,15 +45,16 @@ struct binning {
         doubt = (float)((size * 0x1p-20 + (same<GPUFS_EDGE, f16_t> ? size * 0x1p-10 + 0x1p-24 : 0x1p-120)) / step);
     }
 
-    // As numpy.linspace, which rounds the product before it adds. Halving keeps the widest ranges finite.
+    // A bin's lower edge, as numpy.linspace has it, which rounds the product before it adds.
+    // Halving keeps the widest ranges finite.
     GPUFS_INLINE double edge(int number) const
     {
 #ifdef __CUDA_ARCH__
         const double offset = __dmul_rn(number, step / 2);
 #else
-        const volatile double offset = number * (step / 2);
+        const double offset = number * (step / 2);
 #endif
-        return as_edge(number == bins ? high : 2 * (low / 2 + offset));
+        return as_edge(2 * (low / 2 + offset));
     }
 
     // Gives -1 for a value that is in no bin.
@@ -57,14 +66,15 @@ struct binning {
         return bin_near_edge(*this, (double)value);
     }
 
-    static __device__ __attribute__((noinline)) int bin_near_edge(binning by, double value)
+    static __device__ __attribute__((noinline)) int bin_near_edge(binning by, double value) { return exact_bin(by, value); }
+
+    // It has no branch, so that the cpu can take a vector of values.
+    static GPUFS_INLINE int exact_bin(const binning &by, double value)
     {
-        if (!(value >= by.edge(0) && value <= by.edge(by.bins)) || value - value != 0)
-            return -1;
-        const int bin = (int)::fmin(::fmax((value / 2 - by.low / 2) / by.step * 2, 0.0), by.bins - 1.0);
-        if (value < by.edge(bin))
-            return bin - 1;
-        return bin + (bin + 1 < by.bins && value >= by.edge(bin + 1));
+        const bool inside = (value >= by.edge(0)) & (value <= as_edge(by.high)) & (value - value == 0);
+        const int near = (int)::min(::max((value / 2 - by.low / 2) / by.step * 2, 0.0), by.bins - 1.0);
+        const int below = value < by.edge(near), above = (near + 1 < by.bins) & (value >= by.edge(near + 1));
+        return inside ? near - below + (above & ~below) : -1;
     }
 };
 
@@ -126,6 +136,22 @@ struct counter {
     }
 };
 
+#ifdef GPUFS_CPU
+// Vector instructions find a strip's exact bins sooner than a branch could tell which need that.
+GPUFS_INLINE void count_strips(nest all, binning by, const counts &into)
+{
+    constexpr int LONGEST = 256;
+    const stretch mine(values_for_a_result(all), blockIdx.y, gridDim.y);
+    strips_of{all, 0}.each_strip(mine.begin, mine.end, LONGEST, [&](auto strip, index_t count, index_t) GPUFS_INLINE_LAMBDA {
+        int bins[LONGEST];
+        for (index_t e = 0; e < count; e++)
+            bins[e] = binning::exact_bin(by, (double)strip(e));
+        for (index_t e = 0; e < count; e++)
+            into.add(bins[e], WEIGHTED ? (subtotal_t)imag(strip(e)) : 1);
+    });
+}
+#endif
+
 // Adds to `out`. Unless `low` is at most `high`, the range is that of the summary.
 __global__ void __launch_bounds__(GPUFS_THREADS)
     hist(GPUFS_NEST_PARAMETERS, const summary *found, double low, double high, index_t bins,
@@ -142,8 +168,12 @@ __global__ void __launch_bounds__(GPUFS_THREADS)
     GPUFS_BARRIER();
     counter run = {binning(low, high, (int)bins)};
     const counts into = {shared, out, stride};
+#ifdef GPUFS_CPU
+    count_strips(GPUFS_NEST, run.by, into);
+#else
     const index_t origin[AXES] = {};
     share{GPUFS_NEST, steps{}, origin, threadIdx.x, blockDim.x}.sweep(&run, &into);
+#endif
     GPUFS_BARRIER();
     for (int bin = threadIdx.x; bin < shared_bins; bin += blockDim.x)
         if (shared[bin])

@@ -1,40 +1,19 @@
-// The kernel that finds a quantile of an expression, with no copy of the values. Each value has a key in the same
-// order. A pass counts the keys by one digit, and the next looks only among those whose digit holds the wanted
-// rank. Besides what gpufs_sweep.cuh needs, the source defines:
+// The kernel that finds a quantile of an expression, with no copy of the values. A pass counts their keys by one
+// digit, and the next looks only among those whose digit holds the wanted rank. Besides what gpufs_quantile.cuh
+// needs, the source defines:
 //   GPUFS_DIGIT_BITS   the size of a digit
 //   GPUFS_OTHERS       the most results that a block may have
-//   GPUFS_RESULT       the type that is stored
-#include "gpufs_select.h"
-#include "gpufs_sweep.cuh"
+#include "gpufs_quantile.cuh"
 
 namespace gpufs::reducing {
 
 constexpr int DIGIT_BITS = GPUFS_DIGIT_BITS, BINS = 1 << DIGIT_BITS;
 static_assert(RESULTS == 1);
 
-// A wide integer is keyed as the double that the result would round it to anyway.
-typedef either<sizeof(value_t) == 4, u32_t, u64_t>::type key_t;
-typedef either<sizeof(value_t) == 4, float, double>::type float_t;
-constexpr bool KEYED_AS_FLOAT = floating<value_t> || sizeof(value_t) > 4;
-constexpr key_t SIGN = (key_t)1 << (8 * sizeof(key_t) - 1);
-
-GPUFS_INLINE key_t key_of(value_t value, index_t least)
-{
-    if constexpr (!KEYED_AS_FLOAT)
-        return (key_t)value - (key_t)least;
-    const key_t bits = bits_as<key_t>((float_t)value);
-    return bits & SIGN ? ~bits : bits | SIGN;
-}
-
-GPUFS_INLINE double value_of(key_t key, index_t least)
-{
-    return KEYED_AS_FLOAT ? bits_as<float_t>(key & SIGN ? key ^ SIGN : ~key) : (double)(least + (index_t)key);
-}
-
 // The search for one result, among BINS stretches of keys from `low` on.
 template <class Count> struct search {
-    index_t rank;   // of the lower of the two values that the quantile lies between, from `low`; -1 until known
-    double part;    // how far it lies towards the upper one, or NaN if the result is
+    index_t rank;   // as rank_wanted() gives it, but from `low`; -1 until known
+    double part;
     key_t low, gap; // the second is from the end of the last stretch to the next key
     Count bins[BINS];
 
@@ -53,9 +32,7 @@ template <class Count> struct search {
 #pragma unroll 16
         for (int bin = 0; bin < BINS; bin++)
             numbers += bins[bin];
-        const double place = numbers ? wish.share * (double)(numbers - 1) : 0;
-        rank = (index_t)place;
-        part = numbers == 0 || (numbers < count && !wish.skips_nan) ? not_a_number() : place - (double)rank;
+        rank = rank_wanted(wish, numbers, count, part);
     }
 
     // Ends a pass whose stretches were of 2^shift keys. After the last, it stores the result.
@@ -72,11 +49,8 @@ template <class Count> struct search {
             lower += seen <= rank;
             upper += seen <= rank + 1;
         }
-        if (shift == 0) {
-            const double a = value_of(low + lower, wish.least), b = value_of(low + upper + (upper == BINS ? gap : 0), wish.least);
-            const bool is_a = part == 0 || (a == b && part == part);
-            *(GPUFS_RESULT *)out = narrow<GPUFS_RESULT>(is_a ? a : a * (1 - part) + b * part);
-        }
+        if (shift == 0)
+            store_quantile(out, wish, low + lower, low + upper + (upper == BINS ? gap : 0), part);
         const index_t left = rank - passed;
         start(low + (lower << shift));
         rank = left;

@@ -6,6 +6,7 @@
 #include "gpu/operations/copy.h"
 #include "gpu/operations/sweep.h"
 
+#define VALUES_WORTH_A_BIN 32
 #define SMALL_REDUCER_BYTES 32
 
 /* What NumPy makes the result's type from. */
@@ -236,6 +237,16 @@ static int begin_weighing(struct sweep *sweep, struct expression *pairs, struct 
     return 0;
 }
 
+/* Each block adds all of its bins to the result, which on cpu takes as long as counting many values. */
+static struct launch launch_of_hist(const struct sweep *sweep, uint64_t bins)
+{
+    struct launch launch = sweep->launch;
+    uint64_t each = VALUES_WORTH_A_CORE + VALUES_WORTH_A_BIN * MIN(bins, VALUES_WORTH_A_CORE);
+    if (sweep->evaluation.on_cpu)
+        launch.grid[1] = (uint32_t)MIN(launch.grid[1], sweep_size(sweep).values / each + 1);
+    return launch;
+}
+
 /* With no range, a summary goes first, and stays in the workspace. */
 int hist_plan(struct job *job, const struct content *out, const struct content *in,
               const struct content *weights, const double range[2])
@@ -260,7 +271,7 @@ int hist_plan(struct job *job, const struct content *out, const struct content *
         format("#define GPUFS_BINNED %s_t\n#define GPUFS_EDGE %s_t\n", values.value.holder,
                scalars[in->form.type.scalar == F16 ? F16 : edge].name);
     const struct sweep *sweep = weights ? &weighing : &survey;
-    TRY(sweep_launch(sweep, job, "hist", macros, sweep->launch));
+    TRY(sweep_launch(sweep, job, "hist", macros, launch_of_hist(sweep, target.form.shape.size[0])));
     if (range)
         job_number(job, 0);
     else

@@ -1,4 +1,4 @@
-/* Launching gpufs_select.cuh, for medians and quantiles. */
+/* Launching gpufs_select.cuh and gpufs_cpu_select.cuh, for medians and quantiles. */
 #include "gpu/operations/sweep.h"
 
 #include "gpu/kernels/gpufs_select.h"
@@ -14,6 +14,8 @@
 /* As many searches by bytes as fit in shared memory, and fill a warp. */
 #define WARP 32
 #define JOINT_MAX (WORKSPACE_BYTES / SEARCH_BYTES)
+/* On cpu, as many as fill its widest vectors. */
+#define RESULTS_TOGETHER 16
 
 /* Few results to a block keep their values in its cache from pass to pass. But where the results lie side by
  * side, it takes several to make a whole load. */
@@ -54,6 +56,14 @@ struct search {
     const struct content *out;
 };
 
+static void pass_result(struct job *job, const struct content *out)
+{
+    if (out)
+        job_address(job, ARG_POINTER, out, WRITE);
+    else
+        job_result(job, sizeof(double));
+}
+
 static int add_stage(struct job *job, const struct search *search, enum select_stage stage, int shift)
 {
     struct launch launch = search->launch;
@@ -68,10 +78,26 @@ static int add_stage(struct job *job, const struct search *search, enum select_s
         job_number(job, 0);
     else
         job_workspace(job);
-    if (search->out)
-        job_address(job, ARG_POINTER, search->out, WRITE);
-    else
-        job_result(job, sizeof(double));
+    pass_result(job, search->out);
+    return 0;
+}
+
+static int select_from_held_keys(const struct sweep *sweep, struct job *job, struct selection wish,
+                                 const struct content *out)
+{
+    struct sweep_size size = sweep_size(sweep);
+    bool together = sweep_goes_by_columns(sweep) && size.values * RESULTS_TOGETHER <= KEYS_HELD;
+    unsigned width = together ? RESULTS_TOGETHER : 1;
+    uint64_t worth = MIN(size.results * size.values / VALUES_WORTH_A_PART + 1, BLOCKS_WANTED);
+    struct launch launch = {{(uint32_t)MIN(divide_up(size.results, width), worth), 1, 1}, {1, 1, 1}, 0};
+    AUTO_FREE char *macros =
+        format("#define GPUFS_TOGETHER %u\n#define GPUFS_RESULT %s\n", width, sweep->result);
+    int bits = key_bits(sweep->evaluation.expression, &wish);
+    TRY(sweep_launch(sweep, job, "cpu_select", macros, launch));
+    sweep_pass_results(sweep, job);
+    job_value(job, &wish, sizeof wish);
+    job_number(job, (uint64_t)bits);
+    pass_result(job, out);
     return 0;
 }
 
@@ -79,12 +105,15 @@ int sweep_select(const struct sweep *sweep, struct job *job, double share, bool 
                  const struct content *out)
 {
     struct sweep_size size = sweep_size(sweep);
+    struct selection wish = {share, 0, skips_nan};
+    if (sweep->evaluation.on_cpu && size.values <= KEYS_HELD)
+        return select_from_held_keys(sweep, job, wish, out);
     uint32_t threads = sweep->launch.block[0] * sweep->launch.block[1];
     int digit = size.values < VALUES_WORTH_A_BYTE ? 4 : 8;
     AUTO_FREE char *macros =
         format("#define GPUFS_DIGIT_BITS %d\n#define GPUFS_OTHERS %u\n#define GPUFS_RESULT %s\n", digit,
                digit == 8 ? MIN(threads, WARP) : threads, sweep->result);
-    struct search search = {sweep, choose_launch(sweep, threads, size), macros, {share, 0, skips_nan}, out};
+    struct search search = {sweep, choose_launch(sweep, threads, size), macros, wish, out};
     if (size.values / search.launch.grid[1] > INT32_MAX)
         return fail(EFBIG, "%" PRIu64 " quantiles of %" PRIu64 " values each are too many", size.results,
                     size.values);

@@ -149,11 +149,12 @@ int sweep_launch(const struct sweep *sweep, struct job *job, const char *kernel,
 {
     const struct evaluation *evaluation = &sweep->evaluation;
     AUTO_FREE char *name = format("gpufs::reducing::%s", kernel);
+    uint32_t threads = launch.block[0] * launch.block[1];
     AUTO_FREE char *rest =
         format("#define GPUFS_VALUE %s_t\n#define GPUFS_REDUCED %u\n#define GPUFS_THREADS %u\n"
-               "#define GPUFS_BARRIER __syncthreads\n%s#include \"gpufs_%s.cuh\"\n",
-               evaluation->expression->value.holder, sweep->reduced, launch.block[0] * launch.block[1],
-               macros, kernel);
+               "#define GPUFS_BARRIER %s\n%s#include \"gpufs_%s.cuh\"\n",
+               evaluation->expression->value.holder, sweep->reduced, threads,
+               threads > 1 ? "__syncthreads" : "void", macros, kernel);
     struct program *program;
     TRY(evaluation_compile(evaluation, job->requester, rest, name, &program));
     job_kernel(job, program, launch);
@@ -161,9 +162,8 @@ int sweep_launch(const struct sweep *sweep, struct job *job, const char *kernel,
     return 0;
 }
 
-/* On cpu, strips run along the innermost loop, unless it is short and the first of the other kind is longer.
- */
-static bool goes_by_columns(const struct sweep *sweep)
+/* Strips run along the innermost loop, unless it is short and the first of the other kind is longer. */
+bool sweep_goes_by_columns(const struct sweep *sweep)
 {
     const struct nest *nest = &sweep->evaluation.nest;
     bool along = sweep->reduced & 1;
@@ -195,7 +195,7 @@ static int add_pass(const struct sweep *sweep, struct job *job, struct launch la
     AUTO_FREE char *macros =
         format("#define GPUFS_REDUCER %s\n#define GPUFS_REDUCER_BYTES %u\n"
                "#define GPUFS_RESULT %s\n#define GPUFS_BY_COLUMNS %d\n",
-               sweep->reducer, sweep->reducer_bytes, sweep->result, on_cpu && goes_by_columns(sweep));
+               sweep->reducer, sweep->reducer_bytes, sweep->result, on_cpu && sweep_goes_by_columns(sweep));
     TRY(sweep_launch(sweep, job, on_cpu ? "cpu_reduce" : "reduce", macros, launch));
     job_steps(job, POSITIONS(&sweep->evaluation.nest));
     sweep_pass_results(sweep, job);

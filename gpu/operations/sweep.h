@@ -34,6 +34,8 @@ struct sweep_size {
 struct sweep_size sweep_size(const struct sweep *sweep);
 /* A launch of one block down the grid, in which `lanes` threads work for each of `results`. */
 struct launch sweep_grid(const struct sweep *sweep, uint32_t threads, uint32_t lanes, uint64_t results);
+/* On cpu, whether strips run across neighbouring results, and not along the values of one. */
+bool sweep_goes_by_columns(const struct sweep *sweep);
 /* Adds the arguments that say where its results lie. */
 void sweep_pass_results(const struct sweep *sweep, struct job *job);
 

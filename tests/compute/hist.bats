@@ -30,6 +30,8 @@ for name, low, high in ("f32", -0.7, 3.3), ("f32", 1000.1, 1003), ("f64", 0.1, 0
 data = put("rgb", noise("u8", (40, 50, 3)), channels=True)
 ctl("hist rgb levels range=0:256")
 equal(get("levels"), np.bincount(data.ravel(), minlength=256))
+ctl("hist rgb fine bins=131072 range=0:256")
+equal(get("fine"), np.bincount(data.ravel().astype(int) * 512, minlength=131072))
 PY
 }
 

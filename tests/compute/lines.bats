@@ -65,6 +65,21 @@ assert [info(name)["type"] for name in ("sums", "m", "some")] == ["u64", "f64", 
 PY
 }
 
+# bats test_tags=slow
+@test "quantiles are NumPy's along and across lines of any length, with ties and NaN" {
+    py <<'PY'
+for shape, axis in ((5, 37), 0), ((4096, 17), 0), ((4097, 7), 0), ((40, 3), 1), ((3, 65536), 1), ((2, 65537), 1):
+    data = np.round(noise("f32", shape), 2)
+    data[0, 0] = np.nan
+    put("a", data)
+    ctl(f"reduce all = quantile(a) axis={axis} q=0.3", f"reduce some = nanmedian(a) axis={axis}")
+    np.testing.assert_allclose(get("all"), np.quantile(data.astype("f8"), 0.3, axis), 1e-6, err_msg=shape)
+    np.testing.assert_allclose(get("some"), np.nanmedian(data.astype("f8"), axis), 1e-6, err_msg=shape)
+    for name in "a", "all", "some":
+        os.remove(name)
+PY
+}
+
 @test "label numbers regions in the order of their first elements, and weights sum each one" {
     py <<'PY'
 put("a", np.array([[0, 5, 0, 1], [2, 0, 0, 1], [2, 2, 0, 0]], "u1"))
