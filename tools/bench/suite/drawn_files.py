@@ -9,6 +9,7 @@ import math
 import os
 import shutil
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -19,7 +20,7 @@ from typing import Any
 from suite.bench import Bench, Package, Rows, call, np, torch, verify
 from suite.drawing import SIZES, Goal, Shape, Trial, draw_bytes, draw_shape, ranked, spelled
 from suite.load import build_package
-from suite.measure import ROUNDS, median_time
+from suite.measure import ROUNDS, take_turns
 
 h5py, tifffile, images = Package("h5py"), Package("tifffile"), Package("PIL.Image")
 safetensors = Package("safetensors.numpy")
@@ -28,6 +29,8 @@ NUMBERS = ("uint8", "int16", "int32", "float32", "float64")
 SLOW_SECONDS = 0.1
 CUT = 2  # divides the large size on `cpu`
 ALONE = "with no copy"
+TURNS = 5
+SETTLING_SECONDS = 0.01  # for the server to free a buffer, and for PyTorch's threads to stop spinning
 
 
 def array(pick: Random, count: int) -> Shape:
@@ -189,6 +192,18 @@ def clear() -> None:
     Path("a").unlink(missing_ok=True)
 
 
+def race(bench: Bench, ours: Callable[[], object], theirs: Callable[[], object]) -> tuple[float, float]:
+    """They take turns, since new memory costs less when some has just been freed. The buffer stays."""
+
+    def once(work: Callable[[], object]) -> float:
+        if work is ours:
+            clear()
+        time.sleep(SETTLING_SECONDS)
+        return bench.time_torch(work)[0]
+
+    return take_turns(once, ours, theirs, TURNS)
+
+
 @dataclass
 class Sample:
     """A drawn file, which is made only if one of its rows is wanted."""
@@ -215,17 +230,18 @@ def import_trials(sample: Sample) -> Iterator[Trial]:
     bench, form = sample.bench, sample.form
     commands = ["put", "import", *(["load"] if form.extension == "safetensors" else [])]
 
-    @cache
-    def rivals() -> tuple[float, float]:
-        alone = time_rival(bench, lambda: np.ascontiguousarray(in_native_order(form.read(sample.path))))
-        return time_rival(bench, lambda: to_device(bench, form.read(sample.path))), alone
-
     def bring_in(way: str, beside: dict[str, float]) -> tuple[float, float]:
-        sample.file()
-        ours = median_time(partial(sample.bring_in, way), clear)
+        path, alone = sample.file(), []
+
+        def by_library() -> Any:
+            seconds, values = bench.time_torch(form.read, path)
+            alone.append(seconds)
+            return values, to_device(bench, values)
+
+        result = race(bench, partial(sample.bring_in, way), by_library)
         verify_buffer("a/x" if Path("a").is_dir() else "a", sample.values(), form.error)
-        theirs, beside[ALONE] = rivals()
-        return ours, theirs
+        beside[ALONE] = statistics.median(alone)
+        return result
 
     for way in "cp", sample.pick.choice(commands):
         beside: dict[str, float] = {}
@@ -246,9 +262,9 @@ def python_trials(bench: Bench, package: Callable[[], Any], size: str) -> Iterat
     path = os.path.abspath("a")
 
     def publish() -> tuple[float, float]:
-        ours = median_time(partial(package().publish, path, values()), clear)
+        result = race(bench, partial(package().publish, path, values()), partial(to_device, bench, values()))
         verify_buffer("a", values())
-        return ours, time_rival(bench, partial(to_device, bench, values()))
+        return result
 
     yield Trial(f"in by publish: NumPy's {drawn}", size, publish)
 
