@@ -124,11 +124,13 @@ def fastest(bench: Bench, work: Callable[[], object], before: Callable[[], objec
 def time_writing(
     bench: Bench, target: Path, fetch: Callable[[], Any], write: Callable[[Path, Any], object]
 ) -> tuple[float, float]:
-    """Gives the rival's seconds, and those of its library alone."""
-    whole = fastest(bench, lambda: write(target, fetch()), target.unlink)
+    """Gives the rival's seconds, and those of its library alone.
+
+    The copy is timed apart. Between writes it would get new memory in every round, which flatters gpufs.
+    """
     alone = fastest(bench, partial(write, target, fetch()), target.unlink)
     target.unlink()
-    return whole, alone
+    return fastest(bench, fetch) + alone, alone
 
 
 def trial(work: str, size: str, measure: Callable[[], tuple[float, float, float]]) -> Trial:
