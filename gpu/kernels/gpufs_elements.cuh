@@ -9,10 +9,15 @@
 #ifndef GPUFS_SMALL
 #define GPUFS_SMALL int
 #endif
+#ifndef GPUFS_COORDINATE
+#define GPUFS_COORDINATE index_t
+#endif
 
 namespace gpufs {
 
 typedef long long index_t;
+// Holds any size, offset in bytes or element's number in this kernel. A GPU takes two to four instructions for 64 bits.
+typedef GPUFS_COORDINATE coordinate_t;
 
 typedef unsigned char u8_t;
 typedef signed char i8_t;
@@ -173,8 +178,14 @@ template <class T, class V> GPUFS_INLINE T narrow(V value)
 #endif
     } else if constexpr (same<T, bf16_t>) {
         float single = toward_half(+value);
+#if __CUDA_ARCH__ >= 800
+        T half;
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half.bits) : "f"(single));
+        return half;
+#else
         u32_t bits = bits_as<u32_t>(single);
         return {(u16_t)(single != single ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+#endif
     } else if constexpr (same<T, bool_t>)
         return {(u8_t)(value < 0 || value > 0)};
     else if constexpr (floating<T> || is_complex<T>)
@@ -230,18 +241,18 @@ template <class T, int N> struct pack {
 };
 
 struct place {
-    index_t x, y, z;
+    coordinate_t x, y, z;
 };
 
 // Dividing in 32 bits is several times faster, and nearly always enough.
 GPUFS_INLINE index_t quotient(index_t a, index_t b)
 {
-    return (a | b) >> 32 ? a / b : (u32_t)a / (u32_t)b;
+    return sizeof(coordinate_t) > 4 && (a | b) >> 32 ? a / b : (u32_t)a / (u32_t)b;
 }
 
-GPUFS_INLINE place place_of(index_t index, index_t width, index_t height)
+GPUFS_INLINE place place_of(coordinate_t index, coordinate_t width, coordinate_t height)
 {
-    index_t row = quotient(index, width), z = row < height ? 0 : quotient(row, height);
+    coordinate_t row = quotient(index, width), z = row < height ? 0 : quotient(row, height);
     return {index - row * width, row - z * height, z};
 }
 

@@ -3,6 +3,7 @@
 //   GPUFS_OUT        scalar, channels, axes
 //   GPUFS_REAL       the type of decimal literals
 //   GPUFS_SMALL      the type that integers of 8 and 16 bits load as
+//   GPUFS_COORDINATE int if no count passes 2^30 and no buffer spans 2 GiB, or else index_t
 //   GPUFS_HUGE_BITS  the size of integers past 128 bits, or 0 if there are none
 //   GPUFS_NUMBERS    how many literals the kernel takes as an argument, and at least 1
 #pragma once
@@ -15,6 +16,14 @@ namespace gpufs {
 // How an input's values for one group of elements lie. gpu/operations/evaluation.h has the same list.
 enum reading { NOT_IN_STEP, ADJACENT, REPEATED, SCATTERED };
 
+GPUFS_INLINE coordinate_t within(index_t given, coordinate_t size)
+{
+    if constexpr (same<coordinate_t, int>)
+        return clamp(saturate<int>(given), 0, size - 1);
+    else
+        return clamp(given, 0, size - 1);
+}
+
 template <class T, int Channels, int Axes> struct buffer {
     typedef T scalar;
     static constexpr int channels = Channels, axes = Axes;
@@ -23,13 +32,12 @@ template <class T, int Channels, int Axes> struct buffer {
 
     GPUFS_INLINE char *address(place at) const
     {
-        return base + at.z * slice + at.y * pitch + at.x * (index_t)(sizeof(T) * Channels);
+        return base + (at.z * (coordinate_t)slice + at.y * (coordinate_t)pitch + at.x * (coordinate_t)(sizeof(T) * Channels));
     }
 
     GPUFS_INLINE auto clamped(index_t x, index_t y, index_t z, index_t c) const
     {
-        place at = {clamp(x, 0, width - 1), Axes > 1 ? clamp(y, 0, height - 1) : 0,
-                    Axes > 2 ? clamp(z, 0, depth - 1) : 0};
+        place at = {within(x, width), Axes > 1 ? within(y, height) : 0, Axes > 2 ? within(z, depth) : 0};
         return widen(((const T *)address(at))[clamp(c, 0, Channels - 1)]);
     }
 };
@@ -160,12 +168,18 @@ template <class A> GPUFS_INLINE factor<A> operator*(A a, gpufs_unfused) { return
 #define GPUFS_NAMES(n, reading, T, ...)                                                                      \
     const decltype(widen(T())) gpufs_##n, const lookup<buffer<T, __VA_ARGS__>> &gpufs_##n##_at,
 
+// Shows the compiler how small a coordinate is, so that it finds its neighbours in 32 bits.
+GPUFS_INLINE index_t ranged(coordinate_t value)
+{
+    return same<coordinate_t, int> ? value & ((1 << 30) - 1) : value;
+}
+
 // The expression has a function to itself, so that a name which is no buffer's is never one of a kernel's own.
 GPUFS_INLINE auto gpufs_value(GPUFS_INPUTS(GPUFS_NAMES) const place gpufs_place, const index_t gpufs_i,
                               const int gpufs_c, const index_t gpufs_w, const index_t gpufs_h, const index_t gpufs_d,
                               const literals &gpufs_numbers)
 {
-    [[maybe_unused]] const index_t gpufs_x = gpufs_place.x, gpufs_y = gpufs_place.y, gpufs_z = gpufs_place.z;
+    [[maybe_unused]] const index_t gpufs_x = ranged(gpufs_place.x), gpufs_y = ranged(gpufs_place.y), gpufs_z = ranged(gpufs_place.z);
     [[maybe_unused]] const random_at<false> uniform = {gpufs_i};
     [[maybe_unused]] const random_at<true> normal = {gpufs_i};
     return +(

@@ -76,6 +76,17 @@ enum reading nest_reading(const struct nest *nest, unsigned track, const struct 
     return stride[0] == 0 ? REPEATED : SCATTERED;
 }
 
+bool nest_adjoins(const struct nest *nest, unsigned track, const struct form *form, unsigned group)
+{
+    int64_t step = scalars[form->type.scalar].size;
+    if ((int64_t)form->slice.start % MIN(step * group, VECTOR) != 0)
+        return false;
+    for (unsigned axis = 0; axis < nest->axes; step *= (int64_t)nest->size[axis++])
+        if (nest->stride[track][axis] != step)
+            return false;
+    return true;
+}
+
 enum reading strip_reading(const struct evaluation *evaluation, unsigned track, const struct form *form)
 {
     const int64_t *stride = evaluation->nest.stride[track];
@@ -94,7 +105,7 @@ enum reading strip_reading(const struct evaluation *evaluation, unsigned track, 
  * takes longer than the rest of a command, so a program is looked up by this. */
 struct recipe {
     uint32_t huge_bits;
-    uint8_t small_as_int, doubles, group, batch, dense, search, axes, input_count;
+    uint8_t small_as_int, doubles, group, batch, dense, search, small, axes, input_count;
     struct ingredient {
         uint8_t scalar, channels, axes, reading;
     } out, inputs[INPUTS_MAX];
@@ -117,6 +128,7 @@ static struct recipe recipe_of(const struct evaluation *evaluation)
                             .batch = evaluation->batch,
                             .dense = evaluation->dense,
                             .search = evaluation->search,
+                            .small = evaluation->small,
                             .axes = nest->axes,
                             .input_count = expression->input_count,
                             .out = ingredient_of(&evaluation->over, ADJACENT)};
@@ -128,6 +140,8 @@ static struct recipe recipe_of(const struct evaluation *evaluation)
             reading = NOT_IN_STEP;
         else if (nest->axes && evaluation->on_cpu)
             reading = strip_reading(evaluation, i, form);
+        else if (nest->axes && evaluation->dense)
+            reading = nest_adjoins(nest, i, form, evaluation->group) ? ADJACENT : SCATTERED;
         else if (nest->axes)
             reading = nest_reading(nest, i, form, evaluation->group);
         recipe.inputs[i] = ingredient_of(form, reading);
@@ -155,6 +169,7 @@ static void write_source(const struct recipe *recipe, const struct expression *e
             recipe->doubles ? "double" : "float", recipe->huge_bits);
     fprintf(out, "#define GPUFS_GROUP %u\n#define GPUFS_BATCH %u\n#define GPUFS_AXES %u\n", recipe->group,
             recipe->batch, recipe->axes);
+    fprintf(out, "#define GPUFS_COORDINATE %s\n", recipe->small ? "int" : "index_t");
     fprintf(out, "#define GPUFS_NUMBERS %zu\n", MAX(expression->number_count, 1));
     fprintf(out, "#define GPUFS_DENSE %u\n#define GPUFS_SEARCH %u\n", recipe->dense, recipe->search);
     fprintf(out, "%s%cgpufs_expression%c#line 1 \"expression\"\n", rest, '\0', '\0');

@@ -18,7 +18,8 @@ struct evaluation {
     struct form over;        /* its shape and channels, and the type that the values are for */
     unsigned group;          /* how many adjacent values the kernel asks for at once */
     unsigned batch;          /* how many groups a thread takes at once */
-    bool dense, search;      /* for gpufs_map.cuh */
+    bool dense, search;      /* for the macros of these names */
+    bool small;              /* an int holds any coordinate or offset */
     bool on_cpu, by_element; /* the second is for gpufs_cpu_map.cuh */
     /* For a kernel that includes gpufs_nest.cuh. Its tracks are the inputs, @i, @c and then the caller's, who
      * may reorder and merge its loops. */
@@ -39,7 +40,9 @@ void evaluation_pass(const struct evaluation *evaluation, struct job *job);
 
 /* For the track of a form, in groups that start at a multiple of `group` along the innermost loop. */
 enum reading nest_reading(const struct nest *nest, unsigned track, const struct form *form, unsigned group);
-/* Likewise on cpu, for the strips of gpufs_cpu_nest.cuh, which need no alignment. */
+/* Whether such groups are ADJACENT even if they run on from one row into the next. */
+bool nest_adjoins(const struct nest *nest, unsigned track, const struct form *form, unsigned group);
+/* As nest_reading() on cpu, for the strips of gpufs_cpu_nest.cuh, which need no alignment. */
 enum reading strip_reading(const struct evaluation *evaluation, unsigned track, const struct form *form);
 
 /* The arguments for GPUFS_PARAMETERS, and for GPUFS_STEPS_PARAMETERS. */

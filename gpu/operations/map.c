@@ -1,5 +1,5 @@
 /* Planning the kernels of `map` and `points`. A source depends on types, layouts and alignments but not on
- * sizes, so one program serves buffers of many shapes. */
+ * sizes up to SMALL_COUNT, so one program serves buffers of many shapes. */
 #include "gpu/operations/builtin.h"
 
 #include "gpu/operations/evaluation.h"
@@ -7,12 +7,22 @@
 /* The most that a thread should hold of one buffer. */
 #define THREAD_BYTES_MAX 64
 #define BATCH_MAX 4
+#define SMALL_COUNT (UINT64_C(1) << 30)
+#define MANY_TOKENS 64
 
-/* How many adjacent values a thread should take, or with `whole_elements` how many elements. Wide loads pay
- * where memory is the limit; elsewhere the unrolled code only compiles for longer. */
-static unsigned group_wanted(const struct evaluation *evaluation, bool whole_elements)
+struct load {
+    unsigned group, batch;
+};
+
+/* How many adjacent values a thread should take, or with `whole_elements` how many elements, and how many
+ * such groups. Many bytes in flight pay where memory is the limit; elsewhere the unrolled code only compiles
+ * for longer. Values that are read by coordinates come one at a time, so there the groups are narrow and
+ * several. */
+static struct load load_wanted(const struct evaluation *evaluation, bool whole_elements)
 {
     const struct expression *expression = evaluation->expression;
+    if (evaluation->search || expression->statements || expression->huge_bits)
+        return (struct load){1, 1};
     unsigned narrowest = VECTOR, widest = 1;
     bool gathers = false;
     for (size_t i = 0; i <= expression->input_count; i++) {
@@ -25,14 +35,25 @@ static unsigned group_wanted(const struct evaluation *evaluation, bool whole_ele
         narrowest = MIN(narrowest, size & -size);
         widest = MAX(widest, size);
     }
-    unsigned group = gathers ? 4 / narrowest : VECTOR / narrowest;
-    if (expression->heavy || expression->token_count > 64)
+    unsigned group = (gathers ? 4 : VECTOR) / narrowest, batch = 1;
+    if (expression->token_count > MANY_TOKENS)
         group = MIN(group, 4);
+    else if (expression->heavy)
+        group = MIN(group, widest <= 4 ? 8 : 4);
+    else if (gathers)
+        batch = BATCH_MAX;
     while (group * widest > THREAD_BYTES_MAX)
         group /= 2;
-    if (group == 0 || evaluation->search || expression->statements || expression->huge_bits)
-        return 1;
-    return group;
+    group = MAX(group, 1);
+    while (batch > 1 && batch * group * widest > VECTOR * 2)
+        batch /= 2;
+    return (struct load){group, batch};
+}
+
+/* A row's whole groups have a thread each, and so do the values that are left. */
+static uint64_t threads_for_a_row(uint64_t width, unsigned group)
+{
+    return width / group + width % group;
 }
 
 static int add_kernel(struct job *job, const struct evaluation *evaluation, const char *include,
@@ -44,9 +65,10 @@ static int add_kernel(struct job *job, const struct evaluation *evaluation, cons
     return 0;
 }
 
-static struct launch launch_over_rows(struct grid grid, unsigned group)
+static struct launch launch_over_rows(struct grid grid, struct load load)
 {
-    uint64_t rows = grid.height * grid.depth, across = divide_up(grid.width, group);
+    uint64_t rows = divide_up(grid.height * grid.depth, load.batch);
+    uint64_t across = threads_for_a_row(grid.width, load.group);
     uint32_t wide = BLOCK_THREADS;
     while (wide > 1 && wide / 2 >= across)
         wide /= 2;
@@ -90,11 +112,15 @@ static int add_plain_launch(struct job *job, struct evaluation *evaluation, stru
         if (form_grid(&evaluation->inputs[i].form).pitch % VECTOR != 0)
             aligned = false;
     }
-    unsigned group = evaluation->group = dense || aligned ? group_wanted(evaluation, true) : 1;
+    struct load load = load_wanted(evaluation, true);
+    if (!dense && !aligned)
+        load.group = 1;
+    evaluation->group = load.group;
+    evaluation->batch = load.batch;
     evaluation->dense = dense;
     TRY(add_kernel(job, evaluation, "#include \"gpufs_map.cuh\"\n",
-                   dense ? launch_for(divide_up(shape_count(&out->shape), group))
-                         : launch_over_rows(grid, group)));
+                   dense ? launch_for(divide_up(shape_count(&out->shape), (uint64_t)load.group * load.batch))
+                         : launch_over_rows(grid, load)));
     for (size_t i = 0; i < evaluation->expression->input_count; i++)
         job_buffer(job, &evaluation->inputs[i], READ);
     job_buffer(job, &target, evaluation->search ? READ : WRITE);
@@ -102,25 +128,40 @@ static int add_plain_launch(struct job *job, struct evaluation *evaluation, stru
     return 0;
 }
 
-/* A thread stores a group as one word. Where rows are too short or too ragged for that, it takes a batch of
- * narrower ones, each beside the next thread's, so that as many loads are in flight. */
-static int add_nested_launch(struct job *job, struct evaluation *evaluation, struct content target)
+/* A thread stores a group as one word. Where rows are too short or too ragged for that, a group runs on into
+ * the next row if that adjoins. If not, a thread takes a batch of narrower ones, each beside the next
+ * thread's, so that as many loads are in flight. Returns how many threads that takes. */
+static uint64_t share_nest(struct evaluation *evaluation, unsigned track, const struct form *out)
 {
-    struct nest *nest = &evaluation->nest;
-    const struct form *out = &target.form;
-    evaluation_nest(evaluation, evaluation->search);
-    unsigned track = nest_add(nest, out), wanted = group_wanted(evaluation, false), group = wanted;
-    nest_merge(nest);
+    const struct nest *nest = &evaluation->nest;
+    struct load wanted = load_wanted(evaluation, false);
     uint64_t width = nest->size[0], rows = 1;
+    for (unsigned axis = 1; axis < nest->axes; axis++)
+        rows *= nest->size[axis];
+    unsigned group = wanted.group;
     while (group > 1 && (nest_reading(nest, track, out, group) != ADJACENT ||
                          (width % group && width < UINT64_C(8) * group)))
         group /= 2;
+    assert(group > 0);
+    evaluation->dense = group * 4 <= wanted.group && rows > 1 && nest_adjoins(nest, track, out, wanted.group);
+    if (evaluation->dense) {
+        evaluation->group = wanted.group;
+        return divide_up(width * rows, wanted.group);
+    }
     evaluation->group = group;
-    for (unsigned axis = 1; axis < nest->axes; axis++)
-        rows *= nest->size[axis];
-    unsigned batch = evaluation->batch = MIN(wanted / group, BATCH_MAX);
-    uint64_t threads =
-        evaluation->search ? shape_count(&out->shape) : divide_up(divide_up(width, group) * rows, batch);
+    evaluation->batch = MIN(wanted.group / group * wanted.batch, BATCH_MAX);
+    return divide_up(threads_for_a_row(width, group) * rows, evaluation->batch);
+}
+
+static int add_nested_launch(struct job *job, struct evaluation *evaluation, struct content target)
+{
+    struct nest *nest = &evaluation->nest;
+    evaluation_nest(evaluation, evaluation->search);
+    unsigned track = nest_add(nest, &target.form);
+    nest_merge(nest);
+    uint64_t threads = share_nest(evaluation, track, &target.form);
+    if (evaluation->search)
+        threads = shape_count(&target.form.shape);
     TRY(add_kernel(job, evaluation, "#include \"gpufs_map_nest.cuh\"\n", launch_for(threads)));
     evaluation_pass(evaluation, job);
     job_address(job, ARG_POINTER, &target, evaluation->search ? READ : WRITE);
@@ -154,6 +195,12 @@ static int add_cpu_launch(struct job *job, struct evaluation *evaluation, struct
     return 0;
 }
 
+static bool is_small(const struct form *form)
+{
+    return size_mul(shape_count(&form->shape), form->type.channels) <= SMALL_COUNT &&
+           form_span(form) <= INT32_MAX;
+}
+
 int map_plan(struct job *job, const struct content *out, const struct expression *expression,
              const struct content *inputs, bool search)
 {
@@ -163,10 +210,13 @@ int map_plan(struct job *job, const struct content *out, const struct expression
     if (evaluation.on_cpu && !search)
         return add_cpu_launch(job, &evaluation, *out);
     bool plain = !out->form.sliced;
+    evaluation.small = !evaluation.on_cpu && is_small(&out->form);
     for (size_t i = 0; i < expression->input_count; i++) {
         const struct form *form = &evaluation.inputs[i].form;
         if (expression->inputs[i].here && (form->sliced || !shape_equal(&form->shape, &out->form.shape)))
             plain = false;
+        if (!is_small(form))
+            evaluation.small = false;
     }
     return plain ? add_plain_launch(job, &evaluation, *out) : add_nested_launch(job, &evaluation, *out);
 }
