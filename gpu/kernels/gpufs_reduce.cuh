@@ -9,6 +9,8 @@ namespace gpufs::reducing {
 
 typedef GPUFS_REDUCER reducer;
 static_assert(sizeof(reducer) <= GPUFS_REDUCER_BYTES);
+// With many results a thread has few values, so the last of them are a large part of its time.
+constexpr int REST = KEPT ? GPUFS_BATCH / 2 : 1;
 
 // With more than one block down the grid, each leaves parts. A second launch is told how many, and merges them.
 __global__ void __launch_bounds__(GPUFS_THREADS, 2)
@@ -25,7 +27,7 @@ __global__ void __launch_bounds__(GPUFS_THREADS, 2)
         mine[0][k] = reducer();
     if (me.wanted && part_count == 0) {
         reducer::run runs[RESULTS];
-        share{all, GPUFS_STEPS(positions), me.at, me.lane, me.lanes}.sweep(runs, *mine);
+        share{all, GPUFS_STEPS(positions), me.at, me.lane, me.lanes}.sweep<REST>(runs, *mine);
     }
     for (index_t part = me.lane; me.wanted && part < part_count; part += me.lanes)
         for (int k = 0; k < RESULTS; k++)

@@ -83,26 +83,42 @@ template <class Reducer> struct one_by_one {
 
 // Of equal values the first wins. So does the first NaN, unless NaN is skipped, when it loses to any number.
 template <class V, bool SkipsNan, bool Greatest, bool Position> struct extreme {
-    typedef one_by_one<extreme> run;
     V best;
     index_t after; // one more than its position
 
-    static GPUFS_INLINE bool below(V a, V b)
+    // Only the winner of a batch needs its position worked out.
+    struct run : one_by_one<extreme> {
+        template <int N, class F> GPUFS_INLINE void add(const V (&values)[N], F position, extreme &)
+        {
+            V best = values[0];
+            int winner = 0;
+#pragma unroll
+            for (int i = 1; i < N; i++) {
+                const bool wins = beats(values[i], best);
+                best = wins ? values[i] : best;
+                winner = wins ? i : winner;
+            }
+            this->mine.add(best, position(winner));
+        }
+    };
+
+    // False if either is NaN.
+    static GPUFS_INLINE bool at_most(V a, V b)
     {
         if constexpr (is_complex<V>)
-            return a.re < b.re || (a.re == b.re && a.im < b.im);
+            return a == a && b == b && (a.re < b.re || (a.re == b.re && a.im <= b.im));
         else
-            return a < b;
+            return a <= b;
     }
 
     static GPUFS_INLINE bool beats(V a, V b)
     {
-        return a != a || b != b ? (SkipsNan ? a == a : b == b) : Greatest ? below(b, a) : below(a, b);
+        return (SkipsNan ? a == a : b == b) & !(Greatest ? at_most(a, b) : at_most(b, a));
     }
 
     GPUFS_INLINE void add(V value, index_t position)
     {
-        const bool wins = after == 0 || beats(value, best);
+        const bool wins = (after == 0) | beats(value, best);
         best = wins ? value : best;
         after = !Position ? 1 : wins ? position + 1 : after;
     }
@@ -124,17 +140,30 @@ template <class V, bool SkipsNan, bool Greatest, bool Position> struct extreme {
 
 // The values are errors, of which most are 0.
 template <class V> struct differing {
-    typedef one_by_one<differing> run;
     index_t count;
     extreme<V, false, true, true> worst;
 
-    GPUFS_INLINE void add(V error, index_t position)
-    {
-        if (error != 0) {
-            count++;
-            worst.add(error, position);
+    struct run {
+        int count = 0;
+        typename extreme<V, false, true, true>::run worst;
+
+        template <int N, class F> GPUFS_INLINE void add(const V (&errors)[N], F position, differing &total)
+        {
+            const int before = count;
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                count += errors[i] != 0;
+            if (count > before)
+                worst.add(errors, position, total.worst);
         }
-    }
+
+        GPUFS_INLINE void hand_over(differing &total)
+        {
+            total.count += count;
+            count = 0;
+            worst.hand_over(total.worst);
+        }
+    };
 
     GPUFS_INLINE void merge(const differing &other)
     {

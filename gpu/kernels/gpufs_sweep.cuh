@@ -83,12 +83,32 @@ struct share {
 #pragma unroll
         for (int i = 0; i < Batch; i++)
             all.compute<Count>(at[i], [&](int slot, auto value) { values[slot / EACH][i * EACH + slot % EACH] = as_value(value); });
+        // An index into `at` that varied would move it from registers to memory.
+        const auto position = [&](unsigned i) {
+            index_t place[AXES] = {};
+            groups.locate(number + i / EACH * lanes, place);
+            return positions.to(place) + i % EACH;
+        };
 #pragma unroll
         for (int k = 0; k < RESULTS; k++)
-            runs[k].add(values[k], [&](int i) { return positions.to(at[i / EACH]) + i % EACH; }, totals[k]);
+            runs[k].add(values[k], position, totals[k]);
     }
 
+    // Takes a batch if there is one, and then likewise half of one, down to two groups. Gives the next group.
     template <int Batch, int Count, class Run, class Total>
+    GPUFS_INLINE index_t take_halves(const space<REDUCED, Count> &groups, index_t number, index_t end, Run *runs, Total *totals) const
+    {
+        if (number + (Batch - 1) * lanes < end) {
+            take<Batch>(groups, number, runs, totals);
+            number += Batch * lanes;
+        }
+        if constexpr (Batch > 2)
+            return take_halves<Batch / 2>(groups, number, end, runs, totals);
+        else
+            return number;
+    }
+
+    template <int Batch, int Rest, int Count, class Run, class Total>
     GPUFS_INLINE void sweep(const space<REDUCED, Count> &groups, Run *runs, Total *totals) const
     {
         const index_t step = (index_t)lanes * Batch, round = step * gridDim.y;
@@ -99,6 +119,9 @@ struct share {
 #pragma unroll 1
             for (; room > 0 && number + step - lanes < end; room--, number += step)
                 take<Batch>(groups, number, runs, totals);
+            if constexpr (Rest > 1)
+                if (room > 0)
+                    number = take_halves<Rest>(groups, number, end, runs, totals);
             if constexpr (Batch > 1)
 #pragma unroll 1
                 for (; room > 0 && number < end; number += lanes)
@@ -109,14 +132,15 @@ struct share {
         }
     }
 
-    // The whole groups, and then what is left of each row. A kept row has only whole groups.
-    template <class Run, class Total> GPUFS_INLINE void sweep(Run *runs, Total *totals) const
+    // The whole groups, and then what is left of each row. A kept row has only whole groups. What fills no whole batch
+    // goes in smaller ones of up to `Rest` groups: each batch costs a wait for memory, and each size of one some code.
+    template <int Rest = 1, class Run, class Total> GPUFS_INLINE void sweep(Run *runs, Total *totals) const
     {
         const index_t width = all.sizes[0], spare = width % GROUP;
-        sweep<GPUFS_BATCH>(space<REDUCED, GROUP>{all.sizes, 0, width / GROUP}, runs, totals);
+        sweep<GPUFS_BATCH, Rest>(space<REDUCED, GROUP>{all.sizes, 0, width / GROUP}, runs, totals);
         if constexpr (ALONG && GROUP > 1)
             if (spare > 0)
-                sweep<1>(space<REDUCED, 1>{all.sizes, width - spare, spare}, runs, totals);
+                sweep<1, 1>(space<REDUCED, 1>{all.sizes, width - spare, spare}, runs, totals);
     }
 };
 
