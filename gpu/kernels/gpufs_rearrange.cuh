@@ -36,41 +36,68 @@ __global__ void append(const char *in, u32_t *rounds, index_t count, index_t fir
     element.store(out + at.z * slice + at.y * pitch + at.x * Size);
 }
 
-// A block turns a tile in shared memory, so that it both reads and writes along rows. A core's cache does
-// that by itself.
+#ifdef GPUFS_CPU
+// A core's cache holds a tile while it is turned.
 template <int Size>
 __global__ void transpose(const char *in, index_t in_pitch, index_t in_slice, char *out, index_t out_pitch,
                           index_t out_slice, index_t width, index_t height, index_t depth)
 {
     constexpr int SIDE = Size > 16 ? 16 : 32;
-#ifndef GPUFS_CPU
-    __shared__ pack<u8_t, Size> tile[SIDE][SIDE + 1];
-#endif
     const index_t across = (width + SIDE - 1) / SIDE, down = (height + SIDE - 1) / SIDE;
     for (index_t number = blockIdx.x; number < across * down * depth; number += gridDim.x) {
         const place at = place_of(number, across, down);
-#ifdef GPUFS_CPU
         const index_t right = ::min((at.x + 1) * SIDE, width), bottom = ::min((at.y + 1) * SIDE, height);
         for (index_t x = at.x * SIDE; x < right; x++)
 #pragma GCC unroll 4
             for (index_t y = at.y * SIDE; y < bottom; y++)
                 memcpy(out + at.z * out_slice + x * out_pitch + y * Size, in + at.z * in_slice + y * in_pitch + x * Size, Size);
-#else
-        for (int i = threadIdx.x; i < SIDE * SIDE; i += blockDim.x) {
-            index_t x = at.x * SIDE + i % SIDE, y = at.y * SIDE + i / SIDE;
-            if (x < width && y < height)
-                tile[i / SIDE][i % SIDE].load(in + at.z * in_slice + y * in_pitch + x * Size);
-        }
-        __syncthreads();
-        for (int i = threadIdx.x; i < SIDE * SIDE; i += blockDim.x) {
-            index_t x = at.x * SIDE + i / SIDE, y = at.y * SIDE + i % SIDE;
-            if (x < width && y < height)
-                tile[i % SIDE][i / SIDE].store(out + at.z * out_slice + x * out_pitch + y * Size);
-        }
-        __syncthreads();
-#endif
     }
 }
+#else
+// Divides by multiplying, which is exact for numbers under 2^15.
+struct tile_side {
+    u32_t inverse;
+
+    GPUFS_INLINE explicit tile_side(u32_t by) : inverse(0x7fffffff / by + 1) {}
+    friend GPUFS_INLINE u32_t operator/(u32_t number, tile_side by) { return __umulhi(2 * number, by.inverse); }
+};
+
+// A block turns a tile in shared memory, so that it both reads and writes along rows. A tile is part of one matrix, or
+// several whole ones whose rows are evenly spaced. It has at most `Slots` elements, within 4 GiB of either buffer.
+template <int Size, int Slots>
+__global__ void __launch_bounds__(256)
+    transpose(const char *in, index_t in_pitch, index_t in_slice, char *out, index_t out_pitch, index_t out_slice,
+              index_t width, index_t height, index_t depth, place tile, place tiles)
+{
+    // Rows of an odd length keep a column's elements out of each other's banks. That adds most to rows of two.
+    __shared__ pack<u8_t, Size> held[Slots * 3 / 2];
+
+    const place which = place_of((index_t)blockIdx.y * gridDim.x + blockIdx.x, tiles.x, tiles.y);
+    if (which.z >= tiles.z)
+        return;
+    const place corner = {which.x * tile.x, which.y * tile.y, which.z * tile.z};
+    const u32_t wide = ::min(tile.x, width - corner.x), high = ::min(tile.y, height - corner.y), spaced = wide | 1;
+    const u32_t last = wide * high * (u32_t)::min(tile.z, depth - corner.z) - 1;
+    const tile_side by_wide(wide), by_high(high);
+    in += corner.z * in_slice + corner.y * in_pitch + corner.x * Size;
+    out += corner.z * out_slice + corner.x * out_pitch + corner.y * Size;
+    const u32_t in_gap = in_pitch - wide * Size, out_gap = out_pitch - high * Size;
+
+    // A slot that is left over repeats the last element. With no branches, a thread has many loads in flight.
+#pragma unroll
+    for (int k = 0; k < Slots / 256; k++) {
+        const u32_t i = ::min(threadIdx.x + k * 256, last), row = i / by_wide;
+        held[i + row * (spaced - wide)].load(in + (i * Size + row * in_gap));
+    }
+    __syncthreads();
+#pragma unroll
+    for (int k = 0; k < Slots / 256; k++) {
+        const u32_t i = ::min(threadIdx.x + k * 256, last), row = i / by_high, z = row / by_wide;
+        const u32_t y = i - row * high, x = row - z * wide;
+        held[(z * high + y) * spaced + x].store(out + (i * Size + row * out_gap));
+    }
+}
+#endif
 
 template <class F> __global__ void scale(complex<F> *values, index_t count, double factor)
 {

@@ -2,6 +2,8 @@
 #include "gpu/operations/builtin.h"
 
 #define TILE 32
+#define TILE_BYTES (16 * KIB)
+#define TILE_SIDE UINT64_C(64)
 
 int transpose_form(const struct form *in, struct form *out)
 {
@@ -24,26 +26,73 @@ static int kept_apart(struct job *job, const struct content *in, const struct co
     return in->form.sliced || in->storage == out->storage ? job_copy_aside(job, in, source) : 0;
 }
 
-static int add_transpose(struct job *job, const struct content *out, const struct content *in)
+struct extent {
+    uint64_t x, y, z;
+};
+
+/* A GPU's tile is full whatever the shape: it grows along a thin matrix, and through a stack of small ones.
+ */
+static struct extent choose_tile(struct grid in, struct grid out, uint64_t slots)
+{
+    uint64_t most_down = UINT32_MAX / in.pitch, most_across = UINT32_MAX / out.pitch;
+    uint64_t side = slots < 2048 ? TILE_SIDE / 2 : TILE_SIDE;
+    struct extent tile = {.x = in.width < 2 * side ? in.width : side, .z = 1};
+    tile.y = MAX(MIN(MIN(slots / tile.x, in.height), most_down), 1);
+    tile.x = MAX(MIN(MIN(slots / tile.y, in.width), most_across), 1);
+    if (tile.x == in.width && tile.y == in.height && in.slice == in.pitch * in.height &&
+        out.slice == out.pitch * out.height)
+        tile.z = MAX(MIN(slots / (tile.x * tile.y), MIN(most_down / tile.y, most_across / tile.x)), 1);
+    return tile;
+}
+
+static void pass_matrices(struct job *job, const struct content *out, const struct content *in)
+{
+    job_rows(job, in, READ);
+    job_rows(job, out, WRITE);
+    job_extent(job, &in->form);
+}
+
+static int transpose_on_gpu(struct job *job, const struct content *out, const struct content *in)
+{
+    struct grid grid = form_grid(&in->form);
+    unsigned size = type_size(in->form.type), slots = TILE_BYTES / sizeof(float);
+    while (slots * size > TILE_BYTES)
+        slots /= 2;
+    struct extent tile = choose_tile(grid, form_grid(&out->form), slots);
+    struct extent tiles = {divide_up(grid.width, tile.x), divide_up(grid.height, tile.y),
+                           divide_up(grid.depth, tile.z)};
+    uint64_t count = tiles.x * tiles.y * tiles.z, layers = divide_up(count, INT32_MAX);
+    struct launch launch = {
+        {(uint32_t)divide_up(count, layers), (uint32_t)layers, 1}, {BLOCK_THREADS, 1, 1}, 0};
+    TRY(job_builtin(job, launch, "gpufs_rearrange.cuh", "gpufs::transpose<%u, %u>", size, slots));
+    pass_matrices(job, out, in);
+    job_value(job, &tile, sizeof tile);
+    job_value(job, &tiles, sizeof tiles);
+    return 0;
+}
+
+static int transpose_on_cpu(struct job *job, const struct content *out, const struct content *in)
 {
     struct grid grid = form_grid(&in->form);
     uint64_t tile = type_size(in->form.type) > 16 ? TILE / 2 : TILE;
     uint64_t tiles = divide_up(grid.width, tile) * divide_up(grid.height, tile) * grid.depth;
-    uint32_t threads = job->requester.stream->device->backend->host ? 1 : BLOCK_THREADS;
-    struct launch launch = {{(uint32_t)MIN(tiles, INT32_MAX), 1, 1}, {threads, 1, 1}, 0};
+    struct launch launch = {{(uint32_t)MIN(tiles, INT32_MAX), 1, 1}, {1, 1, 1}, 0};
     TRY(job_builtin(job, launch, "gpufs_rearrange.cuh", "gpufs::transpose<%u>", type_size(in->form.type)));
-    job_rows(job, in, READ);
-    job_rows(job, out, WRITE);
-    job_extent(job, &in->form);
+    pass_matrices(job, out, in);
     return 0;
 }
 
 int transpose_plan(struct job *job, const struct content *out, const struct content *in)
 {
     struct content source, target;
+    if (form_bytes(&in->form) == 0)
+        return 0;
     TRY(job_begin_result(job, out, out->form.sliced, &target));
     TRY(kept_apart(job, in, &target, &source));
-    TRY(add_transpose(job, &target, &source));
+    if (job->requester.stream->device->backend->host)
+        TRY(transpose_on_cpu(job, &target, &source));
+    else
+        TRY(transpose_on_gpu(job, &target, &source));
     return job_end_result(job, out, &target);
 }
 
