@@ -1,4 +1,4 @@
-// The kernel of `cumsum`. It reads and writes each value once, and the order of its additions follows from the shape
+// The kernels of `cumsum`. They read and write each value once, and the order of additions follows from the shape
 // alone. A row of a tile has `lanes` of the block's turns, each of which sums a run of its values.
 #include "gpufs_lines.cuh"
 
@@ -184,6 +184,35 @@ __global__ void __launch_bounds__(THREADS, Single ? 5 : 4)
             if (row < here.rows)
                 own.carries[row] += own.runs.of(row * lanes, lanes);
         });
+    }
+}
+
+// Where enough lines lie side by side to fill the device, a thread takes a whole one, and needs nothing of the others.
+template <class In, class Out>
+__global__ void __launch_bounds__(THREADS)
+    cumsum_by_threads(lines all, char *in, line_strides in_strides, char *out, line_strides out_strides)
+{
+    typedef decltype(as_held(Out())) held_t;
+    constexpr int BATCH = sizeof(In) > 4 ? 64 / sizeof(In) : 16;
+    const tile<false> here(all, blockIdx.x, 0);
+    if ((int)threadIdx.x >= here.rows)
+        return;
+    in += here.offset_of(all, in_strides, threadIdx.x);
+    out += here.offset_of(all, out_strides, threadIdx.x);
+    decltype(as_sum(held_t())) sum = 0;
+    for (index_t left = all.length; left > 0; left -= BATCH) {
+        const int count = (int)::min(left, (index_t)BATCH);
+        In loaded[BATCH] = {};
+#pragma unroll
+        for (int i = 0; i < BATCH; i++, in += in_strides.along)
+            if (i < count)
+                loaded[i] = *(const In *)in;
+#pragma unroll
+        for (int i = 0; i < BATCH; i++, out += out_strides.along) {
+            sum += as_sum((held_t)widen(loaded[i]));
+            if (i < count)
+                *(Out *)out = narrow<Out>(narrow<held_t>(sum));
+        }
     }
 }
 

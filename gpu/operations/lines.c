@@ -10,6 +10,7 @@ static_assert(LINE_LOOPS == NEST_AXES - 1, "all loops but one may be across the 
 
 /* With this many, the device is full though each block takes whole lines. */
 #define BLOCKS_ENOUGH 512
+#define LINES_ENOUGH (BLOCKS_ENOUGH * (long long)TILE_LINES)
 #define ROWS_WORTH_A_LOAD 32
 #define LANES_WORTH_A_LOAD 8
 #define SORT_LENGTH_MAX UINT32_MAX
@@ -132,6 +133,18 @@ static int sum_in_tiles(struct job *job, struct lines lines, const struct side *
     return 0;
 }
 
+static int sum_by_threads(struct job *job, struct lines lines, const struct side *source,
+                          const struct side *target)
+{
+    lines.rows = TILE_LINES;
+    TRY(job_builtin(job, launch_of_tiles(job, tiles_across(&lines)), "gpufs_cumsum.cuh",
+                    "gpufs::summing::cumsum_by_threads<gpufs::%s_t, gpufs::%s_t>",
+                    scalars[source->content.form.type.scalar].name,
+                    scalars[target->content.form.type.scalar].name));
+    pass_lines(job, &lines, source, target);
+    return 0;
+}
+
 static int sum_on_cpu(struct job *job, struct lines lines, const struct side *source,
                       const struct side *target)
 {
@@ -153,6 +166,8 @@ int cumsum_plan(struct job *job, const struct content *out, const struct content
     struct lines lines = find_lines(&source, &target, axis);
     if (job->requester.stream->device->backend->host)
         TRY(sum_on_cpu(job, lines, &source, &target));
+    else if (lines.crosswise && lines.count >= LINES_ENOUGH && lines.sizes[0] >= ROWS_WORTH_A_LOAD)
+        TRY(sum_by_threads(job, lines, &source, &target));
     else
         TRY(sum_in_tiles(job, lines, &source, &target));
     return job_end_result(job, out, &target.content);

@@ -13,12 +13,8 @@ PY
 
 @test "a broadcast map is NumPy's, with rows that end in part of a group" {
     py <<'PY'
-for shape in (3, 5, 1001), (70, 2, 67):
-    a, b = put("a", noise("i16", shape), "layout=pitched"), put("b", noise("i16", (shape[0], 1, 1)))
-    ctl("map a = max(a, b)")
-    equal(get("a"), np.maximum(a, b))
-    os.unlink("a")
-    os.unlink("b")
+from block_model import *
+broadcasts_agree("pitched")
 PY
 }
 
@@ -36,6 +32,8 @@ PY
     py <<'PY'
 import block_model, slice_model
 block_model.whole_maps_agree()
+block_model.broadcasts_agree("linear")
+block_model.ragged_rows_agree()
 slice_model.slices_broadcast_into_slices(4)
 PY
 }
@@ -54,8 +52,9 @@ PY
 # bats test_tags=slow
 @test "every reduction is NumPy's, over other random cases" {
     SEED=$((${SEED:-1} + 1000)) py <<'PY'
-import reduce_model
+import block_model, reduce_model
 reduce_model.reductions_agree_with_numpy()
+block_model.first_extremes_agree()
 PY
 }
 

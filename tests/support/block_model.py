@@ -28,7 +28,7 @@ def transposes_agree(kind: str, channels: int) -> None:
 
 def whole_maps_agree() -> None:
     for layout in LAYOUTS[:2]:
-        for shape in (2, 3, 1), (3, 50, 7), (2, 9, 64), (1, 5, 4099):
+        for shape in (2, 3, 1), (3, 50, 7), (2, 9, 64), (1, 5, 4099), (3, 111, 30):
             a, b = (put(name, noise("u8", shape), f"layout={layout}").astype(int) for name in "ab")
             z, y, x = np.indices(shape)
             left, below = a[z, y, np.maximum(x - 1, 0)], a[z, np.minimum(y + 1, shape[1] - 1), x]
@@ -43,3 +43,31 @@ def running_sums_agree() -> None:
         for axis in range(3):
             check(f"cumsum a o axis={axis}", a.cumsum(axis))
         os.unlink("a")
+    a = put("a", noise("i16", (19, 2, 65_601)))
+    check("cumsum a o axis=0", a.cumsum(0), "a")
+
+
+def broadcasts_agree(layout: str) -> None:
+    for shape in (3, 5, 1001), (70, 2, 67), (41, 3, 65):
+        a = put("a", noise("i16", shape), f"layout={layout}")
+        b = put("b", noise("i16", (shape[1], 1)))
+        check("map o = max(a, b)", np.maximum(a, b), "a", "b")
+
+
+def ragged_rows_agree() -> None:
+    """A group of values runs on through the ends of rows, and of the loops around those."""
+    for shape in (5, 9, 3), (2, 2, 3), (33, 101, 3):
+        a, b = put("a", noise("u8", shape), "", True), put("b", noise("u8", (shape[0], 1)))
+        index = np.arange(a.size).reshape(shape)
+        expected = a[::-1].astype(int) - b[..., None] + index // 3 % 5 * (index % 3)
+        check("map o:i16x3 = a[::-1] - b + @i % 5 * @c", expected, "a", "b")
+
+
+def first_extremes_agree() -> None:
+    """Lengths that leave each number of groups after the whole batches, with many ties and a few NaN."""
+    for length in (*range(2, 18), 1000, 4104):
+        values = np.where(rng.random((length, 8)) < 0.3 / length, np.nan, rng.integers(0, 9, (length, 8)))
+        a = put("a", values.astype("f2"))
+        check("reduce o = argmax(a) axis=0", a.argmax(0), "a")
+        b = put("b", -rng.integers(0, 2000, (5, 8 * 33 * min(length, 100))).astype("f2"))
+        check("reduce o = argmin(b) axis=1", b.argmin(1), "b")
