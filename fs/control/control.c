@@ -40,9 +40,8 @@ static struct blob usage(void)
 
 static int open_control(struct handle *handle)
 {
-    static uint64_t writers;
     struct writer *writer = handle->state = NEW(struct writer);
-    writer->number = next_in_mount(&writers);
+    writer->number = log_new_writer(handle->user->sandbox);
     handle->state_size = (handle->flags & O_ACCMODE) == O_RDONLY ? 0 : LINE_MAX_BYTES;
     if ((handle->flags & O_ACCMODE) != O_WRONLY)
         handle->text = usage();

@@ -28,7 +28,7 @@ static int take_lines(struct handle *handle, uint64_t start, uint64_t seen)
     struct follower *follower = handle->state;
     AUTO(blob_clear) struct blob text = {0};
     FILE *out = blob_open(&text);
-    log_print(log, seen, out);
+    log_print(log, seen, handle->user->sandbox, out);
     TRY(blob_close(out));
     TRY(handle_replace_text(handle, &text, QUOTA_OPEN));
     follower->start = start;
@@ -45,7 +45,7 @@ static int open_log(struct handle *handle)
 static uint64_t unseen_bytes(const struct handle *handle)
 {
     const struct follower *follower = handle->state;
-    return log_bytes(log_of(handle->node, handle->user->uid), follower->seen);
+    return log_bytes(log_of(handle->node, handle->user->uid), follower->seen, handle->user->sandbox);
 }
 
 static int read_log(struct handle *handle, uint64_t offset, size_t size, struct sink sink)
@@ -71,7 +71,7 @@ static void stat_log(struct node *node, struct stat *status)
 {
     const struct handle *handle = node->handles;
     if (!handle) {
-        status->st_size = (off_t)log_bytes(log_of(node, lock_context()->uid), 0);
+        status->st_size = (off_t)log_bytes(log_of(node, lock_context()->uid), 0, 0);
         return;
     }
     struct follower *follower = handle->state;

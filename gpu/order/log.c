@@ -1,6 +1,7 @@
 /* A bounded log of lines. */
 #include "gpu/order/log.h"
 
+#include "gpu/base/digest.h"
 #include "gpu/base/list.h"
 #include "gpu/order/stream.h"
 
@@ -17,6 +18,26 @@ struct log_line {
     struct log *log;
     struct log_line *prev, *next, *older, *newer; /* in its log, and among all of its user's */
 };
+
+/* The upper half of the number of each writer in a sandbox. No number of the host's is as high. */
+static uint64_t mark_of(uint64_t sandbox)
+{
+    return sandbox >> 32 | UINT64_C(1) << 31;
+}
+
+uint64_t log_new_writer(uint64_t sandbox)
+{
+    static uint64_t writers;
+    uint64_t number = next_in_mount(&writers);
+    if (!sandbox)
+        return number;
+    return mark_of(sandbox) << 32 | (uint32_t)digest_short(0, &number, sizeof number);
+}
+
+static bool is_for(const struct log_line *line, uint64_t sandbox)
+{
+    return !sandbox || !line->reply_to || line->reply_to >> 32 == mark_of(sandbox);
+}
 
 static void drop_oldest(struct log *log)
 {
@@ -107,17 +128,19 @@ static const struct log_line *first_after(const struct log *log, uint64_t seen)
     return line;
 }
 
-void log_print(const struct log *log, uint64_t seen, FILE *out)
+void log_print(const struct log *log, uint64_t seen, uint64_t sandbox, FILE *out)
 {
     for (const struct log_line *line = first_after(log, seen); line; line = line->next)
-        fputs(line->text.bytes, out);
+        if (is_for(line, sandbox))
+            fputs(line->text.bytes, out);
 }
 
-size_t log_bytes(const struct log *log, uint64_t seen)
+size_t log_bytes(const struct log *log, uint64_t seen, uint64_t sandbox)
 {
     size_t bytes = 0;
     for (const struct log_line *line = first_after(log, seen); line; line = line->next)
-        bytes += line->text.size;
+        if (is_for(line, sandbox))
+            bytes += line->text.size;
     return bytes;
 }
 

@@ -17,6 +17,9 @@ struct log {
     uint64_t dropped_number, dropped_reply_to; /* of the newest line that has gone */
 };
 
+/* A `reply_to` for a new writer of commands, which tells its sandbox too. */
+uint64_t log_new_writer(uint64_t sandbox);
+
 /* Adds users' text as one line, with control characters spelled out. */
 void log_line(struct log *log, uint64_t reply_to, const char *format, ...) PRINTF(3);
 /* Adds a compiler's or a kernel's output, line by line. Returns how many there were. */
@@ -24,9 +27,10 @@ size_t log_output(struct log *log, uint64_t reply_to, const char *text, size_t s
 /* The line for a failure: what was asked, and why it failed. */
 void log_error(struct log *log, uint64_t reply_to, const char *request, const char *cause);
 
-/* Both are of the lines that are newer than number `seen`. */
-void log_print(const struct log *log, uint64_t seen, FILE *out);
-size_t log_bytes(const struct log *log, uint64_t seen);
+/* Both are of the lines that are newer than number `seen`. A reader in a sandbox gets no answers to commands
+ * from outside it, which may tell of what it cannot reach. */
+void log_print(const struct log *log, uint64_t seen, uint64_t sandbox, FILE *out);
+size_t log_bytes(const struct log *log, uint64_t seen, uint64_t sandbox);
 /* Copies whole lines for one writer that are newer than `*seen`, and moves that on. Returns their size. */
 size_t log_collect(const struct log *log, uint64_t reply_to, uint64_t *seen, char *out, size_t room);
 void log_clear(struct log *log);

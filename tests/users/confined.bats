@@ -149,6 +149,18 @@ is_confined() { grep -qP '^Seccomp:\t2' "/proc/$1/status" && grep -qP '^CapPrm:\
     same "$(for pid in $runners; do is_confined "$pid" && echo confined || echo free; done | sort | xargs)" "confined free"
 }
 
+@test "a container's log has no answers to the host's commands, nor to another container's" {
+    start
+    mkdir mine
+    cd mine
+    ctl note from the host
+    contained 'ctl note from another'
+    ctl sync
+    with_one_directory 'ctl note its own; fails_with "no buffer" ctl fill none 1; ctl sync'
+    same "$(with_one_directory 'cut -c -7 .log' | xargs)" "its own error:"
+    same "$(grep -c -e from -e own .log)" 3
+}
+
 @test "a graph does not pass between the host and a container" {
     start
     printf 'begin hosts\nmap n = 1\nend\n' >.ctl
