@@ -6,6 +6,7 @@
 #include "fs/tree/directory.h"
 #include "fs/tree/file.h"
 #include "fs/tree/removal.h"
+#include "fs/tree/sandbox.h"
 #include "fs/views/view.h"
 #include "gpu/base/list.h"
 #include "gpu/base/threads.h"
@@ -176,7 +177,20 @@ static int code_handle(struct coder *coder, void *object)
     return 0;
 }
 
-const struct record_kind handle_records = {HANDLE_RECORD, sizeof(struct handle), false, code_handle, NULL};
+static void resume_handle(void *object)
+{
+    struct handle *handle = object;
+    if (!handle->user || !handle->user->unplaced)
+        return;
+    lock_drop();
+    sandbox_learn(handle->user, handle->opener);
+    lock_take();
+    handle->user->unplaced = false;
+    record_touch(handle->id);
+}
+
+const struct record_kind handle_records = {HANDLE_RECORD, sizeof(struct handle), false, code_handle,
+                                           resume_handle};
 
 /* The listing itself is kept, since the kernel's offsets are places in it. With no room for that it is given
  * all the same, since a user must list a directory to empty it. */

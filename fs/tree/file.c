@@ -24,8 +24,10 @@ void handle_hold(struct handle *handle, struct storage *storage)
 
 void code_user(struct coder *coder, struct user **kept)
 {
-    enum { NOBODY = 0, ON_HOST = 1, IN_SANDBOX = 2 } kind = NOBODY;
-    if (*kept)
+    enum { NOBODY = 0, UNPLACED = 1, IN_SANDBOX = 2, ON_HOST = 3 } kind = NOBODY;
+    if (*kept && (*kept)->unplaced)
+        kind = UNPLACED;
+    else if (*kept)
         kind = (*kept)->sandbox ? IN_SANDBOX : ON_HOST;
     CODE(coder, kind);
     if (kind == NOBODY)
@@ -34,6 +36,7 @@ void code_user(struct coder *coder, struct user **kept)
         *kept = user_ref(NEW(struct user));
     struct user *user = *kept;
     assert(user);
+    user->unplaced = kind == UNPLACED;
     CODE(coder, user->uid);
     CODE(coder, user->gid);
     CODE(coder, user->umask);

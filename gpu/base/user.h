@@ -23,6 +23,7 @@ struct user {
      */
     uint64_t sandbox;
     bool has_part; /* of the mount, and not all */
+    bool unplaced; /* its record is from a release that knew no sandboxes, and counts as the host's */
     struct subtree *subtrees;
     size_t subtree_count;
 };

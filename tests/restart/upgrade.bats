@@ -51,6 +51,32 @@ model() { "$PYTHON" "$TESTS/support/upgrade_model.py" "$1" 3>&-; }
     same "$(ls -A "$MNT")" ""
 }
 
+@test "a .ctl that a container holds open through the upgrade stays in the container's part" {
+    unshare --mount true || skip "needs the right to make namespaces"
+    mkdir mine "$BATS_TEST_TMPDIR/data"
+    echo secret >outside
+    mkfifo "$BATS_TEST_TMPDIR/"{opened,upgraded}
+    exec 6>mine/.ctl
+    unshare --mount bash -e 3>&- <<'SH' &
+mount --bind mine "$BATS_TEST_TMPDIR/data"
+cd "$BATS_TEST_TMPDIR"
+umount -l "$MNT"
+exec 5>data/.ctl
+echo >opened
+read -r <upgraded
+echo 'alloc own u8 1' >&5
+! echo 'copy ../outside taken' >&5
+SH
+    timeout 60 cat "$BATS_TEST_TMPDIR/opened"
+    ln -sf "$GPUFS" "$INSTALLED"
+    "$GPUFS" restart "$MNT"
+    echo | timeout 60 tee "$BATS_TEST_TMPDIR/upgraded"
+    wait $!
+    echo 'copy ../outside by_host' >&6
+    exec 6>&-
+    same "$(echo mine/*)" "mine/by_host mine/own"
+}
+
 @test "a program and a server of different releases say which side to upgrade" {
     echo new >"$BATS_TEST_TMPDIR/file"
     fails_with "server is older than this program.*gpufs restart" "$GPUFS" put "$BATS_TEST_TMPDIR/file" .
