@@ -91,6 +91,24 @@ assert watch.wait() == 0
 PY
 }
 
+@test "show --watch leaves an evicted buffer where it is, and draws it when it is back" {
+    printf '%s\n' 'alloc a u8 600x600' 'fill a 50' 'evict a' sync | ctl
+    py <<'PY'
+with open(TMP / "drawn", "wb") as out:
+    watch = subprocess.Popen([os.environ["GPUFS"], "show", "--watch", "a"], stdout=out, stderr=out)
+try:
+    for times in 1, 2:
+        eventually(lambda: read(TMP / "drawn").count(b"is evicted") == times)
+        assert info("a")["resident"] == "no"
+        ctl("prefetch a")
+        eventually(lambda: read(TMP / "drawn").count(b"\033[H\033[38;2;50;") == times)
+        ctl("evict a")
+finally:
+    watch.send_signal(2)
+assert watch.wait() == 0
+PY
+}
+
 @test "show does not wait for the end of a long replay" {
     printf '%s\n' 'alloc a f32 600x600' 'alloc v u8 5000' 'begin g' 'map a = @x' 'map v = @i' end 'replay g 4000000000' | ctl
     "$GPUFS" show a fit=20x20 | grep -q '255;255;255'

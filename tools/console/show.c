@@ -11,6 +11,7 @@
 
 #define FRAME_TIME (100 * MILLISECOND) /* the least */
 #define PIXELS_FOR_A_DOT 4             /* along each side, that a watch fetches */
+#define EVICTED (-ENOMEDIUM)
 #define SIGNATURE_AS_TEXT "137\n80\n78\n71\n13\n10\n26\n10\n"
 
 struct show {
@@ -100,6 +101,9 @@ static bool same(const struct blob *a, const struct blob *b)
 
 static int update(struct show *show, int info, const char *facts)
 {
+    /* A look would bring it back, and push others out. */
+    if (show->watching && strcmp(value_after(facts, "resident ", "").text, "no") == 0)
+        return fail(-EVICTED, "it is evicted, and will show once a prefetch or a kernel brings it back");
     AUTO(blob_clear) struct blob last = show->frame;
     uint64_t count = 0;
     show->frame = (struct blob){0};
@@ -171,7 +175,7 @@ static int watch(struct show *show)
         drawing = false;
         if (ended || !written)
             return 0;
-        if (result < 0 && first)
+        if (result < 0 && result != EVICTED && first)
             return result;
         if (result < 0 && result != last)
             complain();
