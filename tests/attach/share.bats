@@ -81,7 +81,7 @@ PY
     py <<'PY'
 from attaching import *
 from modules import *
-import peft, pickle, pretrained
+import io, peft, pickle, pretrained
 from multiprocessing.reduction import ForkingPickler
 
 def train(kind, **options):
@@ -107,6 +107,8 @@ WRITES = [
     lambda model: torch.nn.init.constant_(model.conv.weight, 2),
     torch.inference_mode()(lambda model: model.conv.weight.mul_(2)),
     through_an_old_view,
+    torch.no_grad()(lambda model: torch._foreach_mul_([model.whole, model.conv.weight.data], 2)),
+    lambda model: torch.optim.swa_utils.get_ema_multi_avg_fn(0.5)([model.ones], [model.ones * 3], 1),
     train(torch.optim.SGD), train(torch.optim.AdamW, foreach=True), train(torch.optim.Adam, fused=True), train(torch.optim.LBFGS, max_iter=2),
 ]
 rwkv, llama = pretrained.make("RwkvForCausalLM", "rwkv"), pretrained.make()
@@ -150,6 +152,13 @@ for turn in range(1 if ON_GPU else 2):
     ours, theirs = ours.merge_and_unload(), theirs.merge_and_unload()
     assert equal_states(ours, theirs) and is_shared(ours.lm_head.weight)
     assert all(map(torch.equal, pretrained.results(gpufs.from_pretrained(llama)), base))
+
+# Any other write is a fault, which would end this process's use of the GPU.
+for kind in RuntimeError, getattr(torch, "AcceleratorError", RuntimeError):
+    for text, times in ("CUDA error: an illegal memory access was encountered", 1), ("CUDA error: out of memory", 0):
+        with contextlib.redirect_stderr(io.StringIO()) as said:
+            sys.excepthook(kind, kind(text), None)
+        assert text in said.getvalue() and said.getvalue().count("copy=True") == times, said.getvalue()
 PY
 }
 

@@ -14,6 +14,7 @@ from functools import cache, wraps
 from typing import Any
 
 import torch
+from torch.jit._builtins import _register_builtin
 from torch.nn import Parameter
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -38,6 +39,11 @@ COMPILERS = (
     "torch._subclasses",
     "torch.export",
     "torch.fx",
+)
+FAULT = "illegal memory access"
+ADVICE = (
+    "gpufs: this process has shared weights, which the GPU may only read. If it writes to one by out=, compiled "
+    "code or a kernel of its own, pass copy=True to gpufs.share or gpufs.from_pretrained."
 )
 # In words: tp_as_sequence after the head of CPython's PyTypeObject, and sq_item in what that points to.
 TP_AS_SEQUENCE, SQ_ITEM = 11, 3
@@ -136,6 +142,41 @@ def _broadcaster(broadcast: Callable[..., Any]) -> Callable[..., Any]:
     return write
 
 
+def _list_writer(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For torch._foreach_mul_ and the like. Most lists are of gradients or an optimizer's own tensors."""
+
+    @wraps(function)
+    def write(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            for tensor in self:
+                if type(tensor) is not torch.Tensor:
+                    make_private(tensor)
+        return function(self, *arguments, **keywords)
+
+    # TorchScript knows an operator by the function's identity.
+    _register_builtin(write, f"aten::{function.__name__}")
+    return write
+
+
+def _explain_faults() -> None:
+    """A write that nothing saw coming shows only later, as an error of CUDA's that does not say where."""
+    report = sys.excepthook
+
+    def report_with_advice(kind: Any, error: BaseException, traceback: Any) -> None:
+        report(kind, error, traceback)
+        if FAULT in str(error) and ADVICE not in str(error):
+            print(ADVICE, file=sys.stderr)
+
+    def describe(error: BaseException) -> str:
+        text = RuntimeError.__str__(error)
+        return f"{text}\n{ADVICE}" if FAULT in text else text
+
+    sys.excepthook = report_with_advice
+    # From PyTorch 2.8 the error has a class of its own, and so can say it even where it is caught.
+    if kind := getattr(torch, "AcceleratorError", None):
+        kind.__str__ = describe
+
+
 @cache
 def _guard_writers(kind: type) -> None:
     writers = [name for name in dir(torch.Tensor) if name.endswith("_") and not name.startswith("_")]
@@ -163,6 +204,10 @@ def _install() -> None:
             setattr(kind, name, property(_viewer(plain.__get__), plain.__set__))
     Guarded.detach = _viewer(_detach_guarded)
     register_optimizer_step_pre_hook(_before_step)
+    for name in dir(torch):
+        if name.startswith("_foreach_") and name.endswith("_"):
+            setattr(torch, name, _list_writer(getattr(torch, name)))
+    _explain_faults()
     if broadcast := getattr(torch.distributed, "_broadcast_coalesced", None):
         torch.distributed._broadcast_coalesced = _broadcaster(broadcast)
 
