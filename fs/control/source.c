@@ -26,6 +26,7 @@ struct bundle {
     uint64_t bytes;
     struct node *folders[FOLDERS_MAX]; /* those of -I that are in the mount */
     size_t folder_count;
+    bool names_host; /* it has an absolute path of a header or a folder that is not in the mount */
 };
 
 /* Small sources by their generation, so that launching a kernel does not wait for the device. */
@@ -140,6 +141,8 @@ static int add_folder(struct bundle *bundle, const char *name)
         return fail(E2BIG, "-I is limited to %d folders in the mount", FOLDERS_MAX);
     if (found)
         bundle->folders[bundle->folder_count++] = node_ref(path.node);
+    else
+        bundle->names_host = true;
     return 0;
 }
 
@@ -164,6 +167,8 @@ static int print_header(struct bundle *bundle, struct node *directory, const cha
     /* <limits> is the compiler's, even beside a buffer of that name. */
     if (spelling && (*at == '"' || strchr(spelling, '.')))
         place = search_for_header(bundle, directory, spelling);
+    if (spelling && *spelling == '/' && place == 0)
+        bundle->names_host = true;
     fwrite(*line, 1, (size_t)(at - *line), out);
     if (place > 0)
         fprintf(out, "\"file%d\"", place);
@@ -224,7 +229,8 @@ static int gather(struct call *call, const char *name, enum source_kind kind, st
         return read_file(&bundle, &bundle.files[0], MODULE_MAX, source);
     FILE *out = blob_open(source);
     int result = print_bundle(&bundle, out);
-    return blob_close(out) ?: result;
+    TRY(blob_close(out) ?: result);
+    return bundle.names_host ? program_note_host_headers(call->stream, source) : 0;
 }
 
 int source_program(struct call *call, const char *name, const char *kernel, struct program **program)

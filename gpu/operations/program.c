@@ -160,6 +160,21 @@ int program_get(struct requester requester, enum source_kind kind, const struct 
     return *program ? 0 : program_make(requester, digest, kind, source, kernel, program);
 }
 
+int program_note_host_headers(const struct stream *stream, struct blob *source)
+{
+    struct compile_request request = {.type = SAY_COMPILE, .kind = SOURCE_FOR_DIGEST};
+    AUTO_CLOSE int answer = -1;
+    struct digest digest;
+    TRY(ask_compiler(stream, &request, source, &answer));
+    if (pread(answer, &digest, sizeof digest, 0) != sizeof digest)
+        return fail(EPROTO, "the compiler sent a bad answer");
+    AUTO(blob_clear) struct blob bare = *source;
+    FILE *out = blob_open(source);
+    fwrite(bare.bytes, 1, bare.size, out);
+    fprintf(out, "host_headers%c%016" PRIx64 "%016" PRIx64 "%c", '\0', digest.high, digest.low, '\0');
+    return blob_close(out);
+}
+
 void program_unref(struct program *program)
 {
     if (program && --program->refs == 0) {

@@ -44,6 +44,9 @@ int program_get(struct requester requester, enum source_kind kind, const struct 
 struct program *program_find(struct requester requester, struct digest digest, const char *kernel);
 int program_make(struct requester requester, struct digest digest, enum source_kind kind,
                  const struct blob *source, const char *kernel, struct program **program);
+/* Waits. Adds a file to the source that changes whenever its headers on the host do, so that no cache gives
+ * a program of the old ones. */
+int program_note_host_headers(const struct stream *stream, struct blob *source);
 void program_unref(struct program *program);
 
 /* Takes apart a compiler's answer. `words` points into it. */

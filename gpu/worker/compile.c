@@ -286,6 +286,8 @@ static int serve_one(const void *request, int source_fd, int answer_fd)
     AUTO(blob_clear) struct blob answer = {0};
     struct digest key = {0};
     TRY(blob_read(&source, source_fd, IMAGE_MAX));
+    if (((const struct compile_request *)request)->kind == SOURCE_FOR_DIGEST)
+        return host_headers_digest(&source, &key) ?: write_all(answer_fd, &key, sizeof key);
     bool keyed = find_key(request, &source, &key);
     int result = 0;
     if (!keyed || !cache_load(key, &answer)) {

@@ -9,6 +9,9 @@
 bool cache_load(struct digest key, struct blob *answer);
 void cache_store(struct digest key, const struct blob *answer);
 
+/* Of the headers that a source reaches on the host by absolute paths and by -I, as they are now. */
+int host_headers_digest(const struct blob *source, struct digest *digest);
+
 /* Prints the lines that signature_lay_out() reads, from an image of the probe with debugging information. */
 int layout_print(const struct blob *image, FILE *out);
 

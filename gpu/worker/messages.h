@@ -50,8 +50,9 @@ struct hello {
     gid_t groups[GROUPS_MAX];
 };
 
-/* A source travels as pairs of a name and a text, each ending in a NUL. */
-enum source_kind { SOURCE_TEXT, SOURCE_MODULE };
+/* A source travels as pairs of a name and a text, each ending in a NUL. SOURCE_FOR_DIGEST is text too,
+ * which is not compiled: the answer is the digest of its headers on the host. */
+enum source_kind { SOURCE_TEXT, SOURCE_MODULE, SOURCE_FOR_DIGEST };
 
 struct compile_request {
     uint32_t type, kind;

@@ -213,3 +213,18 @@ close(get("z").view("f4"), ((z * z[::-1] + 1 + 2j) / z.conj()).astype("c8").view
 equal(get("sum"), [8 + 4 + 12 + 100])
 PY
 }
+
+# bats test_tags=slow
+@test "a source is compiled again when a header on the host changes, however it is reached" {
+    py <<'PY'
+os.mkdir(TMP / "lib")
+write(TMP / "lib/outer.h", '#pragma once\n#include "../inner.h"\n')
+write("by_path.cu", f'#include "{TMP}/lib/outer.h"\n__global__ void set(int *n) {{ *n = VALUE; }}\n')
+write("by_option.cu", f'// gpufs: -I{TMP}/lib\n#include <outer.h>\n__global__ void set(int *n) {{ *n = -VALUE; }}\n')
+ctl("alloc n i32 2")
+for value in 1, 2:
+    write(TMP / "inner.h", f"#define VALUE {value}\n")
+    ctl("run by_path.cu:set threads=1 n[:1]", "run by_option.cu:set threads=1 n[1:]")
+    equal(get("n"), [value, -value])
+PY
+}
