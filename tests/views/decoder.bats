@@ -101,6 +101,7 @@ for name, change in (("touched", partial(os.utime, times=(1, 1))), ("cut", parti
 PY
 }
 
+# bats test_tags=slow
 @test "a JPEG that threads share has Pillow's pixels, and is refused for damage in any part" {
     start
     py <<'PY'
