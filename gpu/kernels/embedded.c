@@ -16,6 +16,7 @@
     X(gpufs_cpu_reduce, cuh)                                                                                 \
     X(gpufs_cpu_reducers, cuh)                                                                               \
     X(gpufs_cpu_select, cuh)                                                                                 \
+    X(gpufs_cpu_shrink, cuh)                                                                                 \
     X(gpufs_cpu_sweep, cuh)                                                                                  \
     X(gpufs_cumsum, cuh)                                                                                     \
     X(gpufs_deflate, cuh)                                                                                    \

@@ -1,4 +1,4 @@
-/* Launching gpufs_shrink.cuh. */
+/* Launching gpufs_shrink.cuh and gpufs_cpu_shrink.cuh. */
 #include "gpu/operations/shrink.h"
 
 #define WARP_BITS 5
@@ -19,8 +19,16 @@ static int plan(struct job *job, const struct content *plane, const struct shape
     while (job->requester.stream->device->facts.major && how != SHRINK_SAMPLE && team_bits < WARP_BITS &&
            form->shape.size[0] / size->size[0] >> team_bits >= 4)
         team_bits++;
-    TRY(job_builtin(job, launch_for(shape_count(size) * form->type.channels << team_bits), "gpufs_shrink.cuh",
-                    "gpufs::shrink<gpufs::%s_t, gpufs::%s_t>", scalars[scalar].name, scalars[result].name));
+    bool by_rows = how == SHRINK_MEAN && job->requester.stream->device->backend->host;
+    if (by_rows)
+        TRY(job_builtin(job,
+                        (struct launch){{(uint32_t)size->size[1] * form->type.channels, 1, 1}, {1, 1, 1}, 0},
+                        "gpufs_cpu_shrink.cuh", "gpufs::cpu_shrink<gpufs::%s_t, gpufs::%s_t>",
+                        scalars[scalar].name, scalars[result].name));
+    else
+        TRY(job_builtin(job, launch_for(shape_count(size) * form->type.channels << team_bits),
+                        "gpufs_shrink.cuh", "gpufs::shrink<gpufs::%s_t, gpufs::%s_t>", scalars[scalar].name,
+                        scalars[result].name));
 
     struct slice slice = form_slice(form);
     job_address(job, ARG_POINTER, plane, READ);
@@ -33,8 +41,10 @@ static int plan(struct job *job, const struct content *plane, const struct shape
     job_address(job, ARG_POINTER, shrunk, WRITE);
     job_number(job, size->size[0]);
     job_number(job, size->size[1]);
-    job_number(job, how);
-    job_number(job, team_bits);
+    if (!by_rows) {
+        job_number(job, how);
+        job_number(job, team_bits);
+    }
     job_value(job, &ignored, sizeof ignored);
     return 0;
 }

@@ -76,6 +76,14 @@ before = int(status()["bytes_out"])
 ctl("png volume shot slice=2 crop=400x200+300+100 fit=2x2")
 assert int(status()["bytes_out"]) - before == 2 * 4
 equal(picture("shot"), [[[0, 0, 0], [255, 0, 255]]])
+# Boxes of two sizes each way, with gaps, and with one value that is not finite.
+gappy = rng.integers(0, 256, (100, 1001)).astype("f4")
+gappy[rng.random(gappy.shape) < 0.2], gappy[0, 0] = -1, np.inf
+put("gappy", gappy)
+ctl("png gappy[:,::-1] shot fit=70x7 range=0:255 ignore=-1")
+rows = np.split(gappy[:, ::-1], np.arange(1, 7) * 100 // 7)
+means = [[box[box != -1].mean() for box in np.split(row, np.arange(1, 70) * 1001 // 70, 1)] for row in rows]
+assert np.abs(picture("shot") - np.minimum(means, 255)).max() <= 0.501
 put("flat", np.full((100, 100), 0.1))
 ctl("png flat shot fit=7x7")
 equal(picture("shot"), np.zeros((7, 7)))
