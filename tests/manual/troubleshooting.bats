@@ -101,7 +101,10 @@ need_namespaces() { unshare -mn true || skip "needs namespaces"; }
     py <<'PY'
 from detector import *
 write_master(os.environ["HOST"], np.zeros((1, 8, 8), "u2"))
+with h5py.File(f"{os.environ['HOST']}/blank.h5", "w") as file:
+    file.create_dataset("x", (3,), "u2")
 PY
+    hear "$GPUFS" import "$HOST/blank.h5" frames
     rm "$HOST/data_000001.h5"
     hear "$GPUFS" import "$HOST/master.h5" frames
     hear sh -c 'cp "$HOST/master.h5" .as/; cat .log'
