@@ -1,12 +1,9 @@
 /* Copies between a content and host memory, or another content. */
 #include "gpu/data/transfer.h"
 
-#include "gpu/base/pages.h"
 #include "gpu/records/lock.h"
 
 #define BOUNCE_MAX (64 * MIB)
-/* Clearing a huge page takes about as long as making small ones for three times this. */
-#define WORTH_A_HUGE_PAGE (64 * KIB)
 
 int content_begin(struct use *use, const struct content *content, enum access access, uint64_t begin,
                   uint64_t end)
@@ -37,9 +34,7 @@ struct run content_run(const struct content *content, uint64_t offset, uint64_t 
 /* A slice may leave most of what it spans alone. */
 void content_make_pages(const struct content *content, uint64_t offset, uint64_t size)
 {
-    const struct block *block = &content->storage->block;
-    if (size < WORTH_A_HUGE_PAGE || content->form.sliced || !storage_place(content->storage)->backend->host ||
-        (block->slab && !block_in_pack(block)))
+    if (size == 0 || content->form.sliced)
         return;
     if (!form_is_dense(&content->form)) {
         struct grid grid = form_grid(&content->form);
@@ -47,8 +42,7 @@ void content_make_pages(const struct content *content, uint64_t offset, uint64_t
         offset = offset / row * grid.pitch;
         size = size / row * grid.pitch;
     }
-    if (offset < block->size)
-        pages_make(pointer_to(block_address(block) + offset), MIN(size, block->size - offset));
+    block_make_pages(&content->storage->block, offset, size);
 }
 
 int transfer_run(const struct content *content, uint64_t offset, uint64_t size, void *host,

@@ -2,11 +2,16 @@
 #include "gpu/memory/block.h"
 
 #include "gpu/base/list.h"
+#include "gpu/base/pages.h"
 #include "gpu/memory/lane.h"
 #include "gpu/memory/leftover.h"
 #include "gpu/records/lock.h"
 
 #define SMALLEST BLOCK_ALIGNMENT
+/* Clearing a huge page takes about as long as making small ones for this much. */
+#define WORTH_A_HUGE_PAGE (192 * KIB)
+/* In a large block or a pack, a write of this much is usually one of many. */
+#define STARTS_A_HUGE_PAGE (64 * KIB)
 
 /* One granule, cut into places of one power of two. A slab with a free place is on its account's list. A
  * pack's slab is of any size, and has no `places` but those that are taken. */
@@ -135,6 +140,14 @@ struct block block_cut(struct block *whole, uint64_t size)
     whole->size -= front.size;
     whole->slab->taken++;
     return front;
+}
+
+void block_make_pages(const struct block *block, uint64_t offset, uint64_t size)
+{
+    bool small = block->size <= SLAB_BLOCK_MAX && !block_in_pack(block);
+    uint64_t least = small ? WORTH_A_HUGE_PAGE : STARTS_A_HUGE_PAGE;
+    if (size >= least && offset < block->size && block->region->account->device->backend->host)
+        pages_make(pointer_to(block_address(block) + offset), MIN(size, block->size - offset));
 }
 
 bool block_in_pack(const struct block *block)

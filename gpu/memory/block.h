@@ -40,3 +40,6 @@ static inline uint64_t block_address(const struct block *block)
 {
     return block->region ? block->region->address + block->offset : 0;
 }
+
+/* Unlocked, before those bytes are written. If they are in host memory, and many, they get huge pages. */
+void block_make_pages(const struct block *block, uint64_t offset, uint64_t size);

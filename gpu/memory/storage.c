@@ -130,6 +130,8 @@ int storages_copy(struct device *device, const struct block *to, struct storage 
     if (size == 0)
         return 0;
     lock_drop_for(size, GRANULE);
+    if (device->backend->host)
+        block_make_pages(to, 0, size);
     int result = copy_end_to_end(device, to, from, count);
     lock_take();
     return result;
