@@ -16,6 +16,9 @@
 
 #define POLL_WHEN_NEEDED (1000 * MICROSECOND)
 #define POLL_WHEN_SPARE (30 * MICROSECOND)
+#define POLL_WITH_FEW_CORES (200 * MICROSECOND)
+#define CROWDED_PAUSE (500 * MICROSECOND)
+#define CROWDED_FOR_TIMES_AS_LONG 100
 #define BACKLOG_LASTS (3 * MILLISECOND)
 #define NAP_WITHOUT_MEMORY (10 * MILLISECOND)
 #define ACTIVE_MAX 16
@@ -26,7 +29,7 @@ static atomic_int active;           /* threads that will soon ask for a request 
 static atomic_int listening;        /* those that are asking now */
 static atomic_int parked, away;     /* asleep until called; busy with a request that blocks */
 static atomic_bool short_of_memory; /* the last thread that looked for a slot found none */
-static _Atomic uint64_t last_backlog;
+static _Atomic uint64_t last_backlog, crowded_until;
 static sem_t called;
 static int device_fd, stop_fd;
 
@@ -225,15 +228,31 @@ static bool is_worth_asking(void)
     return ready;
 }
 
+/* How long to poll. With few cores, only a thread that is alone does, and not while others want them. */
+static uint64_t patience(uint64_t now)
+{
+    if (polling_pays())
+        return active == 1 || now < last_backlog + BACKLOG_LASTS ? POLL_WHEN_NEEDED : POLL_WHEN_SPARE;
+    return active == 1 && away == 0 && now > crowded_until ? POLL_WITH_FEW_CORES : 0;
+}
+
+/* A request wakes a sleeper at once, but must wait for a poller that has given its core to a busy process. */
+static void note_crowding(uint64_t paused_at)
+{
+    uint64_t now = clock_now(), lost = now - paused_at;
+    if (lost > CROWDED_PAUSE && has_request(0))
+        crowded_until = now + MIN(lost * CROWDED_FOR_TIMES_AS_LONG, SECOND);
+}
+
 /* Returns false once a thread that began to listen at `start` should sleep instead. */
 static bool pause_before_asking(uint64_t start)
 {
     while (!reader_warm_cache()) {
         uint64_t now = clock_now();
-        bool needed = active == 1 || now < last_backlog + BACKLOG_LASTS;
-        if (!polling_pays() || now - start > (needed ? POLL_WHEN_NEEDED : POLL_WHEN_SPARE))
+        if (now - start >= patience(now))
             return false;
         poll_pause();
+        note_crowding(now);
         if (is_worth_asking())
             break;
     }
