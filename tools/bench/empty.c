@@ -1,18 +1,20 @@
 /* A FUSE server that stores nothing, which shows what FUSE itself allows. It has gpufs's terms with the
  * kernel. Every name PATH.N is a huge file, a write is dropped, and a read gets one block that stays in the
- * cache. It serves until it is unmounted. */
+ * cache. With KEPT_BYTES it does keep that much of each file, in host memory, which shows what the least
+ * storing costs. It serves until it is unmounted. */
 #include "tools/bench/common.h"
 
 #define FUSE_USE_VERSION 35
 #include <fuse_lowlevel.h>
 #include <poll.h>
 
-#define USAGE "usage: bench-empty MOUNTPOINT THREADS POLL_MICROSECONDS"
+#define USAGE "usage: bench-empty MOUNTPOINT THREADS POLL_MICROSECONDS KEPT_BYTES"
 #define REQUEST_MAX MIB
 #define FOR_EVER 1e9
 
 static struct fuse_session *session;
-static uint64_t patience;
+static uint64_t patience, kept_bytes;
+static char *kept[THREADS_MAX];
 static _Thread_local char *block;
 
 static struct stat status_of(fuse_ino_t id)
@@ -46,24 +48,37 @@ static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
     fuse_reply_attr(request, &status, FOR_EVER);
 }
 
+static char **memory_of(fuse_ino_t id)
+{
+    return &kept[id % COUNT(kept)];
+}
+
+static bool is_kept(off_t offset, size_t size)
+{
+    return (uint64_t)offset + size <= kept_bytes;
+}
+
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
-    (void)id;
+    if (kept_bytes > 0 && !*memory_of(id))
+        *memory_of(id) = memset(must(huge_pages(kept_bytes)), 1, kept_bytes);
     file->direct_io = !(file->flags & O_DIRECT);
     fuse_reply_open(request, file);
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *file)
 {
-    (void)id, (void)offset, (void)file;
-    fuse_reply_buf(request, block, size);
+    (void)file;
+    fuse_reply_buf(request, is_kept(offset, size) ? *memory_of(id) + offset : block, size);
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *bytes, size_t size, off_t offset,
                      struct fuse_file_info *file)
 {
-    (void)id, (void)bytes, (void)offset, (void)file;
+    (void)file;
     fuse_reply_write(request, size);
+    if (is_kept(offset, size))
+        memcpy(*memory_of(id) + offset, bytes, size);
 }
 
 static void serve(uint64_t thread)
@@ -96,10 +111,11 @@ int main(int argc, char **argv)
                                                         .open = on_open,
                                                         .read = on_read,
                                                         .write = on_write};
-    if (argc != 4)
+    if (argc != 5)
         errx(2, USAGE);
     uint64_t threads = number_of(argv[2]);
     patience = number_of(argv[3]) * MICROSECOND;
+    kept_bytes = number_of(argv[4]);
     struct fuse_args arguments = FUSE_ARGS_INIT(1, argv);
     session = fuse_session_new(&arguments, &operations, sizeof operations, NULL);
     if (!session || fuse_session_mount(session, argv[1]) < 0)

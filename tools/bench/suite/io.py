@@ -50,12 +50,12 @@ class Load:
         return self.clients * self.size / seconds / 1e9
 
 
-def run_empty(bench: Bench, load: Load, steps: list[str]) -> Seconds:
-    """Gives the best that a server that stores nothing does at each step, whether it sleeps or polls."""
+def run_empty(bench: Bench, load: Load, steps: list[str], kept: int = 0) -> Seconds:
+    """Gives the best that a server that stores only `kept` bytes does at each step, whether it sleeps or polls."""
     threads = min(len(os.sched_getaffinity(0)), 16) if load.mode == "direct" else 1
     runs = []
     for poll_microseconds in (0, 30 if threads > 1 else 1000):
-        with empty_server(bench.build / "bench-empty", threads, poll_microseconds) as point:
+        with empty_server(bench.build / "bench-empty", threads, poll_microseconds, kept) as point:
             runs.append(load.run(bench, point / "data", steps, "--unchecked"))
     return {step: min(run[step] for run in runs) for step in runs[0]}
 
@@ -65,7 +65,10 @@ def run_columns(
 ) -> Generator[Gap, None, tuple[Seconds, dict[str, Seconds]]]:
     """Gives gpufs's times, and each column's. Further columns tend to be slow, and get a single round."""
     ours = load.run(bench, "data", first + repeated * ROUNDS)
-    columns = {EMPTY: run_empty(bench, load, [step for step in repeated if step != "create"] * ROUNDS)}
+    steps = [step for step in repeated if step != "create"] * ROUNDS
+    columns = {EMPTY: run_empty(bench, load, steps)}
+    if not bench.on_gpu:
+        columns["storing server"] = run_empty(bench, load, steps, load.size)
     for name, folder in ({"tmpfs": bench.tmpfs} | bench.others).items():
         try:
             with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:

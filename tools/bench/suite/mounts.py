@@ -62,10 +62,10 @@ class Server:
 
 
 @contextmanager
-def empty_server(program: Path, threads: int, poll_microseconds: int) -> Iterator[Path]:
+def empty_server(program: Path, threads: int, poll_microseconds: int, kept: int) -> Iterator[Path]:
     with (
         tempfile.TemporaryDirectory(prefix="gpufs-bench-") as point,
-        subprocess.Popen([program, point, str(threads), str(poll_microseconds)]) as server,
+        subprocess.Popen([program, point, str(threads), str(poll_microseconds), str(kept)]) as server,
     ):
         await_mount(Path(point).resolve(), server)
         try:
