@@ -6,6 +6,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+/* A larger copy is spread over the cores. Transfers come in smaller parts, on threads of their own. */
+#define SHARED_COPY_BYTES (4 * MIB)
+#define COPY_SHARES 16
+
 /* Its limits are a GPU's, so that what runs here runs there. */
 static int open_device(int index, struct device_facts *facts)
 {
@@ -124,7 +128,7 @@ static inline __attribute__((always_inline)) void copy_rows(struct copy copy, si
 }
 
 /* A row of a slice with a step is one element, which a call to memcpy() would take far longer over. */
-void cpu_copy(const struct copy *copy)
+static void copy_on_one_core(const struct copy *copy)
 {
     if (copy->width == 1)
         copy_rows(*copy, 1);
@@ -138,6 +142,36 @@ void cpu_copy(const struct copy *copy)
         copy_rows(*copy, 8);
     else
         copy_rows(*copy, copy->width);
+}
+
+/* Gives a share's part of `count` steps, and moves its addresses there. */
+static uint64_t cut(struct copy *part, uint64_t share, uint64_t count, uint64_t to_step, uint64_t from_step)
+{
+    uint64_t first = count * share / COPY_SHARES;
+    part->to += first * to_step;
+    part->from += first * from_step;
+    return count * (share + 1) / COPY_SHARES - first;
+}
+
+static int copy_share(void *whole, uint64_t share)
+{
+    struct copy part = *(const struct copy *)whole;
+    if (part.depth >= COPY_SHARES)
+        part.depth = cut(&part, share, part.depth, part.to_slice, part.from_slice);
+    else if (part.height >= COPY_SHARES)
+        part.height = cut(&part, share, part.height, part.to_pitch, part.from_pitch);
+    else
+        part.width = cut(&part, share, part.width, 1, 1);
+    copy_on_one_core(&part);
+    return 0;
+}
+
+void cpu_copy(const struct copy *copy)
+{
+    if (copy->width * copy->height * copy->depth <= SHARED_COPY_BYTES)
+        copy_on_one_core(copy);
+    else
+        parallel_for(COPY_SHARES, core_count(), copy_share, (void *)copy);
 }
 
 static int copy(int index, void *lane, const struct copy *copy)

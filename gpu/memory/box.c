@@ -6,6 +6,7 @@
 #define PIECE_BYTES (256 * KIB)
 #define GAP_MAX 256
 #define WASTE_MAX 16
+#define PATTERN_BYTES (16 * KIB)
 
 /* A negative stride wraps around. */
 struct axis {
@@ -138,6 +139,27 @@ static int fill_merged(struct lane *lane, const struct merged *box, const void *
     return 0;
 }
 
+/* On the host, each part of each row is a copy of one pattern, which stays in the cache. */
+static int fill_on_host(struct lane *lane, struct merged box, const void *element, uint64_t size)
+{
+    char pattern[PATTERN_BYTES];
+    uint64_t row = box.width, part = MIN(row, sizeof pattern / size * size), whole = row / part * part;
+    TRY(fill_row(lane, address_of(pattern), part, element, size));
+    box.from = address_of(pattern);
+    for (unsigned i = 0; i < box.count; i++)
+        box.axes[i].from = 0;
+    struct merged rest = box;
+    rest.to += whole;
+    rest.width = row - whole;
+    box.width = part;
+    if (whole > part) {
+        memmove(box.axes + 1, box.axes, box.count++ * sizeof *box.axes);
+        box.axes[0] = (struct axis){whole / part, part, 0};
+    }
+    TRY(emit_copies(box, emit_on_lane, lane));
+    return emit_copies(rest, emit_on_lane, lane);
+}
+
 /* Channels that do not lie side by side are filled one at a time. */
 int box_fill(struct lane *lane, struct box to, const void *element)
 {
@@ -149,8 +171,11 @@ int box_fill(struct lane *lane, struct box to, const void *element)
         struct box box = {&form, to.base + part * (uint64_t)form.slice.channel};
         struct merged merged = merge_axes(box, box);
         turn_forward(&merged);
-        TRY(fill_merged(lane, &merged, (const char *)element + part * type_size(form.type),
-                        type_size(form.type)));
+        const char *value = (const char *)element + part * type_size(form.type);
+        if (lane->device->backend->host)
+            TRY(fill_on_host(lane, merged, value, type_size(form.type)));
+        else
+            TRY(fill_merged(lane, &merged, value, type_size(form.type)));
     }
     return 0;
 }
