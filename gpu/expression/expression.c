@@ -341,6 +341,34 @@ void expression_print(const struct expression *expression, FILE *out)
     }
 }
 
+static bool has_name(const struct expression *expression, const char *names)
+{
+    for (const struct token *token = expression->tokens; token->kind != END; token++)
+        if (token->kind == NAME && token_among(token, names))
+            return true;
+    return false;
+}
+
+void expression_print_calls(const struct expression *expression, FILE *out)
+{
+    /* The names after a function's own are of those that call it. */
+    static const char *const of_one[] = {"exp",         "exp2",       "exp10",
+                                         "expm1",       "log normal", "log2",
+                                         "log10",       "log1p",      "sin sinpi cospi normal",
+                                         "cos",         "tan",        "asin",
+                                         "acos",        "atan",       "sinh",
+                                         "cosh",        "tanh",       "asinh",
+                                         "acosh",       "atanh",      "erf",
+                                         "erfc normcdf"};
+    static const char *const of_two[] = {"pow", "atan2", "hypot"};
+    for (size_t i = 0; i < COUNT(of_one); i++)
+        if (has_name(expression, of_one[i]))
+            fprintf(out, " X(%.*s, v)", (int)strcspn(of_one[i], " "), of_one[i]);
+    for (size_t i = 0; i < COUNT(of_two); i++)
+        if (has_name(expression, of_two[i]))
+            fprintf(out, " X(%s, vv)", of_two[i]);
+}
+
 /* The names of inputs and the values of passed numbers are left out, so that one program serves any. */
 void expression_digest(const struct expression *expression, struct digest *digest)
 {

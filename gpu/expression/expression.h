@@ -58,6 +58,7 @@ struct expression {
         struct bounds bounds;
         bool foreign; /* only the compiler knows its type, as for a cast or a lambda */
     } value;
+    unsigned margin;     /* the farthest neighbour that its source can name */
     const char *warning; /* or NULL */
     size_t number_count;
     struct gpufs_number numbers[NUMBERS_MAX];
@@ -76,6 +77,9 @@ int expression_fit(struct expression *expression, const struct form *out, bool s
 int expression_of(struct expression *expression, const char *text, const struct form *a, const struct form *b,
                   const struct form *out);
 void expression_print(const struct expression *expression, FILE *out);
+/* Prints X(name, v) for each function of libmvec's that it calls, or X(name, vv) for one of two parameters.
+ */
+void expression_print_calls(const struct expression *expression, FILE *out);
 /* Adds all that expression_print() goes by. */
 void expression_digest(const struct expression *expression, struct digest *digest);
 void expression_clear(struct expression *expression);

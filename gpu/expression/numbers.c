@@ -172,8 +172,11 @@ void numbers_collect(struct expression *expression)
     if (expression->huge_bits || may_have_a_template(expression))
         keep_numbers(expression->tokens, &expression->tokens[expression->token_count - 1]);
     expression->number_count = 0;
+    expression->margin = 0;
     for (struct token *token = expression->tokens; token->kind != END; token++) {
         token->passed_as = NULL;
+        if (token->kept && is_neighbour(token))
+            expression->margin = MAX(expression->margin, (unsigned)strtod(token->text, NULL));
         if (!is_literal(token) || token->kept || !stands_alone(expression, token) ||
             expression->number_count == NUMBERS_MAX)
             continue;

@@ -11,6 +11,7 @@
     X(gpufs_cpu_cumsum, cuh)                                                                                 \
     X(gpufs_cpu_launch, cuh)                                                                                 \
     X(gpufs_cpu_map, cuh)                                                                                    \
+    X(gpufs_cpu_map_placed, cuh)                                                                             \
     X(gpufs_cpu_math, cuh)                                                                                   \
     X(gpufs_cpu_nest, cuh)                                                                                   \
     X(gpufs_cpu_reduce, cuh)                                                                                 \
@@ -18,6 +19,8 @@
     X(gpufs_cpu_select, cuh)                                                                                 \
     X(gpufs_cpu_shrink, cuh)                                                                                 \
     X(gpufs_cpu_sweep, cuh)                                                                                  \
+    X(gpufs_cpu_tiles, cuh)                                                                                  \
+    X(gpufs_cpu_transpose, cuh)                                                                              \
     X(gpufs_cumsum, cuh)                                                                                     \
     X(gpufs_deflate, cuh)                                                                                    \
     X(gpufs_elements, cuh)                                                                                   \

@@ -74,22 +74,21 @@ GPUFS_GPU_ONLY(erfcx) GPUFS_GPU_ONLY(normcdfinv)
 template <class A, class B> inline auto min(A a, B b) -> decltype(a + b) { return b < a || a != a ? b : a; }
 template <class A, class B> inline auto max(A a, B b) -> decltype(a + b) { return b > a || a != a ? b : a; }
 
-// sin(pi * (x + halves / 2)). Whole quarter turns come off first, which keeps the zeros exact.
-inline double gpufs_sinpi(double x, int halves)
+// Whole turns come off first, and then the angle is folded into a quarter of one. That keeps the zeros exact.
+inline double gpufs_sinpi(double x)
 {
-    int turns = 0;
-    const double rest = M_PI * remquo(x, 0.5, &turns);
-    turns += halves;
-    const double size = turns & 1 ? cos(rest) : sin(rest);
-    return size == 0 ? (halves ? 0 : copysign(0, x)) : turns & 2 ? -size : size;
+    const double rest = x - 2 * rint(x / 2), folded = fabs(rest) > 0.5 ? 1 - fabs(rest) : fabs(rest);
+    return copysign(sin(M_PI * folded), folded == 0 ? x : rest);
 }
+
+inline double gpufs_cospi(double x) { return sin(M_PI * (0.5 - fabs(x - 2 * rint(x / 2)))); }
 
 #define GPUFS_MATH(name, formula)                                                                            \
     template <class = void> inline double name(double x) { return formula; }                                 \
     template <class = void> inline float name(float x) { return (float)(formula); }                          \
     template <class = void> inline float name##f(float x) { return (float)(formula); }
 GPUFS_MATH(rsqrt, 1 / sqrt(x)) GPUFS_MATH(rcbrt, 1 / cbrt(x)) GPUFS_MATH(normcdf, erfc(-x / M_SQRT2) / 2)
-GPUFS_MATH(sinpi, gpufs_sinpi(x, 0)) GPUFS_MATH(cospi, gpufs_sinpi(x, 1))
+GPUFS_MATH(sinpi, gpufs_sinpi(x)) GPUFS_MATH(cospi, gpufs_cospi(x))
 #define GPUFS_NORM(name, formula)                                                                            \
     template <class... A> inline double name(A... x) { return formula; }                                     \
     template <class... A> inline float name##f(A... x) { return (float)name(x...); }
@@ -199,23 +198,23 @@ template <class T, class A, class B> inline T atomicCAS(T *at, A expected, B val
 #define atomicCAS_block atomicCAS
 #define atomicCAS_system atomicCAS
 
-// These give what minifloat.h does for an f16, in a few vector instructions.
-__forceinline__ float gpufs_half_value(unsigned bits)
+// These give what minifloat.h does for an f16, in a few vector instructions. A NaN that is loaded keeps its digits.
+__forceinline__ float gpufs_half_value(short bits)
 {
-    const int size = bits & 0x7fff;
-    const unsigned finite = __float_as_uint(__int_as_float(size << 13) * 0x1p112f);
-    const unsigned special = size > 0x7c00 ? 0x7fc00000 : 0x7f800000;
-    return __uint_as_float((size < 0x7c00 ? finite : special) | (bits & 0x8000) << 16);
+    const int moved = bits * (1 << 13);
+    const float finite = __int_as_float(moved & 0x8fffe000) * 0x1p112f;
+    return (bits & 0x7c00) == 0x7c00 ? __int_as_float(moved | 0x7f800000) : finite;
 }
 
-// Adding 0.5 leaves a subnormal's digits at the end of a float.
+// Adding 2^13 times the value's power of two rounds it, and leaves the half's digits at the end of the sum.
 __forceinline__ unsigned short gpufs_half_bits(float value)
 {
-    const unsigned bits = __float_as_uint(value), size = bits & 0x7fffffff;
-    const unsigned subnormal = __float_as_uint(fabsf(value) + 0.5f) - __float_as_uint(0.5f);
-    const unsigned normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
-    const unsigned finite = size < 113 << 23 ? subnormal : normal;
-    return value != value ? 0x7fff : (bits >> 16 & 0x8000) | (finite < 0x7c00 ? finite : 0x7c00);
+    constexpr int LEAST_NORMAL = (127 - 14) << 23, TOO_LARGE = (127 + 16) << 23;
+    const int bits = __float_as_int(value), size = min(bits & 0x7fffffff, TOO_LARGE);
+    const int power = max(size & 0x7f800000, LEAST_NORMAL);
+    const unsigned digits = __float_as_uint(__int_as_float(size) + __int_as_float(power + (13 << 23)));
+    const unsigned half = (digits + ((power - LEAST_NORMAL) >> 13)) | (bits >> 16 & 0x8000);
+    return value != value ? 0x7fff : half;
 }
 
 // Arithmetic on a half goes through float.

@@ -3,28 +3,46 @@
 
 namespace gpufs::summing {
 
+// Lines that are evenly spaced. For steps that count values, the compiler makes a version of a loop in which they are 1.
+template <class T> struct spaced_lines {
+    T *first;
+    index_t along, across;
+
+    GPUFS_INLINE spaced_lines(char *start, const line_strides &strides)
+        : first((T *)start), along(strides.along / (index_t)sizeof(T)), across(strides.across[0] / (index_t)sizeof(T)) {}
+
+    GPUFS_INLINE T &at(index_t line, index_t place) const { return first[line * across + place * along]; }
+};
+
+template <class In, class Out>
+GPUFS_INLINE void add_up(const lines &all, spaced_lines<In> in, spaced_lines<Out> out, index_t count)
+{
+    typedef decltype(as_sum(Out())) sum_t;
+    const auto add = [&](sum_t &sum, index_t line, index_t place) {
+        sum += as_sum((Out)widen(in.at(line, place)));
+        out.at(line, place) = narrow<Out>(sum);
+    };
+    sum_t sums[TILE_LINES];
+    for (index_t line = 0; line < count; line++) {
+        sum_t sum = sums[line] = 0;
+        for (index_t place = 0; !all.crosswise && place < all.length; place++)
+            add(sum, line, place);
+    }
+    for (index_t place = 0; all.crosswise && place < all.length; place++)
+#pragma GCC ivdep
+        for (index_t line = 0; line < count; line++)
+            add(sums[line], line, place);
+}
+
 template <class In, class Out>
 __global__ void cpu_cumsum(lines all, char *in, line_strides in_strides, char *out, line_strides out_strides)
 {
-    typedef decltype(as_held(Out())) held_t;
-    typedef decltype(as_sum(held_t())) sum_t;
     const tile<false> here(all, blockIdx.x, 0);
-    const auto add = [&](sum_t &sum, const char *from, char *to, index_t place) {
-        sum += as_sum((held_t)widen(*(const In *)(from + place * in_strides.along)));
-        *(Out *)(to + place * out_strides.along) = narrow<Out>(narrow<held_t>(sum));
-    };
-    char *from[TILE_LINES], *to[TILE_LINES];
-    sum_t sums[TILE_LINES];
-    for (int row = 0; row < here.rows; row++) {
-        from[row] = in + here.offset_of(all, in_strides, row);
-        to[row] = out + here.offset_of(all, out_strides, row);
-        sum_t sum = sums[row] = 0;
-        for (index_t place = 0; !here.crosswise && place < all.length; place++)
-            add(sum, from[row], to[row], place);
+    for (index_t row = 0, count; row < here.rows; row += count) {
+        count = ::min(here.rows - row, all.sizes[0] - (here.first_line + row) % all.sizes[0]);
+        add_up<In, Out>(all, {in + here.offset_of(all, in_strides, row), in_strides},
+                        {out + here.offset_of(all, out_strides, row), out_strides}, count);
     }
-    for (index_t place = 0; here.crosswise && place < all.length; place++)
-        for (int row = 0; row < here.rows; row++)
-            add(sums[row], from[row], to[row], place);
 }
 
 } // namespace gpufs::summing

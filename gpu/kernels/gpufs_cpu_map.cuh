@@ -1,76 +1,101 @@
-// The loops of `map` on the cpu device. Besides what gpufs_nest.cuh needs, the source that includes it defines:
-//   GPUFS_BY_ELEMENT  whether strips run along x, by whole elements, for an expression that asks where it is
-//   GPUFS_WRITING     how the result's values lie, as an input's reading says
-#include "gpufs_cpu_nest.cuh"
+// `map` on the cpu device, for an expression that does not ask where it is. A tile is one strip of values, through the
+// ends of rows, and readings hold for all of it. Besides what gpufs_cpu_tiles.cuh needs, the source defines:
+//   GPUFS_TILE  the most values in a tile
+#include "gpufs_cpu_tiles.cuh"
 
 namespace gpufs {
 
-typedef result::scalar scalar;
-constexpr int ROW = GPUFS_BY_ELEMENT, MARGIN = lookup<result>::MARGIN;
-
-// No step reads what another writes, since such an input is copied first. `ivdep` tells the compiler so.
-#if GPUFS_BY_ELEMENT
-#define GPUFS_ELEMENT_STRIP(n, reading, T, channels, axes)                                                   \
-    auto strip##n = strip_of_elements<T, reading, channels>(all.in##n.base, all.strides##n, at);
-#define GPUFS_FROM_ELEMENT_STRIP(n, ...) strip##n.value(e, c), {all.in##n, here, c, inside},
-
-GPUFS_INLINE void store(const nest &all, const index_t (&at)[AXES], index_t count, char *base, const steps &strides,
-                        index_t narrowest)
+template <class T> __attribute__((noinline)) static void repeat(T *to, T value, index_t count)
 {
-    GPUFS_INPUTS(GPUFS_ELEMENT_STRIP)
-    auto out = strip_of_elements<scalar, GPUFS_WRITING, result::channels>(base, strides, at);
-    const index_t index = all.indices.to(at);
-    place first = place_of(index, all.width, all.height);
-    const auto store_one = [&](index_t e, bool inside) GPUFS_INLINE_LAMBDA {
-        place here = {first.x + e, first.y, first.z};
-#pragma GCC unroll 4
-        for (int c = 0; c < result::channels; c++)
-            out.at(e, c) = narrow<scalar>(
-                gpufs_value(GPUFS_INPUTS(GPUFS_FROM_ELEMENT_STRIP) here, index + e, c, all.width, all.height, all.depth, all.numbers));
-    };
-    const index_t inside_begin = MARGIN - first.x, inside_end = min(narrowest - MARGIN - first.x, count);
-    for (index_t e = 0; e < count;)
-        if (e >= inside_begin && e < inside_end) {
-#pragma GCC ivdep
-            for (; e < inside_end; e++)
-                store_one(e, true);
-        } else {
-            store_one(e++, false);
-        }
+    for (index_t i = 0; i < count; i++)
+        to[i] = value;
 }
-#else
-GPUFS_INLINE void store(const nest &all, const index_t (&at)[AXES], index_t count, char *base, const steps &strides, index_t)
-{
-    auto value = values_along<0>(all, at);
-    auto out = strip_of_values<0, scalar, GPUFS_WRITING>(base, strides, at);
-#pragma GCC ivdep
-    for (index_t e = 0; e < count; e++)
-        out.at(e, 0) = narrow<scalar>(value(e));
-}
-#endif
 
-// `narrowest` is the least width among the inputs that are read by coordinates.
-__global__ void evaluate(GPUFS_NEST_PARAMETERS, char *base, GPUFS_STEPS_PARAMETERS(out), index_t narrowest)
+struct box {
+    index_t strides[DOWN + 1], counts[DOWN + 1];
+};
+
+// Moves the values of loops `Axis` to 0 between a buffer and its stage, and gives the end of those in the stage.
+template <bool Stores, int Axis, class T> GPUFS_INLINE T *exchange_loop(T *stage, char *start, const box &tile)
 {
-    nest all = GPUFS_NEST;
-    index_t count = 1, at[AXES];
-    for (int axis = ROW; axis < AXES; axis++)
-        count *= all.sizes[axis];
-    const stretch mine(count, blockIdx.x, gridDim.x);
-    if (mine.begin == mine.end)
-        return;
-    all.locate<1>(mine.begin * (ROW ? result::channels : 1), at);
-    for (index_t left = mine.end - mine.begin; left > 0;) {
-        const index_t length = min(left, all.sizes[ROW] - at[ROW]);
-        store(all, at, length, base, GPUFS_STEPS(out), narrowest);
-        left -= length;
-        at[ROW] += length;
-        for (int axis = ROW; axis + 1 < AXES; axis++)
-            if (at[axis] == all.sizes[axis]) {
-                at[axis] = 0;
-                at[axis + 1]++;
-            }
+    // The compiler makes no vectors of structs.
+    typedef typename either<sizeof(T) <= 2, typename word_of<sizeof(T)>::type, T>::type word;
+    constexpr index_t WORTH_A_CALL = 8;
+    const index_t count = tile.counts[Axis], stride = tile.strides[Axis];
+    if constexpr (Axis > 0) {
+        for (index_t i = 0; i < count; i++)
+            stage = exchange_loop<Stores, Axis - 1>(stage, start + i * stride, tile);
+        return stage;
+    } else {
+        const auto move = [&](index_t i, size_t size) GPUFS_INLINE_LAMBDA {
+            void *near = stage + i, *far = start + i * stride;
+            memcpy(Stores ? far : near, Stores ? near : far, size);
+        };
+        if (count >= WORTH_A_CALL && stride == sizeof(T))
+            move(0, count * sizeof(T));
+        else if (count >= 2 * WORTH_A_CALL && stride == 0 && !Stores)
+            repeat((word *)stage, *(word *)start, count);
+        else
+            do_singly(0, count, [&](index_t i) GPUFS_INLINE_LAMBDA { move(i, sizeof(T)); });
+        return stage + count;
     }
+}
+
+template <bool Stores, class T> __attribute__((noinline)) static void exchange(T *stage, char *start, box tile)
+{
+    exchange_loop<Stores, DOWN>(stage, start, tile);
+}
+
+// One buffer's values in a tile. If they are scattered, the expression gets a copy in which they lie side by side.
+template <class T, int Reading> struct tile_values {
+    T *first;
+    box tile;
+
+    GPUFS_INLINE tile_values(const operands &given, char *base, const steps &strides, const index_t (&corner)[AXES])
+        : first((T *)(base + strides.to(corner)))
+    {
+#pragma GCC unroll 9
+        for (int axis = 0; axis <= DOWN; axis++) {
+            tile.strides[axis] = strides[axis];
+            tile.counts[axis] = given.extent(axis, corner);
+        }
+    }
+
+    template <bool Stores> GPUFS_INLINE void exchange_with(T *stage) const
+    {
+        if constexpr (Reading == SCATTERED)
+            exchange<Stores>(stage, (char *)first, tile);
+    }
+
+    GPUFS_INLINE strip<T, Reading> as_strip(T *stage) const
+    {
+        return {(char *)(Reading == SCATTERED ? stage : first), Reading == REPEATED ? 0 : (index_t)sizeof(T), 0};
+    }
+};
+
+#define GPUFS_TILE_STRIP(n, reading, T, ...)                                                                 \
+    alignas(64) T stage##n[reading == SCATTERED ? GPUFS_TILE : 1];                                           \
+    tile_values<T, reading> values##n(given, all.in##n.base, all.strides##n, corner);                        \
+    values##n.exchange_with<false>(stage##n);                                                                \
+    auto strip##n = values##n.as_strip(stage##n);
+
+GPUFS_INLINE void do_tile(const operands &given, const index_t (&corner)[AXES])
+{
+    const nest &all = given.all;
+    GPUFS_INPUTS(GPUFS_TILE_STRIP)
+    alignas(64) scalar stage[GPUFS_WRITING == SCATTERED ? GPUFS_TILE : 1];
+    tile_values<scalar, GPUFS_WRITING> results(given, given.base, given.strides, corner);
+    auto out = results.as_strip(stage);
+    index_t count = 1;
+    for (int axis = 0; axis <= DOWN; axis++)
+        count *= given.extent(axis, corner);
+    do_steps(given, count, [&](index_t e) GPUFS_INLINE_LAMBDA {
+        place here = {};
+        const int c = 0;
+        out.at(e, 0) = narrow<scalar>(
+            gpufs_value(GPUFS_INPUTS(GPUFS_FROM_VALUE_STRIP) here, 0, c, all.width, all.height, all.depth, all.numbers));
+    });
+    results.exchange_with<true>(stage);
 }
 
 } // namespace gpufs

@@ -1,6 +1,4 @@
-// The commonest math functions of an expression, for the cpu device. A call to the C library keeps a loop from using
-// vector instructions, so these have no calls and no branches. They work in doubles, which leaves a float within
-// one unit of its last place. So is a double's exp, and its tanh is within three.
+// The math functions of an expression, for the cpu device, in forms that let a loop use vector instructions.
 #pragma once
 
 namespace gpufs {
@@ -18,122 +16,74 @@ GPUFS_INLINE float fmax(float a, float b) { return min_or_max<true, u32_t>(a, b)
 GPUFS_INLINE double fmin(double a, double b) { return min_or_max<false, u64_t>(a, b); }
 GPUFS_INLINE double fmax(double a, double b) { return min_or_max<true, u64_t>(a, b); }
 
-namespace series {
+} // namespace gpufs
 
-GPUFS_INLINE double multiply_add(double a, double b, double c)
+// glibc's libmvec has versions of most functions for whole vectors, which are within 4 units of the last place.
+#if defined __AVX2__ && __GLIBC_PREREQ(2, 35)
+
+namespace gpufs::libmvec {
+
+template <class T, int Bytes> struct vector_of {
+    typedef T type __attribute__((vector_size(Bytes)));
+};
+
+template <class Whole, class Part> GPUFS_INLINE Whole repeated(Part part)
 {
-#ifdef FP_FAST_FMA
-    return ::fma(a, b, c);
+    Whole whole;
+    for (size_t at = 0; at < sizeof whole; at += sizeof part)
+        memcpy((char *)&whole + at, &part, sizeof part);
+    return whole;
+}
+
+} // namespace gpufs::libmvec
+
+// The library names a version by its instructions, its number of lanes, and a "v" for each parameter.
+#define GPUFS_LANES_float_16 "_ZGVbN4"
+#define GPUFS_LANES_float_32 "_ZGVdN8"
+#define GPUFS_LANES_float_64 "_ZGVeN16"
+#define GPUFS_LANES_double_16 "_ZGVbN2"
+#define GPUFS_LANES_double_32 "_ZGVdN4"
+#define GPUFS_LANES_double_64 "_ZGVeN8"
+#define GPUFS_SYMBOL(T, bytes, name, v) GPUFS_LANES_##T##_##bytes #v "_" #name
+#define GPUFS_TAKES_v(T) T
+#define GPUFS_TAKES_vv(T) T, T
+
+// Each version rounds in its own way. So this kernel has its own narrower ones, which call the widest, and a value's
+// result does not depend on where in a row it lies. A function of one parameter ignores `y`.
+#define GPUFS_BY_WIDEST(symbol, ...)                                                                         \
+    static __VA_ARGS__ part(__VA_ARGS__ x, __VA_ARGS__ y) asm(symbol);                                       \
+    [[gnu::used]] static __VA_ARGS__ part(__VA_ARGS__ x, __VA_ARGS__ y)                                      \
+    {                                                                                                        \
+        return bits_as<__VA_ARGS__>(widest(repeated<whole>(x), repeated<whole>(y)));                         \
+    }
+#define GPUFS_NARROWER(T, bytes, name, v) GPUFS_BY_WIDEST(GPUFS_SYMBOL(T, bytes, name, v), vector_of<T, bytes>::type)
+#define GPUFS_WIDEST(T, bytes, name, v)                                                                      \
+    typedef vector_of<T, bytes>::type whole;                                                                 \
+    whole widest(whole x, whole y) asm(GPUFS_SYMBOL(T, bytes, name, v));
+#ifdef __AVX512F__
+#define GPUFS_VERSIONS(T, name, v) GPUFS_WIDEST(T, 64, name, v) GPUFS_NARROWER(T, 32, name, v) GPUFS_NARROWER(T, 16, name, v)
 #else
-    return a * b + c;
+#define GPUFS_VERSIONS(T, name, v) GPUFS_WIDEST(T, 32, name, v) GPUFS_NARROWER(T, 16, name, v)
 #endif
-}
 
-// The lowest power's coefficient comes first.
-template <class... C> GPUFS_INLINE double polynomial(double x, double first, C... rest)
-{
-    if constexpr (sizeof...(C) == 0)
-        return first;
-    else
-        return multiply_add(x, polynomial(x, rest...), first);
-}
-
-// e^x is (1 + excess) times a power of two, which comes in two factors since it may be past a double's range.
-template <class F> struct exponential {
-    double excess, first, second;
-
-    GPUFS_INLINE explicit exponential(F x)
-    {
-        // Adding ROUNDER leaves a whole number in a double's last bits, and that times LN2_HIGH is exact.
-        constexpr double ROUNDER = 0x1.8p52 + 2 * 1023, LN2_HIGH = 0x1.62e42feep-1, LN2_LOW = 0x1.a39ef35793c76p-33;
-        const double bounded = x < -750 ? -750 : x > 750 ? 750 : x, rounded = multiply_add(bounded, M_LOG2E, ROUNDER);
-        const double rest = multiply_add(ROUNDER - rounded, LN2_LOW, multiply_add(ROUNDER - rounded, LN2_HIGH, bounded));
-        const u64_t exponents = bits_as<u64_t>(rounded);
-        first = bits_as<double>(exponents / 2 << 52);
-        second = bits_as<double>((exponents - exponents / 2) << 52);
-        const double tail = same<F, float> ? 1. / 40320
-                                           : polynomial(rest, 1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800,
-                                                        1. / 479001600, 1. / 6227020800);
-        excess = multiply_add(rest * rest, polynomial(rest, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, tail), rest);
+#define GPUFS_VECTORISE(T, name, v)                                                                          \
+    extern "C" [[gnu::simd("notinbranch")]] T name(GPUFS_TAKES_##v(T)) noexcept;                             \
+    namespace gpufs::libmvec::of_##name {                                                                    \
+    GPUFS_VERSIONS(T, name, v) GPUFS_BY_WIDEST(#name, T)                                                     \
     }
+#define GPUFS_VECTORISE_BOTH(name, v) GPUFS_VECTORISE(float, name##f, v) GPUFS_VECTORISE(double, name, v)
+GPUFS_CALLS(GPUFS_VECTORISE_BOTH)
 
-    GPUFS_INLINE F value() const { return (1 + excess) * first * second; }
-};
+#endif
 
-template <class F> GPUFS_INLINE F hyperbolic_tangent(F x)
-{
-    exponential<F> parts(::fabs(x) > 20 ? 40 : 2 * ::fabs(x));
-    const double power = parts.first * parts.second, less_one = multiply_add(power, parts.excess, power - 1);
-    return ::copysign((F)(less_one / (less_one + 2)), x);
-}
+namespace gpufs {
 
-// x is a power of two times a number near 1, whose logarithm is twice the atanh of a small ratio.
-GPUFS_INLINE double logarithm(float x)
-{
-    const u64_t bits = bits_as<u64_t>((double)x);
-    const u64_t exponent = (bits + bits_as<u64_t>(1.0) - bits_as<u64_t>(M_SQRT1_2)) >> 52;
-    const double near = bits_as<double>(bits - ((exponent - 1023) << 52)), ratio = (near - 1) / (near + 1);
-    const double value = ((int)exponent - 1023) * M_LN2 + ratio * polynomial(ratio * ratio, 2, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11);
-    return x == 0 ? -INFINITY : x < 0 ? NAN : x < INFINITY ? value : x;
-}
+// The library's floats miss whole results such as log10(1000).
+GPUFS_INLINE float log10(float x) { return (float)::log10((double)x); }
+GPUFS_INLINE float exp10(float x) { return (float)::exp10((double)x); }
 
-// An angle in half turns, as a whole number and what is left.
-struct angle {
-    double whole, rest;
-
-    GPUFS_INLINE void add(double half_turns)
-    {
-        rest += multiply_add(::rint(half_turns / 2), -2, half_turns);
-        whole += ::rint(rest);
-        rest -= ::rint(rest);
-    }
-
-    // A float times each 29 bits of 1/pi is exact, so even the largest keeps its fraction.
-    GPUFS_INLINE void add_radians(double x)
-    {
-        constexpr double PARTS[] = {0xa2f9836p-29, 0x1c9c882ap-58, 0xa7f09d5p-87, 0x1e8fa9a6p-116,
-                                  0x1dc0db62p-145, 0x12b32788p-174, 0xe4107f9p-203};
-#pragma GCC unroll 7
-        for (const double part : PARTS)
-            add(x * part);
-    }
-
-    GPUFS_INLINE float sine() const
-    {
-        const double x = M_PI * (whole == 2 * ::rint(whole / 2) ? rest : 0 - rest);
-        return x * polynomial(x * x, 1, -1. / 6, 1. / 120, -1. / 5040, 1. / 362880, -1. / 39916800, 1. / 6227020800);
-    }
-};
-
-} // namespace series
-
-GPUFS_INLINE float exp(float x) { return series::exponential<float>(x).value(); }
-GPUFS_INLINE double exp(double x) { return series::exponential<double>(x).value(); }
-GPUFS_INLINE float tanh(float x) { return series::hyperbolic_tangent(x); }
-GPUFS_INLINE double tanh(double x) { return series::hyperbolic_tangent(x); }
-GPUFS_INLINE float log(float x) { return series::logarithm(x); }
-GPUFS_INLINE float log2(float x) { return series::logarithm(x) * M_LOG2E; }
-GPUFS_INLINE float log10(float x) { return series::logarithm(x) * M_LOG10E; }
-
-GPUFS_INLINE float sin(float x)
-{
-    series::angle angle = {0, 0};
-    angle.add_radians(x);
-    return x == 0 ? x : angle.sine();
-}
-
-GPUFS_INLINE float cos(float x)
-{
-    series::angle angle = {0, 0.5};
-    angle.add_radians(x);
-    return angle.sine();
-}
-
-GPUFS_INLINE float cospi(float x)
-{
-    series::angle angle = {0, 0.5};
-    angle.add(x);
-    return angle.sine();
-}
+// The sum keeps the compiler from joining sin(x) and cos(x) in a call to sincos, which it cannot vectorise.
+GPUFS_INLINE float cos(float x) { return ::cos(x + 0.0f); }
+GPUFS_INLINE double cos(double x) { return ::cos(x + 0.0); }
 
 } // namespace gpufs

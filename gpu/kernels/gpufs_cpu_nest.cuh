@@ -37,14 +37,6 @@ GPUFS_INLINE strip<T, Reading> strip_of_values(char *base, const steps &strides,
     return {base + strides.to(at), known_stride<Axis == 0 ? Reading : SCATTERED>(sizeof(T), strides[Axis]), 0};
 }
 
-// Of whole elements, in a nest whose first loops are the channel and x. Readings hold for x.
-template <class T, int Reading, int Channels>
-GPUFS_INLINE strip<T, Reading> strip_of_elements(char *base, const steps &strides, const index_t (&at)[AXES])
-{
-    return {base + strides.to(at), known_stride<Reading>(sizeof(T) * Channels, strides[1]),
-            Channels == 1 ? 0 : Reading == SCATTERED ? strides[0] : (index_t)sizeof(T)};
-}
-
 #define GPUFS_VALUE_STRIP(n, reading, T, ...)                                                                \
     auto strip##n = strip_of_values<Axis, T, reading>(all.in##n.base, all.strides##n, at);
 #define GPUFS_FROM_VALUE_STRIP(n, ...) strip##n.value(e, 0), {all.in##n, here, c},
@@ -61,17 +53,5 @@ template <int Axis> GPUFS_INLINE auto values_along(const nest &all, const index_
         return gpufs_value(GPUFS_INPUTS(GPUFS_FROM_VALUE_STRIP) here, index, c, all.width, all.height, all.depth, all.numbers);
     };
 }
-
-// This block's part of `count` things, which `blocks` share.
-struct stretch {
-    index_t begin, end;
-
-    GPUFS_INLINE stretch(index_t count, unsigned block, unsigned blocks)
-    {
-        const index_t each = (count + blocks - 1) / blocks;
-        begin = min(each * block, count);
-        end = min(begin + each, count);
-    }
-};
 
 } // namespace gpufs

@@ -1,41 +1,21 @@
 // The loops of `reduce` on the cpu device. It takes the macros and arguments of gpufs_reduce.cuh, and also:
 //   GPUFS_BY_COLUMNS  whether strips run across neighbouring results, and not along the values of one
-#include "gpufs_cpu_nest.cuh"
 #include "gpufs_cpu_reducers.cuh"
+#include "gpufs_cpu_sweep.cuh"
 
 namespace gpufs::reducing {
 
 typedef GPUFS_REDUCER reducer;
 static_assert(sizeof(reducer) <= GPUFS_REDUCER_BYTES);
 
-constexpr int FIRST_REDUCED = REDUCED ? __builtin_ctz(REDUCED) : 0, FIRST_KEPT = KEPT ? __builtin_ctz(KEPT) : 0;
 // As on a GPU, short runs keep the error of a sum of doubles small.
 constexpr int STRIP_OF_VALUES = sizeof(value_t) > 4 ? RUN : STRIP;
 
-// The values of one result, and of the next ones along the first loop that is kept. A value's number among them is
-// its position.
-struct values_of {
-    const nest &all;
-    index_t result;
-
-    GPUFS_INLINE void locate(index_t position, index_t (&at)[AXES]) const
-    {
-        space<KEPT, 1>{all.sizes, 0, all.sizes[0]}.locate(result, at);
-        space<REDUCED, 1>{all.sizes, 0, all.sizes[0]}.locate(position, at);
-    }
-
-    template <int Axis> GPUFS_INLINE auto along(const index_t (&at)[AXES]) const
-    {
-        return [value = values_along<Axis>(all, at)](index_t e) GPUFS_INLINE_LAMBDA { return as_value(value(e)); };
-    }
-
+struct values_of : strips_of {
     GPUFS_INLINE void add_strips(reducer &total, index_t begin, index_t end) const
     {
-        for (index_t at[AXES], count; begin < end; begin += count) {
-            locate(begin, at);
-            count = min(min(end - begin, STRIP_OF_VALUES), all.sizes[FIRST_REDUCED] - at[FIRST_REDUCED]);
-            add_strip(total, along<FIRST_REDUCED>(at), count, begin);
-        }
+        each_strip(begin, end, STRIP_OF_VALUES,
+                   [&](auto strip, index_t count, index_t position) GPUFS_INLINE_LAMBDA { add_strip(total, strip, count, position); });
     }
 
     // Seldom needed, so it is compiled only once.
@@ -44,13 +24,6 @@ struct values_of {
         reducer total = {};
         values_of{all, result}.add_strips(total, begin, end);
         return total;
-    }
-
-    GPUFS_INLINE auto row_at(index_t position) const
-    {
-        index_t at[AXES];
-        locate(position, at);
-        return along<FIRST_KEPT>(at);
     }
 
     // Taking several rows at once has the memory fetch them all together.
@@ -102,15 +75,18 @@ __global__ void cpu_reduce(GPUFS_NEST_PARAMETERS, GPUFS_STEPS_PARAMETERS(positio
     space<KEPT, 1> kept = {all.sizes, 0, all.sizes[0]};
     const index_t count = values_for_a_result(all);
     const stretch results(kept.size(), blockIdx.x, gridDim.x), values(count, blockIdx.y, gridDim.y);
+    // For a step that counts values, the compiler makes a version of a loop in which it is 1.
+    const index_t step = strides[FIRST_KEPT] / (index_t)sizeof(GPUFS_RESULT);
     reducer *const my_parts = gridDim.y > 1 ? parts + blockIdx.y * kept.size() : nullptr;
     for (index_t number = results.begin, width; number < results.end; number += width) {
         index_t at[AXES] = {};
         kept.locate(number, at);
+        GPUFS_RESULT *const first = (GPUFS_RESULT *)(out + strides.to(at));
         const auto finish = [&](index_t k, const reducer &total) GPUFS_INLINE_LAMBDA {
             if (my_parts)
                 my_parts[number + k] = total;
             else
-                *(GPUFS_RESULT *)(out + strides.to(at) + k * strides[FIRST_KEPT]) = total.result<GPUFS_RESULT>(count);
+                first[k * step] = total.result<GPUFS_RESULT>(count);
         };
 #if GPUFS_BY_COLUMNS
         if (part_count == 0 && values.begin < values.end) {

@@ -32,24 +32,54 @@ template <class Reducer, class F> GPUFS_INLINE void add_strip(Reducer &total, F 
     add_each(total, value, count, position);
 }
 
-// Sums and means.
+// Sums and means. The compiler will not reorder a sum of floats, so each lane of a few vectors has a sum of its own.
+
+constexpr int LANES = 32;
+
+template <class V, bool SkipsNan> struct lane_sums {
+    double sums[LANES];
+    int skipped[LANES];
+
+    // The first `known` of these values have been added already.
+    template <class F> GPUFS_INLINE void add(F value, index_t first, int known)
+    {
+#pragma GCC unroll 1
+        for (int lane = 0; lane < LANES; lane++) {
+            const V one = value(first + lane), fresh = lane < known ? 0 : one;
+            const bool skips = SkipsNan && fresh != fresh;
+            sums[lane] += skips ? 0 : fresh;
+            if (SkipsNan)
+                skipped[lane] += skips;
+        }
+    }
+};
+
+template <int Count, class T> GPUFS_INLINE T folded(T *terms)
+{
+#pragma GCC unroll 1
+    for (int i = 0; i < Count / 2; i++)
+        terms[i] += terms[i + Count / 2];
+    if constexpr (Count > 2)
+        return folded<Count / 2>(terms);
+    else
+        return terms[0];
+}
 
 template <class V, bool SkipsNan, bool Mean, class F>
 GPUFS_INLINE void add_strip(adding<V, SkipsNan, Mean> &total, F value, index_t count, index_t position)
 {
     if constexpr (floating<V>) {
-        double sum = 0;
-        int skipped = 0;
-#pragma omp simd reduction(+ : sum, skipped)
-        for (index_t e = 0; e < count; e++) {
-            const V one = value(e);
-            sum += SkipsNan && one != one ? 0 : one;
-            skipped += SkipsNan && one != one;
+        if (count >= LANES) {
+            lane_sums<V, SkipsNan> lanes = {};
+            index_t done = 0;
+            for (; done + LANES <= count; done += LANES)
+                lanes.add(value, done, 0);
+            if (done < count)
+                lanes.add(value, count - LANES, LANES - (int)(count - done));
+            return total.merge({folded<LANES>(lanes.sums), SkipsNan ? folded<LANES>(lanes.skipped) : 0});
         }
-        total.merge({sum, skipped});
-    } else {
-        add_each(total, value, count, position);
     }
+    add_each(total, value, count, position);
 }
 
 template <class V, bool SkipsNan, bool Mean> struct columns<adding<V, SkipsNan, Mean>> {
@@ -84,19 +114,35 @@ template <bool SkipsNan, bool Greatest, class V> GPUFS_INLINE auto merit(V value
         const I of_number = (bits < 0) == Greatest ? -size : size;
         return value != value ? (SkipsNan ? lowest<I> : highest<I>) : of_number;
     } else {
-        return Greatest ? value : ~value;
+        return (V)(Greatest ? value : ~value);
     }
+}
+
+// Saturating keeps integers in their order, so the extreme can be sought in the result's type, where a vector holds more.
+template <class T> constexpr bool is_short = same<T, u8_t> || same<T, i8_t> || same<T, u16_t> || same<T, i16_t>;
+template <class V, bool Position>
+using contender = typename either<!floating<V> && !Position && is_short<GPUFS_RESULT>, GPUFS_RESULT, V>::type;
+
+template <class C, class V> GPUFS_INLINE C contend(V value)
+{
+    if constexpr (same<C, V>)
+        return value;
+    else
+        return saturate<C>(value);
 }
 
 template <class V, bool SkipsNan, bool Greatest, bool Position, class F, class = typename only_if<is_plain<V>>::type>
 GPUFS_INLINE void add_strip(extreme<V, SkipsNan, Greatest, Position> &total, F value, index_t count, index_t position)
 {
-    V values[STRIP];
-    auto best = lowest<decltype(merit<SkipsNan, Greatest>(V()))>;
+    typedef contender<V, Position> C;
+    C values[STRIP];
+    auto best = lowest<decltype(merit<SkipsNan, Greatest>(C()))>;
     for (index_t e = 0; e < count; e++) {
-        const auto mine = merit<SkipsNan, Greatest>(values[e] = value(e));
+        const auto mine = merit<SkipsNan, Greatest>(values[e] = contend<C>(value(e)));
         best = mine > best ? mine : best;
     }
+    if constexpr (!floating<V> && !Position)
+        return total.add(merit<SkipsNan, Greatest>(best), position);
     if (total.after && merit<SkipsNan, Greatest>(total.best) >= best)
         return;
     int first = STRIP;
@@ -109,12 +155,13 @@ GPUFS_INLINE void add_strip(extreme<V, SkipsNan, Greatest, Position> &total, F v
 
 template <class V, bool SkipsNan, bool Greatest, bool Position>
 struct columns<extreme<V, SkipsNan, Greatest, Position>, typename only_if<is_plain<V>>::type> {
-    V best[COLUMNS];
+    typedef contender<V, Position> C;
+    C best[COLUMNS];
     int rows[COLUMNS];
 
     template <bool First, class F> GPUFS_INLINE void add(index_t k, F value, int row)
     {
-        const V one = value(k), old = First ? one : best[k];
+        const C one = contend<C>(value(k)), old = First ? one : best[k];
         const bool better = Greatest ? one > old : one < old;
         const bool wins = better | (SkipsNan ? (old != old) & (one == one) : (one != one) & (old == old));
         best[k] = wins ? one : old;

@@ -137,21 +137,25 @@ template <class T, class V> GPUFS_INLINE T saturate(V value)
     }
 }
 
+// Cuts off an integer's last `count` bits, and leaves the next one set if any of them was.
+template <class V> GPUFS_INLINE V cut_to_odd(V value, int count)
+{
+    const V cut = ((V)1 << count) - 1;
+    return (value | ((value & cut) + cut)) & ~cut;
+}
+
 // A float that rounds to a half as the value itself would. Rounding to nearest twice could land on a tie that
-// the value is not on, so whatever digits are cut off here leave the last one that stays odd.
+// the value is not on. A float holds the 14 digits or more that are left here, unless any half would be 0.
 template <class V> GPUFS_INLINE float toward_half(V value)
 {
     if constexpr (same<V, double>) {
-        const float near = (float)value;
-        const bool above = ::fabs((double)near) > ::fabs(value), below = ::fabs((double)near) < ::fabs(value);
-        return bits_as<float>((bits_as<u32_t>(near) - above) | (above || below));
+        value = bits_as<double>(cut_to_odd(bits_as<u64_t>(value), 53 - 14));
     } else if constexpr (!same<V, float>) {
+        // The largest sizes come first, so that the compiler can leave out those that the value never has.
 #pragma unroll
-        for (int size = 24; size < 8 * (int)sizeof(V) && size < 128; size += 14) {
-            const V cut = ((V)1 << (size - 10)) - 1;
-            if (value >> size != 0 && value >> size != (V)-1)
-                value = (value | ((value & cut) + cut)) & ~cut;
-        }
+        for (int size = 122; size >= 24; size -= 14)
+            if (size < 8 * (int)sizeof(V) && value >> size != 0 && value >> size != (V)-1)
+                value = cut_to_odd(value, size - 10);
     }
     return (float)value;
 }
@@ -255,6 +259,20 @@ GPUFS_INLINE place place_of(coordinate_t index, coordinate_t width, coordinate_t
     coordinate_t row = quotient(index, width), z = row < height ? 0 : quotient(row, height);
     return {index - row * width, row - z * height, z};
 }
+
+#ifdef GPUFS_CPU
+// This block's part of `count` things, which `blocks` share.
+struct stretch {
+    index_t begin, end;
+
+    GPUFS_INLINE stretch(index_t count, unsigned block, unsigned blocks)
+    {
+        const index_t each = (count + blocks - 1) / blocks;
+        begin = min(each * block, count);
+        end = min(begin + each, count);
+    }
+};
+#endif
 
 GPUFS_INLINE index_t thread_index()
 {

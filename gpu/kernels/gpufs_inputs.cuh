@@ -5,6 +5,7 @@
 //   GPUFS_SMALL      the type that integers of 8 and 16 bits load as
 //   GPUFS_COORDINATE int if no count passes 2^30 and no buffer spans 2 GiB, or else index_t
 //   GPUFS_HUGE_BITS  the size of integers past 128 bits, or 0 if there are none
+//   GPUFS_CALLS(X)   X(name, v) or X(name, vv) for each function that the cpu device takes from libmvec
 //   GPUFS_NUMBERS    how many literals the kernel takes as an argument, and at least 1
 #pragma once
 
@@ -58,8 +59,7 @@ template <class Buffer> struct lookup {
     place here;
     int channel;
 #ifdef GPUFS_CPU
-    static constexpr int MARGIN = 4;
-    bool inside; // whether the buffer reaches MARGIN elements to each side of here
+    int clearance; // any element that is less far than this along x is in the buffer
 #endif
 
     template <int Count> GPUFS_INLINE index_t channel_among(const index_t *given) const
@@ -76,7 +76,7 @@ template <class Buffer> struct lookup {
 #ifdef GPUFS_CPU
         // With no clamp on x, the neighbours of a strip of elements are a strip too.
         const index_t aside = count > 0 ? given[0] - here.x : 0;
-        if (inside && __builtin_constant_p(aside) && aside >= -MARGIN && aside <= MARGIN) {
+        if (__builtin_constant_p(aside) && aside > -clearance && aside < clearance) {
             Buffer column = {from.address({here.x + aside, 0, 0}), from.pitch, from.slice, 1, from.height, from.depth};
             return column.clamped(0, count > 1 ? given[1] : here.y, count > 2 ? given[2] : here.z, channel_among<count>(given));
         }

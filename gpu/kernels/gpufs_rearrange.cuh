@@ -36,24 +36,6 @@ __global__ void append(const char *in, u32_t *rounds, index_t count, index_t fir
     element.store(out + at.z * slice + at.y * pitch + at.x * Size);
 }
 
-#ifdef GPUFS_CPU
-// A core's cache holds a tile while it is turned.
-template <int Size>
-__global__ void transpose(const char *in, index_t in_pitch, index_t in_slice, char *out, index_t out_pitch,
-                          index_t out_slice, index_t width, index_t height, index_t depth)
-{
-    constexpr int SIDE = Size > 16 ? 16 : 32;
-    const index_t across = (width + SIDE - 1) / SIDE, down = (height + SIDE - 1) / SIDE;
-    for (index_t number = blockIdx.x; number < across * down * depth; number += gridDim.x) {
-        const place at = place_of(number, across, down);
-        const index_t right = ::min((at.x + 1) * SIDE, width), bottom = ::min((at.y + 1) * SIDE, height);
-        for (index_t x = at.x * SIDE; x < right; x++)
-#pragma GCC unroll 4
-            for (index_t y = at.y * SIDE; y < bottom; y++)
-                memcpy(out + at.z * out_slice + x * out_pitch + y * Size, in + at.z * in_slice + y * in_pitch + x * Size, Size);
-    }
-}
-#else
 // Divides by multiplying, which is exact for numbers under 2^15.
 struct tile_side {
     u32_t inverse;
@@ -97,7 +79,6 @@ __global__ void __launch_bounds__(256)
         held[(z * high + y) * spaced + x].store(out + (i * Size + row * out_gap));
     }
 }
-#endif
 
 template <class F> __global__ void scale(complex<F> *values, index_t count, double factor)
 {

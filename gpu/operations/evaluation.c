@@ -96,6 +96,9 @@ enum reading strip_reading(const struct evaluation *evaluation, unsigned track, 
             return SCATTERED;
         size *= form->type.channels;
     }
+    for (unsigned loop = 1; loop <= evaluation->last_in_strip; loop++)
+        if (stride[loop] != stride[loop - 1] * (int64_t)evaluation->nest.size[loop - 1])
+            return SCATTERED;
     if (step == size)
         return ADJACENT;
     return step == 0 ? REPEATED : SCATTERED;
@@ -163,6 +166,8 @@ static void write_source(const struct recipe *recipe, const struct expression *e
         print_ingredient(out, recipe->inputs[i]);
         fputc(')', out);
     }
+    fputs("\n#define GPUFS_CALLS(X)", out);
+    expression_print_calls(expression, out);
     fprintf(out, "\n#define GPUFS_SMALL %s\n#define GPUFS_OUT ", recipe->small_as_int ? "int" : "long long");
     print_ingredient(out, recipe->out);
     fprintf(out, "\n#define GPUFS_REAL %s\n#define GPUFS_HUGE_BITS %u\n",

@@ -20,7 +20,8 @@ struct evaluation {
     unsigned batch;          /* how many groups a thread takes at once */
     bool dense, search;      /* for the macros of these names */
     bool small;              /* an int holds any coordinate or offset */
-    bool on_cpu, by_element; /* the second is for gpufs_cpu_map.cuh */
+    bool on_cpu, by_element; /* the second is for gpufs_cpu_map_placed.cuh */
+    unsigned last_in_strip;  /* the outermost loop that a strip of gpufs_cpu_map.cuh runs through */
     /* For a kernel that includes gpufs_nest.cuh. Its tracks are the inputs, @i, @c and then the caller's, who
      * may reorder and merge its loops. */
     struct nest nest;

@@ -2,7 +2,7 @@
  * sizes up to SMALL_COUNT, so one program serves buffers of many shapes. */
 #include "gpu/operations/builtin.h"
 
-#include "gpu/operations/evaluation.h"
+#include "gpu/operations/map_tiles.h"
 
 /* The most that a thread should hold of one buffer. */
 #define THREAD_BYTES_MAX 64
@@ -169,32 +169,6 @@ static int add_nested_launch(struct job *job, struct evaluation *evaluation, str
     return 0;
 }
 
-static int add_cpu_launch(struct job *job, struct evaluation *evaluation, struct content target)
-{
-    const struct expression *expression = evaluation->expression;
-    struct nest *nest = &evaluation->nest;
-    evaluation_nest(evaluation, false);
-    unsigned track = nest_add(nest, &target.form);
-    evaluation->by_element = expression->placed;
-    if (evaluation->by_element)
-        nest->axes = MAX(target.form.shape.axes, 1) + 1;
-    else
-        nest_merge(nest);
-    uint64_t narrowest = INT64_MAX, blocks = divide_up(shape_count(&target.form.shape), VALUES_WORTH_A_CORE);
-    for (size_t i = 0; i < expression->input_count; i++)
-        if (expression->inputs[i].elsewhere)
-            narrowest = MIN(narrowest, evaluation->inputs[i].form.shape.size[0]);
-    AUTO_FREE char *rest =
-        format("#define GPUFS_BY_ELEMENT %d\n#define GPUFS_WRITING %d\n#include \"gpufs_cpu_map.cuh\"\n",
-               evaluation->by_element, strip_reading(evaluation, track, &target.form));
-    TRY(add_kernel(job, evaluation, rest, (struct launch){{(uint32_t)blocks, 1, 1}, {1, 1, 1}, 0}));
-    evaluation_pass(evaluation, job);
-    job_address(job, ARG_POINTER, &target, WRITE);
-    job_steps(job, nest->stride[track]);
-    job_number(job, narrowest);
-    return 0;
-}
-
 static bool is_small(const struct form *form)
 {
     return size_mul(shape_count(&form->shape), form->type.channels) <= SMALL_COUNT &&
@@ -207,10 +181,10 @@ int map_plan(struct job *job, const struct content *out, const struct expression
     struct evaluation evaluation;
     TRY(evaluation_begin(&evaluation, job, expression, inputs, &out->form, search ? NULL : out));
     evaluation.search = search;
-    if (evaluation.on_cpu && !search)
-        return add_cpu_launch(job, &evaluation, *out);
+    if (evaluation.on_cpu)
+        return map_in_tiles(job, &evaluation, out);
     bool plain = !out->form.sliced;
-    evaluation.small = !evaluation.on_cpu && is_small(&out->form);
+    evaluation.small = is_small(&out->form);
     for (size_t i = 0; i < expression->input_count; i++) {
         const struct form *form = &evaluation.inputs[i].form;
         if (expression->inputs[i].here && (form->sliced || !shape_equal(&form->shape, &out->form.shape)))

@@ -1,7 +1,8 @@
 /* Planning `transpose` and `matmul`. The last two axes are the matrix, and any before them count matrices. */
 #include "gpu/operations/builtin.h"
 
-#define TILE 32
+#include "gpu/operations/evaluation.h"
+
 #define TILE_BYTES (16 * KIB)
 #define TILE_SIDE UINT64_C(64)
 
@@ -73,11 +74,9 @@ static int transpose_on_gpu(struct job *job, const struct content *out, const st
 
 static int transpose_on_cpu(struct job *job, const struct content *out, const struct content *in)
 {
-    struct grid grid = form_grid(&in->form);
-    uint64_t tile = type_size(in->form.type) > 16 ? TILE / 2 : TILE;
-    uint64_t tiles = divide_up(grid.width, tile) * divide_up(grid.height, tile) * grid.depth;
-    struct launch launch = {{(uint32_t)MIN(tiles, INT32_MAX), 1, 1}, {1, 1, 1}, 0};
-    TRY(job_builtin(job, launch, "gpufs_rearrange.cuh", "gpufs::transpose<%u>", type_size(in->form.type)));
+    uint32_t blocks = (uint32_t)divide_up(shape_count(&in->form.shape), VALUES_WORTH_A_CORE);
+    TRY(job_builtin(job, (struct launch){{blocks, 1, 1}, {1, 1, 1}, 0}, "gpufs_cpu_transpose.cuh",
+                    "gpufs::transpose<%u>", type_size(in->form.type)));
     pass_matrices(job, out, in);
     return 0;
 }

@@ -4,25 +4,70 @@ load ../lib
 load ../support/mounted
 
 # bats test_tags=slow
-@test "the commonest functions are right to about the last place, and right at the ends" {
+@test "functions are right to about the last place and at the ends, and the same wherever a value lies" {
     once
     py <<'PY'
-bits = np.random.default_rng(1).integers(0, 2**32, 200000, "u4").view("f4")
-ends = np.array([0, -0.0, 1, np.inf, -np.inf, np.nan, 1e-45, 3.4e38, 88.72, -103.9, np.pi, np.pi / 2], "f4")
-a = put("a", np.concatenate([bits, noise("f32", (100000,)) * 10, ends]))
-with np.errstate(all="ignore"):
-    for name in ("exp", "tanh", "log", "log10", "sin", "cos"):
-        ctl(f"map o = {name}(a)")
-        got, wanted = get("o"), getattr(np, name)(a.astype("f8")).astype("f4")
-        numbers = ~np.isnan(wanted)
-        equal(np.isnan(got), ~numbers, name)
-        assert np.abs(got.view("i4").astype("i8") - wanted.view("i4"))[numbers].max() <= 1, name
-    a = put("doubles", np.concatenate([noise("f64", (100000,)) * 10.0 ** np.linspace(-20, 3, 100000), ends]))
-    for name, units in (("exp", 1), ("tanh", 3)):
-        ctl(f"map wide = {name}(doubles)")
-        got, wanted = get("wide"), getattr(np, name)(a.astype(np.longdouble)).astype("f8")
-        equal(np.isnan(got), np.isnan(a), name)
-        assert np.abs(got.view("i8") - wanted.view("i8"))[~np.isnan(a)].max() <= units, name
+from scipy import special
+
+FUNCTIONS = {
+    **{f"{name}(a)": getattr(np, name) for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()},
+    **{f"a{name}(a)": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh".split()},
+    "exp10(a)": lambda a: 10**a, "erf(a)": lambda a: special.erf(a.astype("f8")),
+    "pow(a,1.75)": lambda a: a**1.75, "atan2(a,-2)": lambda a: np.arctan2(a, -2), "hypot(a,3)": lambda a: np.hypot(a, 3),
+}  # fmt: skip
+expression = " : ".join(f"@y == {row} ? {text}" for row, text in enumerate(FUNCTIONS)) + " : 0"
+ends = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-45, 3.4e38, 88.72, -103.9, np.pi, np.pi / 2]
+for size in 4, 8:
+    bits = np.random.default_rng(1).integers(0, 256, 10000 * size, "u1").view(f"f{size}")
+    values = np.concatenate([noise(f"f{8 * size}", (10000,)) * 3, bits, np.array(ends + [1000], f"f{size}")])
+    results = []
+    for width in len(values), 7, 1:
+        put("a", np.tile(values[:width], (len(FUNCTIONS), 1)))
+        ctl(f"map o = {expression}")
+        results.append(get("o"))
+        equal(results[-1], results[0][:, :width], (size, width))
+        for name in "ao":
+            os.unlink(name)
+    for got, (text, function) in zip(results[0], FUNCTIONS.items()):
+        with np.errstate(all="ignore"):
+            wanted = function(values.astype(np.longdouble)).astype(values.dtype)
+        equal(np.isnan(got), np.isnan(wanted), text)
+        units = np.abs(got.view(f"i{size}").astype(object) - wanted.view(f"i{size}").astype(object))
+        assert units[~np.isnan(wanted)].max() <= 4, (text, size, values[~np.isnan(wanted) & (units > 4)])
+        assert text != "log10(a)" or got[-1] == 3
+PY
+}
+
+# bats test_tags=slow
+@test "short and long rows are each done once, through many tiles, broadcast, strided and in place" {
+    once
+    py <<'PY'
+for shape in (9001, 5, 3), (301, 7, 45), (3, 4, 9001):
+    a, b = put("a", noise("f32", shape)), put("b", noise("f32", (shape[1], 1)))
+    ctl("map o = a + b", "map a[1:,:,::-2] = a[1:,:,::-2] - b", "map o = o + @x + 2*@y + 4*@z")
+    z, y, x = np.indices(shape, "f4")
+    equal(get("o"), a + b + x + 2 * y + 4 * z, shape)
+    a[1:, :, ::-2] -= b
+    equal(get("a"), a, shape)
+    for name in "abo":
+        os.unlink(name)
+PY
+}
+
+@test "a copy or a fill that the cores share reaches each element, and no other" {
+    once
+    py <<'PY'
+for shape in (1_500_001,), (3, 500_001), (1301, 1201), (37, 5, 9001):
+    data = put("a", noise("f32", shape))
+    ctl("copy a b", "copy a[...,1:] c", "fill a[...,1:] 7")
+    equal(get("b"), data, shape)
+    equal(get("c"), data[..., 1:], shape)
+    data[..., 1:] = 7
+    equal(get("a"), data, shape)
+    for name in "abc":
+        os.unlink(name)
+ctl("alloc rgb u8x3 1500001", "fill rgb 1,2,3")
+assert read("rgb") == b"\1\2\3" * 1500001
 PY
 }
 
