@@ -28,24 +28,28 @@ PY
 }
 
 # bats test_tags=slow
-@test "map is exact over whole buffers, slices and neighbours" {
+@test "map and points are exact over whole buffers, slices and neighbours" {
     py <<'PY'
 import block_model, slice_model
 block_model.whole_maps_agree()
 block_model.broadcasts_agree("linear")
 block_model.ragged_rows_agree()
+block_model.points_agree()
 slice_model.slices_broadcast_into_slices(4)
 PY
 }
 
 # bats test_tags=slow
-@test "cumsum and sort are NumPy's, along lines of any length and direction" {
+@test "cumsum, sort, quantiles, label and a weighted hist agree with their models" {
     py <<'PY'
-from array_model import check_cumsum, check_sort, repeat
+from array_model import check_cumsum, check_label, check_quantile, check_sort, check_weighted_hist, repeat
 import block_model
 block_model.running_sums_agree()
 repeat(check_cumsum, 1)
 repeat(check_sort, 1)
+repeat(check_quantile, 2)
+repeat(check_label, 4)
+repeat(check_weighted_hist, 1)
 PY
 }
 

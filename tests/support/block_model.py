@@ -37,6 +37,15 @@ def whole_maps_agree() -> None:
             check("map o:u8 = a + b - @i % 7", np.clip(a + b - index % 7, 0, 255), "a", "b")
 
 
+def points_agree() -> None:
+    for layout, rows in ("linear", ""), ("pitched", ""), ("linear", "[::2]"):
+        a = put("a", noise("u8", (40, 301)), f"layout={layout}")[:: 2 if rows else 1]
+        ctl(f"points a{rows} o where a{rows} > 250")
+        y, x = np.nonzero(a > 250)
+        equal(np.loadtxt("o", int, delimiter=","), np.stack((x, y, a[y, x]), 1))
+        os.unlink("a")
+
+
 def running_sums_agree() -> None:
     for shape in (1, 1, 70_001), (3, 9000, 5), (7, 100, 300), (2, 3, 20_001):
         a = put("a", noise("i32", shape))
