@@ -41,6 +41,7 @@ static int find_inputs(struct call *call, const char *text, struct expression *e
                        struct operand *inputs[INPUTS_MAX])
 {
     TRY(expression_parse(text, is_buffer, call, expression));
+    expression->for_gpu = !call->stream->device->backend->host;
     if (calls_a_reduction(expression))
         return refuse_inner_reduction();
     for (size_t i = 0; i < expression->input_count; i++) {

@@ -48,6 +48,7 @@ struct expression {
     bool heavy, statements; /* has a function call, or a lambda, so that unrolling it would not pay */
     struct token *tokens;   /* the last is END */
     size_t token_count;
+    bool for_gpu; /* which the caller sets, before it is fitted */
     /* What expression_fit() adds. */
     bool small_as_int;  /* integers of 8 and 16 bits may load as int, which a GPU is much faster with */
     unsigned huge_bits; /* the size of integers past 128 bits, or 0 */

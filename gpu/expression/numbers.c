@@ -11,6 +11,8 @@
 #define MANY_TO_GATHER (UINT64_C(1) << 16)
 #define NEIGHBOUR_MAX 4
 #define SIMPLE_POWER_MAX 10
+/* Constants are worked out here in doubles, and perhaps as floats in the kernel. */
+#define NEARLY 1e-6
 
 /* Functions that give the same result whether the compiler or the device computes them. */
 #define EXACT_FUNCTIONS "min max clamp clip abs where sqrt floor ceil round rint trunc uniform normal"
@@ -54,10 +56,11 @@ static bool is_power_of_two(const struct token *token)
     return frexp(strtod(token->text, NULL), &(int){0}) == 0.5;
 }
 
-static bool is_simple_power(const struct token *token)
+/* So is one that is not known. */
+static bool is_simple_power(const struct value *constant)
 {
-    double number = strtod(token->text, NULL);
-    return number == 0.5 || (number == trunc(number) && number <= SIMPLE_POWER_MAX);
+    double size = fabs(value_number(constant));
+    return !(fabs(size - 0.5) > NEARLY && fabs(size - fmin(round(size), SIMPLE_POWER_MAX)) > NEARLY);
 }
 
 static bool has_values(const struct fitter *fitter, uint64_t count)
@@ -74,15 +77,55 @@ static void keep_for_warnings(const struct token *mark, const struct value *oper
         keep_numbers(operand->first, operand->last);
 }
 
+/* Whether a compiler could drop an operation with this constant, or make a product of a quotient. */
+static bool simplifies(const struct token *mark, double number)
+{
+    double size = fabs(number);
+    if (token_among(mark, "+ -"))
+        return !(size > NEARLY);
+    if (token_among(mark, "*"))
+        return !(fabs(size - 1) > NEARLY);
+    return token_among(mark, "/") && !(fabs(remainder(log2(size), 1)) > NEARLY);
+}
+
+/* A GPU's compiler fuses a product with the sum that it is in, and rounds once. So a last digit may depend on
+ * what it can simplify, and on whether the branch of a division comes between the two. */
+static void keep_for_fusing(const struct token *mark, const struct value pair[2], struct value *result)
+{
+    for (size_t i = 0; i < 2; i++) {
+        const struct value *operand = &pair[i], *other = &pair[!i];
+        bool keep;
+        if (is_constant(operand) && !is_constant(other) && (i == 1 || !token_among(mark, "/"))) {
+            result->scales_pick = other->picks && token_among(mark, "* /");
+            keep = simplifies(mark, value_number(operand));
+        } else {
+            keep = operand->scales_pick && token_among(mark, "+ -");
+        }
+        if (keep || (i == 1 && operand->divides && !is_constant(other) && token_among(mark, "-")))
+            keep_numbers(operand->first, operand->last);
+    }
+}
+
+void numbers_in_choice(const struct fitter *fitter, const struct value *condition, const struct value arms[2],
+                       struct value *result)
+{
+    result->picks = is_constant(&arms[0]) || is_constant(&arms[1]);
+    if (fitter->expression->for_gpu && result->sort != INTEGER && is_constant(condition))
+        keep_numbers(condition->first, condition->last);
+}
+
 void numbers_in_operation(const struct fitter *fitter, struct token *mark, const struct value pair[2],
-                          const struct value *result)
+                          struct value *result)
 {
     bool foreign = result->sort == FOREIGN || pair[0].sort == FOREIGN || pair[1].sort == FOREIGN;
     for (size_t i = 0; foreign && i < 2; i++)
         keep_for_warnings(mark, &pair[i]);
+    if (fitter->expression->for_gpu && result->sort != INTEGER)
+        keep_for_fusing(mark, pair, result);
     if (!is_constant(&pair[1]))
         return;
     if (is_constant(&pair[0])) {
+        result->divides |= result->sort == FLOAT && token_among(mark, "/");
         if (foreign || result->is_complex)
             keep_numbers(pair[0].first, pair[1].last);
         else
@@ -106,14 +149,16 @@ void numbers_in_call(const struct fitter *fitter, const struct token *name, cons
         if (!token_among(name, EXACT_FUNCTIONS))
             keep_numbers(all.first, all.last);
     } else if (token_among(name, "pow powf")) {
-        /* A compiler may round a simple power of a float otherwise. One of an integer is exact. */
+        /* A compiler may round a simple power of a float otherwise, and a GPU's works out the logarithm of a
+         * base. A power of an integer is exact. */
         bool exact =
             token_among(name, "pow") && count == 2 && values[0].sort == INTEGER && values[1].sort == INTEGER;
         if (exact && !has_values(fitter, MANY_TO_COMPUTE))
             return;
         for (size_t i = 0; i < count; i++)
-            if (is_constant(&values[i]))
-                keep_if(&values[i], is_simple_power);
+            if (is_constant(&values[i]) &&
+                (is_simple_power(&values[i]) || (i == 0 && fitter->expression->for_gpu)))
+                keep_numbers(values[i].first, values[i].last);
     }
 }
 

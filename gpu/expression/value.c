@@ -23,6 +23,13 @@ long double value_magnitude(const struct value *value)
     return fmaxl(-value->low, value->high);
 }
 
+double value_number(const struct value *constant)
+{
+    if (constant->sort == INTEGER)
+        return constant->low == constant->high ? (double)constant->low : NAN;
+    return constant->sort == FLOAT ? constant->number : NAN;
+}
+
 bool value_is_truth(const struct value *value)
 {
     return value->sort == INTEGER && value->mask == 1 && value->low == 0 && value->high == 1;
@@ -104,13 +111,17 @@ struct value value_of_literal(struct fitter *fitter, const struct token *token)
 /* One with no suffix has the expression's precision, unless an f32 would make 0 or infinity of it. */
 struct value value_of_decimal(struct token *token)
 {
+    /* The named constants are all irrational, and no more of them matters. */
+    double number = token->kind == NAME ? M_PI : strtod(token->text, NULL);
     if (token->kind == DECIMAL && !token_is_real(token))
         return (struct value){.sort = FLOAT,
+                              .number = number,
                               .width = (token->text[token->length - 1] | ' ') == 'f' ? 32 : 64};
-    double number = strtod(token->text, NULL);
     token->precise = isinf((float)number) || (number != 0 && (float)number == 0);
-    return (struct value){
-        .sort = FLOAT, .width = token->precise ? 64 : 0, .is_complex = token->kind == IMAGINARY};
+    return (struct value){.sort = FLOAT,
+                          .number = number,
+                          .width = token->precise ? 64 : 0,
+                          .is_complex = token->kind == IMAGINARY};
 }
 
 /* The cast opens after the token before the value, which is an operator, a bracket or a comma. */
@@ -185,6 +196,7 @@ static struct value merge(const struct value *values, size_t count)
         all.is_complex |= value->is_complex;
         all.varies |= value->varies;
         all.loaded |= value->loaded;
+        all.divides |= value->divides;
         all.mask |= value->mask;
         if (!all.complement.first)
             all.complement = value->complement;
@@ -193,6 +205,7 @@ static struct value merge(const struct value *values, size_t count)
         all.sort = FOREIGN;
     else if (floats)
         all.sort = FLOAT;
+    all.number = NAN;
     all.width = all.sort == FLOAT ? float_width : signed_width;
     return all;
 }
@@ -302,6 +315,15 @@ static void bound_arithmetic(char mark, struct value *result, const struct value
     }
 }
 
+static double work_out(char mark, double a, double b)
+{
+    if (mark == '+' || mark == '-')
+        return mark == '+' ? a + b : a - b;
+    if (mark == '*')
+        return a * b;
+    return mark == '/' && b != 0 ? a / b : NAN;
+}
+
 struct value apply_binary(struct fitter *fitter, struct token *mark, struct value pair[2])
 {
     struct value result = merge(pair, 2);
@@ -320,8 +342,10 @@ struct value apply_binary(struct fitter *fitter, struct token *mark, struct valu
             shift_right(mark, &result, pair);
         return result;
     }
-    if (result.sort == FLOAT)
+    if (result.sort == FLOAT) {
         choose_float(fitter, &result, pair, 2, 1);
+        result.number = work_out(first, value_number(&pair[0]), value_number(&pair[1]));
+    }
     if (strchr("<>=!", first))
         return truth(fitter, pair, 2);
     bool both_complements = pair[0].complement.first && pair[1].complement.first;
@@ -343,6 +367,7 @@ struct value apply_unary(struct fitter *fitter, const struct token *mark, struct
     char first = mark->text[0];
     if (token_among(mark, "! not"))
         return truth(fitter, &operand, 1);
+    result.number = first == '-' ? -operand.number : operand.number;
     if (result.sort != INTEGER || first == '+')
         return result;
     result.low = -operand.high - (first == '~');
@@ -365,6 +390,7 @@ struct value apply_choice(struct fitter *fitter, const struct value *condition, 
         for (size_t i = 0; i < 2; i++)
             cast(&arms[i], "gpufs::as_huge(", HUGE_WIDTH);
     result.varies |= test.varies;
+    numbers_in_choice(fitter, condition, arms, &result);
     return result;
 }
 

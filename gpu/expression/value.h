@@ -12,12 +12,15 @@ enum sort { FOREIGN, INTEGER, FLOAT };
 
 struct value {
     long double low, high; /* of an integer */
+    double number;         /* of a float that is a constant, roughly; NaN if it is not known */
     struct token *first, *last;
     enum sort sort;
     unsigned width;   /* of its C type, in bits; 0 for a float of the expression's own precision */
     bool is_unsigned; /* a literal that C takes so */
     bool is_complex;
     bool varies, loaded;            /* it depends on a coordinate or a buffer; on a buffer */
+    bool picks, scales_pick;        /* it is a choice with a constant arm; such a choice times a constant */
+    bool divides;                   /* it has a quotient of constants in it */
     uint64_t mask;                  /* every bit of the widest unsigned buffer in it */
     const struct token *comparison; /* the operator that gave it, unless brackets are around it */
     /* A ~ that made an unsigned buffer's value negative, and what it applied to. */
@@ -45,6 +48,7 @@ struct value value_of_coordinate(const struct fitter *fitter, char letter);
 struct value value_of_literal(struct fitter *fitter, const struct token *token);
 struct value value_of_decimal(struct token *token);
 long double value_magnitude(const struct value *value);
+double value_number(const struct value *constant);
 bool value_is_truth(const struct value *value);
 
 /* The walk goes on after a refusal, and only the first is kept. */
@@ -62,10 +66,12 @@ struct value apply_choice(struct fitter *fitter, const struct value *condition, 
 struct value apply_function(struct fitter *fitter, const struct token *name, struct value *values,
                             size_t count);
 
-/* The first three mark literals that must stay in the source. The last lists the others, after the walk. */
+/* The first four mark literals that must stay in the source. The last lists the others, after the walk. */
 void keep_numbers(struct token *first, const struct token *last);
 void numbers_in_operation(const struct fitter *fitter, struct token *mark, const struct value pair[2],
-                          const struct value *result);
+                          struct value *result);
+void numbers_in_choice(const struct fitter *fitter, const struct value *condition, const struct value arms[2],
+                       struct value *result);
 void numbers_in_call(const struct fitter *fitter, const struct token *name, const struct value *values,
                      size_t count);
 void numbers_collect(struct expression *expression);

@@ -253,6 +253,21 @@ PY
     (($(calls "launch cubin .*evaluate") == 9))
 }
 
+# bats test_tags=slow
+@test "a GPU compiles in the numbers that change how it rounds, and no others" {
+    mount_with ""
+    cd 0
+    py <<'PY'
+from changing import compilations
+ctl("alloc a f32 9", "alloc b f32 9", "map o = a * (1 - 0.3) + b / 3.0")
+before = compilations()
+ctl("map o = a * (2 - 0.6) + b / 0.7")
+assert compilations() == before
+ctl("map o = a * (2 - 1.0) + b / 0.7", "map o = a * (2 - 0.6) + b / 0.25")
+assert compilations() == before + 2
+PY
+}
+
 @test "NVRTC compiles the kernels that encode a picture, and the threads step in when those give none" {
     mount_with ""
     cd 0
