@@ -110,27 +110,22 @@ template <class F> struct convolution {
     }
 };
 
-// Where the lines along an axis lie, counted in values. After a real first axis, only half of each row has
-// any.
+// The lines along an axis, counted in values.
 struct line_layout {
-    uint64_t length, stride, row, used; // the last two are of the values that lie side by side
-    uint64_t count, stored;             // lines, and the values of each that are wanted
+    uint64_t length, stride, count;
+    double scale; // of their results
 
     line_layout(const struct transform &pass, unsigned axis)
         : length(pass.size[axis]),
           stride(pass.inner * (axis > 0 ? pass.size[0] : 1) * (axis > 1 ? pass.size[1] : 1)),
-          row(pass.real && axis > 0 ? pass.size[0] : stride), used(pass.real && axis > 0 ? row / 2 + 1 : row),
-          count(pass.outer * transform_points(&pass) * pass.inner / length / row * used),
-          stored(pass.real && axis == 0 ? length / 2 + 1 : length)
+          count(pass.outer * transform_points(&pass) * pass.inner / length),
+          scale(pass.scaled ? 1 / (double)length : 1)
     {
     }
 
     uint64_t start(uint64_t line) const
     {
-        if (stride == 1)
-            return line * length;
-        const uint64_t place = line / used * row + line % used;
-        return place / stride * stride * length + place % stride;
+        return stride == 1 ? line * length : line / stride * stride * length + line % stride;
     }
 };
 
@@ -186,7 +181,7 @@ template <class F> struct short_lines {
 
     void scatter(const line_layout &lines, const uint64_t *starts, std::complex<F> *to)
     {
-        const uint64_t stride = lines.stride, count = lines.stored;
+        const uint64_t stride = lines.stride, count = length;
         bundle<F> *next = out.data();
         uint64_t k = 0;
         for (; are_side_by_side(starts) && k < count; k++)
@@ -215,6 +210,8 @@ template <class F> struct short_lines {
                 starts[lane] = lines.start(MIN(line + lane, end - 1));
             gather(lines, starts, from);
             transform();
+            for (uint64_t k = 0; lines.scale != 1 && k < length; k++)
+                out[k] = out[k] * in_lanes<F>(lines.scale);
             scatter(lines, starts, to);
         }
     }
@@ -328,7 +325,8 @@ template <class F> struct folded_line {
                     values.set(lane, from[first + (k + lane) * stride]);
             });
             bluestein.run(in.data(), out.data(), threads, [&] { transform_room(); });
-            each_bundle(out.data(), height, lines.stored, [=](bundle<F> &values, uint64_t k, uint64_t count) {
+            each_bundle(out.data(), height, length, [=](bundle<F> &values, uint64_t k, uint64_t count) {
+                values = values * in_lanes<F>(lines.scale);
                 if (stride == 1 && count == SIDE)
                     return store(to + first + k, values);
                 for (uint64_t lane = 0; lane < count; lane++)

@@ -47,6 +47,12 @@ static unsigned find_passes(const struct form *form, unsigned axes, struct trans
     return found;
 }
 
+/* Its transforms leave nothing for kernels to finish. */
+static bool is_on_host(const struct job *job)
+{
+    return job->requester.stream->device->backend->host;
+}
+
 /* Starts a step of a kernel that has a thread for each of `count` values. */
 static int add_kernel(struct job *job, const char *name, const struct content *work, uint64_t count)
 {
@@ -63,7 +69,7 @@ static int add_pass(struct job *job, const struct transform *pass, const struct 
     job_step(job, STEP_TRANSFORM)->transform = *pass;
     job_address(job, ARG_POINTER, source, READ);
     job_address(job, ARG_POINTER, work, WRITE);
-    if (!pass->real)
+    if (!pass->real || is_on_host(job))
         return 0;
     TRY(add_kernel(job, "mirror", work,
                    (pass->size[0] - 1) / 2 * pass->size[1] * pass->size[2] * pass->outer));
@@ -91,6 +97,7 @@ static int add_passes(struct job *job, const struct content *work, const struct 
     double points = 1;
     for (unsigned i = 0; i < count; i++) {
         passes[i].inverse = inverse;
+        passes[i].scaled = inverse && is_on_host(job);
         points *= (double)transform_points(&passes[i]);
     }
     bool direct = count > 0 && takes_directly(&passes[0], work, in);
@@ -98,7 +105,7 @@ static int add_passes(struct job *job, const struct content *work, const struct 
         TRY(job_convert(job, work, in));
     for (unsigned i = 0; i < count; i++)
         TRY(add_pass(job, &passes[i], work, direct && i == 0 ? in : work));
-    if (inverse && count > 0) {
+    if (inverse && count > 0 && !is_on_host(job)) {
         TRY(add_kernel(job, "scale", work, shape_count(&work->form.shape) * work->form.type.channels));
         job_value(job, &(double){1 / points}, sizeof(double));
     }

@@ -6,17 +6,18 @@
 
 #define TRANSFORM_AXES 3
 
-/* Over the middle axes of dense complex values, whose NumPy shape is `outer`, the sizes and `inner`. Nothing
- * is scaled. The source is either the result's own memory, or apart from it. */
+/* Over the middle axes of dense complex values, whose NumPy shape is `outer`, the sizes and `inner`. The
+ * source is either the result's own memory, or apart from it. */
 struct transform {
     uint64_t outer, inner;
     uint64_t size[TRANSFORM_AXES]; /* the fastest first. Those of the axes are over 1, and the rest are 1. */
     uint8_t axes;
     bool doubles, inverse;
-    /* The source is real, and aligned as if it were complex. Only the first size[0] / 2 + 1 values of each
-     * row are then stored. It goes with neither `inverse` nor an `inner` over 1. */
+    /* The source is real, and aligned as if it were complex. A GPU then stores only the first
+     * size[0] / 2 + 1 values of each row. It goes with neither `inverse` nor an `inner` over 1. */
     bool real;
-    uint8_t spare[4]; /* in place of padding, since transforms are compared as bytes */
+    bool scaled;      /* by one over its points, which only the host can do */
+    uint8_t spare[3]; /* in place of padding, since transforms are compared as bytes */
 };
 
 static inline uint64_t transform_points(const struct transform *transform)
