@@ -36,6 +36,12 @@ int cpu_blas_open(void)
         return 0;
     /* Or it would start a thread for each core as it loads. */
     setenv("OPENBLAS_NUM_THREADS", "1", 1);
+#ifdef __x86_64__
+    /* It goes by the processor's model, and gives one that is newer than itself slower kernels. */
+    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq"))
+        setenv("OPENBLAS_CORETYPE", "SkylakeX", 0);
+#endif
     library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return fail(EIO, "matmul on cpu needs OpenBLAS, so install libopenblas0-pthread: %s", dlerror());
@@ -116,8 +122,21 @@ static int multiply_share(void *argument, uint64_t share)
     return 0;
 }
 
-void cpu_blas_multiply(const struct product *product, const uint64_t matrices[3])
+/* A stack with no gaps, times one matrix, is one tall matrix. */
+static struct product merge_batch(struct product product)
 {
+    uint64_t rows = product.rows * product.batch;
+    if (product.slice[1] == 0 && product.slice[0] == product.rows * product.pitch[0] &&
+        product.slice[2] == product.rows * product.pitch[2] && rows <= INT32_MAX) {
+        product.rows = rows;
+        product.batch = 1;
+    }
+    return product;
+}
+
+void cpu_blas_multiply(const struct product *asked, const uint64_t matrices[3])
+{
+    const struct product merged = merge_batch(*asked), *product = &merged;
     uint64_t length = MAX(product->rows, product->columns);
     uint64_t work = size_mul(product->rows * product->columns * product->batch, product->inner);
     uint64_t shares = MIN(work / MULTIPLICATIONS_WORTH_A_CORE + 1, callers);
