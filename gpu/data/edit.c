@@ -68,10 +68,22 @@ static struct box box_in(const struct content *content, const struct form *form)
     return (struct box){form, storage_address(content->storage)};
 }
 
+/* For a part that is about to be written, unless it leaves most of what it spans alone. */
+static void make_pages(const struct edit *edit, const struct form *part)
+{
+    uint64_t end = form_span(part), first = part->slice.start;
+    if (form_bytes(part) == 0 || !box_runs_forward(part) || form_bytes(part) < (end - first) / 2)
+        return;
+    struct shape all = shape_of(1, &end);
+    struct content bytes = {form_make((struct type){U8, 1}, &all, LINEAR), edit->to.storage};
+    content_make_pages(&bytes, first, end - first);
+}
+
 /* A GPU's lane cannot fill host memory. */
 static int fill_part(const struct edit *edit, const struct form *part)
 {
     struct lane *lane;
+    make_pages(edit, part);
     TRY(lane_borrow(storage_place(edit->to.storage), &lane));
     return lane_finish(lane, box_fill(lane, box_in(&edit->to, part), edit->element));
 }
@@ -99,6 +111,7 @@ static int copy_box(const struct edit *edit, struct box to, struct box from)
 static int copy(const struct edit *edit)
 {
     struct box to = box_in(&edit->to, &edit->to.form), from = box_in(&edit->from, &edit->from.form);
+    make_pages(edit, to.form);
     if (edit->to.storage != edit->from.storage || !forms_may_overlap(to.form, from.form))
         return copy_box(edit, to, from);
     struct form dense = form_make(to.form->type, &to.form->shape, LINEAR);
@@ -157,6 +170,7 @@ static int resize(const struct edit *edit)
     if (edit->to.storage != edit->from.storage) {
         struct form to = form_crop(&edit->to.form, NULL, &edit->kept),
                     from = form_crop(&edit->from.form, NULL, &edit->kept);
+        make_pages(edit, &to);
         TRY(copy_box(edit, box_in(&edit->to, &to), box_in(&edit->from, &from)));
         if (memcmp(edit->element, zero, sizeof zero) == 0)
             return 0;
