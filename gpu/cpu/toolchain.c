@@ -127,15 +127,19 @@ static int write_source(const char *name, const char *text)
 #define TOUCH_THREAD_LOCALS                                                                                  \
     "__attribute__((noinline)) static void gpufs_touch() { asm volatile(\"\" : : \"r\"(&gpufs_block)); } "
 
-static int write_files(const struct sources *sources, const char *kernel, bool emulated)
+/* gpufs's own kernels have barriers only where they are launched with one thread. */
+static bool mentions_barrier(const struct sources *sources)
 {
-    bool barriers = emulated;
-    for (size_t i = 0; i < sources->count; i++) {
-        TRY(write_source(sources->names[i], sources->texts[i]));
-        /* gpufs's own kernels have barriers only where they are launched with one thread. */
+    for (size_t i = 0; i < sources->count; i++)
         if (!after_prefix(sources->names[i], "gpufs_") && strstr(sources->texts[i], "__syncthreads"))
-            barriers = true;
-    }
+            return true;
+    return false;
+}
+
+static int write_headers(const struct sources *sources)
+{
+    for (size_t i = 0; i < sources->count; i++)
+        TRY(write_source(sources->names[i], sources->texts[i]));
     for (size_t i = 0; i < COUNT(built_in); i++)
         TRY(scratch_write(built_in[i], "#include \"gpufs_constants.cuh\"\n"));
     TRY(scratch_write("cuComplex.h", "#include \"gpufs_cpu_complex.cuh\"\n"));
@@ -145,6 +149,11 @@ static int write_files(const struct sources *sources, const char *kernel, bool e
         AUTO_FREE char *refusal = format("#error the cpu device cannot run %s\n", gpu_only[i]);
         TRY(scratch_write(gpu_only[i], refusal));
     }
+    return 0;
+}
+
+static int write_unit(const struct sources *sources, const char *kernel, bool barriers)
+{
     AUTO_FREE char *entry =
         format(TOUCH_THREAD_LOCALS "extern \"C\" __global__ void " CPU_ENTRY
                                    "(const gpufs_launch *gpufs_l, unsigned long long "
@@ -204,7 +213,7 @@ static int list_symbols(char **symbols)
     return 0;
 }
 
-/* A second compile leaves out the other kernels, and marks what this one reads. */
+/* A compile of its own leaves out the other kernels, and marks what this one reads. */
 static char *trace(const struct sources *sources)
 {
     AUTO(blob_clear) struct blob words = {0};
@@ -237,10 +246,15 @@ static int compile(int target, const struct sources *sources, const char *kernel
     bool emulated = target == EMULATED_TARGET && is_built_in(kernel);
     AUTO(scratch_leave) struct scratch scratch = {0};
     TRY(scratch_enter(&scratch));
-    TRY(write_files(sources, kernel, emulated));
+    TRY(write_headers(sources));
+    TRY(write_unit(sources, kernel, emulated || mentions_barrier(sources)));
+    if (!sources->debug && *kernel && !is_built_in(kernel))
+        compiled->assembly = trace(sources);
+    /* Another kernel's barrier need not cost this one its speed. */
+    if (compiled->assembly && !strstr(compiled->assembly, " bar.sync"))
+        TRY(write_unit(sources, kernel, false));
     TRY(build_library(sources, kernel, emulated, log));
     if (!sources->debug) {
-        compiled->assembly = *kernel && !is_built_in(kernel) ? trace(sources) : NULL;
         TRY(list_symbols(&compiled->symbols));
         compiled->entry = copy_text(CPU_ENTRY);
     }

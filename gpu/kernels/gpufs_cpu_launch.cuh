@@ -1,5 +1,5 @@
 // Running a grid on the cpu device. Threads run one after another, or as fibres that take turns
-// if the source has a barrier (GPUFS_BARRIERS).
+// if the kernel has a barrier (GPUFS_BARRIERS).
 #pragma once
 
 #include "gpufs_cpu_abi.h"
@@ -35,6 +35,9 @@ __attribute__((noinline)) static void gpufs_yield()
 
 inline int __syncthreads_count(int vote)
 {
+#ifdef GPUFS_TRACE
+    asm(" bar.sync");
+#endif
     if (!gpufs_block.current)
         return vote != 0;
     gpufs_block.votes += vote != 0;
@@ -54,7 +57,8 @@ static void gpufs_fibre_main()
     }
 }
 
-constexpr size_t GPUFS_STACK = 256 * 1024;
+// Stacks a power of two apart would all compete for the same few places in the cache.
+constexpr size_t GPUFS_STACK = 256 * 1024 + 4096 + 192;
 
 __attribute__((noinline)) static void gpufs_take_turn(gpufs_fibre *fibre, char *stack)
 {
@@ -139,21 +143,27 @@ template <auto Kernel> struct gpufs_in_rows {
     template <class... P> GPUFS_WHOLE void operator()(P... arguments) const
     {
         const uint3 size = blockDim;
-        const unsigned first = blockIdx.x, end = first + count;
+        const unsigned first = blockIdx.x, end = (first + count) * size.x;
         for (unsigned z = 0; z < size.z; z++)
-            for (unsigned y = 0; y < size.y; y++)
-                for (unsigned block = first; block < end; block++) {
-                    blockIdx.x = block;
-                    for (unsigned x = 0; x < size.x; x++) {
-                        threadIdx = {x, y, z};
-                        Kernel(arguments...);
+            for (unsigned y = 0; y < size.y; y++) {
+                // Where a kernel only puts x together again, the compiler drops all that takes it apart. For that,
+                // the indices' last values must be of no use.
+                for (unsigned block = first, x = first * size.x, next = x + size.x; x != end; x++) {
+                    if (x == next) {
+                        block++;
+                        next += size.x;
                     }
+                    blockIdx.x = block;
+                    threadIdx = {x - block * size.x, y, z};
+                    Kernel(arguments...);
                 }
+                blockIdx.x = threadIdx.x = 0;
+            }
     }
 };
 
 // With more, a kernel that reads down columns would lose their lines from the cache before its next row.
-constexpr unsigned GPUFS_BLOCKS_IN_A_ROW = 32;
+constexpr unsigned GPUFS_BLOCKS_IN_A_ROW = 256;
 
 // `used` keeps this kernel under -fwhole-program, which drops all the others.
 template <auto Kernel>

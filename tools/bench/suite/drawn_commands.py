@@ -41,6 +41,17 @@ __global__ void square(const float *a, float *b, size_t stride, int width, int h
     if (x < width && y < height)
         b[y * stride + x] = a[y * stride + x] * a[y * stride + x] + 1;
 }
+
+__global__ void turn(const float *a, size_t a_stride, float *b, size_t b_stride, int width, int height)
+{
+    __shared__ float tile[16][17];
+    int left = blockIdx.x * 16, top = blockIdx.y * 16, x = threadIdx.x, y = threadIdx.y;
+    if (left + x < width && top + y < height)
+        tile[y][x] = a[(top + y) * a_stride + left + x];
+    __syncthreads();
+    if (top + x < height && left + y < width)
+        b[(left + y) * b_stride + top + x] = tile[x][y];
+}
 """
 
 ndimage = Package("scipy.ndimage")
@@ -95,8 +106,9 @@ def appended(a: Any) -> Any:
 
 
 def cropped_and_padded(a: Any, axis: int) -> Any:
+    cropped = in_new_memory(a).narrow(axis, 0, a.shape[axis] - 1).clone()
     margins = [0, 0] * (a.ndim - axis - 1) + [0, 1]
-    return torch.nn.functional.pad(a.narrow(axis, 0, a.shape[axis] - 1).clone(), margins, value=1)
+    return torch.nn.functional.pad(cropped, margins, value=1)
 
 
 def mask(pick: Random, shape: Shape) -> Any:
@@ -193,6 +205,8 @@ COMMANDS = [
             is_right=partial(holds, "a")),
     Command("run k.cu:square over=a a b stride:a width:a height:a", lambda a, *_: a.square().add_(1), ("f32",), (2,),
             alike, partial(holds, "b")),
+    Command("run k.cu:turn over=a a stride:a b stride:b width:a height:a", lambda a, *_: a.T.contiguous(), ("f32",),
+            (2,), lambda shape, _: shape[::-1], partial(holds, "b"), cut=32),
     Command("transpose a o", lambda a, *_: a.mT.contiguous(), axes=(2, 3)),
     Command("matmul a b o", lambda a, b, _: a @ b, FLOATS, (2, 3), factor, cut=32),
     Command("matmul a b o", lambda a, b, _: a @ b, FLOATS, (2, 2, 3), thin_factor, cut=8),
