@@ -9,7 +9,8 @@ namespace gpufs::reducing {
 constexpr int TOGETHER = GPUFS_TOGETHER;
 constexpr key_t LAST_KEY = (key_t)-1;
 
-// It has a column for each result. NaN has the last key.
+// Loops over the results are not unrolled, or g++ would not make one vector instruction of each. There is a
+// column for each result. NaN has the last key.
 struct held_keys {
     key_t keys[KEYS_HELD / TOGETHER][TOGETHER];
     index_t count;
@@ -33,6 +34,7 @@ struct held_keys {
         key_t less[TOGETHER];
         for (key_t bit = (key_t)1 << (bits - 1); bit; bit /= 2) {
             fold(less, 0, [&](key_t sum, key_t key, int k) { return sum + (key < (lower[k] | bit)); });
+#pragma GCC unroll 1
             for (int k = 0; k < TOGETHER; k++)
                 lower[k] |= less[k] <= ranks[k] ? bit : 0;
         }

@@ -67,9 +67,15 @@ template <class T> GPUFS_INLINE void pack_word(const forest &all, const labellin
     const char *first = mask + at.x * LABEL_WORD * job.mask[0] + at.y * job.mask[1] + at.z * job.mask[2];
     const int count = (int)::min(job.width - at.x * LABEL_WORD, (index_t)LABEL_WORD);
     u32_t bits = 0;
+#ifdef GPUFS_CPU
+    const index_t step = job.mask[0];
+    for (int bit = 0; bit < count; bit++)
+        bits |= (u32_t)(widen(*(const T *)(first + bit * step)) != 0) << bit;
+#else
 #pragma unroll
     for (int bit = 0; bit < LABEL_WORD; bit++)
         bits |= (u32_t)(widen(*(const T *)(first + ::min(bit, count - 1) * job.mask[0])) != 0) << bit;
+#endif
     all.of(LABEL_BITS, word) = bits &= ~0U >> (LABEL_WORD - count);
     for (int run = 0; run < __popc(starts_of(bits)); run++)
         all.of(LABEL_PARENTS + run, word) = (u32_t)word * LABEL_RUNS + run;
@@ -78,6 +84,12 @@ template <class T> GPUFS_INLINE void pack_word(const forest &all, const labellin
 // Of the 26 words around it, with the 13 that come before it.
 GPUFS_INLINE void join_neighbours(const forest &all, const labelling &job, index_t word, place at)
 {
+#ifdef GPUFS_CPU
+    // From a known start, each turn's direction is a constant.
+    if (!all.of(LABEL_BITS, word))
+        return;
+#pragma GCC unroll 13
+#endif
     for (int number = all.of(LABEL_BITS, word) ? 12 : -1; number >= 0; number--) {
         const int dx = number % 3 - 1, dy = number / 3 % 3 - 1, dz = number / 9 - 1;
         const bool inside = at.x + dx >= 0 && at.x + dx < job.across && at.y + dy >= 0 && at.y + dy < job.height && at.z + dz >= 0;

@@ -4,6 +4,9 @@
 //   GPUFS_DIGIT_BITS   the size of a digit
 //   GPUFS_OTHERS       the most results that a block may have
 #include "gpufs_quantile.cuh"
+#ifdef GPUFS_CPU
+#include "gpufs_cpu_sweep.cuh"
+#endif
 
 namespace gpufs::reducing {
 
@@ -70,13 +73,33 @@ struct digit_counter {
         for (int i = 0; i < N; i++) {
             const key_t offset = key_of(values[i], least) - low;
             const bool is_number = values[i] == values[i], inside = is_number && offset >> shift < BINS;
-            if (inside && GPUFS_THREADS > 1)
+            if (inside)
                 atomicAdd(&into.bins[offset >> shift], 1U);
-            else if (inside)
-                into.bins[offset >> shift]++;
             gap = is_number && offset - BINS < gap ? offset - BINS : gap;
         }
     }
+
+#ifdef GPUFS_CPU
+    // After a pass or two, few strips have any key in the bins.
+    GPUFS_INLINE void add_strips(strips_of values, stretch part, search<unsigned> &into)
+    {
+        constexpr int LONGEST = 256;
+        values.each_strip(part.begin, part.end, LONGEST, [&](auto strip, index_t count, index_t) GPUFS_INLINE_LAMBDA {
+            key_t digits[LONGEST], lowest = BINS, nearest = gap;
+            for (index_t e = 0; e < count; e++) {
+                const value_t value = strip(e);
+                const key_t offset = key_of(value, least) - low;
+                digits[e] = value == value ? offset >> shift : BINS;
+                lowest = min(lowest, digits[e]);
+                nearest = min(nearest, value == value ? offset - BINS : (key_t)-1);
+            }
+            gap = nearest;
+            for (index_t e = 0; lowest < BINS && e < count; e++)
+                into.bins[digits[e] % BINS] += digits[e] < BINS;
+        });
+        hand_over(into);
+    }
+#endif
 
     GPUFS_INLINE void hand_over(search<unsigned> &into) const
     {
@@ -109,7 +132,11 @@ __global__ void __launch_bounds__(GPUFS_THREADS)
         GPUFS_BARRIER();
         if (me.wanted) {
             digit_counter run = {wish.least, (int)shift, mine.low, (key_t)-1};
+#ifdef GPUFS_CPU
+            run.add_strips({all, me.number}, {values_for_a_result(all), blockIdx.y, gridDim.y}, mine);
+#else
             share{all, steps{}, me.at, me.lane, me.lanes}.sweep(&run, &mine);
+#endif
         }
         GPUFS_BARRIER();
         if (stage == SELECT_COUNT)
