@@ -40,6 +40,17 @@ PY
 }
 
 # bats test_tags=slow
+@test "a real transform's second half is mirrored, and an inverse is scaled" {
+    py <<'PY'
+from fourier import near, transformed
+data = put("a", noise("f32", (3, 4, 7)))
+ctl("fft a spectrum", "fft spectrum back inverse")
+near(get("spectrum"), transformed(data))
+near(get("back"), data)
+PY
+}
+
+# bats test_tags=slow
 @test "cumsum, sort, quantiles, label and a weighted hist agree with their models" {
     py <<'PY'
 from array_model import check_cumsum, check_label, check_quantile, check_sort, check_weighted_hist, repeat
