@@ -120,7 +120,8 @@ static int advance(struct queue *queue)
     return 1;
 }
 
-/* A GPU wakes nobody when it is done, so the naps grow with the time that its work has taken. */
+/* A GPU wakes nobody when it is done, so the naps grow with the time that its work has taken. The host's
+ * threads do, and waking for nothing would take a core from one of them. */
 static void rest(uint64_t quiet_for)
 {
     if (polling_pays() && quiet_for < POLL_AFTER_NEWS && !self.backend->host) {
@@ -129,7 +130,7 @@ static void rest(uint64_t quiet_for)
     }
     struct pollfd waits[] = {{WORKER_SOCKET, POLLIN, 0}, {wake, POLLIN, 0}};
     struct timespec nap = timespec_of(MIN(MAX(quiet_for / 64, NAP_MIN), NAP_MAX));
-    ppoll(waits, COUNT(waits), tasks_live ? &nap : NULL, NULL);
+    ppoll(waits, COUNT(waits), tasks_live && !self.backend->host ? &nap : NULL, NULL);
     eventfd_t count;
     if (waits[1].revents)
         eventfd_read(wake, &count);
