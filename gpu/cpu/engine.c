@@ -2,8 +2,10 @@
 #include "gpu/cpu/cpu.h"
 
 #include "gpu/base/list.h"
+#include "gpu/base/pages.h"
 #include "gpu/base/threads.h"
 #include "gpu/cpu/blas.h"
+#include "gpu/cpu/crew.h"
 #include "gpu/cpu/fourier.h"
 #include "gpu/device/compiling.h"
 #include "gpu/kernels/gpufs_cpu_abi.h"
@@ -28,12 +30,13 @@ struct event {
     _Atomic uint64_t time;
 };
 
-/* One of a launch, a copy, a product, a transform and an event. */
+/* One of a launch, a copy, a product, a transform, new pages and an event. */
 struct work {
     gpufs_entry_point *entry;
     struct gpufs_launch launch;
     uint64_t blocks, shares;
-    struct copy copy; /* which also has a transform's addresses */
+    struct copy copy; /* which also has the addresses of a transform, or of new pages */
+    uint64_t new_bytes;
     struct product product;
     uint64_t matrices[3];
     void *plan;
@@ -109,12 +112,11 @@ static void unload(void *loaded)
     free(kernel);
 }
 
-static int run_share(void *argument, uint64_t share)
+static void run_share(void *argument, uint64_t share)
 {
     const struct work *work = argument;
     uint64_t size = divide_up(work->blocks, work->shares);
     work->entry(&work->launch, share * size, MIN((share + 1) * size, work->blocks));
-    return 0;
 }
 
 static void perform(struct work *work)
@@ -123,11 +125,13 @@ static void perform(struct work *work)
         work->event->time = clock_now();
         eventfd_write(wake, 1);
     } else if (work->entry) {
-        parallel_for(work->shares, core_count(), run_share, work);
+        crew_share(work->shares, run_share, work);
     } else if (work->product.batch) {
         cpu_blas_multiply(&work->product, work->matrices);
     } else if (work->plan) {
         fourier_run(work->plan, work->copy.from, work->copy.to);
+    } else if (work->new_bytes) {
+        pages_make(pointer_to(work->copy.to), work->new_bytes);
     } else {
         cpu_copy(&work->copy);
     }
@@ -191,6 +195,14 @@ static int copy(void *queue, const struct copy *copy)
 {
     struct work *work = NEW(struct work);
     work->copy = *copy;
+    return push(queue, work);
+}
+
+static int prepare(void *queue, uint64_t address, uint64_t size)
+{
+    struct work *work = NEW(struct work);
+    work->copy.to = address;
+    work->new_bytes = size;
     return push(queue, work);
 }
 
@@ -298,6 +310,7 @@ const struct engine cpu_engine = {
     .queue_create = queue_create,
     .launch = launch,
     .copy = copy,
+    .prepare = prepare,
     .multiply = multiply,
     .plan_create = fourier_create,
     .plan_destroy = fourier_destroy,

@@ -2,6 +2,7 @@
 #include "gpu/cpu/cpu.h"
 
 #include "gpu/base/threads.h"
+#include "gpu/cpu/crew.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -153,7 +154,7 @@ static uint64_t cut(struct copy *part, uint64_t share, uint64_t count, uint64_t 
     return count * (share + 1) / COPY_SHARES - first;
 }
 
-static int copy_share(void *whole, uint64_t share)
+static void copy_share(void *whole, uint64_t share)
 {
     struct copy part = *(const struct copy *)whole;
     if (part.depth >= COPY_SHARES)
@@ -163,7 +164,6 @@ static int copy_share(void *whole, uint64_t share)
     else
         part.width = cut(&part, share, part.width, 1, 1);
     copy_on_one_core(&part);
-    return 0;
 }
 
 void cpu_copy(const struct copy *copy)
@@ -171,7 +171,7 @@ void cpu_copy(const struct copy *copy)
     if (copy->width * copy->height * copy->depth <= SHARED_COPY_BYTES)
         copy_on_one_core(copy);
     else
-        parallel_for(COPY_SHARES, core_count(), copy_share, (void *)copy);
+        crew_share(COPY_SHARES, copy_share, (void *)copy);
 }
 
 static int copy(int index, void *lane, const struct copy *copy)

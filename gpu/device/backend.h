@@ -81,6 +81,8 @@ struct engine {
     /* With all its blocks running at once. NULL where they cannot. */
     int (*launch_cooperative)(void *queue, void *kernel, const struct launch *, void **values);
     int (*copy)(void *queue, const struct copy *);
+    /* Readies memory that is about to be filled. NULL where all memory is ready. */
+    int (*prepare)(void *queue, uint64_t address, uint64_t size);
     /* On the host, only of f32 and f64. */
     int (*multiply)(void *queue, const struct product *, const uint64_t matrices[3]);
     /* A plan serves one queue, and adds the memory that it works in to `bytes`. */

@@ -190,7 +190,10 @@ void job_number(struct job *job, uint64_t number)
 
 void job_address(struct job *job, enum arg_kind kind, const struct content *content, enum access access)
 {
-    add_content(job, kind, content, access)->offset = content->form.slice.start;
+    struct arg *arg = add_content(job, kind, content, access);
+    arg->offset = content->form.slice.start;
+    if (kind == ARG_POINTER && access == WRITE && !content->form.sliced)
+        arg->filled = form_span(&content->form);
 }
 
 void job_address_or_null(struct job *job, const struct content *content, enum access access)

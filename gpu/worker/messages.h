@@ -84,6 +84,7 @@ struct arg {
     uint64_t region, offset;
     union {
         unsigned char value[32];
+        uint64_t filled; /* of an ARG_POINTER: how many bytes from there the step writes over, or 0 */
         struct {
             struct array_format format;
             uint32_t object, written;

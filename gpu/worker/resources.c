@@ -15,6 +15,7 @@ struct loan {
     const struct backend *backend; /* whose memory it is: the host's, if pinned */
     int index;
     uint64_t address, total, mapped, for_kernels;
+    uint64_t filled; /* the end of what steps have been issued to write over */
     struct piece *pieces;
     size_t piece_count;
     UT_hash_handle hh;
@@ -103,6 +104,15 @@ uint64_t resource_address(const struct arg *arg)
 {
     const struct loan *loan = find_loan(arg->region);
     return loan ? loan->for_kernels + arg->offset : 0;
+}
+
+bool resource_note_fill(const struct arg *arg)
+{
+    struct loan *loan = find_loan(arg->region);
+    if (!loan || arg->filled <= HUGE_PAGE || arg->offset + arg->filled <= loan->filled)
+        return false;
+    loan->filled = arg->offset + arg->filled;
+    return true;
 }
 
 void *resource_kernel(uint64_t program)

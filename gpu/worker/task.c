@@ -82,6 +82,8 @@ static int bind_step(struct task *task, struct queue *queue, struct bound_step *
             bound->word = resource_address(arg);
             if (arg->kind == ARG_LIST)
                 TRY(bind_list(queue, arg, end, bound));
+            else if (self.backend->engine->prepare && resource_note_fill(arg))
+                TRY(self.backend->engine->prepare(queue->handle, bound->word, arg->filled));
         }
     }
     return 0;

@@ -19,6 +19,8 @@ bool inbox_ask_for_room(unsigned attempt);
 int resource_apply(const struct resource *message, int fd);
 /* Where a kernel finds an argument's memory; 0 for a buffer with none. */
 uint64_t resource_address(const struct arg *arg);
+/* Whether the argument fills large memory that no step has yet, and that may therefore have no pages. */
+bool resource_note_fill(const struct arg *arg);
 void *resource_kernel(uint64_t program);
 
 struct queue {

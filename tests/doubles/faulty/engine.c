@@ -66,6 +66,7 @@ void wrap_engine(struct backend *backend)
 {
     static struct engine engine;
     engine = *cpu_backend.engine;
+    engine.prepare = NULL;
     engine.start = start;
     engine.load = load;
     engine.queue_create = queue_create;
