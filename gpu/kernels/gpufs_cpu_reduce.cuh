@@ -1,7 +1,6 @@
 // The loops of `reduce` on the cpu device. It takes the macros and arguments of gpufs_reduce.cuh, and also:
 //   GPUFS_BY_COLUMNS  whether strips run across neighbouring results, and not along the values of one
 #include "gpufs_cpu_reducers.cuh"
-#include "gpufs_cpu_sweep.cuh"
 
 namespace gpufs::reducing {
 

@@ -3,7 +3,7 @@
 //   columns     takes rows with a value for each of up to COLUMNS results, and keeps each field in an array
 #pragma once
 
-#include "gpufs_sweep.cuh"
+#include "gpufs_cpu_sweep.cuh"
 
 namespace gpufs::reducing {
 
@@ -131,26 +131,34 @@ template <class C, class V> GPUFS_INLINE C contend(V value)
         return saturate<C>(value);
 }
 
+template <bool SkipsNan, bool Greatest, class F> GPUFS_INLINE auto best_merit(F value, index_t count)
+{
+    auto best = lowest<decltype(merit<SkipsNan, Greatest>(value(0)))>;
+#pragma GCC unroll 4
+    for (index_t e = 0; e < count; e++) {
+        const auto mine = merit<SkipsNan, Greatest>(value(e));
+        best = mine > best ? mine : best;
+    }
+    return best;
+}
+
+// Most strips of a long run have no winner, and only one that does is kept to be searched.
 template <class V, bool SkipsNan, bool Greatest, bool Position, class F, class = typename only_if<is_plain<V>>::type>
 GPUFS_INLINE void add_strip(extreme<V, SkipsNan, Greatest, Position> &total, F value, index_t count, index_t position)
 {
-    typedef contender<V, Position> C;
-    C values[STRIP];
-    auto best = lowest<decltype(merit<SkipsNan, Greatest>(C()))>;
-    for (index_t e = 0; e < count; e++) {
-        const auto mine = merit<SkipsNan, Greatest>(values[e] = contend<C>(value(e)));
-        best = mine > best ? mine : best;
+    if constexpr (!floating<V> && !Position) {
+        const auto narrowed = [&](index_t e) GPUFS_INLINE_LAMBDA { return contend<contender<V, Position>>(value(e)); };
+        total.add(merit<SkipsNan, Greatest>(best_merit<SkipsNan, Greatest>(narrowed, count)), position);
+    } else if (!total.after || best_merit<SkipsNan, Greatest>(value, count) > merit<SkipsNan, Greatest>(total.best)) {
+        V values[STRIP];
+        const auto best = best_merit<SkipsNan, Greatest>([&](index_t e) GPUFS_INLINE_LAMBDA { return values[e] = value(e); }, count);
+        int first = STRIP;
+        for (int e = 0; e < (int)count; e++) {
+            const int found = merit<SkipsNan, Greatest>(values[e]) == best ? e : STRIP;
+            first = found < first ? found : first;
+        }
+        total.add(values[first], position + first);
     }
-    if constexpr (!floating<V> && !Position)
-        return total.add(merit<SkipsNan, Greatest>(best), position);
-    if (total.after && merit<SkipsNan, Greatest>(total.best) >= best)
-        return;
-    int first = STRIP;
-    for (int e = 0; e < (int)count; e++) {
-        const int found = merit<SkipsNan, Greatest>(values[e]) == best ? e : STRIP;
-        first = found < first ? found : first;
-    }
-    total.add(values[first], position + first);
 }
 
 template <class V, bool SkipsNan, bool Greatest, bool Position>
@@ -177,6 +185,18 @@ struct columns<extreme<V, SkipsNan, Greatest, Position>, typename only_if<is_pla
         return true;
     }
 };
+
+template <class V, class F, class = typename only_if<is_plain<V>>::type>
+GPUFS_INLINE void add_strip(differing<V> &total, F value, index_t count, index_t position)
+{
+    V errors[STRIP];
+    index_t found = 0;
+    for (index_t e = 0; e < count; e++)
+        found += (errors[e] = value(e)) != 0;
+    total.count += found;
+    if (found > 0)
+        add_strip(total.worst, [&](index_t e) GPUFS_INLINE_LAMBDA { return errors[e]; }, count, position);
+}
 
 // `any` and `all`.
 

@@ -160,6 +160,16 @@ static int fill_on_host(struct lane *lane, struct merged box, const void *elemen
     return emit_copies(rest, emit_on_lane, lane);
 }
 
+/* Padding holds nothing, and one long row is filled much sooner than many short ones. */
+static void join_padded_rows(struct merged *box, uint64_t size)
+{
+    const struct axis *rows = box->axes;
+    if (box->count == 1 && rows->to % size == 0 && rows->to < 2 * box->width) {
+        box->width += (rows->count - 1) * rows->to;
+        box->count = 0;
+    }
+}
+
 /* Channels that do not lie side by side are filled one at a time. */
 int box_fill(struct lane *lane, struct box to, const void *element)
 {
@@ -171,6 +181,8 @@ int box_fill(struct lane *lane, struct box to, const void *element)
         struct box box = {&form, to.base + part * (uint64_t)form.slice.channel};
         struct merged merged = merge_axes(box, box);
         turn_forward(&merged);
+        if (lane->device->backend->host && !form.sliced)
+            join_padded_rows(&merged, type_size(form.type));
         const char *value = (const char *)element + part * type_size(form.type);
         if (lane->device->backend->host)
             TRY(fill_on_host(lane, merged, value, type_size(form.type)));

@@ -8,7 +8,8 @@
 #define WARP 32
 #define RESULTS_WORTH_A_ROW 2048
 #define ROWS_WORTH_A_PART 256
-#define VALUES_WORTH_A_STRIP 48
+#define VALUES_WORTH_A_STRIP 32
+#define RESULTS_WORTH_A_STRIP 6
 
 /* The nest's last two tracks. */
 #define POSITIONS(nest) ((nest)->stride[(nest)->tracks - 2])
@@ -169,7 +170,7 @@ bool sweep_goes_by_columns(const struct sweep *sweep)
     bool along = sweep->reduced & 1;
     for (unsigned loop = 1; loop < nest->axes; loop++)
         if ((sweep->reduced >> loop & 1) != along) {
-            bool turns = nest->size[0] < (along ? VALUES_WORTH_A_STRIP : VALUES_WORTH_A_STRIP / 8) &&
+            bool turns = nest->size[0] < (along ? VALUES_WORTH_A_STRIP : RESULTS_WORTH_A_STRIP) &&
                          nest->size[loop] > nest->size[0];
             return along == turns;
         }

@@ -28,7 +28,7 @@ for size in 4, 8:
         equal(results[-1], results[0][:, :width], (size, width))
         for name in "ao":
             os.unlink(name)
-    for got, (text, function) in zip(results[0], FUNCTIONS.items()):
+    for got, (text, function) in zip(results[0], FUNCTIONS.items(), strict=True):
         with np.errstate(all="ignore"):
             wanted = function(values.astype(np.longdouble)).astype(values.dtype)
         equal(np.isnan(got), np.isnan(wanted), text)
