@@ -20,7 +20,7 @@ from typing import Any
 from suite.bench import Bench, Package, Rows, call, np, torch, verify
 from suite.drawing import SIZES, Goal, Shape, Trial, draw_bytes, draw_shape, ranked, spelled
 from suite.load import build_package
-from suite.measure import ROUNDS, take_turns
+from suite.measure import ROUNDS
 
 h5py, tifffile, images = Package("h5py"), Package("tifffile"), Package("PIL.Image")
 safetensors = Package("safetensors.numpy")
@@ -29,7 +29,7 @@ NUMBERS = ("uint8", "int16", "int32", "float32", "float64")
 SLOW_SECONDS = 0.1
 CUT = 2  # divides the large size on `cpu`
 ALONE = "with no copy"
-TURNS = 5
+TURNS = 7
 SETTLING_SECONDS = 0.01  # for the server to free a buffer, and for PyTorch's threads to stop spinning
 
 
@@ -193,7 +193,10 @@ def clear() -> None:
 
 
 def race(bench: Bench, ours: Callable[[], object], theirs: Callable[[], object]) -> tuple[float, float]:
-    """They take turns, since new memory costs less when some has just been freed. The buffer stays."""
+    """Gives the best turn of each, and leaves the buffer.
+
+    A virtual machine's host takes back free memory, and whoever gets that next is several times as slow.
+    """
 
     def once(work: Callable[[], object]) -> float:
         if work is ours:
@@ -201,7 +204,8 @@ def race(bench: Bench, ours: Callable[[], object], theirs: Callable[[], object])
         time.sleep(SETTLING_SECONDS)
         return bench.time_torch(work)[0]
 
-    return take_turns(once, ours, theirs, TURNS)
+    turns = [(once(ours), once(theirs)) for _ in range(TURNS)]
+    return min(turn[0] for turn in turns), min(turn[1] for turn in turns)
 
 
 @dataclass
@@ -240,7 +244,7 @@ def import_trials(sample: Sample) -> Iterator[Trial]:
 
         result = race(bench, partial(sample.bring_in, way), by_library)
         verify_buffer("a/x" if Path("a").is_dir() else "a", sample.values(), form.error)
-        beside[ALONE] = statistics.median(alone)
+        beside[ALONE] = min(alone)
         return result
 
     for way in "cp", sample.pick.choice(commands):
