@@ -28,7 +28,7 @@ struct gpufs_replies {
 #define GPUFS_IOC_REPLIES _IOR(0xC7, 2, struct gpufs_replies)
 
 /* A ticket is proof, on the socket, of a file that is open. It is good once, and only while the descriptor
- * stays open. */
+ * stays open and the server lives. Any other is refused with ECONNRESET. */
 struct gpufs_ticket {
     char socket[44];   /* an abstract SOCK_SEQPACKET address, without its leading NUL */
     uint32_t protocol; /* the client's on the way in, and the server's on the way out */

@@ -136,7 +136,7 @@ int ticket_redeem(struct exchange *exchange, enum purpose purpose)
     struct ticket *ticket;
     HASH_FIND(hh, tickets, exchange->request.token, sizeof ticket->token, ticket);
     if (!ticket)
-        return fail(EACCES, "the ticket is unknown, used, or for a file that has been closed");
+        return fail(ECONNRESET, "the request's ticket has lapsed, as it does when the server is replaced");
     struct handle *handle = ticket->handle;
     bool suits = ticket->purpose == purpose;
     exchange->grant = tear_up(handle);

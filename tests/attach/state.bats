@@ -37,6 +37,25 @@ assert values(gpufs.attach("d")["classes"]["2"]["count"]) == 3
 PY
 }
 
+@test "a publish whose ticket lapses before it is shown, as in a crash, takes another" {
+    py <<'PY'
+from attaching import *
+from states import *
+open_load, opened = gpufs._native.load_open, []
+
+def open_and_lapse(control):
+    opened.append(connection := open_load(control))
+    if len(opened) == 1:
+        gpufs._native.load_end(open_load(control))  # An open file has one ticket at a time.
+    return connection
+
+gpufs._native.load_open = open_and_lapse
+gpufs.publish("d", state := {"w": np.arange(MIB), "step": 7})
+assert len(opened) == 2
+same(gpufs.retrieve("d"), state)
+PY
+}
+
 @test "made-up states come back as they were" {
     py <<'PY'
 from attaching import *

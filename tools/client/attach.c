@@ -85,11 +85,11 @@ int batch_open(int fd, const struct gpufs_pass *wanted, struct batch *batch)
         struct gpufs_request request = {.verb = GPUFS_ATTACH};
         memcpy(request.token, pass.ticket.token, sizeof request.token);
         int result = batch_ask(connection, request, wanted->wants, batch);
-        bool cut_off = result == -EPIPE || result == -ECONNRESET;
-        if (cut_off)
+        /* A connection that refused the ticket is still good. One that was reset gives EPIPE next. */
+        if (result == -EPIPE)
             connection_retire(connection);
         connection_put(connection);
-        if (tries == TRIES_MAX || (!cut_off && result != -EACCES))
+        if (tries == TRIES_MAX || !server_was_lost(result))
             return result;
     }
 }

@@ -202,12 +202,17 @@ static int check_reply(const struct gpufs_reply *reply)
     return reply->error > 0 ? fail(reply->error, "%.*s", (int)sizeof reply->text, reply->text) : 0;
 }
 
+bool server_was_lost(int result)
+{
+    return result == -EPIPE || result == -ECONNRESET;
+}
+
 /* The kernel reports a closed connection ahead of the reply that says why it was refused. */
 static int explain(int socket, int error)
 {
     struct gpufs_reply reply;
-    if ((error == -EPIPE || error == -ECONNRESET) &&
-        recv(socket, &reply, sizeof reply, MSG_DONTWAIT) == sizeof reply && reply.error > 0)
+    if (server_was_lost(error) && recv(socket, &reply, sizeof reply, MSG_DONTWAIT) == sizeof reply &&
+        reply.error > 0)
         return check_reply(&reply);
     return error;
 }

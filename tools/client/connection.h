@@ -60,5 +60,7 @@ int connection_ask(struct connection *connection, struct gpufs_request request, 
                    struct answer *answer);
 /* The same, where the reply's `done` is all that matters: returns 1 if there is any. */
 int connection_tell(struct connection *connection, struct gpufs_request request, int fd);
+/* Whether a request failed because its server went, and took the ticket or the reply with it. */
+bool server_was_lost(int result);
 /* A name that is too long is still so when it has been cut to fit. */
 struct gpufs_request request_named(enum gpufs_verb verb, const char *name);

@@ -53,11 +53,6 @@ int member_line(void)
     return connection_socket(contact.line);
 }
 
-static bool server_was_lost(int result)
-{
-    return result == -EPIPE || result == -ECONNRESET;
-}
-
 static int ask_on(struct connection **connection, struct gpufs_request request, int fd, struct answer *answer)
 {
     request.from = contact.key;
@@ -141,7 +136,7 @@ static int join_in(const char *directory, int device, const uint8_t uuid[16])
         return fail_errno("%s/%s", membership.options.mount, path);
     for (int tries = 1;; tries++) {
         int result = try_joining(control, device, uuid);
-        if (tries == TRIES_MAX || (!server_was_lost(result) && result != -EACCES))
+        if (tries == TRIES_MAX || !server_was_lost(result))
             return result;
     }
 }
