@@ -198,6 +198,8 @@ static struct handle *open_by(const struct node *node, const struct caller *call
 
 static int measure(struct node *node, const struct caller *caller)
 {
+    if (node->kind->estimate && node->kind->estimate(node, caller, open_by(node, caller) != NULL))
+        return 0;
     /* The handle may be another caller's, and so be released during a wait for its turn. */
     struct handle *handle;
     while ((handle = open_by(node, caller)) && handle->busy)
@@ -206,8 +208,6 @@ static int measure(struct node *node, const struct caller *caller)
         TRY(take_turn(handle));
         return (int)end_turn(handle, node->kind->measure(handle));
     }
-    if (node->kind->estimate && node->kind->estimate(node, caller))
-        return 0;
     TRY(file_open(node, O_PATH, user_of(caller), caller->pid, &handle));
     int result = node->kind->measure(handle);
     file_release(handle);

@@ -124,7 +124,6 @@ struct handle {
     struct blob text;
     void *state;
     uint64_t shown; /* a digest of what a view was opened on */
-    bool put_off;   /* see fs/views/view.c */
     struct ticket *ticket;
     struct charge charge;
     size_t state_size;         /* what `state` holds of host memory, for the charge */
@@ -164,8 +163,8 @@ struct kind {
     bool grows;      /* its size changes with no word to the kernel */
     /* Sets the node's `size`, for a file that must be open to have one. */
     int (*measure)(struct handle *);
-    /* Sets it with no open, if it can, and says whether it did. Does not wait. */
-    bool (*estimate)(struct node *, const struct caller *);
+    /* Sets it more cheaply, if that will do for the caller, and says whether it did. */
+    bool (*estimate)(struct node *, const struct caller *, bool is_open);
     void (*stat)(struct node *, struct stat *); /* does not wait */
     /* Hears of a change that is not stored, and says whether it made use of it. Does not wait. */
     bool (*change)(struct node *, const struct attributes *);

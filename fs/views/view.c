@@ -2,10 +2,8 @@
  * with another's.
  *
  * tar, rsync and sendfile copy as many bytes as `stat` says, and most views have their true size. That of
- * `.stats` takes a kernel, and that of a large `.txt` takes printing every value, which `ls -l` and
- * `cat | head` must not wait for. So those are *put off*: by name they have a size that is only enough, and
- * once open a size of 0, which tells `wc` and `tail` to read them. The copiers differ from these in asking by
- * name and then opening, and a process that does so is given the true size. */
+ * `.stats` takes a kernel, and that of a large `.txt` takes printing every value, which `ls -l` must not wait
+ * for. So by name those have a size that is only enough, and they have their true size once they are open. */
 #include "fs/views/view.h"
 
 #include "fs/transfer/import.h"
@@ -173,67 +171,43 @@ static int open_subject(struct handle *handle, const struct subject *subject)
     return result;
 }
 
-/* The latest processes to ask a size by name. */
-static struct asker {
-    pid_t pid;
-    unsigned asks;
-    uint64_t last;
-} askers[256];
-
-static struct asker *asker_of(pid_t pid)
+/* Waits. These call fstat but take no notice of the size, and are how people look at the start of a text. */
+static bool ignores_size(const struct caller *caller)
 {
-    lock_assert_held();
-    struct asker *oldest = askers;
-    for (struct asker *asker = askers; asker < askers + COUNT(askers); asker++) {
-        if (asker->pid == pid)
-            return asker;
-        if (asker->last < oldest->last)
-            oldest = asker;
-    }
-    *oldest = (struct asker){.pid = pid};
-    return oldest;
+    static const char *const programs[] = {"cat", "head", "less", "more"};
+    lock_drop();
+    struct sighting seen = caller_sees(caller, caller->pid);
+    lock_take();
+    for (size_t i = 0; i < COUNT(programs); i++)
+        if (strcmp(seen.name, programs[i]) == 0)
+            return true;
+    return false;
 }
 
-/* Enough room tells nothing of the values, so it takes no look at who asks, which is the slow part of a
- * probe. */
-static bool estimate_view(struct node *node, const struct caller *caller)
+/* Enough room tells nothing of the values, so by name it takes no look at who asks, which is the slow part of
+ * a probe. */
+static bool estimate_view(struct node *node, const struct caller *caller, bool is_open)
 {
     const struct view_maker *maker = node->view.format->maker;
     AUTO(subject_clear) struct subject subject = {0};
     if (!maker->room || !node->view.subject || subject_of(&node->view, &subject) < 0)
         return false;
     uint64_t room = maker->room(&subject);
-    if (room == 0)
+    if (room == 0 || (is_open && !ignores_size(caller)))
         return false;
-    struct asker *asker = asker_of(caller->pid);
-    asker->asks++;
-    asker->last = clock_now();
-    node->size = room;
+    if (!node->sized)
+        node->size = is_open ? 0 : room;
     return true;
-}
-
-/* An open uses up the ask that the kernel makes on the way there, and one of the process's own if it has made
- * any. */
-static bool needs_true_size(const struct handle *handle)
-{
-    struct asker *asker = asker_of(handle->opener);
-    bool has_asked = asker->asks >= 2;
-    asker->asks -= MIN(asker->asks, 2);
-    asker->last = asker->asks ? clock_now() : 0;
-    return has_asked;
 }
 
 static int open_view(struct handle *handle)
 {
     if (handle_writes(handle))
         return view_open_import(handle);
-    const struct view_maker *maker = handle->node->view.format->maker;
     AUTO(subject_clear) struct subject subject = {0};
     int result = view_take_subject(handle->node, handle->user, &subject);
     if (result < 0)
         return subject.node ? view_log_failure(handle, "read .as/", result) : result;
-    if (maker->room && !(handle->flags & O_PATH))
-        handle->put_off = maker->room(&subject) > 0 && !needs_true_size(handle);
     return view_log_failure(handle, "read .as/", open_subject(handle, &subject));
 }
 
@@ -273,7 +247,7 @@ static int measure_view(struct handle *handle)
     const struct view_maker *maker = handle->node->view.format->maker;
     if (handle->node->sized)
         return 0;
-    if (handle->put_off || handle->text.size > 0 || !maker->measure)
+    if (handle->text.size > 0 || !maker->measure)
         return file_measure_text(handle);
     if (!handle->state)
         TRY(open_again(handle, true));

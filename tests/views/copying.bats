@@ -7,7 +7,7 @@ load ../support/mounted
 # copied_whole FILE: by each such program, to a folder on the host.
 copied_whole() {
     local name=${1##*/} to=$BATS_TEST_TMPDIR/copies way
-    rm -rf "$to" && mkdir -p "$to"/{tar,rsync,shutil,cp}
+    rm -rf "$to" && mkdir -p "$to"/{tar,rsync,shutil,cp,fstat}
     dd if="$1" of="$to/read" status=none
     [ -s "$to/read" ]
     tar -C "$(dirname "$1")" -cf "$to/archive" --no-wildcards "$name"
@@ -15,7 +15,9 @@ copied_whole() {
     rsync "$1" "$to/rsync/"
     "$PYTHON" -c 'import shutil, sys; shutil.copy(*sys.argv[1:])' "$1" "$to/shutil"
     cp "$1" "$to/cp"
-    for way in tar rsync shutil cp; do
+    # This calls fstat with no stat before it, as scp and web servers do.
+    "$PYTHON" -c 'import os, sys; os.sendfile(1, 0, 0, os.fstat(0).st_size)' <"$1" >"$to/fstat/$name"
+    for way in tar rsync shutil cp fstat; do
         cmp "$to/read" "$to/$way/$name"
     done
     cp "$1" inside && cmp "$to/read" inside && rm inside
@@ -23,7 +25,7 @@ copied_whole() {
     same "$(tail -n 2 "$1")" "$(tail -n 2 "$to/read")"
 }
 
-@test "tar, rsync and shutil.copy take the whole of each text view, small or large" {
+@test "tar, rsync, shutil.copy and a program that trusts fstat take the whole of each text view, small or large" {
     need rsync
     mkdir d
     py <<'PY'
@@ -79,6 +81,7 @@ PY
     ls -l .as >/dev/null
     # shellcheck disable=SC2002
     same "$(cat .as/large.txt | head -c 3)" "0 0"
+    same "$(head -c 3 <.as/large.txt)" "0 0"
     (($(value_of bytes_out .info) - before < 8000000))
     same "$(value_of launches .info)" "$launches"
 }
