@@ -16,10 +16,17 @@
 #define QUICK_VALUES (2 * VALUES_FOR_A_THREAD)
 /* For the start of a text that is printed to learn its length. */
 #define KEPT_ROOM (64 * MIB)
+#define MARKS_MAX 1024
 
 struct batch {
     struct blob text;
     uint64_t count; /* of values */
+};
+
+/* Where in the text some evenly spaced values start, so that a seek need not print all that comes before. */
+struct marks {
+    uint64_t generation; /* of the values when the first was made */
+    uint64_t count, offsets[MARKS_MAX];
 };
 
 struct cursor {
@@ -30,11 +37,17 @@ struct cursor {
     struct batch batch;   /* it starts at `offset` after the header, and ends before `next_value` */
     struct charge charge; /* for a batch that is more than one thread's, which the handle pays for */
     uint64_t offset, next_value;
+    struct marks marks;
 };
 
 static uint64_t value_count(const struct form *form)
 {
     return form_bytes(form) / scalars[form->type.scalar].size;
+}
+
+static uint64_t values_for_a_mark(const struct form *form)
+{
+    return round_up(value_count(form) / MARKS_MAX + 1, VALUES_IN_A_PIECE);
 }
 
 /* In a sheet, a single axis goes down a column. */
@@ -75,7 +88,7 @@ static int open_values(struct handle *handle, const struct subject *subject)
     handle_hold(handle, cursor->content.storage);
     const struct form *form = &cursor->content.form;
     handle->state_size =
-        cursor->header.size +
+        sizeof *cursor + cursor->header.size +
         MIN(form_bytes(form), VALUES_FOR_A_THREAD * scalars[form->type.scalar].size) * LETTERS_FOR_A_BYTE;
     return 0;
 }
@@ -98,8 +111,10 @@ static int print_piece(void *context, uint64_t number, const char *values, uint6
 }
 
 /* Waits. Fills in the text, which the caller clears even on failure. */
-static int print_batch(const struct cursor *cursor, struct batch *batch)
+static int print_batch(struct cursor *cursor)
 {
+    struct batch *batch = &cursor->batch;
+    struct marks *marks = &cursor->marks;
     const struct form *form = &cursor->content.form;
     enum scalar scalar = form->type.scalar;
     uint64_t size = scalars[scalar].size, pieces = divide_up(batch->count, VALUES_IN_A_PIECE);
@@ -115,21 +130,27 @@ static int print_batch(const struct cursor *cursor, struct batch *batch)
     TRY(content_read_pieces(&cursor->content, (struct pieces){cursor->next_value * size, batch->count * size,
                                                               VALUES_IN_A_PIECE * size, PIECE_THREADS,
                                                               print_piece, &printing}));
+    if (cursor->next_value == 0 && marks->generation != cursor->content.storage->generation)
+        *marks = (struct marks){.generation = cursor->content.storage->generation};
     lock_drop();
-    for (uint64_t i = 0; i < pieces; text->size += lengths[i++])
+    for (uint64_t i = 0; i < pieces; text->size += lengths[i++]) {
+        if (cursor->next_value + i * VALUES_IN_A_PIECE == marks->count * values_for_a_mark(form))
+            marks->offsets[marks->count++] = cursor->offset + text->size;
         memmove(text->bytes + text->size, text->bytes + i * printing.room, lengths[i]);
+    }
     text->bytes = realloc(text->bytes, text->size) ?: text->bytes;
     lock_take();
     return 0;
 }
 
 /* The size is asked for on the way to each open, and again once it is open. So the latest text to be counted
- * keeps its length, and its start for the read that follows. */
+ * keeps its length and its marks, and its start for the read that follows. */
 static struct counted {
     uint64_t generation, length;
     struct form form;
     char separator;
     struct batch start;
+    struct marks marks;
 } counted;
 
 /* A generation stands for the values only once earlier work is done, and while no process is attached. */
@@ -181,7 +202,7 @@ static int next_batch(struct cursor *cursor, uint64_t wanted)
         batch->count = MIN(value_count(&cursor->content.form) - cursor->next_value, wanted);
         if (!can_afford(cursor, batch->count))
             batch->count = VALUES_FOR_A_THREAD;
-        int result = print_batch(cursor, batch);
+        int result = print_batch(cursor);
         if (result < 0) {
             drop_batch(cursor);
             return result;
@@ -197,17 +218,20 @@ static uint64_t usual_batch(const struct cursor *cursor)
     return VALUES_FOR_A_THREAD * (cursor->next_value ? 2 * MIN(core_count(), PIECE_THREADS / 2) : 1);
 }
 
-/* Waits. Gives the length of all the rest. */
-static int count_rest(const struct cursor *start, uint64_t *length)
+/* Waits. Goes on from the first batch, to give the whole length and the rest of the marks. */
+static int count_rest(struct cursor *start, uint64_t *length)
 {
     AUTO(drop_batch)
     struct cursor cursor = {.content = start->content,
                             .uid = start->uid,
                             .separator = start->separator,
-                            .next_value = start->next_value};
+                            .offset = start->batch.text.size,
+                            .next_value = start->next_value,
+                            .marks = start->marks};
     while (!is_at_end(&cursor))
         TRY(next_batch(&cursor, usual_batch(&cursor)));
     *length = cursor.offset + cursor.batch.text.size;
+    start->marks = cursor.marks;
     return 0;
 }
 
@@ -222,14 +246,15 @@ static int measure_values(struct handle *handle)
     uint64_t generation = content->storage->generation, length;
     AUTO(drop_batch)
     struct cursor start = {.content = *content, .uid = opened->uid, .separator = opened->separator};
+    uint64_t pieces = KEPT_ROOM / value_room(content->form.type.scalar) / VALUES_IN_A_PIECE;
     if (!is_at_end(&start))
-        TRY(next_batch(&start, KEPT_ROOM / value_room(content->form.type.scalar)));
+        TRY(next_batch(&start, pieces * VALUES_IN_A_PIECE));
     TRY(count_rest(&start, &length));
-    length += start.batch.text.size;
     handle->node->size = opened->header.size + length;
     if (is_at(content->storage, generation)) {
         blob_clear(&counted.start.text);
-        counted = (struct counted){generation, length, content->form, start.separator, start.batch};
+        counted =
+            (struct counted){generation, length, content->form, start.separator, start.batch, start.marks};
         start.batch = (struct batch){0};
     }
     return 0;
@@ -244,13 +269,28 @@ static uint64_t room_for_values(const struct subject *subject)
     return (columns ? COLUMNS_PRINTED_MAX(columns) : 0) + value_count(form) * value_room(form->type.scalar);
 }
 
+/* Moves to the last mark at or before that byte, unless printing on would come to it sooner. */
+static void go_to_mark(struct cursor *cursor, uint64_t offset)
+{
+    const struct marks *marks = &cursor->marks;
+    if (is_counted(cursor))
+        cursor->marks = counted.marks;
+    uint64_t mark = 0, usable = marks->generation == cursor->content.storage->generation ? marks->count : 0;
+    while (mark + 1 < usable && marks->offsets[mark + 1] <= offset)
+        mark++;
+    uint64_t value = mark * values_for_a_mark(&cursor->content.form);
+    if (offset >= cursor->offset && value <= cursor->next_value)
+        return;
+    drop_batch(cursor);
+    cursor->offset = marks->offsets[mark];
+    cursor->next_value = value;
+}
+
 /* Waits. Makes the batch the one that holds that byte after the header, or else the last. */
 static int seek_batch(struct cursor *cursor, uint64_t offset)
 {
-    if (offset < cursor->offset) {
-        drop_batch(cursor);
-        cursor->offset = cursor->next_value = 0;
-    }
+    if (offset < cursor->offset || offset > cursor->offset + cursor->batch.text.size)
+        go_to_mark(cursor, offset);
     while (offset >= cursor->offset + cursor->batch.text.size && !is_at_end(cursor))
         TRY(next_batch(cursor, usual_batch(cursor)));
     return 0;

@@ -86,6 +86,20 @@ PY
     same "$(value_of launches .info)" "$launches"
 }
 
+@test "a long text can be read backwards or at random, with no printing of all that comes before" {
+    py <<'PY'
+data = put("a", noise("i32", (3000, 1001)))
+for change in range(2):
+    text, before = read(".as/a.txt"), int(status()["bytes_out"])
+    with open(".as/a.txt", "rb", buffering=0) as file:
+        assert os.fstat(file.fileno()).st_size == len(text)
+        for offset in (*range(len(text) - 99, 0, -len(text) // 20), 0, *rng.integers(len(text), size=20)):
+            assert os.pread(file.fileno(), 5000, offset) == text[offset : offset + 5000], (change, offset)
+    assert int(status()["bytes_out"]) - before < 8 * data.nbytes
+    ctl("map a = a % 1000")
+PY
+}
+
 @test "tar fails on a view that cannot be made" {
     ctl alloc packed f4e2m1x2 8
     for file in packed.txt packed.npy packed.png 'packed[99].info'; do
