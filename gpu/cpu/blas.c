@@ -2,13 +2,16 @@
  * here, so that a stack of small matrices takes every core too. */
 #include "gpu/cpu/blas.h"
 
-#include "gpu/base/threads.h"
+#include "common/parallel.h"
+#include "gpu/cpu/crew.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
 
 #define MULTIPLICATIONS_WORTH_A_CORE (1 << 20)
 #define BUILT_FOR_PTHREADS 1
+/* It keeps memory for a fixed number, which is at least this in a distribution's build. */
+#define CALLERS_MAX 64
 
 /* From the CBLAS standard. */
 enum { ROW_MAJOR = 101, AS_IT_IS = 111, TRANSPOSED = 112 };
@@ -46,7 +49,7 @@ int cpu_blas_open(void)
     if (!library)
         return fail(EIO, "matmul on cpu needs OpenBLAS, so install libopenblas0-pthread: %s", dlerror());
     int (*build)(void) = dlsym(library, "openblas_get_parallel");
-    callers = build() == BUILT_FOR_PTHREADS ? core_count() : 1;
+    callers = build() == BUILT_FOR_PTHREADS ? MIN(core_count(), CALLERS_MAX) : 1;
     sgemm = dlsym(library, "cblas_sgemm");
     dgemm = dlsym(library, "cblas_dgemm");
     sgemv = dlsym(library, "cblas_sgemv");
@@ -99,7 +102,7 @@ struct sharing {
     uint64_t length, each;
 };
 
-static int multiply_share(void *argument, uint64_t share)
+static void multiply_share(void *argument, uint64_t share)
 {
     const struct sharing *sharing = argument;
     const struct product *product = sharing->product;
@@ -119,7 +122,6 @@ static int multiply_share(void *argument, uint64_t share)
                                  .b = pointer_to(base[1] + (z * slice[1] + x) * size),
                                  .c = pointer_to(base[2] + (z * slice[2] + y * pitch[2] + x) * size)});
     }
-    return 0;
 }
 
 /* A stack with no gaps, times one matrix, is one tall matrix. */
@@ -143,6 +145,6 @@ void cpu_blas_multiply(const struct product *asked, const uint64_t matrices[3])
     struct sharing sharing = {product, matrices, length == product->rows, length,
                               divide_up(length * product->batch, shares)};
     pthread_mutex_lock(&turn);
-    parallel_for(shares, callers, multiply_share, &sharing);
+    crew_share(shares, multiply_share, &sharing);
     pthread_mutex_unlock(&turn);
 }

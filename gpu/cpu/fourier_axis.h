@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <complex>
 #include <memory>
@@ -10,7 +11,8 @@
 #include <vector>
 
 extern "C" {
-#include "gpu/base/threads.h"
+#include "common/parallel.h"
+#include "gpu/cpu/crew.h"
 #include "gpu/shape/transform.h"
 }
 

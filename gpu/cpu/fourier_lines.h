@@ -8,6 +8,7 @@ namespace
 {
 
 constexpr uint64_t VALUES_WORTH_A_THREAD = 16384;
+constexpr uint64_t STRETCHES_FOR_A_THREAD = 8;
 // Longer ones in every lane would not fit in a core's cache.
 constexpr uint64_t SHORT_LINE_MAX = 4096;
 // One line of this length fills the lanes by itself.
@@ -17,19 +18,20 @@ constexpr uint64_t AWKWARD_FACTORS_MAX = 14;
 
 template <class F> using bundles = std::vector<bundle<F>>;
 
-// Gives each of `threads` a stretch of `count` things, as body(thread, begin, end).
+// Has up to `threads` take stretches of `count` things, as body(thread, begin, end). One that starts late
+// takes fewer.
 template <class Body> void spread(uint64_t count, uint64_t threads, Body body)
 {
-    auto stretch = [&](uint64_t thread) {
-        body(thread, count * thread / threads, count * (thread + 1) / threads);
-    };
     if (threads == 1)
-        return stretch(0);
-    auto call = [](void *argument, uint64_t thread) {
-        (*(decltype(stretch) *)argument)(thread);
-        return 0;
+        return body(0, 0, count);
+    const uint64_t each = divide_up(count, threads * STRETCHES_FOR_A_THREAD);
+    std::atomic<uint64_t> taken(0);
+    auto take = [&](uint64_t thread) {
+        for (uint64_t begin; (begin = taken.fetch_add(each)) < count;)
+            body(thread, begin, MIN(begin + each, count));
     };
-    parallel_for(threads, (unsigned)threads, call, &stretch);
+    crew_share(
+        threads, [](void *argument, uint64_t thread) { (*(decltype(take) *)argument)(thread); }, &take);
 }
 
 // Whether its prime factors over 5 add up to at most `allowed`.
@@ -131,6 +133,7 @@ struct line_layout {
 
 // A transform of a line in each lane, from `in` to `out`. Each thread needs a copy.
 template <class F> struct short_lines {
+    static constexpr uint64_t AT_ONCE = LANES<F>;
     const uint64_t length;
     bundles<F> in, out;
     kissfft<in_lanes<F>> kiss;
@@ -221,7 +224,7 @@ template <class F> struct short_lines {
 // transposes, and transforms the columns again, which leaves the result in order. Each row starts a new
 // bundle.
 template <class F> struct folded_line {
-    static constexpr uint64_t SIDE = LANES<F>;
+    static constexpr uint64_t AT_ONCE = 1, SIDE = LANES<F>;
     const uint64_t length, room, height, width, threads;
     const uint64_t wide = divide_up(width, SIDE), tall = divide_up(height, SIDE); // in bundles
     bundles<F> in, out;
@@ -353,7 +356,9 @@ template <class F, class Worker> struct shared_axis : fourier_axis {
 
     void run(const void *from, void *to) override
     {
-        spread(lines.count, workers.size(), [&](uint64_t share, uint64_t begin, uint64_t end) {
+        const uint64_t groups = divide_up(lines.count, Worker::AT_ONCE);
+        spread(groups, workers.size(), [&](uint64_t share, uint64_t first, uint64_t last) {
+            const uint64_t begin = first * Worker::AT_ONCE, end = MIN(last * Worker::AT_ONCE, lines.count);
             if (is_real)
                 workers[share].run(lines, begin, end, (const F *)from, (std::complex<F> *)to);
             else
