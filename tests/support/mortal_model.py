@@ -305,6 +305,9 @@ def load_over_a_directory():
     shutil.copyfile(".as/from.safetensors", harness.TMP / "model.safetensors")
     yield
     yield from old_or_new(["load", harness.TMP / "model.safetensors", "model"], "model/x", old, new)
+    # The next server tells the kernel of the replacement once it serves. Until then nothing in it can be removed.
+    listed = {entry.name: entry.inode() for entry in os.scandir()}
+    harness.eventually(lambda: os.stat("model").st_ino == listed["model"])
 
 
 def holdings():

@@ -88,10 +88,11 @@ with open(".as/a.stats") as file:
 # Behind a fill that has yet to run, the kernel would go to the next worker.
 ctl("sync", hold("a"))
 os.close(os.open(".as/a.stats", os.O_RDONLY))
-with open(".as/a.stats") as file:
+# Python's open() would call fstat, which waits for the figures.
+with opened(".as/a.stats", os.O_RDONLY) as file:
     os.kill(worker(), 9)
     with raises(EIO):
-        file.read()
+        os.read(file, 4096)
     ctl("reset", "sync device")
 PY
 }
@@ -103,11 +104,11 @@ ctl(*[line for i in range(300) for line in (f"alloc b{i} i32 5", f"fill b{i} {i}
 stats("b0")
 os.kill(pid := worker(), signal.SIGSTOP)
 try:
-    files = [open(f".as/b{i}.stats") for i in range(300)]
+    files = [os.open(f".as/b{i}.stats", os.O_RDONLY) for i in range(300)]
 finally:
     os.kill(pid, signal.SIGCONT)
 for i, file in enumerate(files):
-    assert f"sum {5 * i}\n" in file.read(), i
+    assert f"sum {5 * i}\n" in os.read(file, 4096).decode(), i
 PY
 }
 
