@@ -254,7 +254,7 @@ $(BUILD)/test-%: $(BUILD)/objects/tests/programs/%.c.o $(BUILD)/libgpufs.so $(BU
 
 $(BUILD)/fuzz-%: $(BUILD)/fuzzed/tests/fuzz/%.c.o $(BUILD)/fuzzed/core.a
 	$(call step,LINK)
-	@clang -fsanitize=fuzzer,address,undefined $(link) -fno-lto $^ $(libraries)
+	@clang++ -fsanitize=fuzzer,address,undefined $(link) -fno-lto $^ $(libraries)
 
 $(BUILD)/man/gpufs.1: docs/command.md docs/programs.md docs/waiting.md docs/saving.md
 $(BUILD)/man/gpufs.7: docs/tree.md docs/commands.md docs/slices.md docs/kernels.md docs/analysis.md docs/views.md docs/formats.md \
