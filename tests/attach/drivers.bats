@@ -21,6 +21,7 @@ setup() {
 teardown() { unmount_gpufs; }
 
 @test "attaching and detaching, on any thread, leave the capture of a graph whole" {
+    [[ $DEVICE != cpu ]] || need_plain_library
     py <<'PY'
 from attaching import *
 import ctypes, threading
@@ -106,13 +107,14 @@ PY
     for switches in "" no-read-only; do
         export GPUFS_STAND_IN=$switches
         "$BUILD/test-attach" -r dump a | cmp - a
-        run "$BUILD/test-attach" -r store a <<<changed
+        ASAN_OPTIONS=handle_segv=0 TSAN_OPTIONS=handle_segv=0 run "$BUILD/test-attach" -r store a <<<changed
         ((status != 0))
         same "$(tr -d A <a)" ""
     done
 }
 
 @test "arrays on a GPU and on the host are published together to either, and retrieved" {
+    [[ $DEVICE != cpu ]] || need_plain_library
     py <<'PY'
 from attaching import *
 from gpufs._copies import memory_of

@@ -114,7 +114,8 @@ PY
 }
 
 @test "children share the directory, and a handle names a buffer until it is freed" {
-    py <<'PY'
+    # A child of fork() abandons what its parent's threads may have been changing.
+    ASAN_OPTIONS=detect_leaks=0:${ASAN_OPTIONS:-} py <<'PY'
 from programs import *
 parent, child, stranger = Program("app", "run"), Program("app", "run"), Program("stranger")
 parent.make(2, 1)
