@@ -106,7 +106,7 @@ def slices_broadcast_into_slices(rounds: int) -> None:
         run(line, rng.random() < 0.3)
         place = np.arange(np.prod(shape, dtype=int)).reshape(shape) % 7 * placed
         value = (
-            a[source]
+            a[source].astype("f8")
             - (b[..., None] if channelled else b)
             + (place[..., None] * np.arange(1, wanted[-1] + 1) if channelled else place)
         )
