@@ -3,6 +3,7 @@
  * would say or compute something else without it, or where a large kernel would be much slower. */
 #include "gpu/expression/value.h"
 
+#include <float.h>
 #include <math.h>
 
 /* From these numbers of values on, a known divisor or power, and a known neighbour, are worth a compilation.
@@ -78,11 +79,13 @@ static void keep_for_warnings(const struct token *mark, const struct value *oper
 }
 
 /* Whether a compiler could drop an operation with this constant, or make a product of a quotient. */
-static bool simplifies(const struct token *mark, double number)
+static bool simplifies(const struct token *mark, const struct value *constant)
 {
-    double size = fabs(number);
+    double size = fabs(value_number(constant));
+    /* One number, such as an epsilon, has no terms that could cancel. */
+    double least = constant->first == constant->last ? FLT_MIN : NEARLY;
     if (token_among(mark, "+ -"))
-        return !(size > NEARLY);
+        return !(size > least);
     if (token_among(mark, "*"))
         return !(fabs(size - 1) > NEARLY);
     return token_among(mark, "/") && !(fabs(remainder(log2(size), 1)) > NEARLY);
@@ -97,7 +100,7 @@ static void keep_for_fusing(const struct token *mark, const struct value pair[2]
         bool keep;
         if (is_constant(operand) && !is_constant(other) && (i == 1 || !token_among(mark, "/"))) {
             result->scales_pick = other->picks && token_among(mark, "* /");
-            keep = simplifies(mark, value_number(operand));
+            keep = simplifies(mark, operand);
         } else {
             keep = operand->scales_pick && token_among(mark, "+ -");
         }

@@ -19,7 +19,7 @@ PY
 }
 
 # bats test_tags=slow
-@test "so is transpose for other sizes of element" {
+@test "transpose is NumPy's for other sizes of element" {
     py <<'PY'
 from block_model import *
 for kind, channels in ("u8", 1), ("u8", 3), ("f64", 4):
@@ -68,8 +68,8 @@ PY
 @test "every reduction is NumPy's, over other random cases" {
     SEED=$((${SEED:-1} + 1000)) py <<'PY'
 import block_model, reduce_model
-reduce_model.reductions_agree_with_numpy()
 block_model.first_extremes_agree()
+reduce_model.reductions_agree_with_numpy()
 PY
 }
 

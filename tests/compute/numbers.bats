@@ -36,6 +36,21 @@ PY
 }
 
 # bats test_tags=slow
+@test "nor does a small term on a GPU, where a term of 0 is compiled in" {
+    if [[ $DEVICE == cpu ]]; then
+        unmount_gpufs
+        export GPUFS=$BUILD/gpufs-faulty DEVICE=0
+        mount_gpufs
+        fresh_dir
+    fi
+    py <<'PY'
+from changing import *
+a = put("a", np.arange(60.0))
+compiles_once("map o = a * 3.0 + {}", [(0.1,), (1e-8,), (1e-30,)], lambda term: a * 3 + term)
+PY
+}
+
+# bats test_tags=slow
 @test "numbers give the same results whether they are passed or compiled in" {
     py <<'PY'
 ctl("alloc o f32 1")
