@@ -16,7 +16,7 @@ copied_whole() {
     "$PYTHON" -c 'import shutil, sys; shutil.copy(*sys.argv[1:])' "$1" "$to/shutil"
     cp "$1" "$to/cp"
     # This calls fstat with no stat before it, as scp and web servers do.
-    "$PYTHON" -c 'import os, sys; os.sendfile(1, 0, 0, os.fstat(0).st_size)' <"$1" >"$to/fstat/$name"
+    "$PYTHON" -c 'import os; os.sendfile(1, 0, 0, os.fstat(0).st_size)' <"$1" >"$to/fstat/$name"
     for way in tar rsync shutil cp fstat; do
         cmp "$to/read" "$to/$way/$name"
     done
