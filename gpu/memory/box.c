@@ -142,7 +142,7 @@ static int fill_merged(struct lane *lane, const struct merged *box, const void *
 /* On the host, each part of each row is a copy of one pattern, which stays in the cache. */
 static int fill_on_host(struct lane *lane, struct merged box, const void *element, uint64_t size)
 {
-    char pattern[PATTERN_BYTES];
+    char pattern[PATTERN_BYTES] = {0};
     uint64_t row = box.width, part = MIN(row, sizeof pattern / size * size), whole = row / part * part;
     TRY(fill_row(lane, address_of(pattern), part, element, size));
     box.from = address_of(pattern);
