@@ -390,9 +390,7 @@ static int plan_printed(struct job *job, const struct expression *expression,
                         const struct reduction *reduction, const struct content *inputs, struct form form,
                         struct content *result)
 {
-    struct content scratch;
-    TRY(job_scratch(job, form, &scratch));
-    *result = content_ref(&scratch);
+    TRY(job_answer(job, form, result));
     return reduction ? reduce_plan(job, result, reduction, inputs)
                      : map_plan(job, result, expression, inputs, false);
 }

@@ -181,10 +181,14 @@ static int copy(int index, void *lane, const struct copy *copy)
     return 0;
 }
 
-static int clear(int index, void *lane, uint64_t address, uint64_t size, uint8_t byte)
+static int clear(int index, void *lane, uint64_t address, uint64_t size, uint32_t word)
 {
     (void)index, (void)lane;
-    memset(pointer_to(address), byte, size);
+    if (word == (uint8_t)word * 0x01010101U)
+        memset(pointer_to(address), (uint8_t)word, size);
+    else
+        for (uint64_t at = 0; at < size; at += sizeof word)
+            memcpy(pointer_to(address + at), &word, size - at < sizeof word ? 2 : sizeof word);
     return 0;
 }
 

@@ -25,7 +25,8 @@
     X(cuMemGetInfo) X(cuMemCreate) X(cuMemRelease) X(cuMemExportToShareableHandle) \
     X(cuMemImportFromShareableHandle) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) \
     X(cuMemSetAccess) X(cuMemAlloc) X(cuMemHostRegister) X(cuMemHostUnregister) \
-    X(cuMemHostGetDevicePointer) X(cuMemcpyAsync) X(cuMemcpy3DAsync) X(cuMemsetD8Async) X(cuStreamCreate) \
+    X(cuMemHostGetDevicePointer) X(cuMemcpyAsync) X(cuMemcpy3DAsync) X(cuMemsetD8Async) \
+    X(cuMemsetD16Async) X(cuMemsetD32Async) X(cuStreamCreate) \
     X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) \
     X(cuEventElapsedTime) X(cuEventDestroy) X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction) \
     X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuArray3DCreate) X(cuArrayDestroy) X(cuTexObjectCreate) \

@@ -217,10 +217,14 @@ static int copy(int index, void *lane, const struct copy *copy)
     return cuda_copy_anywhere(index, lane, copy);
 }
 
-static int clear(int index, void *lane, uint64_t address, uint64_t size, uint8_t byte)
+static int clear(int index, void *lane, uint64_t address, uint64_t size, uint32_t word)
 {
     TRY(cuda_enter(index));
-    return CU(cuMemsetD8Async, address, byte, size, lane);
+    if (word == (uint8_t)word * 0x01010101U)
+        return CU(cuMemsetD8Async, address, (uint8_t)word, size, lane);
+    if (word == (uint16_t)word * 0x00010001U)
+        return CU(cuMemsetD16Async, address, (uint16_t)word, size / 2, lane);
+    return CU(cuMemsetD32Async, address, word, size / 4, lane);
 }
 
 static int lane_wait(int index, void *lane)

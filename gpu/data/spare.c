@@ -11,6 +11,7 @@ struct spare {
     struct storage *storage;
     uint64_t sandbox;
     uint32_t stream; /* the id of the latest to take it */
+    bool shared;     /* with that stream's other jobs */
     bool stale;      /* no job had it at the last round */
     struct spare *prev, *next;
 };
@@ -32,24 +33,25 @@ static void drop(struct spare *spare)
     free(spare);
 }
 
-static bool suits(const struct spare *spare, const struct stream *stream, uint64_t size)
+static bool suits(const struct spare *spare, const struct stream *stream, uint64_t size, bool shared)
 {
     const struct storage *storage = spare->storage;
     return storage->account == stream->account && spare->sandbox == stream->user->sandbox &&
-           !storage->faults && (is_idle(spare) || spare->stream == stream->id) &&
+           !storage->faults && (is_idle(spare) || (shared && spare->shared && spare->stream == stream->id)) &&
            storage->block.size >= size && storage->block.size <= 2 * size + BLOCK_ALIGNMENT;
 }
 
-struct storage *spare_find(const struct stream *stream, uint64_t size, struct storage *const *taken,
-                           size_t count)
+struct storage *spare_find(const struct stream *stream, uint64_t size, bool shared,
+                           struct storage *const *taken, size_t count)
 {
     lock_assert_held();
     for (struct spare *spare = spares; spare; spare = spare->next) {
-        bool wanted = suits(spare, stream, size);
+        bool wanted = suits(spare, stream, size, shared);
         for (size_t i = 0; wanted && i < count; i++)
             wanted = taken[i] != spare->storage;
         if (wanted) {
             spare->stream = stream->id;
+            spare->shared = shared;
             spare->stale = false;
             return spare->storage;
         }
@@ -57,14 +59,16 @@ struct storage *spare_find(const struct stream *stream, uint64_t size, struct st
     return NULL;
 }
 
-void spare_keep(const struct stream *stream, struct storage *storage)
+void spare_keep(const struct stream *stream, struct storage *storage, bool shared)
 {
     lock_assert_held();
     if (spare_count == SPARES_MAX)
         drop(spares);
     struct spare *spare = NEW(struct spare);
-    *spare = (struct spare){
-        .storage = storage_ref(storage), .sandbox = stream->user->sandbox, .stream = stream->id};
+    *spare = (struct spare){.storage = storage_ref(storage),
+                            .sandbox = stream->user->sandbox,
+                            .stream = stream->id,
+                            .shared = shared};
     DL_APPEND(spares, spare);
     spare_count++;
     chore_make_due(&expiry);

@@ -188,7 +188,8 @@ struct backend {
     /* Copies on a lane run in order, and may finish after the call returns. */
     int (*lane_create)(int index, void **lane);
     int (*copy)(int index, void *lane, const struct copy *);
-    int (*clear)(int index, void *lane, uint64_t address, uint64_t size, uint8_t byte);
+    /* Repeats a word. The ends are multiples of 4, or of 2 or 1 if the word itself repeats so soon. */
+    int (*clear)(int index, void *lane, uint64_t address, uint64_t size, uint32_t word);
     int (*lane_wait)(int index, void *lane);
     /* Fills in the digests by way of an idle lane, and waits. They mean something only in this process. */
     int (*digest)(int index, void *lane, struct portion *portions, size_t count);

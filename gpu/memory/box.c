@@ -102,8 +102,13 @@ int box_copy(struct lane *lane, struct box to, struct box from)
 static int fill_row(struct lane *lane, uint64_t address, uint64_t width, const uint8_t *element,
                     uint64_t size)
 {
-    if (memcmp(element, element + 1, size - 1) == 0)
-        return lane_clear(lane, address, width, element[0]);
+    for (uint64_t period = 1; period <= sizeof(uint32_t) && (address | size) % period == 0; period *= 2)
+        if (memcmp(element, element + period, size - period) == 0) {
+            uint32_t word = 0;
+            for (unsigned i = 0; i < sizeof word; i++)
+                word |= (uint32_t)element[i % period] << 8 * i;
+            return lane_clear(lane, address, width, word);
+        }
     TRY(lane_copy_bytes(lane, address, address_of(element), size));
     for (uint64_t done = size; done < width; done *= 2)
         TRY(lane_copy_bytes(lane, address + done, address, MIN(done, width - done)));
@@ -181,7 +186,7 @@ int box_fill(struct lane *lane, struct box to, const void *element)
         struct box box = {&form, to.base + part * (uint64_t)form.slice.channel};
         struct merged merged = merge_axes(box, box);
         turn_forward(&merged);
-        if (lane->device->backend->host && !form.sliced)
+        if (!form.sliced)
             join_padded_rows(&merged, type_size(form.type));
         const char *value = (const char *)element + part * type_size(form.type);
         if (lane->device->backend->host)

@@ -43,9 +43,9 @@ int lane_copy_bytes(struct lane *lane, uint64_t to, uint64_t from, uint64_t size
     return lane_copy(lane, &(struct copy){.width = size, .height = 1, .depth = 1, .to = to, .from = from});
 }
 
-int lane_clear(struct lane *lane, uint64_t address, uint64_t size, uint8_t byte)
+int lane_clear(struct lane *lane, uint64_t address, uint64_t size, uint32_t word)
 {
-    return size ? lane->device->backend->clear(lane->device->index, lane->handle, address, size, byte) : 0;
+    return size ? lane->device->backend->clear(lane->device->index, lane->handle, address, size, word) : 0;
 }
 
 int lane_wait(struct lane *lane)

@@ -15,7 +15,7 @@ void lane_return(struct lane *lane);
 
 int lane_copy(struct lane *lane, const struct copy *copy);
 int lane_copy_bytes(struct lane *lane, uint64_t to, uint64_t from, uint64_t size);
-int lane_clear(struct lane *lane, uint64_t address, uint64_t size, uint8_t byte);
+int lane_clear(struct lane *lane, uint64_t address, uint64_t size, uint32_t word);
 int lane_wait(struct lane *lane);
 
 /* Waits for the lane even if `result`, that of queueing its work, is a failure. The first failure wins. */

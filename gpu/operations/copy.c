@@ -78,7 +78,7 @@ static int copy_apart(struct job *job, const struct content *to, const struct co
 
 int job_copy_aside(struct job *job, const struct content *content, struct content *copy)
 {
-    TRY(job_scratch(job, form_compact(&content->form), copy));
+    TRY(job_spare_as(job, form_compact(&content->form), copy));
     return copy_apart(job, copy, content);
 }
 
@@ -94,7 +94,7 @@ int job_copy(struct job *job, const struct content *to, const struct content *fr
 int job_begin_result(struct job *job, const struct content *out, bool aside, struct content *target)
 {
     *target = *out;
-    return aside ? job_scratch(job, form_compact(&out->form), target) : 0;
+    return aside ? job_spare_as(job, form_compact(&out->form), target) : 0;
 }
 
 int job_end_result(struct job *job, const struct content *out, const struct content *target)
@@ -121,7 +121,7 @@ int fill_plan(struct job *job, const struct content *out, const void *element)
         return fill_whole(job, out, element);
     struct shape none = shape_of(0, NULL);
     struct content one;
-    TRY(job_scratch(job, form_make(out->form.type, &none, LINEAR), &one));
+    TRY(job_spare_as(job, form_make(out->form.type, &none, LINEAR), &one));
     TRY(fill_whole(job, &one, element));
     one.form = form_broadcast(&one.form, &out->form.shape);
     return copy_apart(job, out, &one);

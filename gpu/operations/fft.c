@@ -120,7 +120,7 @@ int fft_plan(struct job *job, const struct content *out, const struct content *i
     if (form_is_dense(&out->form) && type_equal(out->form.type, form.type))
         return add_passes(job, out, in, axes, inverse);
     struct content work;
-    TRY(job_scratch(job, form, &work));
+    TRY(job_spare_as(job, form, &work));
     TRY(add_passes(job, &work, in, axes, inverse));
     return job_convert(job, out, &work);
 }

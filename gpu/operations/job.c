@@ -274,20 +274,38 @@ int job_scratch(struct job *job, struct form form, struct content *scratch)
     return 0;
 }
 
-int job_spare(struct job *job, enum scalar scalar, uint64_t count, struct content *spare)
+static int take_spare(struct job *job, struct form form, bool shared, struct content *spare)
 {
-    struct shape shape = shape_of(1, &count);
-    spare->form = form_make((struct type){(uint8_t)scalar, 1}, &shape, LINEAR);
     const struct stream *stream = job->requester.stream;
-    spare->storage = spare_find(stream, form_bytes(&spare->form), job->spares, job->spare_count);
+    *spare =
+        (struct content){form, spare_find(stream, form_span(&form), shared, job->spares, job->spare_count)};
     if (spare->storage) {
         *APPEND(job->scratch, job->scratch_count) = content_ref(spare);
     } else {
         TRY(job_scratch(job, spare->form, spare));
-        spare_keep(stream, spare->storage);
+        spare_keep(stream, spare->storage, shared);
     }
     *APPEND(job->spares, job->spare_count) = spare->storage;
     return 0;
+}
+
+int job_spare_as(struct job *job, struct form form, struct content *spare)
+{
+    return take_spare(job, form, true, spare);
+}
+
+int job_answer(struct job *job, struct form form, struct content *answer)
+{
+    struct content spare;
+    TRY(take_spare(job, form, false, &spare));
+    *answer = content_ref(&spare);
+    return 0;
+}
+
+int job_spare(struct job *job, enum scalar scalar, uint64_t count, struct content *spare)
+{
+    struct shape shape = shape_of(1, &count);
+    return job_spare_as(job, form_make((struct type){(uint8_t)scalar, 1}, &shape, LINEAR), spare);
 }
 
 int job_keep_apart(struct job *job)

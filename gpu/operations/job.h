@@ -73,8 +73,11 @@ void job_workspace(struct job *job);
 
 /* Waits. Makes zeroed memory of the requester's, which lives as long as the job. */
 int job_scratch(struct job *job, struct form form, struct content *scratch);
-/* Waits. Likewise for `count` values, but of any content: see gpu/data/spare.h. */
+/* Waits. Likewise, but of any content: see gpu/data/spare.h. The second is for `count` values in a row. */
+int job_spare_as(struct job *job, struct form form, struct content *spare);
 int job_spare(struct job *job, enum scalar scalar, uint64_t count, struct content *spare);
+/* Waits. Gives a reference to a spare that no other job shares, so that it can be read after this one. */
+int job_answer(struct job *job, struct form form, struct content *answer);
 
 /* Whether the job stayed within the limits. */
 int job_check(const struct job *job);

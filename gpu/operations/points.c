@@ -3,7 +3,7 @@
 #include "gpu/records/lock.h"
 #include "gpu/shape/print.h"
 
-#define FIRST_GUESS 4096
+#define FIRST_GUESS 32768
 
 /* The list is a count, and then records of a dense index and an element. */
 static uint64_t record_size(const struct form *form)
@@ -15,11 +15,10 @@ static uint64_t record_size(const struct form *form)
 static int plan(struct job *job, const struct content *of, const struct expression *expression,
                 const struct content *inputs, uint64_t room, struct content *list)
 {
-    struct content scratch;
-    TRY(job_scratch(job, form_plain(sizeof(uint64_t) + room * record_size(&of->form)), &scratch));
-    *list = content_ref(&scratch);
+    TRY(job_answer(job, form_plain(sizeof(uint64_t) + room * record_size(&of->form)), list));
+    TRY(content_write(list, 0, sizeof(uint64_t), &(uint64_t){0}));
     TRY(map_plan(job, of, expression, inputs, true));
-    job_address(job, ARG_POINTER, list, WRITE);
+    job_address(job, ARG_POINTER, list, UPDATE);
     job_number(job, room);
     return 0;
 }
@@ -30,20 +29,23 @@ static int compare_records(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+static void print_field(FILE *out, enum scalar scalar, const void *value, const char *after)
+{
+    char text[VALUE_TEXT_MAX];
+    fwrite_unlocked(text, 1, (size_t)scalar_print(scalar, value, text), out);
+    fputs_unlocked(after, out);
+}
+
 static void print_record(FILE *out, const struct form *form, const char *record)
 {
     const struct shape *shape = &form->shape;
     uint64_t index = *(const uint64_t *)record, row = index / shape->size[0];
-    fprintf(out, "%" PRIu64 ", %" PRIu64, index % shape->size[0], row % shape->size[1]);
-    if (shape->axes > 2)
-        fprintf(out, ", %" PRIu64, row / shape->size[1]);
-    for (size_t channel = 0; channel < form->type.channels; channel++) {
-        char value[VALUE_TEXT_MAX];
-        scalar_print(form->type.scalar, record + sizeof index + channel * scalars[form->type.scalar].size,
-                     value);
-        fprintf(out, ", %s", value);
-    }
-    fputc('\n', out);
+    uint64_t place[] = {index % shape->size[0], row % shape->size[1], row / shape->size[1]};
+    for (unsigned axis = 0; axis < (shape->axes > 2 ? 3 : 2); axis++)
+        print_field(out, U64, &place[axis], ", ");
+    for (size_t channel = 0; channel < form->type.channels; channel++)
+        print_field(out, form->type.scalar, record + sizeof index + channel * scalars[form->type.scalar].size,
+                    channel + 1 < form->type.channels ? ", " : "\n");
 }
 
 static int print_list(const struct content *list, uint64_t count, const struct form *form, FILE *out)

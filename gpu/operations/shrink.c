@@ -10,9 +10,7 @@ static int plan(struct job *job, const struct content *plane, const struct shape
     enum scalar scalar = form->type.scalar, result = scalar == F32 || scalars[scalar].size < 4 ? F32 : F64;
     struct shape shape = *size;
     shape.size[1] *= how == SHRINK_OUTLINE ? 3 : 1;
-    struct content scratch;
-    TRY(job_scratch(job, form_make((struct type){result, form->type.channels}, &shape, LINEAR), &scratch));
-    *shrunk = content_ref(&scratch);
+    TRY(job_answer(job, form_make((struct type){result, form->type.channels}, &shape, LINEAR), shrunk));
 
     /* Each thread of a team gets at least two of a box's columns. */
     unsigned team_bits = 0;

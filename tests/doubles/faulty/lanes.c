@@ -8,7 +8,7 @@
 struct step {
     struct copy copy; /* a clear uses `to` and `width` */
     bool is_clear;
-    uint8_t byte;
+    uint32_t word;
 };
 
 struct late_lane {
@@ -55,19 +55,19 @@ static int copy(int index, void *lane, const struct copy *box)
     return put_off(lane, (struct step){.copy = *box});
 }
 
-static int clear(int index, void *lane, uint64_t address, uint64_t size, uint8_t byte)
+static int clear(int index, void *lane, uint64_t address, uint64_t size, uint32_t word)
 {
     (void)index;
     MAY_FAIL(EIO);
     return put_off(lane,
-                   (struct step){.copy = {.to = address, .width = size}, .is_clear = true, .byte = byte});
+                   (struct step){.copy = {.to = address, .width = size}, .is_clear = true, .word = word});
 }
 
 static int catch_up(int index, const struct late_lane *lane)
 {
     for (const struct step *step = lane->steps; step != lane->steps + lane->count; step++)
         TRY(step->is_clear
-                ? cpu_backend.clear(index, lane->inner, step->copy.to, step->copy.width, step->byte)
+                ? cpu_backend.clear(index, lane->inner, step->copy.to, step->copy.width, step->word)
                 : cpu_backend.copy(index, lane->inner, &step->copy));
     return cpu_backend.lane_wait(index, lane->inner);
 }

@@ -497,15 +497,34 @@ CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *box, CUstream stream)
     return move_box(box, CU_MEMORYTYPE_DEVICE);
 }
 
-CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t size, CUstream stream)
+static CUresult set(CUdeviceptr address, unsigned value, size_t unit, size_t count, CUstream stream)
 {
     LOCK_UNTIL_RETURN;
     REQUIRE_STREAM(stream);
-    for (uint64_t step; size > 0; size -= step, address += step) {
+    REQUIRE(address % unit == 0, INVALID_VALUE);
+    for (uint64_t step, size = count * unit; size > 0; size -= step, address += step) {
         step = size;
         char *bytes = resolve((struct end){address, NULL}, &step, true);
         REQUIRE(bytes, INVALID_VALUE);
-        memset(bytes, byte, step);
+        if (unit == 1)
+            memset(bytes, (int)value, step);
+        for (uint64_t at = 0; unit > 1 && at < step; at += unit)
+            memcpy(bytes + at, &value, unit);
     }
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count, CUstream stream)
+{
+    return set(address, value, sizeof value, count, stream);
+}
+
+CUresult cuMemsetD16Async(CUdeviceptr address, unsigned short value, size_t count, CUstream stream)
+{
+    return set(address, value, sizeof value, count, stream);
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUstream stream)
+{
+    return set(address, value, sizeof value, count, stream);
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import statistics
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from typing import Any
 
 from suite.bench import Bench, Package, Rows, control, read_keys, torch, verify
 from suite.drawing import SIZES, Goal, Shape, Trial, draw_bytes, draw_shape, ranked, spelled
-from suite.measure import median_time, timed
+from suite.measure import ROUNDS, timed
 from suite.mounts import Server
 from suite.tensors import fetch, mirror
 
@@ -31,6 +32,7 @@ TOLERANCES = {"f16": 2e-3, "bf16": 2e-2, "f32": 1e-4, "c64": 1e-4, "f64": 1e-9, 
 COMPILING_MOUNTS = 6
 BATCH_SECONDS = 0.01
 LEAST_PITCH = 512
+ROWS_IN_A_GRID = 65535 * 8  # at CUDA's limit of blocks
 LIBC = ctypes.CDLL(None)
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 APPENDS = 4
@@ -123,26 +125,27 @@ def regions(a: Any, diagonal: bool) -> Any:
     return torch.from_numpy(ndimage.label(a.numpy(), structure)[0])
 
 
-def anew(line: str, times: int = 1) -> None:
-    Path("o").unlink(missing_ok=True)
-    control(*[line] * times, "sync")
+def anew(line: str, times: int = 1) -> float:
+    removing = timed(partial(Path("o").unlink, missing_ok=True))
+    return removing + timed(partial(control, *[line] * times, "sync"))
 
 
 def summary(a: Any) -> Any:
-    return (*a.aminmax(), *torch.std_mean(a, correction=0))
+    return torch.stack((*a.aminmax(), *torch.std_mean(a, correction=0))).tolist()
 
 
-def summarise(_: str) -> None:
+def summarise(_: str) -> float:
     """A summary is kept until its buffer is written."""
     with open("a", "r+b", buffering=0) as file:
         os.pwrite(file.fileno(), file.read(1), 0)
-    Path(".as/a.stats").read_text()
+        os.fsync(file.fileno())
+    return timed(Path(".as/a.stats").read_text)
 
 
 def is_summary(expected: Any) -> bool:
     found = read_keys(".as/a.stats")
     pairs = zip(("min", "max", "std", "mean"), expected, strict=True)
-    return all(abs(float(found[key]) - float(value)) < 1e-6 for key, value in pairs)
+    return all(abs(float(found[key]) - value) < 1e-6 for key, value in pairs)
 
 
 def alike(shape: Shape, _: int) -> Shape:
@@ -170,7 +173,7 @@ class Command:
     axes: tuple[int, ...] = (1, 2, 3, 4)
     b: Callable[[Shape, int], Shape] | None = None  # gives the shape of a second buffer
     is_right: Callable[[Any], bool] = partial(holds, "o")
-    perform: Callable[[str], None] | None = None  # does the work once, where the line alone would not
+    perform: Callable[[str], float] | None = None  # times the work once, where the line alone would not do it
     cut: int = 4  # what a large size is divided by on cpu
     mask: bool = False  # a is one, and the rival is SciPy. The case `label` times that on a GPU
 
@@ -278,6 +281,8 @@ def draw(bench: Bench, command: Command, size: str) -> Draw:
     shape = draw_shape(pick, draw_bytes(bench, pick, size, command.cut) // width, axes)
     if "median" in command.line:  # Of two middle values, PyTorch gives the lower.
         shape = tuple(length | 1 for length in shape)
+    if "over=" in command.line and shape[0] > ROWS_IN_A_GRID:
+        shape = shape[::-1]
     may_be_pitched = axes in (2, 3) and shape[-1] * width >= LEAST_PITCH
     layout = pick.choice(("linear", "pitched")) if may_be_pitched else "linear"
     shapes = {"a": shape} | ({"b": command.b(shape, axis)} if command.b else {})
@@ -310,14 +315,14 @@ def compile_ahead(bench: Bench, draws: list[Draw]) -> None:
             server.stop()
 
 
-def seconds_each(batch: Callable[[int], object]) -> float:
+def seconds_each(batch: Callable[[int], float]) -> float:
     """Quick work goes in batches, and slow work is timed once. A first run is never timed."""
     batch(1)
-    once = timed(partial(batch, 1))
+    once = batch(1)
     if once > 3 * BATCH_SECONDS:
         return once
     count = min(int(BATCH_SECONDS / once) + 1, 100)
-    return median_time(partial(batch, count)) / count
+    return statistics.median(batch(count) for _ in range(ROUNDS)) / count
 
 
 def in_doubles(tensor: Any) -> Any:
@@ -342,19 +347,16 @@ def race(bench: Bench, each: Draw) -> tuple[float, float]:
     def in_torch(count: int) -> None:
         for _ in range(count):
             each.command.rival(a, b, each.axis)
-        bench.wait_for_torch()
 
-    def in_gpufs(count: int) -> None:
+    def in_gpufs(count: int) -> float:
         if each.command.perform:
-            for _ in range(count):
-                each.command.perform(each.line)
-        else:
-            control(*[each.line] * count, "sync")
+            return sum(each.command.perform(each.line) for _ in range(count))
+        return timed(partial(control, *[each.line] * count, "sync"))
 
     ours = seconds_each(in_gpufs)
     expected = each.command.rival(in_doubles(a), in_doubles(b), each.axis)
     verify(each.command.is_right(expected), "the result differs")
-    return ours, seconds_each(in_torch)
+    return ours, seconds_each(lambda count: bench.time_torch(in_torch, count)[0])
 
 
 def keep_freed_memory() -> None:
