@@ -38,7 +38,9 @@ struct binning {
         step = (high - low) / bins;
         if (step - step != 0)
             step = high / bins - low / bins;
-        rough_low = (float)low;
+        // Whole edges lie half-way between whole values that are shifted by a half.
+        const bool whole = !floating<GPUFS_BINNED> && low == ::floor(low) && step == ::floor(step);
+        rough_low = (float)(whole ? low - 0.5 : low);
         rough_scale = (float)(1 / step);
         // How far, in bins, a float's guess and an edge's rounding may be out together.
         const double size = ::fmax(::fabs(low), ::fabs(high));
@@ -61,7 +63,8 @@ struct binning {
     template <class V> GPUFS_INLINE int bin_of(V value) const
     {
         const float guess = ((float)value - rough_low) * rough_scale, whole = ::floorf(guess);
-        if (guess - whole > doubt && guess - whole < 1 - doubt)
+        // The last bin has its upper edge too.
+        if (guess - whole > doubt && guess - whole < 1 - doubt && (floating<GPUFS_BINNED> || whole != bins))
             return whole >= 0 && whole < bins ? (int)whole : -1;
         return bin_near_edge(*this, (double)value);
     }

@@ -91,19 +91,21 @@ template <class F> __global__ void scale(complex<F> *values, index_t count, doub
 }
 
 // In the transform of real values, each is the conjugate of the one at the opposite frequency. That gives the
-// second half of each row.
+// second half of each row, in which `inner` transforms lie side by side.
 template <class F>
-__global__ void mirror(complex<F> *values, index_t count, index_t width, index_t height, index_t depth)
+__global__ void mirror(complex<F> *values, index_t count, index_t inner, index_t width, index_t height, index_t depth)
 {
     if (thread_index() >= count)
         return;
-    const place at = place_of(thread_index(), (width - 1) / 2, height);
+    const index_t number = quotient(thread_index(), inner);
+    values += thread_index() - number * inner;
+    const place at = place_of(number, (width - 1) / 2, height);
     const index_t first = quotient(at.z, depth) * depth;
     const place opposite = {width - 1 - at.x, at.y ? height - at.y : 0, at.z > first ? 2 * first + depth - at.z : first};
     pack<complex<F>, 1> z;
-    z.load((const char *)(values + (at.z * height + at.y) * width + at.x + 1));
+    z.load((const char *)(values + ((at.z * height + at.y) * width + at.x + 1) * inner));
     z.values[0].im = -z.values[0].im;
-    z.store((char *)(values + (opposite.z * height + opposite.y) * width + opposite.x));
+    z.store((char *)(values + ((opposite.z * height + opposite.y) * width + opposite.x) * inner));
 }
 
 } // namespace gpufs

@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(GPUFS_THREADS, 2)
     for (int k = 0; me.wanted && me.lane == 0 && k < RESULTS; k++)
         if (gridDim.y > 1)
             parts[(blockIdx.y * me.results + me.number) * RESULTS + k] = mine[0][k];
-        else
+        else if (k == 0 || me.at[0] + k < all.sizes[0])
             *(GPUFS_RESULT *)(out + strides.to(me.at) + k * strides[0]) = mine[0][k].result<GPUFS_RESULT>(count);
 }
 

@@ -201,8 +201,9 @@ template <class V> GPUFS_INLINE double of_rank(u64_t rank)
 }
 
 // Sums distances from the first value, which keeps them small far from zero. A run is short, so an outlier
-// costs few other values their digits.
-template <class V> struct tally {
+// costs few other values their digits. One that is `Bare` keeps no bounds, and any value that is not finite makes its
+// squares NaN.
+template <class V, bool Bare = false> struct tally {
     int count = 0, nans = 0, infinities = 0;
     double origin = 0, sum = 0, squares = 0;
     V low = 0, high = 0;
@@ -211,7 +212,7 @@ template <class V> struct tally {
     {
         const double offset = count ? sum / count : 0, spread = squares - sum * offset;
         const summary part = {count, nans, infinities, origin * count + sum, origin + offset,
-                              spread < 0 ? 0 : spread, rank_of(low), rank_of(high)};
+                              spread < 0 ? 0 : spread, Bare ? 0 : rank_of(low), Bare ? 0 : rank_of(high)};
         summary_merge(&total, &part);
         *this = {};
     }
@@ -221,7 +222,7 @@ template <class V> struct tally {
         double distance = (double)value - origin;
         sum += distance;
         squares += distance * distance;
-        if constexpr (sizeof(V) <= 8) {
+        if constexpr (sizeof(V) <= 8 && !Bare) {
             low = ::min(low, value);
             high = ::max(high, value);
         }
@@ -252,7 +253,7 @@ template <class V> struct tally {
         for (int i = 0; i < N; i++)
             accumulate(values[i]);
         count += N;
-        if (floating<V> && squares - squares != 0) {
+        if (floating<V> && !Bare && squares - squares != 0) {
             *this = before;
 #pragma unroll
             for (int i = 0; i < N; i++)
@@ -268,6 +269,9 @@ template <class V> struct summarising : summary {
 };
 
 template <class V, bool SkipsNan> struct deviation : summarising<V> {
+    // Only the squares of doubles can overflow.
+    typedef tally<V, !SkipsNan && !same<V, double>> run;
+
     GPUFS_INLINE double variance() const
     {
         return this->infinities || (this->nans && !SkipsNan) ? not_a_number() : this->squares / (double)this->count;

@@ -132,8 +132,8 @@ struct share {
         }
     }
 
-    // The whole groups, and then what is left of each row. A kept row has only whole groups. What fills no whole batch
-    // goes in smaller ones of up to `Rest` groups: each batch costs a wait for memory, and each size of one some code.
+    // The whole groups, and then what is left of each row. A kept row's last group may run on into its padding. What fills
+    // no whole batch goes in smaller ones of up to `Rest` groups: each costs a wait for memory, and each size some code.
     template <int Rest = 1, class Run, class Total> GPUFS_INLINE void sweep(Run *runs, Total *totals) const
     {
         const index_t width = all.sizes[0], spare = width % GROUP;
@@ -155,7 +155,7 @@ struct seat {
         : lane(ALONG ? threadIdx.x : threadIdx.y), lanes(ALONG ? blockDim.x : blockDim.y),
           other(ALONG ? threadIdx.y : threadIdx.x)
     {
-        const space<KEPT, GROUP> kept = {all.sizes, 0, all.sizes[0] / GROUP};
+        const space<KEPT, GROUP> kept = {all.sizes, 0, (all.sizes[0] + GROUP - 1) / GROUP};
         const index_t tile = (index_t)blockIdx.z * gridDim.x + blockIdx.x;
         number = tile * (ALONG ? blockDim.y : blockDim.x) + other;
         results = kept.size();

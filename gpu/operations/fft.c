@@ -72,20 +72,24 @@ static int add_pass(struct job *job, const struct transform *pass, const struct 
     if (!pass->real || is_on_host(job))
         return 0;
     TRY(add_kernel(job, "mirror", work,
-                   (pass->size[0] - 1) / 2 * pass->size[1] * pass->size[2] * pass->outer));
+                   pass->inner * ((pass->size[0] - 1) / 2) * pass->size[1] * pass->size[2] * pass->outer));
+    job_number(job, pass->inner);
     for (unsigned axis = 0; axis < TRANSFORM_AXES; axis++)
         job_number(job, pass->size[axis]);
     return 0;
 }
 
 /* Whether the first pass can read the input where it lies. If so, it is told whether that is real. */
-static bool takes_directly(struct transform *pass, const struct content *work, const struct content *in)
+static bool takes_directly(const struct job *job, struct transform *pass, const struct content *work,
+                           const struct content *in)
 {
     if (in->storage == work->storage)
         return forms_coincide(&in->form, &work->form);
     if (!form_is_dense(&in->form) || in->form.slice.start % scalars[work->form.type.scalar].size != 0)
         return false;
-    pass->real = in->form.type.scalar == (pass->doubles ? F64 : F32) && !pass->inverse && pass->inner == 1;
+    /* cuFFT takes real lines that lie side by side, if they are all one batch. */
+    bool suits = pass->inner == 1 || (pass->outer == 1 && !is_on_host(job));
+    pass->real = in->form.type.scalar == (pass->doubles ? F64 : F32) && !pass->inverse && suits;
     return pass->real || type_equal(in->form.type, work->form.type);
 }
 
@@ -100,7 +104,7 @@ static int add_passes(struct job *job, const struct content *work, const struct 
         passes[i].scaled = inverse && is_on_host(job);
         points *= (double)transform_points(&passes[i]);
     }
-    bool direct = count > 0 && takes_directly(&passes[0], work, in);
+    bool direct = count > 0 && takes_directly(job, &passes[0], work, in);
     if (!direct)
         TRY(job_convert(job, work, in));
     for (unsigned i = 0; i < count; i++)

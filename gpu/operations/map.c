@@ -69,9 +69,7 @@ static struct launch launch_over_rows(struct grid grid, struct load load)
 {
     uint64_t rows = divide_up(grid.height * grid.depth, load.batch);
     uint64_t across = threads_for_a_row(grid.width, load.group);
-    uint32_t wide = BLOCK_THREADS;
-    while (wide > 1 && wide / 2 >= across)
-        wide /= 2;
+    uint32_t wide = (uint32_t)MAX(MIN(across, BLOCK_THREADS), 1);
     uint64_t down = divide_up(rows, BLOCK_THREADS / wide), layers = divide_up(down, UINT16_MAX);
     return (struct launch){
         {(uint32_t)divide_up(across, wide), (uint32_t)divide_up(down, MAX(layers, 1)), (uint32_t)layers},

@@ -62,7 +62,9 @@ static bool group_suits(const struct sweep *sweep, unsigned group)
     }
     if (sweep->reduced & 1)
         return nest->size[0] % group == 0 || nest->axes == 1 || nest->size[0] >= UINT64_C(8) * group;
-    return nest->size[0] % group == 0 && group * sweep->reducer_bytes <= THREAD_BYTES;
+    bool may_run_on =
+        !evaluation->on_cpu && !evaluation->expression->placed && nest->size[0] >= UINT64_C(8) * group;
+    return (nest->size[0] % group == 0 || may_run_on) && group * sweep->reducer_bytes <= THREAD_BYTES;
 }
 
 /* Many wide loads pay where memory is the limit; elsewhere the unrolled code only compiles for longer. */
@@ -118,12 +120,13 @@ static void choose_launch(struct sweep *sweep, uint32_t threads)
 {
     struct sweep_size size = sweep_size(sweep);
     bool along = sweep->reduced & 1;
-    uint64_t group = sweep->evaluation.group, kept = along ? size.results : size.results / group;
+    uint64_t group = sweep->evaluation.group, width = sweep->evaluation.nest.size[0];
+    uint64_t kept = along ? size.results : size.results / width * divide_up(width, group);
     uint32_t lanes = choose_lanes(threads, along, kept, along ? size.values / group : size.values);
     sweep->launch = sweep_grid(sweep, threads, lanes, kept);
     uint64_t blocks = MIN(BLOCKS_WANTED, size.results * size.values / VALUES_WORTH_A_BLOCK);
-    uint64_t parts =
-        MIN(blocks / sweep->launch.grid[0], WORKSPACE_BYTES / (size.results * sweep->reducer_bytes));
+    uint64_t part_bytes = kept * (along ? 1 : group) * sweep->reducer_bytes;
+    uint64_t parts = MIN(blocks / sweep->launch.grid[0], WORKSPACE_BYTES / part_bytes);
     sweep->launch.grid[1] = (uint32_t)MAX(parts, 1);
 }
 

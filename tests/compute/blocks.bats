@@ -105,3 +105,44 @@ PY
     same "$("$GPUFS" diff 'a[5:]' "$MNT/cpu/far/a[5:]" | sed 's/.*: //')" "1 of 1750 values, by up to 359 at [2,9]"
     same "$("$GPUFS" diff "$MNT/cpu/far" . | sed 's/.*: //')" "1 of 2000 values, by up to 359 at [7,9]"
 }
+
+@test "a reduction down columns is NumPy's, with rows that end in part of a group" {
+    py <<'PY'
+from block_model import *
+ragged_columns_agree()
+data = noise("f32", (600, 35))
+data[5, 1], data[0, 2], data[599, 3], data[7:9, 34] = np.nan, np.inf, -np.inf, (np.inf, -np.inf)
+put("a", data, "layout=pitched")
+ctl("reduce o = std(a) axis=0")
+finite = np.isfinite(data).all(0)
+equal(np.isnan(get("o")), ~finite)
+close(get("o")[finite], data[:, finite].std(0, "f8"), 1e-6)
+PY
+}
+
+@test "hist is NumPy's where whole values lie on the edges" {
+    py <<'PY'
+data = put("a", np.r_[-300:300, 2**24 - 40:2**24 + 40, -2**31, 2**31 - 1].astype("i4"))
+for bins, low, high in (256, 0, 256), (25, -50, 200), (7, -21, 0), (1, 5, 6), (20, 2**24 - 30, 2**24 + 30), (8, 0.5, 8.5), (4, -2**31, 2**31):
+    ctl(f"hist a counts{bins} bins={bins} range={low}:{high}")
+    equal(get(f"counts{bins}"), np.histogram(data, bins, (low, high))[0], (bins, low, high))
+PY
+}
+
+@test "fill sets elements that repeat every 1, 2, 4 or more bytes, wherever they start" {
+    py <<'PY'
+for layout in LAYOUTS[:2]:
+    for value in (7, 7, 7, 7), (1, 2, 1, 2), (1, 2, 3, 4), (1, 2), (1, 2, 3):
+        data = put("a", noise("u8", (3, 301, len(value))), f"layout={layout}", True)
+        data[1:, 3:] = value
+        ctl(f"fill a[1:,3:] {','.join(map(str, value))}")
+        equal(get("a"), data, value)
+        data[..., 1:] = value[1:]
+        ctl(f"fill a[...,1:] {','.join(map(str, value[1:]))}")
+        equal(get("a"), data, value)
+        data[:] = value
+        ctl(f"fill a {','.join(map(str, value))}")
+        equal(get("a"), data, value)
+        os.unlink("a")
+PY
+}

@@ -104,3 +104,17 @@ equal(get("z"), np.full((3, 4), 9))
 assert not os.path.exists("new")
 PY
 }
+
+@test "real values are transformed down their first axes, and stay as they were" {
+    py <<'PY'
+from fourier import near, transformed
+for kind in "f32", "f64":
+    for shape, axes in ((2, 3), (0,)), ((625, 1001), (0,)), ((64, 4096), (0,)), ((4099, 7), (0,)), ((6, 9, 5), (0, 1)):
+        data = put("a", noise(kind, shape))
+        ctl(f"fft a o axis={','.join(map(str, axes))}")
+        near(get("o"), transformed(data, axes), shape)
+        equal(get("a"), data, shape)
+        os.unlink("a")
+        os.unlink("o")
+PY
+}

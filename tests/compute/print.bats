@@ -49,3 +49,21 @@ for number, (text, expected) in enumerate([
     assert get(f"out{number}").dtype == expected.dtype, text
 PY
 }
+
+@test "each of several that print or list points at once gets its own values" {
+    py <<'PY'
+from concurrent.futures import ThreadPoolExecutor
+
+def ask(number):
+    put(f"a{number}", np.full((4, 50), number, "i4"))
+    for _ in range(60):
+        ctl(f"print sum(a{number})", f"points a{number} found{number} where @x == 3 && @y == 2")
+        assert read(f"found{number}") == f"3, 2, {number}\n".encode()
+        printed.append(number * 200)
+
+printed = []
+with ThreadPoolExecutor(4) as pool:
+    list(pool.map(ask, range(1, 5)))
+assert sorted(map(int, log())) == sorted(printed), log()
+PY
+}

@@ -80,3 +80,13 @@ def first_extremes_agree() -> None:
         check("reduce o = argmax(a) axis=0", a.argmax(0), "a")
         b = put("b", -rng.integers(0, 2000, (5, 8 * 33 * min(length, 100))).astype("f2"))
         check("reduce o = argmin(b) axis=1", b.argmin(1), "b")
+
+
+def ragged_columns_agree() -> None:
+    """A row's last group of results runs on into padding, or into values that a slice leaves out."""
+    for shape in (3, 5, 67), (2, 4000, 35), (1, 15, 1001):
+        a = put("a", noise("i16", shape), "layout=pitched")
+        check("reduce o = sum(a) axis=1", a.sum(1))
+        check("reduce o = argmax(a[...,:-2]) axis=1", a[..., :-2].argmax(1))
+        put("o", np.zeros((shape[0], shape[2] + 1), "i2"))
+        check("reduce o[:,:-1] = max(a) axis=1", np.pad(a.max(1), ((0, 0), (0, 1))), "a")

@@ -30,7 +30,8 @@ REALS = (*FLOATS, "u8", "i16", "i32")
 # As a share of the largest value in a result of that type.
 TOLERANCES = {"f16": 2e-3, "bf16": 2e-2, "f32": 1e-4, "c64": 1e-4, "f64": 1e-9, "c128": 1e-9}
 COMPILING_MOUNTS = 6
-BATCH_SECONDS = 0.01
+BATCH_SECONDS = 0.04
+BATCH_MAX = 500
 LEAST_PITCH = 512
 ROWS_IN_A_GRID = 65535 * 8  # at CUDA's limit of blocks
 LIBC = ctypes.CDLL(None)
@@ -142,6 +143,13 @@ def summarise(_: str) -> float:
     return timed(Path(".as/a.stats").read_text)
 
 
+def listed(a: Any, wanted: Any) -> Any:
+    """Makes the text that `points` does."""
+    places = wanted.nonzero()
+    rows = zip(places.flip(1).tolist(), a[places.unbind(1)].tolist(), strict=True)
+    return "".join(f"{str(place)[1:-1]}, {value}\n" for place, value in rows)
+
+
 def is_summary(expected: Any) -> bool:
     found = read_keys(".as/a.stats")
     pairs = zip(("min", "max", "std", "mean"), expected, strict=True)
@@ -239,8 +247,8 @@ COMMANDS = [
     Command("print sum(a > 1)", lambda a, *_: int((a > 1).sum()), is_right=lambda n: last_logged() == str(n)),
     Command("diff a b", lambda a, b, _: (int((a != b).sum()), float((a - b).abs_().max())), FLOATS, b=alike,
             is_right=lambda figures: f"{figures[0]} of" in last_logged()),
-    Command("points a o where a > 3.75", lambda a, *_: (a > 3.75).nonzero().cpu(), FLOATS, (2, 3),
-            is_right=lambda places: Path("o").read_text().count("\n") == len(places)),
+    Command("points a o where a > 3.75", lambda a, *_: listed(a, a > 3.75), FLOATS, (2, 3),
+            is_right=lambda text: Path("o").read_text().count("\n") == text.count("\n")),
 ]
 # fmt: on
 
@@ -316,12 +324,16 @@ def compile_ahead(bench: Bench, draws: list[Draw]) -> None:
 
 
 def seconds_each(batch: Callable[[int], float]) -> float:
-    """Quick work goes in batches, and slow work is timed once. A first run is never timed."""
+    """Quick work goes in batches, which spread the cost of waiting, and slow work is timed once.
+
+    A first run is never timed.
+    """
     batch(1)
     once = batch(1)
-    if once > 3 * BATCH_SECONDS:
+    if once > BATCH_SECONDS:
         return once
-    count = min(int(BATCH_SECONDS / once) + 1, 100)
+    count = int(BATCH_SECONDS / 4 / once) + 1
+    count = min(int(BATCH_SECONDS / batch(count) * count) + 1, BATCH_MAX)
     return statistics.median(batch(count) for _ in range(ROUNDS)) / count
 
 
