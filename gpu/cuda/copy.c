@@ -6,9 +6,6 @@
 #include <stdatomic.h>
 
 #define SMALL_UPLOAD (32 * KIB)
-#define WIDEST_WORD 16
-#define LONG_ROW KIB
-#define LARGE_COPY (16 * MIB)
 #define IN_HOST (-1)
 
 /* For each device, a bit for each other whose memory it may not touch. All zero with one GPU, or among peers.
@@ -60,20 +57,9 @@ static int copy_box(CUstream stream, const struct copy *copy, const struct peers
     return CU(cuMemcpy3DPeerAsync, &box, stream);
 }
 
-/* The driver copies rows in the widest words that suit their whole width, so their ragged ends go apart. */
 int cuda_copy(CUstream stream, const struct copy *copy)
 {
-    struct copy words = *copy, ends = *copy;
-    ends.width = copy->width % WIDEST_WORD;
-    words.width -= ends.width;
-    if (ends.width == 0 || copy->width < LONG_ROW || copy->height == 1 ||
-        copy->width * copy->height * copy->depth < LARGE_COPY ||
-        (copy->to | copy->from | copy->to_pitch | copy->from_pitch) % WIDEST_WORD != 0)
-        return copy_box(stream, copy, NULL);
-    ends.to += words.width;
-    ends.from += words.width;
-    TRY(copy_box(stream, &words, NULL));
-    return copy_box(stream, &ends, NULL);
+    return copy_box(stream, copy, NULL);
 }
 
 static bool is_on_device(uint64_t address)

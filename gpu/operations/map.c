@@ -17,13 +17,13 @@ struct load {
 /* How many adjacent values a thread should take, or with `whole_elements` how many elements, and how many
  * such groups. Many bytes in flight pay where memory is the limit; elsewhere the unrolled code only compiles
  * for longer. Values that are read by coordinates come one at a time, so there the groups are narrow and
- * several. */
+ * several. A group is stored as one word, or neighbouring threads would each store part of a sector. */
 static struct load load_wanted(const struct evaluation *evaluation, bool whole_elements)
 {
     const struct expression *expression = evaluation->expression;
     if (evaluation->search || expression->statements || expression->huge_bits)
         return (struct load){1, 1};
-    unsigned narrowest = VECTOR, widest = 1;
+    unsigned narrowest = VECTOR, widest = 1, stored = 1;
     bool gathers = false;
     for (size_t i = 0; i <= expression->input_count; i++) {
         bool is_out = i == expression->input_count;
@@ -34,8 +34,9 @@ static struct load load_wanted(const struct evaluation *evaluation, bool whole_e
         unsigned size = whole_elements ? type_size(type) : scalars[type.scalar].size;
         narrowest = MIN(narrowest, size & -size);
         widest = MAX(widest, size);
+        stored = size & -size;
     }
-    unsigned group = (gathers ? 4 : VECTOR) / narrowest, batch = 1;
+    unsigned group = MIN((gathers ? 4 : VECTOR) / narrowest, VECTOR / stored), batch = 1;
     if (expression->token_count > MANY_TOKENS)
         group = MIN(group, 4);
     else if (expression->heavy)
@@ -69,7 +70,9 @@ static struct launch launch_over_rows(struct grid grid, struct load load)
 {
     uint64_t rows = divide_up(grid.height * grid.depth, load.batch);
     uint64_t across = threads_for_a_row(grid.width, load.group);
-    uint32_t wide = (uint32_t)MAX(MIN(across, BLOCK_THREADS), 1);
+    uint32_t wide = BLOCK_THREADS;
+    while (wide > 1 && wide / 2 >= across)
+        wide /= 2;
     uint64_t down = divide_up(rows, BLOCK_THREADS / wide), layers = divide_up(down, UINT16_MAX);
     return (struct launch){
         {(uint32_t)divide_up(across, wide), (uint32_t)divide_up(down, MAX(layers, 1)), (uint32_t)layers},

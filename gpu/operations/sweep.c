@@ -4,7 +4,8 @@
 
 #define BLOCKS_WANTED 2048
 #define VALUES_WORTH_A_BLOCK 16384
-#define GROUPS_WORTH_A_THREAD 32
+/* Along a row, and down a column, where lanes do not help to coalesce loads. */
+#define GROUPS_WORTH_A_THREAD(along) ((along) ? 32 : 128)
 #define WARP 32
 #define RESULTS_WORTH_A_ROW 2048
 #define ROWS_WORTH_A_PART 256
@@ -91,7 +92,7 @@ static uint32_t choose_lanes(uint32_t threads, bool along, uint64_t results, uin
     uint32_t lanes = threads;
     uint64_t fewest = along ? MIN(groups / 2, WARP) : 1;
     while (lanes > 1 && lanes / 2 >= fewest && threads / lanes < results &&
-           (groups < (uint64_t)lanes * GROUPS_WORTH_A_THREAD || (!along && threads / lanes < WARP)))
+           (groups < (uint64_t)lanes * GROUPS_WORTH_A_THREAD(along) || (!along && threads / lanes < WARP)))
         lanes /= 2;
     return lanes;
 }

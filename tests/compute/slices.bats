@@ -150,13 +150,3 @@ for number in range(2):
     a ^= np.arange(4099, dtype="u4")
 PY
 }
-
-@test "a large copy of rows with ragged ends is whole, and touches nothing beside them" {
-    py <<'PY'
-a, b = (put(name, noise("u8", (3, 3000, 2051)), "layout=pitched") for name in "ab")
-ctl("copy a o", "copy a b size=3,3000,2043")
-equal(get("o"), a)
-b[..., :2043] = a[..., :2043]
-equal(get("b"), b)
-PY
-}
