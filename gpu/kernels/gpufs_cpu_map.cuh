@@ -11,6 +11,8 @@ template <class T> __attribute__((noinline)) static void repeat(T *to, T value, 
         to[i] = value;
 }
 
+constexpr index_t SHORT_ROW = 4096, CACHE_LINE = 64, ROWS_AHEAD = 4;
+
 struct box {
     index_t strides[DOWN + 1], counts[DOWN + 1];
 };
@@ -59,6 +61,11 @@ template <class T, int Reading> struct tile_values {
             tile.strides[axis] = strides[axis];
             tile.counts[axis] = given.extent(axis, corner);
         }
+        // A processor does not look ahead past the gaps between short rows.
+        if constexpr (Reading == ADJACENT && DOWN == 0 && AXES > 1)
+            if (const index_t bytes = given.all.sizes[0] * (index_t)sizeof(T); bytes < SHORT_ROW)
+                for (index_t at = 0; at < bytes; at += CACHE_LINE)
+                    __builtin_prefetch((char *)first + ROWS_AHEAD * strides[1] + at);
     }
 
     template <bool Stores> GPUFS_INLINE void exchange_with(T *stage) const
