@@ -202,8 +202,9 @@ int look_answer(struct handle *handle, struct gpufs_look *look)
     /* Some failures have no sentence of their own. */
     error_set("the buffer is gone, or is not yours to read");
     TRY(take_look(handle, look, &answer));
-    if (handle->busy)
-        return fail(EBUSY, "the file is being read");
+    /* A read may still be ending when its reader has had the bytes, and asks again. */
+    while (handle->busy)
+        TRY(lock_wait());
     look->size = answer.size;
     return handle_replace_text(handle, &answer, QUOTA_MEMORY);
 }

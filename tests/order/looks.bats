@@ -87,3 +87,17 @@ ctl("reset")
 join(waiting)
 PY
 }
+
+@test "a look waits for a read of its file that has not ended" {
+    py <<'PY'
+from concurrent.futures import ThreadPoolExecutor
+from looking import ask_for_stats
+put("v", np.ones(4, "f4"))
+with opened(view("v", "info"), os.O_RDONLY) as info, ThreadPoolExecutor(1) as pool:
+    looks = pool.submit(lambda: {ask_for_stats(info) for _ in range(300)})
+    while not looks.done():
+        os.pread(info, 100, 0)
+    (size,) = looks.result()
+    assert os.pread(info, size, 0).startswith(b"count 4\n")
+PY
+}

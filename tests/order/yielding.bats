@@ -14,6 +14,7 @@ again() {
 @test "shaped buffers agree with their model" { again reshaping 'random'; }
 @test "several processes over several streams agree with a serial order" { again serial; }
 @test "a mapping undoes no one's change" { again mapping; }
+@test "a look waits for a read" { again looks 'has not ended'; }
 @test "the soak passes" { again soak; }
 @test "rights hold" { again rights; }
 @test "users who share buffers agree with their model" { again sharing; }
