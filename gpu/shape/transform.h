@@ -14,7 +14,8 @@ struct transform {
     uint8_t axes;
     bool doubles, inverse;
     /* The source is real, and aligned as if it were complex. A GPU then stores only the first
-     * size[0] / 2 + 1 values of each row. It goes with neither `inverse` nor an `inner` over 1. */
+     * size[0] / 2 + 1 values of each row. It does not go with `inverse`. An `inner` over 1 needs a GPU, and
+     * an `outer` of 1. */
     bool real;
     bool scaled;      /* by one over its points, which only the host can do */
     uint8_t spare[3]; /* in place of padding, since transforms are compared as bytes */

@@ -40,13 +40,16 @@ PY
 }
 
 # bats test_tags=slow
-@test "a real transform's second half is mirrored, and an inverse is scaled" {
+@test "a real transform's second half is mirrored, an inverse is scaled, and a middle axis is turned" {
     py <<'PY'
 from fourier import near, transformed
 data = put("a", noise("f32", (3, 4, 7)))
 ctl("fft a spectrum", "fft spectrum back inverse")
 near(get("spectrum"), transformed(data))
 near(get("back"), data)
+data = put("b", noise("c64", (11, 6, 70)))
+ctl("fft b b axis=1")
+near(get("b"), transformed(data, (1,)))
 PY
 }
 

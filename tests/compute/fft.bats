@@ -118,3 +118,17 @@ for kind in "f32", "f64":
         os.unlink("o")
 PY
 }
+
+@test "a middle axis is transformed between many outer and inner steps, also in place" {
+    py <<'PY'
+from fourier import near, transformed
+for kind, shape, axes in ("c64", (11, 6, 70), (1,)), ("c128", (40, 5, 3, 9), (1, 2)), ("f32", (9, 130, 10), (1,)):
+    data = put("a", noise(kind, shape))
+    ctl(f"fft a o axis={spell(axes)}")
+    near(get("o"), transformed(data, axes), shape)
+    ctl(f"fft o o inverse axis={spell(axes)}")
+    near(get("o"), data, shape)
+    os.unlink("a")
+    os.unlink("o")
+PY
+}

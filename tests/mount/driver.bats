@@ -306,6 +306,17 @@ PY
     same "$(calls plan)" 9
 }
 
+@test "a transform that has no room to turn its axes is done where it lies" {
+    use_its_cufft
+    mount_with "" size=2M
+    cd 0
+    py <<'PY'
+data = put("a", noise("c64", (160, 2, 210)))
+ctl("fft a s axis=1")
+np.testing.assert_allclose(get("s"), np.fft.fft(data, axis=1), atol=1e-4)
+PY
+}
+
 @test "a GPU newer than NVRTC is given PTX, and one too old is refused with the reason" {
     mount_with new-gpu
     printf '%s\n' 'alloc a u8 4' 'map a = 1' sync >1/.ctl

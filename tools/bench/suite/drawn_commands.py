@@ -165,7 +165,8 @@ def along(shape: Shape, axis: int) -> Shape:
 
 
 def factor(shape: Shape, _: int) -> Shape:
-    return (*shape[:-2], shape[-1], min(shape[-2], 300))
+    """The product is at most a few times as large as `a`."""
+    return (*shape[:-2], shape[-1], min(shape[-2], 300, 4 * shape[-1]))
 
 
 def thin_factor(shape: Shape, axis: int) -> Shape:
