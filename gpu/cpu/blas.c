@@ -124,21 +124,8 @@ static void multiply_share(void *argument, uint64_t share)
     }
 }
 
-/* A stack with no gaps, times one matrix, is one tall matrix. */
-static struct product merge_batch(struct product product)
+void cpu_blas_multiply(const struct product *product, const uint64_t matrices[3])
 {
-    uint64_t rows = product.rows * product.batch;
-    if (product.slice[1] == 0 && product.slice[0] == product.rows * product.pitch[0] &&
-        product.slice[2] == product.rows * product.pitch[2] && rows <= INT32_MAX) {
-        product.rows = rows;
-        product.batch = 1;
-    }
-    return product;
-}
-
-void cpu_blas_multiply(const struct product *asked, const uint64_t matrices[3])
-{
-    const struct product merged = merge_batch(*asked), *product = &merged;
     uint64_t length = MAX(product->rows, product->columns);
     uint64_t work = size_mul(product->rows * product->columns * product->batch, product->inner);
     uint64_t shares = MIN(work / MULTIPLICATIONS_WORTH_A_CORE + 1, callers);

@@ -146,11 +146,23 @@ static int describe(const struct content *const matrices[3], struct product *pro
     return 0;
 }
 
+/* A stack with no gaps, times one matrix, is one tall matrix. */
+static struct product merge_batch(struct product product)
+{
+    uint64_t rows = product.rows * product.batch;
+    if (product.slice[1] == 0 && product.slice[0] == product.rows * product.pitch[0] &&
+        product.slice[2] == product.rows * product.pitch[2] && rows <= INT32_MAX) {
+        product.rows = rows;
+        product.batch = 1;
+    }
+    return product;
+}
+
 static int add_product(struct job *job, const struct content *const matrices[3])
 {
     struct product product;
     TRY(describe(matrices, &product));
-    job_step(job, STEP_PRODUCT)->product = product;
+    job_step(job, STEP_PRODUCT)->product = merge_batch(product);
     for (size_t i = 0; i < 3; i++)
         job_address(job, ARG_POINTER, matrices[i], i < 2 ? READ : WRITE);
     return 0;
@@ -161,9 +173,7 @@ static int multiply_as_f32(struct job *job, const struct content *const matrices
 {
     struct content wide[3];
     for (size_t i = 0; i < COUNT(wide); i++) {
-        const struct shape *shape = &matrices[i]->form.shape;
-        TRY(job_spare(job, F32, shape_count(shape), &wide[i]));
-        wide[i].form = form_make(wide[i].form.type, shape, LINEAR);
+        TRY(job_spare_as(job, form_make((struct type){F32, 1}, &matrices[i]->form.shape, LINEAR), &wide[i]));
         if (i < 2)
             TRY(job_convert(job, &wide[i], matrices[i]));
     }
