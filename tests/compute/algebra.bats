@@ -61,6 +61,18 @@ for name, tolerance in (("f16", 2e-2), ("bf16", 1e-1), ("f32", 1e-4), ("f64", 1e
 PY
 }
 
+@test "matmul takes a stack by a stack, by one matrix and by one column, with and without gaps" {
+    py <<'PY'
+for layout, room in ("linear", "5,3,37"), ("pitched", "5,3,37"), ("linear", "5,4,37"):
+    for shape in (5, 37, 11), (37, 11), (37, 1):
+        a, b = put("a", noise("f64", (5, 3, 37)), f"layout={layout}"), put("b", noise("f64", shape))
+        ctl(f"reserve a {room}", "matmul a b o")
+        close(get("o"), a @ b, 1e-12, (layout, room, shape))
+        for file in "abo":
+            os.unlink(file)
+PY
+}
+
 @test "matmul overwrites its result, which may be an operand, and refuses what does not multiply" {
     py <<'PY'
 a = put("a", noise("f32", (130, 130))).astype("f8")
