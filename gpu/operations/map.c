@@ -34,7 +34,8 @@ static struct load load_wanted(const struct evaluation *evaluation, bool whole_e
         unsigned size = whole_elements ? type_size(type) : scalars[type.scalar].size;
         narrowest = MIN(narrowest, size & -size);
         widest = MAX(widest, size);
-        stored = size & -size;
+        if (is_out)
+            stored = MAX(stored, size & -size);
     }
     unsigned group = MIN((gathers ? 4 : VECTOR) / narrowest, VECTOR / stored), batch = 1;
     if (expression->token_count > MANY_TOKENS)

@@ -93,11 +93,11 @@ PY
 from concurrent.futures import ThreadPoolExecutor
 from looking import ask_for_stats
 put("v", np.ones(4, "f4"))
-with opened(view("v", "info"), os.O_RDONLY) as info, ThreadPoolExecutor(1) as pool:
-    looks = pool.submit(lambda: {ask_for_stats(info) for _ in range(300)})
+with opened(view("v", "info"), os.O_RDONLY) as fd, ThreadPoolExecutor(1) as pool:
+    looks = pool.submit(lambda: {ask_for_stats(fd) for _ in range(300)})
     while not looks.done():
-        os.pread(info, 100, 0)
+        os.pread(fd, 100, 0)
     (size,) = looks.result()
-    assert os.pread(info, size, 0).startswith(b"count 4\n")
+    assert os.pread(fd, size, 0).startswith(b"count 4\n")
 PY
 }
