@@ -15,6 +15,15 @@ for layout in LAYOUTS:
 PY
 }
 
+@test "points lists all of more matches than it first makes room for" {
+    py <<'PY'
+put("a", np.ones((300, 1001), "u1"))
+ctl("points a found where a > 0")
+y, x = np.indices((300, 1001)).reshape(2, -1)
+equal(np.loadtxt("found", int, delimiter=","), np.stack([x, y, np.ones_like(x)], axis=1))
+PY
+}
+
 @test "points gives z for a volume and a value for each channel, and an empty file for no match" {
     py <<'PY'
 volume, pixels = np.zeros((3, 4, 5), "i2"), np.zeros((2, 3, 3), "u1")
